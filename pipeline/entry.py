@@ -1,0 +1,199 @@
+"""An entry: one delivery attempt, checked, with its payloads still the bytes that came in."""
+
+import re
+from hashlib import blake2b
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from pipeline import rawjson, timestamps
+from pipeline.errors import InvalidEntryError
+
+MAX_ID_BYTES = 256
+SEPARATOR = "\t"  # No id holds a control character, so joined ids cannot collide.
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_ABSENT = Raw(b"null")
+T = TypeVar("T")
+
+
+class Entry(Struct, array_like=True, gc=False):
+    message_id: str
+    size: int
+    tenant_id: str
+    attempt_id: str
+    destination_id: str
+    event_id: str
+    failed: bool
+    attempt_number: int
+    eligible_for_retry: bool
+    time_us: int
+    # The attempt's place in a streak: its time in ns, never later than the broker took it.
+    order_ns: int
+    event: bytes
+    attempt: bytes
+    destination: bytes
+
+
+class _Destination(Struct, omit_defaults=True, gc=False):
+    """The fields that may leave the broker. Credentials are skipped by the parser."""
+
+    id: Raw = _ABSENT
+    tenant_id: Raw = _ABSENT
+    type: Raw = _ABSENT
+    topics: Raw = _ABSENT
+    config: Raw = _ABSENT
+    created_at: Raw = _ABSENT
+    disabled_at: Raw = _ABSENT
+
+
+class _Body(Struct, gc=False):
+    event: Raw
+    attempt: Raw
+    destination: _Destination | None = None
+
+
+class _Event(Struct, gc=False):
+    id: str
+    tenant_id: str | None = None
+    eligible_for_retry: bool | None = None
+
+
+class _Attempt(Struct, gc=False):
+    id: str
+    destination_id: str
+    status: str
+    tenant_id: str | None = None
+    attempt_number: Annotated[int, Meta(ge=0, le=2**53)] | None = None
+    time: str | None = None
+
+
+_BODY = msgspec.json.Decoder(_Body)
+_EVENT = msgspec.json.Decoder(_Event)
+_ATTEMPT = msgspec.json.Decoder(_Attempt)
+_encode = msgspec.json.Encoder().encode
+
+
+def entry_key(tenant_id: str, attempt_id: str) -> str:
+    """Names an attempt's record in Redis, and starts the id of each of its events."""
+    return blake2b(f"{tenant_id}{SEPARATOR}{attempt_id}".encode(), digest_size=16).hexdigest()
+
+
+def destination_key(tenant_id: str, destination_id: str) -> str:
+    return f"{tenant_id}{SEPARATOR}{destination_id}"
+
+
+def too_large(limit: int) -> str:
+    return f"the entry is larger than broker.max_entry_bytes ({limit})"
+
+
+def check(body: bytes, max_bytes: int) -> None:
+    """Raises InvalidEntryError for a body that the batcher would dead-letter."""
+    if len(body) > max_bytes:
+        raise InvalidEntryError(too_large(max_bytes))
+    parse(body)
+
+
+def parse(body: bytes, message_id: str = "", taken_ms: int = 0) -> Entry:
+    """`taken_ms` is when the broker took the entry. Raises InvalidEntryError."""
+    if not body.isascii():
+        try:
+            body.decode()
+        except UnicodeDecodeError as error:
+            raise InvalidEntryError(f"the entry is not UTF-8 (byte {error.start})") from None
+    try:
+        entry = _parse(body, message_id, taken_ms)
+    except InvalidEntryError:
+        hidden = rawjson.hide_lone_surrogates(body)
+        if hidden == body:
+            raise
+        entry = _parse(hidden, message_id, taken_ms)
+        entry.event, entry.attempt, entry.destination = map(
+            rawjson.restore_lone_surrogates, (entry.event, entry.attempt, entry.destination)
+        )
+    if b"\n" in body or b"\r" in body:  # In valid JSON these stand only between tokens.
+        entry.event, entry.attempt, entry.destination = (
+            text.translate(None, b"\r\n")
+            for text in (entry.event, entry.attempt, entry.destination)
+        )
+    return entry
+
+
+def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
+    parts = _decode(_BODY, body, "entry")
+    event = _decode(_EVENT, parts.event, "event")
+    attempt = _decode(_ATTEMPT, parts.attempt, "attempt")
+    tenant_id = attempt.tenant_id or event.tenant_id or ""
+    _check_ids(event, attempt, tenant_id)
+
+    status = attempt.status.lower()
+    if status not in ("success", "failed"):
+        raise InvalidEntryError('attempt.status: expected "success" or "failed"')
+
+    # The broker's clock counts whole ms; their end keeps the order of finer times within one.
+    latest_ns = taken_ms * 10**6 + 999_999
+    try:
+        time_ns = latest_ns if attempt.time is None else timestamps.parse_ns(attempt.time)
+    except ValueError:
+        raise InvalidEntryError("attempt.time: expected RFC 3339 with an offset") from None
+
+    destination = parts.destination or _Destination()
+    if destination.id == _ABSENT:
+        destination.id = Raw(_encode(attempt.destination_id))
+    if destination.tenant_id == _ABSENT:
+        destination.tenant_id = Raw(_encode(tenant_id))
+
+    return Entry(
+        message_id,
+        len(body),
+        tenant_id,
+        attempt.id,
+        attempt.destination_id,
+        event.id,
+        status == "failed",
+        1 if attempt.attempt_number is None else attempt.attempt_number,
+        bool(event.eligible_for_retry),
+        time_ns // 1000,
+        max(0, min(time_ns, latest_ns)),
+        bytes(parts.event),
+        bytes(parts.attempt),
+        _encode(destination),
+    )
+
+
+def _decode(decoder: msgspec.json.Decoder[T], text: bytes | Raw, name: str) -> T:
+    try:
+        return decoder.decode(text)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        where = (name + path.rstrip("`")).removeprefix("entry.")
+        raise InvalidEntryError(f"{where}: {problem[0].lower()}{problem[1:]}") from None
+    except msgspec.DecodeError as error:
+        problem = str(error).removeprefix("JSON is malformed: ").lower()
+        raise InvalidEntryError(f"the entry is not JSON: {problem}") from None
+    except UnicodeDecodeError:
+        raise InvalidEntryError(f"{name}: an id, status or time holds a lone surrogate") from None
+    except RecursionError:
+        raise InvalidEntryError("the entry is nested too deep to parse") from None
+
+
+def _check_ids(event: _Event, attempt: _Attempt, tenant_id: str) -> None:
+    joined = f"{event.id}{attempt.id}{attempt.destination_id}{tenant_id}"
+    plain = len(joined) <= MAX_ID_BYTES and joined.isascii() and joined.isprintable()
+    if plain and event.id and attempt.id and attempt.destination_id:
+        return
+    check_id("event.id", event.id)
+    check_id("attempt.id", attempt.id)
+    check_id("attempt.destination_id", attempt.destination_id)
+    if tenant_id:
+        check_id("attempt.tenant_id" if attempt.tenant_id else "event.tenant_id", tenant_id)
+
+
+def check_id(field: str, value: str) -> None:
+    if not value:
+        raise InvalidEntryError(f"{field}: is empty")
+    if len(value.encode()) > MAX_ID_BYTES:
+        raise InvalidEntryError(f"{field}: is longer than {MAX_ID_BYTES} bytes")
+    if _CONTROL.search(value):
+        raise InvalidEntryError(f"{field}: holds a control character")

@@ -1,0 +1,3 @@
+"""Flow control as plain rules: they take the time as an argument and return decisions."""
+
+NEVER = float("inf")

@@ -1,0 +1,108 @@
+"""Works out from the settings alone how large batches can get, how fast, and what limits each."""
+
+from math import ceil
+
+from msgspec import Struct
+
+from pipeline.flow.sizing import Plan, SinkPlan
+from pipeline.settings.schema import Settings
+
+HEALTHY_RATE = 10_000
+# Round figures for one process with a core to itself; see docs/performance.md.
+REQUESTS_PER_PROCESS = {"curl": 15_000, "requests": 1_000}
+SAVE_SECONDS = 0.005  # the fixed part of a batch's way: a sync and the hops to the ack
+TYPICAL_ENTRY_BYTES = 1024
+
+
+class Limit(Struct, frozen=True):
+    stage: str  # "batcher" or "sink <name>"
+    what: str  # "batch" or "rate"
+    value: int
+    setting: str
+    lift_to: int | None  # what the setting must be to stop limiting; None if all is well
+
+    def __str__(self) -> str:
+        reach = "batches fill to {:,}" if self.what == "batch" else "at most {:,} a second"
+        lift = f"; raise it to {self.lift_to}" if self.lift_to else ""
+        return f"{self.stage}: {reach.format(self.value)}, limited by {self.setting}{lift}"
+
+
+def limits(settings: Settings, plan: Plan, latency: float = 0.05) -> list[Limit]:
+    """`latency` is the time that a sink is assumed to take for a request."""
+    batch = settings.batch
+    fill = _fill("batcher", plan, 1, batch.size, "batch.size", batch.bytes, "batch.bytes")
+    found = [fill, _rate("batcher", [(fill.value / SAVE_SECONDS, *_knob(fill, settings, plan))])]
+    for sink in plan.sinks.values():
+        found += _sink_limits(sink, plan, latency)
+    return found
+
+
+def warnings(settings: Settings, plan: Plan) -> list[str]:
+    said = []
+    for name, sink in plan.sinks.items():
+        if sink.client == "requests":
+            said.append(
+                f"sink {name} uses the requests client, some fifteen times slower than curl; "
+                'install the extra `fast` and leave client = "auto"'
+            )
+        if (sink.settings.concurrency or 0) > sink.concurrency:
+            said.append(
+                f"sink {name}: concurrency is held to {sink.concurrency} by the limit on open "
+                "files; raise LimitNOFILE or procs.delivery"
+            )
+    if settings.sinks and all(sink.fallback for sink in settings.sinks):
+        said.append("every sink is a fallback, so each gets every event that it matches")
+    return said
+
+
+def _knob(fill: Limit, settings: Settings, plan: Plan) -> tuple[str, int]:
+    values = {
+        "batch.size": settings.batch.size,
+        "batch.bytes": settings.batch.bytes,
+        "flow.window": plan.window,
+        "flow.window_bytes": plan.window_bytes,
+    }
+    return fill.setting, values[fill.setting]
+
+
+def _fill(
+    stage: str, plan: Plan, peers: int, items: int, items_key: str, size: int, size_key: str
+) -> Limit:
+    wanted_bytes = items * TYPICAL_ENTRY_BYTES
+    choices = [
+        (items, items_key, None),
+        (plan.window // peers, "flow.window", 2 * items * peers),
+        (size // TYPICAL_ENTRY_BYTES, size_key, wanted_bytes),
+        (
+            plan.window_bytes // peers // TYPICAL_ENTRY_BYTES,
+            "flow.window_bytes",
+            2 * wanted_bytes * peers,
+        ),
+    ]
+    value, setting, lift_to = min(choices, key=lambda choice: choice[0])
+    return Limit(stage, "batch", max(1, value), setting, lift_to)
+
+
+def _rate(stage: str, choices: list[tuple[float, str, int]]) -> Limit:
+    """Each choice is a rate, the setting that it is proportional to, and that setting's value."""
+    rate, setting, value = min(choices, key=lambda choice: choice[0])
+    lift_to = ceil(value * HEALTHY_RATE / rate) if rate < HEALTHY_RATE else None
+    return Limit(stage, "rate", int(rate), setting, lift_to)
+
+
+def _sink_limits(sink: SinkPlan, plan: Plan, latency: float) -> list[Limit]:
+    stage, peers, triggers = f"sink {sink.settings.name}", len(sink.processes), sink.triggers
+    fill = _fill(stage, plan, peers, triggers.items, "batch_lines", triggers.bytes, "batch_bytes")
+    in_flight = plan.window if sink.settings.when_full == "block" else plan.share
+    if sink.client == "file":
+        choices = [(fill.value / SAVE_SECONDS, "batch_lines", triggers.items)]
+        latency = SAVE_SECONDS
+    else:
+        cpu_rate = REQUESTS_PER_PROCESS[sink.client] * peers * fill.value
+        buffered = sink.settings.buffer == "disk"  # One process serves it, however many there are.
+        choices = [
+            (sink.concurrency * fill.value / latency, "concurrency", sink.concurrency),
+            (cpu_rate, *(("batch_lines", fill.value) if buffered else ("procs.delivery", peers))),
+        ]
+    choices.append((in_flight / latency, "flow.window", plan.window))
+    return [fill, _rate(stage, choices)]

@@ -1,0 +1,89 @@
+"""The four batch triggers, shared by the batcher and the sinks."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Generic, Protocol, TypeVar
+
+from msgspec import Struct
+
+from pipeline.flow import NEVER
+
+
+class Sized(Protocol):
+    size: int
+
+
+T = TypeVar("T", bound=Sized)
+
+
+class Triggers(Struct, frozen=True):
+    items: int
+    bytes: int
+    timeout: float
+    idle_timeout: float  # 0: off
+
+
+class BatchQueue(Generic[T]):
+    def __init__(self, triggers: Triggers) -> None:
+        self._triggers = triggers
+        self.items: deque[T] = deque()
+        self.bytes = 0
+        self._arrivals: deque[float] = deque()
+        self._flushed = 0  # how many at the head go without waiting
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def extend(self, items: Sequence[T], now: float) -> None:
+        self.items.extend(items)
+        self._arrivals.extend(repeat(now, len(items)))
+        self.bytes += sum([item.size for item in items])
+
+    def flush(self) -> None:
+        self._flushed = len(self.items)
+
+    def oldest_arrival(self) -> float:
+        return self._arrivals[0] if self._arrivals else NEVER
+
+    def due_at(self) -> float:
+        if not self.items:
+            return NEVER
+        triggers = self._triggers
+        if self._flushed or len(self.items) >= triggers.items or self.bytes >= triggers.bytes:
+            return -NEVER
+        idle = self._arrivals[-1] + (triggers.idle_timeout or NEVER)
+        return min(self._arrivals[0] + triggers.timeout, idle)
+
+    def take(self, now: float) -> list[T]:
+        """The next batch if one is due. An item larger than the byte limit goes alone."""
+        if self.due_at() > now:
+            return []
+        items, limit = self.items, self._triggers.bytes
+        batch = [items.popleft()]
+        self._arrivals.popleft()
+        size = batch[0].size
+        for _ in range(min(self._triggers.items - 1, len(items))):
+            if size + items[0].size > limit:
+                break
+            size += items[0].size
+            batch.append(items.popleft())
+            self._arrivals.popleft()
+        self.bytes -= size
+        if self._flushed:
+            self._flushed = max(0, self._flushed - len(batch))
+        return batch
+
+    def remove(self, index: int) -> T:
+        item = self.items[index]
+        del self.items[index], self._arrivals[index]
+        self.bytes -= item.size
+        self._flushed = min(self._flushed, len(self.items))
+        return item
+
+    def clear(self) -> list[T]:
+        items = list(self.items)
+        self.items.clear()
+        self._arrivals.clear()
+        self.bytes = self._flushed = 0
+        return items

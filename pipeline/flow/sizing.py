@@ -1,0 +1,113 @@
+"""Derives the window, process counts and sink limits. docs/settings.md gives the formulas."""
+
+from math import ceil
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.flow.batching import Triggers
+from pipeline.flow.circuit import PROBE_INTERVAL
+from pipeline.flow.outbox import Limits
+from pipeline.settings.schema import Flow, Procs, Settings, Sink
+
+FILE_BATCH_LINES = 1000
+THREADS_PER_PROCESS = 64  # for `requests`: more only contend for the interpreter
+RESERVED_FILES = 128
+
+
+class Host(Struct, frozen=True):
+    cores: int
+    open_files: int
+    has_curl: bool
+
+
+class SinkPlan(Struct, frozen=True):
+    settings: Sink
+    client: str
+    triggers: Triggers
+    concurrency: int
+    processes: tuple[int, ...]  # the delivery processes that serve it
+
+
+class Plan(Struct, frozen=True):
+    shards: int
+    delivery: int
+    window: int
+    window_bytes: int
+    share: int  # of the window, for each sink
+    share_bytes: int
+    sinks: dict[str, SinkPlan]
+
+    def limits(self, sink: SinkPlan, process: int) -> Limits:
+        peers = len(sink.processes)
+        requests, spare = divmod(sink.concurrency, peers)
+        return Limits(
+            requests=requests + (sink.processes.index(process) < spare),
+            share=max(1, self.share // peers),
+            share_bytes=max(1, self.share_bytes // peers),
+            probe_interval=PROBE_INTERVAL * peers,
+        )
+
+
+def make_plan(settings: Settings, host: Host) -> Plan:
+    size = max(settings.batch.size, 100)
+    clients = [_client(sink, host) for sink in settings.sinks]
+    shards = settings.procs.shards or _clamp(ceil(size / 2000), host.cores // 4)
+    delivery = settings.procs.delivery or (
+        _clamp(ceil(size / 100), host.cores)
+        if "requests" in clients
+        else _clamp(ceil(size / 500), host.cores // 2)
+    )
+    sockets = (host.open_files - RESERVED_FILES) // max(1, len(settings.sinks))
+    sinks = {
+        sink.name: _plan_sink(sink, client, index, size, delivery, sockets)
+        for index, (sink, client) in enumerate(zip(settings.sinks, clients, strict=True))
+    }
+    shares = len(sinks) + 1  # One is kept for saving, whatever the sinks do.
+    needs = [max(s.concurrency, s.triggers.items * len(s.processes)) for s in sinks.values()]
+    window = settings.flow.window or max(8 * size, 2 * shares * max([size, *needs]))
+    window_bytes = settings.flow.window_bytes or max(4 * settings.batch.bytes, 2048 * window)
+    share, share_bytes = max(1, window // shares), max(1, window_bytes // shares)
+    return Plan(shards, delivery, window, window_bytes, share, share_bytes, sinks)
+
+
+def with_derived(settings: Settings, plan: Plan) -> Settings:
+    sinks = [
+        replace(s.settings, concurrency=s.concurrency, batch_lines=s.triggers.items)
+        for s in plan.sinks.values()
+    ]
+    return replace(
+        settings,
+        procs=Procs(plan.shards, plan.delivery),
+        flow=Flow(plan.window, plan.window_bytes),
+        sinks=tuple(sinks),
+    )
+
+
+def _clamp(wanted: int, most: int) -> int:
+    return max(1, min(wanted, most))
+
+
+def _client(sink: Sink, host: Host) -> str:
+    if sink.type == "file":
+        return "file"
+    if sink.client == "auto":
+        return "curl" if host.has_curl else "requests"
+    return sink.client
+
+
+def _plan_sink(
+    sink: Sink, client: str, index: int, size: int, delivery: int, sockets: int
+) -> SinkPlan:
+    lines = sink.batch_lines or (FILE_BATCH_LINES if client == "file" else 1)
+    # A file and a disk buffer each have one writer.
+    peers = 1 if client == "file" or sink.buffer == "disk" else delivery
+    concurrency = sink.concurrency or max(4 * peers, ceil(size / lines) * min(lines, 4))
+    if client == "file":
+        concurrency = 1
+    elif client == "requests" and not sink.concurrency:
+        concurrency = min(concurrency, THREADS_PER_PROCESS * peers)
+    concurrency = _clamp(concurrency, sockets * peers)
+    processes = tuple((index + n) % delivery for n in range(min(peers, concurrency)))
+    triggers = Triggers(lines, sink.batch_bytes, sink.batch_timeout, sink.batch_idle_timeout)
+    return SinkPlan(sink, client, triggers, concurrency, processes)

@@ -1,0 +1,32 @@
+"""The bound on what is held between a read and its ack or nack."""
+
+
+class Window:
+    """Once full, it stays exhausted until `refill` entries and a quarter of the bytes are free."""
+
+    def __init__(self, entries: int, size: int, refill: int) -> None:
+        self.limit, self.byte_limit = entries, size
+        self._refill = max(1, min(refill, entries // 4))
+        self.held: dict[str, int] = {}
+        self.bytes = 0
+        self.exhausted = False
+
+    def room(self) -> tuple[int, int]:
+        """The entries and bytes that may be read now."""
+        if self.exhausted:
+            return 0, 0
+        return self.limit - len(self.held), self.byte_limit - self.bytes
+
+    def hold(self, sizes: dict[str, int]) -> None:
+        """Takes tickets that are not held yet, each with its entry's size."""
+        self.held.update(sizes)
+        self.bytes += sum(sizes.values())
+        if len(self.held) >= self.limit or self.bytes >= self.byte_limit:
+            self.exhausted = True
+
+    def release(self, tickets: list[str]) -> None:
+        forget = self.held.pop
+        self.bytes -= sum([forget(ticket, 0) for ticket in tickets])
+        entries_free = self.limit - len(self.held) >= self._refill
+        if entries_free and self.bytes <= self.byte_limit * 3 // 4:
+            self.exhausted = False

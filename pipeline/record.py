@@ -1,0 +1,29 @@
+"""An entry's record in Redis: its verdict, and how far each sink has got. See docs/formats.md."""
+
+import msgspec
+from msgspec import Struct
+
+from pipeline.events import Verdict
+
+
+class Progress(Struct, omit_defaults=True, gc=False):
+    """One sink's dealings with one entry."""
+
+    owed: int = 0  # the kinds of event that it has yet to accept
+    tries: int = 0
+    reply: str = ""
+    given_up: str = ""  # why it gets no more tries
+
+
+class Record(Struct):
+    at: int  # when the broker first took the entry, in ms
+    id: str | None = None  # the message that carries the entry; None while it is a dead letter
+    verdict: Verdict | None = None
+    sinks: dict[str, Progress] = {}
+    parked: bool = False
+    done: bool = False
+    letters: int = 0
+    event: str | None = None  # set if the message is one replayed event, with this id
+
+
+decode_record = msgspec.json.Decoder(Record).decode

@@ -1,0 +1,26 @@
+"""Which settings a running node can change."""
+
+from msgspec.structs import asdict, replace
+
+from pipeline.settings.schema import Settings
+
+# By section, the keys that are fixed at start; None means all of them.
+_FIXED: dict[str, tuple[str, ...] | None] = {
+    "redis": None,
+    "store": ("url", "url_file"),
+    "broker": ("stream", "group", "max_entry_bytes"),
+    "intake": None,
+    "metrics": None,
+}
+
+
+def merge(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
+    """The settings to go on with, and the names of the changes that need a restart."""
+    held_back = ["state_dir"] if running.state_dir != wanted.state_dir else []
+    sections = {}
+    for name, keys in _FIXED.items():
+        old, new = asdict(getattr(running, name)), asdict(getattr(wanted, name))
+        kept = {key: old[key] for key in keys or old if old[key] != new[key]}
+        held_back += [f"{name}.{key}" for key in kept]
+        sections[name] = replace(getattr(wanted, name), **kept)
+    return replace(wanted, state_dir=running.state_dir, **sections), held_back
