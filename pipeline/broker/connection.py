@@ -1,0 +1,122 @@
+"""The connection to Redis, and the one way that scripts are run on it."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+import redis
+from redis.backoff import NoBackoff
+from redis.commands.core import Script
+from redis.retry import Retry
+from redis.sentinel import Sentinel
+
+from pipeline.errors import FencedError, UnavailableError, first_line
+from pipeline.settings.addresses import redis_address
+from pipeline.settings.mask import mask_url
+from pipeline.settings.schema import Settings
+
+SILENCE_TIMEOUT = 3.0
+_SENTINEL_TIMEOUT = 0.5
+
+_INCLUDES = {
+    "judge": ["streak"],
+    "switch": ["streak"],
+    "forget": ["streak"],
+    "settle": ["letter"],
+    "bury": ["letter"],
+    "publish": ["depth"],
+    "survey": ["depth"],
+}
+# A full Redis must still be drained, so only what adds entries is refused for lack of memory.
+_FLAGS = {
+    "publish": "",
+    "bury": "",
+    "survey": " flags=no-writes",
+    "inspect": " flags=no-writes",
+}
+
+
+class LoadingError(UnavailableError):
+    """Redis is up, but still reading its data from disk."""
+
+
+def key_prefix(settings: Settings) -> str:
+    """By default the stream's name is the hash tag, so that the keys share its slot."""
+    broker = settings.broker
+    return settings.redis.prefix or f"{{{broker.stream}}}:{quote(broker.group, safe='')}:"
+
+
+class Broker:
+    def __init__(self, settings: Settings, url: str, node: str = "") -> None:
+        self.settings, self.node = settings, node
+        self.address = mask_url(url)
+        self.prefix = key_prefix(settings)
+        self.dead_stream = f"{settings.broker.stream}:dead"
+        self._client = _connect(url, settings.redis.ca_file)
+        self._scripts: dict[str, Script] = {}
+
+    def run(self, script: str, args: object, bodies: Sequence[bytes] = ()) -> Any:
+        if script not in self._scripts:
+            self._scripts[script] = self._client.register_script(_source(script))
+        broker = self.settings.broker
+        head = (self.prefix, broker.group, self.node, msgspec.json.encode(args))
+        with self.commands():
+            return self._scripts[script]((broker.stream, self.dead_stream), (*head, *bodies))
+
+    @contextlib.contextmanager
+    def commands(self) -> Iterator[Any]:
+        """The client, with every failure turned into one of logmq's errors."""
+        try:
+            yield self._client
+        except redis.RedisError as error:
+            if str(error).startswith("FENCED"):
+                raise FencedError("this node's lease is gone from Redis") from None
+            self.close()  # A new connection finds the new primary after a failover.
+            kind = LoadingError if isinstance(error, redis.BusyLoadingError) else UnavailableError
+            raise kind(f"Redis at {self.address}: {_describe(error)}") from None
+
+    def close(self) -> None:
+        self._client.connection_pool.disconnect()
+
+
+def _describe(error: redis.RedisError) -> str:
+    if isinstance(error, redis.sentinel.MasterNotFoundError):
+        return "no sentinel names a primary"  # Its own text lists connection arguments.
+    return first_line(error)
+
+
+def _source(script: str) -> str:
+    parts = ["common", *_INCLUDES.get(script, []), script]
+    texts = [(files(__package__) / "lua" / f"{part}.lua").read_text() for part in parts]
+    return "\n".join([f"#!lua{_FLAGS.get(script, ' flags=allow-oom')}", *texts])
+
+
+def _connect(url: str, ca_file: str) -> redis.Redis:
+    address = redis_address(url)
+    given = address.options
+    options: dict[str, Any] = {
+        "protocol": 2,
+        # The caller decides what to repeat: a read whose reply was lost must not just run again.
+        "retry": Retry(NoBackoff(), 0),
+        "socket_timeout": SILENCE_TIMEOUT,
+        "socket_connect_timeout": SILENCE_TIMEOUT,
+    }
+    if address.tls:
+        options |= {"ssl": True, "ssl_ca_certs": ca_file or None}
+        options |= {key: value for key, value in given.items() if key.startswith("ssl_")}
+    login: dict[str, Any] = {key: given.get(key) for key in ("username", "password")}
+    server: dict[str, Any] = options | login | {"db": address.db}
+    if address.socket:
+        return redis.Redis(unix_socket_path=address.socket, **server)
+    if not address.service:
+        return redis.Redis(*address.hosts[0], **server)
+    watcher = options | {key: given.get(f"sentinel_{key}") for key in login}
+    watcher |= {"socket_timeout": _SENTINEL_TIMEOUT, "socket_connect_timeout": _SENTINEL_TIMEOUT}
+    sentinel: Any = Sentinel
+    primary: redis.Redis = sentinel(address.hosts, sentinel_kwargs=watcher, **server).master_for(
+        address.service
+    )
+    return primary

@@ -1,0 +1,80 @@
+"""The dead-letter stream. Groups share it, and each sees only its own letters."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import msgspec
+from msgspec import Struct
+
+from pipeline.broker.connection import Broker
+
+_PAGE = 50  # A body may be megabytes.
+
+
+class Letter(Struct):
+    id: str
+    reason: str
+    body: bytes
+    key: str  # of the entry's record, if it was judged
+    sink: str | None  # set if the body is one event, owed to this sink
+    event_id: str | None
+
+
+class Stray(Struct, omit_defaults=True):
+    """A letter for a body that is not on the stream: a bad intake line, or a buffered event."""
+
+    reason: str
+    sink: str | None = None
+    event: str | None = None
+
+
+class _Replay(Struct):
+    group: str
+    sink: str | None = None
+    event: str | None = None
+
+
+def bury(broker: Broker, letters: Sequence[Stray], bodies: Sequence[bytes]) -> None:
+    broker.run("bury", {"letters": letters}, bodies)
+
+
+def find(broker: Broker, letter_id: str) -> Letter | None:
+    if not re.fullmatch(r"\d{1,19}-\d{1,19}", letter_id, re.ASCII):
+        return None
+    return next(_between(broker, letter_id, letter_id), None)
+
+
+def scan(broker: Broker) -> Iterator[Letter]:
+    """The letters that are there now, oldest first. Ones that come meanwhile are left out."""
+    with broker.commands() as client:
+        newest = client.xrevrange(broker.dead_stream, count=1)
+    if newest:
+        yield from _between(broker, "-", newest[0][0].decode())
+
+
+def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
+    """Replays or purges. Returns how many of the letters were still there."""
+    ttl = round(broker.settings.broker.dedup_ttl * 1000)
+    remaining, count = iter(ids), 0
+    while page := list(islice(remaining, _PAGE)):
+        count += broker.run("reopen", {"ids": page, "replay": replay, "dedup_ttl": ttl})
+    return count
+
+
+def _between(broker: Broker, first: str, last: str) -> Iterator[Letter]:
+    while True:
+        with broker.commands() as client:
+            rows = client.xrange(broker.dead_stream, first, last, count=_PAGE)
+        for letter_id, fields in rows:
+            if b"replay" not in fields:
+                continue  # Something else wrote it.
+            replay = msgspec.json.decode(fields[b"replay"], type=_Replay)
+            if replay.group == broker.settings.broker.group:
+                reason, key = fields[b"reason"].decode(), fields[b"key"].decode()
+                yield Letter(
+                    letter_id.decode(), reason, fields[b"body"], key, replay.sink, replay.event
+                )
+        if len(rows) < _PAGE:
+            return
+        first = f"({rows[-1][0].decode()}"

@@ -1,0 +1,13 @@
+-- One entry's record as JSON, with the ms until it expires and until each sink's next try.
+
+local record = load_record(args.key)
+if not record then return false end
+local waits = {}
+for sink, progress in pairs(record.id and record.sinks or {}) do
+  local member = record.id .. ' ' .. args.key
+  local due = call('ZSCORE', due_key(sink), (progress.tries or 0) .. ' ' .. member)
+  if due or call('ZSCORE', ready_key(sink), member) then
+    waits[sink] = math.max(0, (due or 0) - now)
+  end
+end
+return cjson.encode({record = record, waits = waits, ttl = call('PTTL', record_prefix .. args.key)})

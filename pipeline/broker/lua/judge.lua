@@ -1,0 +1,84 @@
+-- Judges entries in order, each once: the verdict is recorded in the step that changes the streak.
+-- Returns a row of index and finding for each entry that is not new and free of alerts. A finding
+-- is 'copy', 'parked' or the record.
+
+check_lease()
+local rules, ids, keys, destinations = args.rules, args.ids, args.keys, args.destinations
+
+local names = {}
+for i = 1, #keys do names[i] = record_prefix .. keys[i] end
+local stored = fetch_all(names, function(...) return call('MGET', ...) end)
+local stored_health = fetch_all(destinations, function(...) return call('HMGET', health_key, ...) end)
+local written, healths, findings = {}, {}, {}
+
+local function is_first_exhaustion(scope)
+  if rules.exhausted_window == 0 then return true end
+  return call('SET', prefix .. 'exhausted:' .. scope, 1, 'NX', 'PX', rules.exhausted_window)
+end
+
+local function judge(i)
+  local destination, stamp = destinations[i], args.stamps[i]
+  local health = healths[destination]
+  if not health then
+    health = decode_health(destination, stored_health[i])
+    healths[destination] = health
+  end
+  if not args.failed[i] then
+    return note_success(destination, health, stamp, rules.levels) and {recovered = true}
+  end
+  local verdict = note_failure(destination, health, stamp, keys[i], rules)
+  if args.exhausted[i] and is_first_exhaustion(args.exhausted[i]) then
+    verdict = verdict or {}
+    verdict.exhausted = true
+  end
+  return verdict
+end
+
+local function recall(i, text)
+  local id, name, record = ids[i], names[i], decode_record(text)
+  local acked = record.done or (record.id and not written[name] and call('PTTL', name) >= 0)
+  if acked then return 'copy' end
+  if record.id == id then
+    if not record.parked then return cjson.encode(record) end
+    hand_to(PARKED, {id})
+    return 'parked'
+  end
+  if record.id and message_fields(record.id) then return 'copy' end -- That message will do it all.
+  -- A replay, or a copy of a dead letter. It takes over what is still owed, with fresh tries.
+  record.id, record.parked = id, nil
+  for _, progress in pairs(record.sinks or {}) do
+    if progress.owed then progress.tries, progress.given_up = nil, nil end
+  end
+  written[name] = cjson.encode(record)
+  return written[name]
+end
+
+for i = 1, #ids do
+  local name = names[i]
+  local text = written[name] or stored[i]
+  if text then
+    findings[#findings + 1] = {i - 1, recall(i, text)}
+  else
+    local verdict = judge(i)
+    if verdict then
+      local record = plain_record(ids[i])
+      record.verdict = verdict
+      written[name] = cjson.encode(record)
+      findings[#findings + 1] = {i - 1, written[name]}
+    else
+      written[name] = ids[i]
+    end
+  end
+end
+
+local records, states, n = {}, {}, 0
+for name, text in pairs(written) do
+  records[n + 1], records[n + 2], n = name, text, n + 2
+end
+n = 0
+for destination, health in pairs(healths) do
+  states[n + 1], states[n + 2], n = destination, encode_health(health), n + 2
+end
+in_slices(records, function(...) call('MSET', ...) end)
+in_slices(states, function(...) call('HSET', health_key, ...) end)
+return findings

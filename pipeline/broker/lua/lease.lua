@@ -1,0 +1,47 @@
+-- Takes or renews this node's lease, and with `take_over` claims what dead nodes held. Returns the
+-- time, this node's pending and taken counts, and a row of name and count for each node taken over.
+
+if args.join then call('SET', prefix .. 'format', args.format, 'NX') else check_lease() end
+args.info.expires = now + args.ttl
+call('HSET', nodes_key, node, cjson.encode(args.info))
+
+local consumers = {}
+if read_groups() then
+  for _, row in ipairs(call('XINFO', 'CONSUMERS', stream, group)) do
+    local consumer = as_map(row)
+    consumers[consumer.name] = consumer
+  end
+end
+
+local function take_over(name)
+  call('HDEL', nodes_key, name)
+  put_back(name, {})
+  if not consumers[name] then return 0 end
+  local ids = {}
+  for i, row in ipairs(call('XPENDING', stream, group, '-', '+', consumers[name].pending, name)) do
+    ids[i] = row[1]
+  end
+  hand_to(node, ids)
+  -- DELCONSUMER discards pending entries, so it waits for proof that there are none.
+  if #call('XPENDING', stream, group, '-', '+', 1, name) == 0 then
+    call('XGROUP', 'DELCONSUMER', stream, group, name)
+  end
+  return #ids
+end
+
+local taken_over = {}
+if args.take_over then
+  local leases, dead = as_map(call('HGETALL', nodes_key)), {}
+  for name, text in pairs(leases) do
+    if cjson.decode(text).expires < now then dead[#dead + 1] = name end
+  end
+  for name, consumer in pairs(consumers) do
+    if not leases[name] and name ~= PARKED and consumer.idle > args.ttl then
+      dead[#dead + 1] = name
+    end
+  end
+  for i, name in ipairs(dead) do taken_over[i] = {name, take_over(name)} end
+end
+
+local pending = consumers[node] and consumers[node].pending or 0
+return {now, pending, call('SCARD', taken_key(node)), taken_over}

@@ -1,0 +1,8 @@
+-- Writes a dead letter. `replay` says what a replay of it must carry; `key` names the record that
+-- it keeps alive.
+
+local function write_letter(body, reason, replay, key)
+  replay.group = group
+  call('XADD', dead_stream, '*', 'body', body, 'reason', reason, 'version', 1,
+    'key', key or '', 'replay', cjson.encode(replay))
+end

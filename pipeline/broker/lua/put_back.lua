@@ -1,0 +1,6 @@
+-- Returns to their queues the retries that this node took but does not hold.
+
+check_lease()
+local held = {}
+for _, ticket in ipairs(args.held) do held[ticket] = true end
+put_back(node, held)

@@ -1,0 +1,21 @@
+-- Replays or purges dead letters, each in one step. Returns how many were there.
+
+local count = 0
+for _, id in ipairs(args.ids) do
+  local letter = call('XRANGE', dead_stream, id, id)[1]
+  if letter then
+    local fields = as_map(letter[2])
+    if args.replay then call('XADD', stream, '*', 'body', fields.body, 'replay', fields.replay) end
+    call('XDEL', dead_stream, id)
+    count = count + 1
+
+    local record = fields.key ~= '' and load_record(fields.key)
+    if record and record.letters then
+      record.letters = record.letters > 1 and record.letters - 1 or nil
+      save_record(fields.key, record)
+      local needed = record.letters or (not record.done and (args.replay or record.id))
+      if not needed then call('PEXPIRE', record_prefix .. fields.key, args.dedup_ttl) end
+    end
+  end
+end
+return count

@@ -1,0 +1,75 @@
+-- A destination's streak: its failures since its latest success, by attempt time.
+--
+-- A stamp is a time in ns as 19 digits, which compare as text; a Lua number would round them.
+-- `floor` is the stamp of the latest success. The failures after it are the members of a sorted
+-- set, each a stamp and a record key. Only the newest `max` are kept: a late success clears from
+-- the oldest end, so those are all that the count can ever depend on.
+
+local FORGET_AFTER = 30 * 86400
+local today = tonumber(clock[1])
+
+local function decode_health(destination, text)
+  if text then
+    local floor, seen, count, announced, alerted = string.match(text, '(%d+) (%d+) (%d+) (%d+) (%d)')
+    if today - seen < FORGET_AFTER then
+      return {floor = floor, count = count + 0, announced = announced + 0, alerted = alerted}
+    end
+    call('DEL', failures_key(destination))
+  end
+  return {floor = '0000000000000000000', count = 0, announced = 0, alerted = '0'}
+end
+
+local function encode_health(health)
+  return string.format(
+    '%s %d %d %d %s', health.floor, today, health.count, health.announced, health.alerted)
+end
+
+-- The highest threshold that a streak of `count` has reached. Each level is {threshold, count}.
+local function reached(levels, count)
+  local highest = 0
+  for _, level in ipairs(levels) do
+    if count >= level[2] then highest = level[1] end
+  end
+  return highest
+end
+
+-- Returns whether this emptied a streak that had raised an alert.
+local function note_success(destination, health, stamp, levels)
+  if stamp < health.floor then return false end
+  health.floor = stamp
+  if health.count == 0 then return false end
+  local failures = failures_key(destination)
+  call('ZREMRANGEBYLEX', failures, '-', '(' .. stamp .. '~')
+  health.count = call('ZCARD', failures)
+  health.announced = math.min(health.announced, reached(levels, health.count))
+  if health.count > 0 or health.alerted == '0' then return false end
+  health.alerted = '0'
+  return true
+end
+
+-- Returns the alerts that this failure raises, or nil.
+local function note_failure(destination, health, stamp, key, rules)
+  if rules.max == 0 or stamp < health.floor then return nil end
+  -- The rules may have changed since the last alert.
+  health.announced = math.min(health.announced, reached(rules.levels, health.count))
+  local failures = failures_key(destination)
+  health.count = health.count + call('ZADD', failures, 0, stamp .. key)
+  if health.count > rules.max then
+    call('ZREMRANGEBYRANK', failures, 0, -rules.max - 1)
+    health.count = rules.max
+  end
+
+  local verdict
+  local threshold = reached(rules.levels, health.count)
+  if threshold > health.announced then
+    health.announced = threshold
+    verdict = {level = {current = health.count, max = rules.max, threshold = threshold}}
+  end
+  if rules.auto_disable and health.count == rules.max
+      and call('HSETNX', disabled_key, destination, now) == 1 then
+    verdict = verdict or {}
+    verdict.disabled_at = now
+  end
+  if verdict then health.alerted = '1' end
+  return verdict
+end

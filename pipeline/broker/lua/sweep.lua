@@ -1,0 +1,18 @@
+-- Removes acked entries that were kept for other groups, once those have finished them. Goes on
+-- from rank `from`, and returns the rank to go on from, or -1 at the end.
+
+local ids = call('ZRANGE', kept_key, args.from, args.from + 1999)
+if #ids == 0 then return -1 end
+local _, others = read_groups()
+local removable = {}
+for _, id in ipairs(ids) do
+  if finished_by(others, id) then removable[#removable + 1] = id end
+end
+in_slices(removable, function(...)
+  call('XDEL', stream, ...)
+  call('ZREM', kept_key, ...)
+end)
+for _, other in ipairs(others) do
+  if id_after(ids[#ids], other['last-delivered-id']) then return -1 end
+end
+return args.from + #ids - #removable

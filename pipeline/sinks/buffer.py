@@ -1,0 +1,172 @@
+"""A sink's disk buffer: a queue of events in a SQLite file named after the sink."""
+
+import contextlib
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from msgspec import Struct
+
+from pipeline import sqlite_files
+from pipeline.errors import LogmqError, UnavailableError
+from pipeline.flow import NEVER
+from pipeline.flow.lane import Ask
+from pipeline.work import Label, Parcel
+
+READY, SPENT = 0, -1
+SUFFIX = ".sqlite"
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_COLUMNS = "id, due, tries, reply, key, kind, subject, event_id, body"
+
+
+class DamagedError(LogmqError):
+    pass
+
+
+class Stored(Struct, gc=False):
+    id: int | None  # None until it is written
+    due: float
+    tries: int
+    reply: str
+    key: str
+    kind: int
+    subject: str
+    event_id: str
+    body: bytes
+
+    @classmethod
+    def of(cls, parcel: Parcel) -> "Stored":
+        label = parcel.label
+        return cls(None, READY, label.tries, "", label.key, label.kind, label.subject,
+                   parcel.event_id, parcel.body)  # fmt: skip
+
+    def parcel(self, sink: str) -> Parcel:
+        ticket = "" if self.id is None else str(self.id)
+        label = Label(ticket, self.key, 1, sink, self.kind, self.tries, self.subject)
+        return Parcel(label, self.event_id, self.body, len(self.body) + 1)
+
+
+def buffer_path(folder: Path, sink: str) -> Path:
+    return folder / f"{quote(sink, safe='')}{SUFFIX}"
+
+
+def sink_of(path: Path) -> str:
+    return unquote(path.name.rpartition(SUFFIX)[0])
+
+
+def set_aside(path: Path, stamp: str) -> Path:
+    """Renames a damaged buffer and its log, so that a new one can take its place."""
+    target = path.with_name(f"{path.name}.damaged-{stamp}")
+    for suffix in ("-wal", "-shm", ""):
+        with contextlib.suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{target}{suffix}")
+    return target
+
+
+class DiskBuffer:
+    """Each method raises DamagedError, or UnavailableError if the disk is full or failing."""
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.path = path
+        with self._errors():
+            self._db = sqlite_files.connect(path, "buffer", create=create)
+            self._db.execute(f"PRAGMA journal_size_limit = {8 * 2**20}")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def count(self, *, spent: bool = False) -> int:
+        return self._number(f"SELECT count(*) FROM events WHERE due {'<' if spent else '>='} 0")
+
+    def used_bytes(self) -> int:
+        pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
+        return pages * self._number("PRAGMA page_size")
+
+    def write(self, events: Sequence[Stored], remove: Sequence[int] = ()) -> None:
+        """Adds or updates `events` and removes rows, in one synced commit."""
+        new = [
+            (e.due, e.tries, e.reply, e.key, e.kind, e.subject, e.event_id, e.body)
+            for e in events
+            if e.id is None
+        ]
+        changed = [(e.due, e.tries, e.reply, e.id) for e in events if e.id is not None]
+        with self._errors(), sqlite_files.transaction(self._db):
+            self._db.executemany("DELETE FROM events WHERE id = ?", [(row,) for row in remove])
+            self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", new)
+            self._db.executemany(
+                "UPDATE events SET due = ?, tries = ?, reply = coalesce(nullif(?, ''), reply) "
+                "WHERE id = ?",
+                changed,
+            )
+
+    def take(self, ask: Ask, held: Collection[str], now: float) -> list[Stored]:
+        """The least tried events that are due, but for those whose ids are `held`."""
+        with self._errors():
+            if self._backoff_ends() <= now:
+                self._db.execute(
+                    "UPDATE events SET due = 0 WHERE id IN "
+                    "(SELECT id FROM events WHERE due > 0 AND due <= ? LIMIT 2000)",
+                    (now,),
+                )
+            order = "tries, id"
+            where = "due = 0"
+            if ask.probe:
+                where += " AND tries = (SELECT min(tries) FROM events WHERE due = 0)"
+                order = "id DESC"
+            select = f"SELECT id FROM events WHERE {where} ORDER BY {order} LIMIT ?"
+            rows = self._db.execute(select, (ask.count + len(held),)).fetchall()
+            taken, size = [], 0
+            for row in [row for row in rows if str(row[0]) not in held][: ask.count]:
+                if size >= ask.bytes:
+                    break
+                taken += self._select("id = ?", row)
+                size += len(taken[-1].body)
+            return taken
+
+    def next_due_in(self, now: float) -> float:
+        with self._errors():
+            return max(0, self._backoff_ends() - now)
+
+    def spent(self, limit: int) -> list[Stored]:
+        return self._select("due = ? LIMIT ?", (SPENT, limit))
+
+    def with_key(self, key: str) -> list[Stored]:
+        return self._select("key = ?", (key,))
+
+    def export(self) -> Iterator[Stored]:
+        last = 0
+        while page := self._select("id > ? ORDER BY id LIMIT 50", (last,)):
+            yield from page
+            last = page[-1].id or 0
+
+    def give_space_back(self) -> bool:
+        """One small step. Returns whether there is more to give."""
+        with self._errors():
+            self._db.executescript("PRAGMA incremental_vacuum(2000)")
+            if self._number("PRAGMA freelist_count"):
+                return True
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return False
+
+    def _backoff_ends(self) -> float:
+        soonest = self._db.execute("SELECT min(due) FROM events WHERE due > 0").fetchone()[0]
+        return float(soonest or NEVER)
+
+    def _select(self, where: str, values: Sequence[object]) -> list[Stored]:
+        with self._errors():
+            rows = self._db.execute(f"SELECT {_COLUMNS} FROM events WHERE {where}", values)
+            return [Stored(*row) for row in rows]
+
+    def _number(self, select: str) -> int:
+        with self._errors():
+            return int(self._db.execute(select).fetchone()[0])
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            damaged = getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
+            kind = DamagedError if damaged else UnavailableError
+            raise kind(f"the buffer {self.path}: {error}") from None

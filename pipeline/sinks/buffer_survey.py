@@ -1,0 +1,51 @@
+"""What lies in the buffers' folder, for `logmq buffer`, `status` and the log at start."""
+
+import contextlib
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from pipeline.errors import LogmqError
+from pipeline.settings.schema import Settings
+from pipeline.sinks.buffer import SUFFIX, DiskBuffer, sink_of
+
+
+class BufferInfo(Struct):
+    sink: str
+    state: Literal["ok", "orphaned", "damaged"]
+    events: int | None
+    bytes: int
+    path: str
+
+    def warning(self) -> str | None:
+        if self.state == "damaged":
+            return f"the buffer {self.path} is damaged and was kept; see `logmq buffer export -h`"
+        if self.state == "orphaned" and self.events:
+            return (
+                f"the buffer {self.path} holds {self.events:,} events, but no sink {self.sink} has "
+                'buffer = "disk"; restore the sink, or use `logmq buffer export`'
+            )
+        return None
+
+
+def survey_buffers(folder: Path, settings: Settings) -> list[BufferInfo]:
+    in_use = {sink.name for sink in settings.sinks if sink.buffer == "disk"}
+    found = []
+    for path in sorted(folder.glob(f"*{SUFFIX}*")):
+        if path.name.endswith(("-wal", "-shm", "-journal")):
+            continue
+        files = [file for file in (path, Path(f"{path}-wal")) if file.exists()]
+        size, events = sum(file.stat().st_size for file in files), None
+        with (
+            contextlib.suppress(LogmqError),
+            contextlib.closing(DiskBuffer(path, create=False)) as buffer,
+        ):
+            events = buffer.count() + buffer.count(spent=True)
+        info = BufferInfo(sink_of(path), "ok", events, size, str(path))
+        if events is None or path.suffix != SUFFIX:
+            info.state = "damaged"
+        elif info.sink not in in_use:
+            info.state = "orphaned"
+        found.append(info)
+    return found

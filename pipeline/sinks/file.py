@@ -1,0 +1,85 @@
+"""The file sink: appends NDJSON, synced before it counts as accepted."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import BinaryIO
+
+from pipeline.flow import NEVER
+from pipeline.mailbox import Mailbox
+from pipeline.sinks.transport import Sent, ndjson
+from pipeline.work import Fate, Parcel, Result
+
+_WRITTEN = Result(Fate.ACCEPTED, "written")
+_LINE_START = b'{"id":"'
+_STEP = 64 * 1024
+
+
+class FileTransport:
+    """Opens the file anew for each batch, so rotation needs no signal and loses nothing."""
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        self._writer = ThreadPoolExecutor(1)  # A slow disk must not hold up the other sinks.
+        self._ended = Mailbox[Future[Sent]]()
+        self._writer.submit(self._append, [])  # Mends what a crash left, even if nothing follows.
+
+    def fileno(self) -> int:
+        return self._ended.fileno()
+
+    def wake_at(self) -> float:
+        return NEVER
+
+    def start(self, batches: Sequence[list[Parcel]], now: float) -> None:
+        for batch in batches:
+            self._writer.submit(self._append, batch).add_done_callback(self._ended.put)
+
+    def collect(self, now: float) -> list[Sent]:
+        return [future.result() for future in self._ended.drain()]
+
+    def _append(self, batch: list[Parcel]) -> Sent:
+        try:
+            append_lines(self._path, ndjson(batch))
+        except OSError as error:
+            return batch, Result(Fate.FAILED, f"{self._path}: {error.strerror or error}")
+        return batch, _WRITTEN
+
+
+def append_lines(path: Path, lines: bytes) -> None:
+    with path.open("a+b", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # Sinks and nodes may share a file.
+        end = _mend(file)
+        try:
+            rest = memoryview(lines)
+            while rest:
+                rest = rest[file.write(rest) :]
+            os.fdatasync(file)
+        except OSError:
+            with contextlib.suppress(OSError):
+                file.truncate(end)
+            raise
+    if end == 0:  # A new file is not safe until its folder is.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _mend(file: BinaryIO) -> int:
+    """Cuts off a torn event, which was never acked, and returns the file's size."""
+    size = start = file.seek(0, os.SEEK_END)
+    if size == 0 or os.pread(file.fileno(), 1, size - 1) == b"\n":
+        return size
+    while start > 0:
+        step = min(start, _STEP)
+        newline = os.pread(file.fileno(), step, start - step).rfind(b"\n")
+        start -= step - newline - 1
+        if newline >= 0:
+            break
+    if _LINE_START.startswith(os.pread(file.fileno(), len(_LINE_START), start)):
+        return file.truncate(start)
+    return size + file.write(b"\n")  # Somebody else's text is kept.

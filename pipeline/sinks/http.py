@@ -1,0 +1,76 @@
+"""What both HTTP clients send, and how they read an answer."""
+
+import base64
+import ssl
+import time
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import certifi
+
+from pipeline import __version__
+from pipeline.flow.sizing import SinkPlan
+from pipeline.sinks import signing
+from pipeline.sinks.transport import ndjson
+from pipeline.work import Fate, Parcel, Result
+
+REPLY_CAP = 64 * 1024  # Past this much of a reply's body, the status stands and the line is closed.
+TIMED_OUT = Result(Fate.FAILED, "timeout")
+
+_CONTENT_REFUSED = (400, 413, 422)
+
+
+class Endpoint:
+    def __init__(self, sink: SinkPlan) -> None:
+        settings = sink.settings
+        parts = urlsplit(settings.url)
+        self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
+        self.timeout = settings.timeout
+        self.ca_file = settings.ca_file or ssl.get_default_verify_paths().cafile or certifi.where()
+        self._batched = sink.triggers.items > 1
+        self._standard = settings.signature == "standard"
+        self._keys = [
+            (signing.standard_key(secret) if self._standard else None) or secret.encode()
+            for secret in settings.secrets
+        ]
+        self.is_signed = bool(self._keys)
+
+        headers = {
+            "User-Agent": f"logmq/{__version__}",
+            "Content-Type": "application/x-ndjson" if self._batched else "application/json",
+        }
+        if parts.username or parts.password:
+            login = unquote_to_bytes(f"{parts.username or ''}:{parts.password or ''}")
+            headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        given = {name.lower() for name in settings.headers}
+        self.headers = {name: v for name, v in headers.items() if name.lower() not in given}
+        self.headers |= settings.headers
+
+    def body(self, batch: list[Parcel]) -> bytes:
+        return ndjson(batch) if self._batched else batch[0].body
+
+    def signature(self, batch: list[Parcel], body: bytes) -> dict[str, str]:
+        if not self._keys:
+            return {}
+        if not self._standard:
+            return signing.outpost_headers(self._keys, body)
+        event_ids = [parcel.event_id for parcel in batch]
+        return signing.standard_headers(self._keys, event_ids, body, int(time.time()))
+
+
+@lru_cache(maxsize=256)
+def result_of(status: int, retry_after: float = 0) -> Result:
+    if 200 <= status < 300:
+        return Result(Fate.ACCEPTED, f"HTTP {status}")
+    fate = Fate.REFUSED if status in _CONTENT_REFUSED else Fate.FAILED
+    return Result(fate, f"HTTP {status}", retry_after)
+
+
+def parse_retry_after(header: str, unix_time: float) -> float:
+    try:
+        if header.strip().isdecimal():
+            return float(header)
+        return max(0, parsedate_to_datetime(header).timestamp() - unix_time)
+    except (ValueError, OverflowError):
+        return 0

@@ -1,0 +1,130 @@
+"""HTTP by `requests`, on a pool of threads.
+
+Its own timeout is per read, so a server that trickles would hold a thread for ever. The delivery
+loop keeps each exchange's deadline instead, and shuts the socket under the thread when it passes.
+"""
+
+import contextlib
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from pipeline.errors import first_line
+from pipeline.flow import NEVER
+from pipeline.flow.sizing import SinkPlan
+from pipeline.mailbox import Mailbox
+from pipeline.sinks.http import REPLY_CAP, TIMED_OUT, Endpoint, parse_retry_after, result_of
+from pipeline.sinks.transport import Sent
+from pipeline.work import Fate, Parcel, Result
+
+_thread = threading.local()
+
+
+class _Exchange:
+    def __init__(self, batch: list[Parcel], deadline: float) -> None:
+        self.batch, self.deadline = batch, deadline
+        self._lock = threading.Lock()
+        self._socket: socket.socket | None = None
+        self._aborted = False
+
+    def use(self, line: socket.socket | None) -> None:
+        with self._lock:
+            self._socket = line
+            if self._aborted and line:
+                raise TimeoutError
+
+    def abort(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self._aborted = True
+            if self._socket:
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath any TLS
+
+
+def _watched(pool: Any) -> type:
+    """A pool class whose connections show their socket to the thread's exchange."""
+
+    class Connection(pool.ConnectionCls):  # type: ignore[misc]
+        def request(self, *args: Any, **kwargs: Any) -> None:
+            if self.sock is None:
+                self.connect()
+            _thread.exchange.use(self.sock)
+            super().request(*args, **kwargs)
+
+    return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
+
+
+_POOLS = {
+    "http": _watched(urllib3.HTTPConnectionPool),
+    "https": _watched(urllib3.HTTPSConnectionPool),
+}
+
+
+class RequestsTransport:
+    def __init__(self, sink: SinkPlan, threads: int) -> None:
+        self._endpoint = Endpoint(sink)
+        # With no Session there are no cookies, redirects, proxies or netrc.
+        self._adapter = HTTPAdapter(pool_connections=1, pool_maxsize=threads)
+        self._adapter.poolmanager.pool_classes_by_scheme = _POOLS
+        self._template = requests.Request("POST", self._endpoint.url).prepare()
+        self._threads = ThreadPoolExecutor(threads)
+        self._open: dict[Future[Result], _Exchange] = {}  # in order of deadline
+        self._ended = Mailbox[Future[Result]]()
+
+    def fileno(self) -> int:
+        return self._ended.fileno()
+
+    def wake_at(self) -> float:
+        return next((exchange.deadline for exchange in self._open.values()), NEVER)
+
+    def start(self, batches: Sequence[list[Parcel]], now: float) -> None:
+        for batch in batches:
+            exchange = _Exchange(batch, now + self._endpoint.timeout)
+            future = self._threads.submit(self._post, exchange)
+            self._open[future] = exchange
+            future.add_done_callback(self._ended.put)
+
+    def collect(self, now: float) -> list[Sent]:
+        ended = [future for future in self._ended.drain() if future in self._open]
+        sent = [(self._open.pop(future).batch, future.result()) for future in ended]
+        while self.wake_at() <= now:
+            future = next(iter(self._open))
+            exchange = self._open.pop(future)
+            exchange.abort()
+            # One that never got a thread was never sent, and spends no try.
+            unsent = future.cancel()
+            sent.append((exchange.batch, Result(Fate.DEFERRED, "behind") if unsent else TIMED_OUT))
+        return sent
+
+    def _post(self, exchange: _Exchange) -> Result:
+        endpoint, request = self._endpoint, self._template.copy()
+        request.body = body = endpoint.body(exchange.batch)
+        request.headers.update(endpoint.headers | endpoint.signature(exchange.batch, body))
+        request.headers["Content-Length"] = str(len(body))
+        _thread.exchange = exchange
+        try:
+            with self._adapter.send(
+                request, stream=True, timeout=endpoint.timeout, verify=endpoint.ca_file
+            ) as reply:
+                received = 0
+                while received <= REPLY_CAP and (chunk := reply.raw.read(8192)):
+                    received += len(chunk)
+                wait = parse_retry_after(reply.headers.get("Retry-After", ""), time.time())
+                return result_of(reply.status_code, wait)
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            return _failure(error)
+        finally:
+            exchange.use(None)
+
+
+def _failure(error: BaseException) -> Result:
+    """Gives the root cause alone: the outer errors quote the URL."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return TIMED_OUT if isinstance(error, TimeoutError) else Result(Fate.FAILED, first_line(error))

@@ -1,0 +1,36 @@
+"""Drives one sink in a delivery process: its outbox decides, its transport sends."""
+
+from collections.abc import Callable
+
+from pipeline.flow.outbox import Outbox
+from pipeline.sinks.transport import Transport
+from pipeline.work import Consignment, Parcel, Result
+
+Settled = list[tuple[Result, list[Parcel]]]
+
+
+class Sender:
+    """`on_send` hears of each send that was really made, with its result."""
+
+    def __init__(
+        self, outbox: Outbox, transport: Transport, on_send: Callable[[list[Parcel], Result], None]
+    ) -> None:
+        self.outbox, self.transport, self._on_send = outbox, transport, on_send
+
+    def offer(self, consignment: Consignment, now: float) -> None:
+        self.outbox.add(consignment, now)
+
+    def pump(self, now: float, *, surrender: bool = False) -> Settled:
+        """Moves everything on. Returns the outcomes that the collector must hear of."""
+        outbox = self.outbox
+        for batch, result in self.transport.collect(now):
+            self._on_send(batch, result)
+            outbox.finish(batch, result)
+        if surrender:
+            outbox.surrender()
+        self.transport.start(outbox.dispatch(now), now)
+        settled, outbox.settled = outbox.settled, []
+        return settled
+
+    def wake_at(self, now: float) -> float:
+        return min(self.outbox.wake_at(now), self.transport.wake_at())

@@ -1,0 +1,38 @@
+"""Request signatures: Standard Webhooks 1.0, and Outpost's."""
+
+import base64
+import hmac
+from collections.abc import Sequence
+from hashlib import blake2b
+
+
+def standard_key(secret: str) -> bytes | None:
+    """The key in a `whsec_` secret, or None if it is not one."""
+    if not secret.startswith("whsec_"):
+        return None
+    text = secret.removeprefix("whsec_").rstrip("=")
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        return None
+
+
+def standard_headers(
+    keys: Sequence[bytes], event_ids: Sequence[str], body: bytes, timestamp: int
+) -> dict[str, str]:
+    """A batch's id follows from its events, so it too is the same on every try."""
+    message_id = event_ids[0]
+    if len(event_ids) > 1:
+        message_id = f"batch_{blake2b(' '.join(event_ids).encode(), digest_size=16).hexdigest()}"
+    signed = f"{message_id}.{timestamp}.".encode() + body
+    digests = [base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in keys]
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(timestamp),
+        "webhook-signature": " ".join(f"v1,{digest}" for digest in digests),
+    }
+
+
+def outpost_headers(keys: Sequence[bytes], body: bytes) -> dict[str, str]:
+    digests = [hmac.digest(key, body, "sha256").hex() for key in keys]
+    return {"X-Outpost-Signature": f"v0={','.join(digests)}"}

@@ -1,0 +1,16 @@
+"""The log store: one interface, over SQLite or PostgreSQL."""
+
+from pipeline.settings.addresses import sqlite_path
+from pipeline.settings.schema import Settings
+from pipeline.store.base import Store
+
+
+def open_store(settings: Settings, *, create: bool) -> Store:
+    """With `create` it makes or migrates the schema; without, it only reads."""
+    if path := sqlite_path(settings):
+        from pipeline.store.sqlite import SqliteStore
+
+        return SqliteStore(path, create=create)
+    from pipeline.store.postgres import PostgresStore
+
+    return PostgresStore(settings.store.url, create=create)

@@ -1,0 +1,65 @@
+"""Adds up the children's heartbeats. Totals outlive the children, so they never go back."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from pipeline.flow.sizing import Plan
+from pipeline.telemetry.model import Beat, CounterKey, SinkReport
+
+_RATE_SPAN = 3.0
+
+
+class Board:
+    def __init__(self) -> None:
+        self.totals: defaultdict[CounterKey, float] = defaultdict(float)
+        self._history: deque[tuple[float, dict[CounterKey, float]]] = deque()
+
+    def add(self, counts: Iterable[tuple[CounterKey, float]]) -> None:
+        for key, value in counts:
+            self.totals[key] += value
+
+    def sample(self, now: float) -> None:
+        self._history.append((now, dict(self.totals)))
+        while now - self._history[0][0] > _RATE_SPAN:
+            self._history.popleft()
+
+    def rate(self, *prefix: str) -> float:
+        """The recent growth a second of the counters whose keys start so."""
+        if len(self._history) < 2:
+            return 0
+        (then, before), (now, after) = self._history[0], self._history[-1]
+        return round((_sum(after, prefix) - _sum(before, prefix)) / (now - then), 2)
+
+    def sinks(self, plan: Plan, beats: list[Beat], parked: dict[str, int]) -> list[SinkReport]:
+        reports = []
+        for name, sink in plan.sinks.items():
+            parts = [beat.sinks[name] for beat in beats if name in beat.sinks]
+            reports.append(
+                SinkReport(
+                    name=name,
+                    client=sink.client,
+                    when_full=sink.settings.when_full,
+                    concurrency=sink.concurrency,
+                    share=plan.share,
+                    waiting=sum(part.waiting for part in parts),
+                    sending=sum(part.sending for part in parts),
+                    requests=sum(part.requests for part in parts),
+                    saturated=any(part.saturated for part in parts),
+                    behind=any(part.behind for part in parts),
+                    circuit_open=any(part.circuit_open for part in parts),
+                    buffered=sum(part.buffered for part in parts),
+                    buffer_bytes=sum(part.buffer_bytes for part in parts),
+                    buffer_full=any(part.buffer_full for part in parts),
+                    last_error=max((part.last_error for part in parts), default=""),
+                    parked=parked.get(name, 0),
+                    rate=self.rate("sink_accepted", name),
+                    accepted=round(_sum(self.totals, ("sink_accepted", name))),
+                    failed=round(_sum(self.totals, ("sink_failed", name))),
+                    dropped=round(_sum(self.totals, ("sink_dropped", name))),
+                )
+            )
+        return reports
+
+
+def _sum(totals: dict[CounterKey, float], prefix: CounterKey) -> float:
+    return sum(value for key, value in totals.items() if key[: len(prefix)] == prefix)

@@ -1,0 +1,109 @@
+"""Says in words what holds a node back, and which setting to change."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from pipeline.telemetry.model import NodeReport, SinkReport
+
+_BUSY = 0.85
+
+
+class Bottleneck(Struct, frozen=True):
+    cause: (
+        str  # none, redis, store, batcher, shards, delivery, collector, window, host, sink <name>
+    )
+    words: str
+    setting: str | None = None
+
+
+def diagnose(report: NodeReport) -> Bottleneck:
+    return next(_suspects(report))
+
+
+def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
+    """The likeliest first."""
+    for dependency in ("redis", "store"):
+        if error := report.outages.get(dependency):
+            yield Bottleneck(dependency, f"{error}; logmq waits and loses nothing")
+    if report.state != "ready":
+        yield Bottleneck("none", f"the node is {report.state}")
+
+    full = report.window.exhausted or report.window.held > report.window.limit * 0.7
+    for sink in report.sinks:
+        if sink.when_full == "block" and full and (sink.behind or sink.buffer_full):
+            yield _slow_sink(report, sink, 'with when_full = "block" it holds up reading')
+    for sink in report.sinks:
+        if sink.behind or sink.buffer_full:
+            effect = "its entries wait in the broker"
+            if sink.buffered and not sink.buffer_full:
+                effect = "its events wait in the disk buffer"
+            elif sink.when_full != "defer":
+                effect = "its events are dropped" if sink.when_full == "drop" else "it blocks"
+            yield _slow_sink(report, sink, effect)
+    if report.depth.backlog > (0 if full else report.batch_size):
+        yield from _slow_stages(report, full)
+    for sink in report.sinks:
+        if sink.parked:
+            error = f" (last error: {sink.last_error})" if sink.last_error else ""
+            words = f"sink {sink.name} has {sink.parked:,} waiting to be sent again{error}"
+            yield Bottleneck(f"sink {sink.name}", words)
+    yield Bottleneck("none", "none; the node is keeping up")
+
+
+def _slow_sink(report: NodeReport, sink: SinkReport, effect: str) -> Bottleneck:
+    cause = f"sink {sink.name}"
+    if sink.circuit_open:
+        return Bottleneck(cause, f"{cause} is failing ({sink.last_error}); {effect}")
+    if sink.buffer_full:
+        setting, advice = "buffer_bytes", "its buffer is full: free the disk or raise buffer_bytes"
+    elif sink.client == "requests" and _cpu(report, "delivery") > _BUSY:
+        setting, advice = "client", "install the extra `fast` for curl, or raise procs.delivery"
+    elif sink.requests < sink.concurrency and sink.sending >= sink.share * _BUSY:
+        setting, advice = (
+            "flow.window",
+            "its share of the window is all in flight: raise flow.window",
+        )
+    else:
+        setting, advice = "concurrency", "raise its concurrency or batch_lines"
+    if sink.client == "file" and not sink.buffer_full:
+        setting, advice = "batch_lines", "raise its batch_lines, or use a faster disk"
+    return Bottleneck(
+        cause, f"{cause} takes {sink.rate:,.0f} a second; {effect}; {advice}", setting
+    )
+
+
+def _slow_stages(report: NodeReport, full: bool) -> Iterator[Bottleneck]:
+    if report.window.limit < report.batch_size:
+        words = "the window is smaller than a batch, so batches go part full; raise flow.window"
+        yield Bottleneck("window", words, "flow.window")
+    if report.rates["store_busy_seconds"] > _BUSY:
+        words = "the store is always busy; raise batch.size, or use a faster disk or PostgreSQL"
+        yield Bottleneck("store", words, "batch.size")
+    shards = sum(process.role == "shard" for process in report.processes)
+    if _cpu(report, "shard") > _BUSY:
+        yield Bottleneck(
+            "shards", "the shards use all their CPU; raise procs.shards", "procs.shards"
+        )
+    if report.rates["shard_redis_seconds"] > _BUSY * shards:
+        yield Bottleneck("redis", "Redis is always busy; split the tenants over more servers")
+    if _cpu(report, "delivery") > _BUSY:
+        words = "delivery uses all its CPU; raise procs.delivery or the sinks' batch_lines"
+        yield Bottleneck("delivery", words, "procs.delivery")
+    for role in ("batcher", "collector"):
+        if _cpu(report, role) > _BUSY:
+            yield Bottleneck(role, f"the {role} uses a whole core; add a node")
+    if sum(process.cpu for process in report.processes) > report.cores * 0.6:
+        yield Bottleneck("host", "the host's cores are all in use; add cores or a node")
+    for sink in report.sinks:
+        if sink.saturated and full:
+            yield _slow_sink(report, sink, "it sets the pace")
+    if full:
+        by_bytes = report.window.bytes > report.window.byte_limit * 0.7
+        setting = "flow.window_bytes" if by_bytes else "flow.window"
+        yield Bottleneck("window", f"the window is full; raise {setting}", setting)
+    yield Bottleneck("none", f"none; working off a backlog of {report.depth.backlog:,}")
+
+
+def _cpu(report: NodeReport, role: str) -> float:
+    return max((process.cpu for process in report.processes if process.role == role), default=0)

@@ -1,0 +1,118 @@
+"""A child's heartbeat, and the report that the supervisor makes of them all."""
+
+from msgspec import Struct
+
+CounterKey = tuple[str, ...]  # a name from COUNTERS, then a value for each of its labels
+
+COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "entries_read": ("Entries read from the broker, retries aside.", ()),
+    "entries_saved": ("Entries written to the log store, copies included.", ()),
+    "entries_judged": ("Entries that passed a shard, retries aside.", ()),
+    "entries_acked": ("Entries acked as done.", ()),
+    "entries_nacked": ("Passes that left an entry waiting in the broker.", ()),
+    "entries_trimmed": ("Pending entries that someone removed from the stream.", ()),
+    "entries_expired": ("Rows deleted by retention.", ()),
+    "dead_letters": ("Dead letters written.", ()),
+    "alerts": ("Alerts raised.", ("topic",)),
+    "store_busy_seconds": ("Time spent writing to the log store.", ()),
+    "shard_redis_seconds": ("Time that the shards spent waiting for verdicts.", ()),
+    "sink_requests": ("Requests or writes made.", ("sink",)),
+    "sink_accepted": ("Events that a sink accepted.", ("sink",)),
+    "sink_failed": ("Events in sends that failed.", ("sink",)),
+    "sink_deferred": ("Events left to wait in the broker, unsent.", ("sink", "reason")),
+    "sink_dropped": ("Events dropped.", ("sink", "reason")),
+    "intake_accepted": ("Entries that the intake put on the stream.", ("protocol",)),
+    "intake_refused": ("Requests, lines or connections that it refused.", ("protocol", "reason")),
+    "intake_dropped": ("Entries that the intake dropped.", ("protocol", "reason")),
+    "restarts": ("Times that a process died or hung.", ("role",)),
+}
+
+
+class WindowState(Struct):
+    held: int = 0
+    limit: int = 0
+    bytes: int = 0
+    byte_limit: int = 0
+    exhausted: bool = False
+
+
+class Depth(Struct):
+    at: float = 0  # on the monotonic clock, which a host's processes share
+    backlog: int = 0
+    pending: int = 0
+    dead: int = 0
+    oldest_age: float = 0
+    parked: dict[str, int] = {}
+
+
+class SinkState(Struct):
+    waiting: int = 0
+    sending: int = 0
+    requests: int = 0
+    saturated: bool = False
+    behind: bool = False
+    circuit_open: bool = False
+    buffered: int = 0
+    buffer_bytes: int = 0
+    buffer_full: bool = False
+    last_error: str = ""
+
+
+class Beat(Struct):
+    at: float = 0
+    cpu: float = 0  # the share of a core used since the last beat
+    counts: list[tuple[CounterKey, float]] = []  # since the last beat
+    outages: dict[str, str] = {}
+    window: WindowState | None = None
+    depth: Depth | None = None
+    sinks: dict[str, SinkState] = {}
+    dose: list[str] | None = None  # see flow/quarantine.py
+    failure: tuple[int, str] | None = None  # the exit code and cause, as the last word
+
+
+class ProcessReport(Struct):
+    role: str
+    index: int
+    pid: int
+    cpu: float
+
+
+class SinkReport(SinkState, kw_only=True):
+    name: str
+    client: str
+    when_full: str
+    concurrency: int
+    share: int
+    parked: int = 0
+    rate: float = 0
+    accepted: int = 0
+    failed: int = 0
+    dropped: int = 0
+
+    @property
+    def state(self) -> str:
+        if self.circuit_open:
+            return "circuit open"
+        if self.buffer_full:
+            return "buffer full"
+        return "behind" if self.behind else "ok"
+
+
+class NodeReport(Struct):
+    node: str
+    pid: int
+    version: str
+    state: str  # starting, ready, restarting, reloading or stopping
+    uptime: float
+    cores: int
+    batch_size: int
+    processes: list[ProcessReport]
+    window: WindowState
+    depth: Depth
+    sinks: list[SinkReport]
+    outages: dict[str, str]
+    totals: list[tuple[CounterKey, float]]
+    rates: dict[str, float]  # a second, lately, by counter name
+
+    def total(self, name: str) -> int:
+        return round(sum(value for key, value in self.totals if key[0] == name))

@@ -1,0 +1,62 @@
+"""A node's report as Prometheus metrics."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from pipeline.telemetry.model import COUNTERS, NodeReport, SinkReport
+
+_SINK_GAUGES: dict[str, tuple[str, Callable[[SinkReport], float]]] = {
+    "waiting_events": ("Events in memory, not yet sent.", lambda sink: sink.waiting),
+    "open_requests": ("Requests in flight.", lambda sink: sink.requests),
+    "parked_entries": ("Entries that wait in the broker.", lambda sink: sink.parked),
+    "behind": ("1 if the sink has fallen behind.", lambda sink: sink.behind),
+    "circuit_open": ("1 if the sink gets only probes.", lambda sink: sink.circuit_open),
+    "buffered_events": ("Events in the disk buffer.", lambda sink: sink.buffered),
+    "buffer_bytes": ("Space used in the disk buffer.", lambda sink: sink.buffer_bytes),
+    "buffer_full": ("1 if the disk buffer takes no more.", lambda sink: sink.buffer_full),
+}
+# A series that first appears at 1 shows no increase, so the ones that alerts watch start at 0.
+_DROP_REASONS = ("behind", "circuit_open", "buffer_full")
+_ROLES = ("batcher", "shard", "delivery", "collector", "intake", "redis")
+
+
+def families(report: NodeReport) -> Iterator[Metric]:
+    yield from _counters(report)
+    depth, window = report.depth, report.window
+    for name, text, value in (
+        ("ready", "1 if every stage is running.", report.state == "ready"),
+        ("backlog_entries", "Entries on the stream that no node has read.", depth.backlog),
+        ("pending_entries", "Entries read by any node and not yet acked.", depth.pending),
+        ("dead_entries", "Dead letters that wait for an operator.", depth.dead),
+        ("oldest_entry_age_seconds", "Age of the oldest unfinished entry.", depth.oldest_age),
+        ("window_entries", "Entries in the window.", window.held),
+        ("window_limit_entries", "The most entries that the window holds.", window.limit),
+        ("window_bytes", "Bytes in the window.", window.bytes),
+    ):
+        yield GaugeMetricFamily(f"logmq_{name}", text, value)
+
+    up = GaugeMetricFamily("logmq_dependency_up", "0 during an outage.", labels=["dependency"])
+    for dependency in ("redis", "store"):
+        up.add_metric([dependency], dependency not in report.outages)
+    yield up
+    for name, (text, read) in _SINK_GAUGES.items():
+        gauge = GaugeMetricFamily(f"logmq_sink_{name}", text, labels=["sink"])
+        for sink in report.sinks:
+            gauge.add_metric([sink.name], read(sink))
+        yield gauge
+
+
+def _counters(report: NodeReport) -> Iterator[Metric]:
+    totals: dict[tuple[str, ...], float] = {("restarts", role): 0 for role in _ROLES}
+    for sink in report.sinks:
+        totals |= {(name, sink.name): 0 for name in COUNTERS if COUNTERS[name][1] == ("sink",)}
+        totals |= {("sink_dropped", sink.name, reason): 0 for reason in _DROP_REASONS}
+    totals |= {(name,): 0 for name, (_, labels) in COUNTERS.items() if not labels}
+    totals |= dict(report.totals)
+    for name, (text, labels) in COUNTERS.items():
+        counter = CounterMetricFamily(f"logmq_{name}", text, labels=labels)
+        for key, value in totals.items():
+            if key[0] == name:
+                counter.add_metric(key[1:], value)
+        yield counter
