@@ -1,0 +1,3 @@
+from procs.cli.main import main
+
+main()

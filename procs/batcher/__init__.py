@@ -1,0 +1,168 @@
+"""The batcher: reads as far as the window allows, saves in batches, and hands on to the shards."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+from zlib import crc32
+
+from pipeline import entry
+from pipeline.broker.reader import Message
+from pipeline.entry import Entry
+from pipeline.errors import InvalidEntryError
+from pipeline.flow import NEVER, quarantine
+from pipeline.flow.batching import BatchQueue, Triggers
+from pipeline.flow.quarantine import Quarantine
+from pipeline.flow.window import Window
+from pipeline.routing import whole_label
+from pipeline.telemetry.model import Beat, WindowState
+from pipeline.work import (
+    Batch,
+    Credit,
+    Fate,
+    Rejection,
+    Report,
+    Result,
+    Retry,
+    Signals,
+    message_id_of,
+)
+from procs.batcher.feed import Feed
+from procs.batcher.saver import Saver
+from procs.child import Child
+from procs.wiring import Outlet, Wiring
+
+
+def main(child: Child) -> None:
+    wiring = Wiring(child.node)
+    child.run(Batcher(child, wiring))
+    wiring.close()
+
+
+class Batcher:
+    def __init__(self, child: Child, wiring: Wiring) -> None:
+        self._child = child
+        plan, batch, strikes = child.node.plan, child.node.settings.batch, child.node.strikes
+        self._credits = wiring.inlet("batcher", Credit)
+        self._shards: list[Outlet[Batch]] = [wiring.outlet("shard", n) for n in range(plan.shards)]
+        self._collector: Outlet[Report] = wiring.outlet("collector")
+        self._window = Window(plan.window, plan.window_bytes, refill=batch.size)
+        self._feed = Feed(child, self._window)
+        self._saver = Saver(child)
+        self._queue = BatchQueue[Entry](
+            Triggers(batch.size, batch.bytes, batch.timeout, batch.idle_timeout)
+        )
+        until = -NEVER if strikes is None else time.monotonic() + quarantine.DURATION
+        self._quarantine = Quarantine[Message | Retry](strikes or {}, until)
+        self._report = Report()
+        self._circuits: dict[str, int] = {}
+        self._unflushed = False  # whether a sink's partial batch may be waiting downstream
+        self._next_shard = 0
+
+    def sources(self) -> Iterable[Any]:
+        return self._credits.socket, self._saver.fileno()
+
+    def describe(self, beat: Beat) -> None:
+        window = self._window
+        beat.window = WindowState(
+            len(window.held), window.limit, window.bytes, window.byte_limit, window.exhausted
+        )
+        beat.depth = self._feed.depth
+
+    def step(self, now: float) -> float | None:
+        draining = self._child.drain_began <= now
+        for credit in self._credits.frames():
+            self._take_credit(credit, now)
+        for entries, refused, echo in self._saver.collect(now):
+            self._report.rejections += [Rejection(*item) for item in refused.items()]
+            self._hand_on([e for e in entries if e.message_id not in refused], echo=echo)
+
+        messages, retries = self._feed.poll(now, self._report, reading=not draining)
+        if self._quarantine.is_active(now):
+            self._dose(messages, retries)
+        else:
+            self._queue.extend(self._parse(messages), now)
+            self._send_retries(retries)
+
+        if self._window.exhausted or draining:  # No more can arrive, so nothing waits for more.
+            self._queue.flush()
+        while self._saver.has_room and (batch := self._queue.take(now)):
+            self._saver.save(batch)
+        if self._window.exhausted and self._unflushed and not self._saver.unsaved:
+            self._hand_on([])
+        self._saver.do_chores(now, self._feed.broker_time(now))
+        if self._report != Report():
+            self._collector.send(self._report)
+            self._report = Report()
+
+        if draining and self._is_drained():
+            if self._child.stopping:  # In a reload the node keeps its lease.
+                self._feed.leave()
+            self._saver.close()
+            return None
+        batch_due = self._queue.due_at() if self._saver.has_room else NEVER
+        return min(self._feed.wake_at(reading=not draining), batch_due)
+
+    def _is_drained(self) -> bool:
+        # What a broken store has not saved stays pending for the next start.
+        stuck = self._saver.unsaved + len(self._queue) if self._saver.outage else 0
+        return len(self._window.held) <= stuck
+
+    def _take_credit(self, credit: Credit, now: float) -> None:
+        self._feed.credit(credit, now)
+        if self._quarantine.hear(credit.echoes):
+            self._child.beat(dose=[])
+        news = {s: n for s, n in credit.circuits.items() if n > self._circuits.get(s, 0)}
+        if news:
+            self._circuits |= news
+            self._shards[0].send(Batch(signals=Signals(circuits=news)))
+
+    def _parse(self, messages: list[Message]) -> list[Entry]:
+        entries = []
+        for message in messages:
+            try:
+                entries.append(entry.parse(message.body, message.id, message.taken_ms))
+            except InvalidEntryError as error:
+                self._report.rejections.append(Rejection(message.id, str(error)))
+        return entries
+
+    def _hand_on(self, entries: list[Entry], *, echo: bool = False) -> None:
+        flush = self._window.exhausted or echo
+        signals = Signals(flush, echo) if flush else None
+        self._unflushed = not flush
+        for shard, part in zip(self._shards, self._by_shard(entries), strict=True):
+            if part or signals:
+                shard.send(Batch(entries=part, signals=signals))
+
+    def _by_shard(self, entries: list[Entry]) -> list[list[Entry]]:
+        if len(self._shards) == 1:
+            return [entries]
+        parts: list[list[Entry]] = [[] for _ in self._shards]
+        for e in entries:
+            key = entry.destination_key(e.tenant_id, e.destination_id)
+            parts[crc32(key.encode()) % len(parts)].append(e)
+        return parts
+
+    def _send_retries(self, retries: list[Retry]) -> None:
+        """They are saved and judged already, so any shard will do."""
+        if retries:
+            self._next_shard = (self._next_shard + 1) % len(self._shards)
+            self._shards[self._next_shard].send(Batch(retries=retries))
+
+    def _dose(self, messages: list[Message], retries: list[Retry]) -> None:
+        held, plan = self._quarantine, self._child.node.plan
+        for message in messages:
+            if held.is_convicted(message.id):
+                self._report.rejections.append(Rejection(message.id, quarantine.REASON))
+            else:
+                held.admit([(message.id, message)])
+        for retry in retries:
+            if held.is_convicted(message_id_of(retry.ticket)):
+                result = Result(Fate.UNDELIVERABLE, quarantine.REASON)
+                self._report.outcomes.append((result, [whole_label(retry)]))
+            else:
+                held.admit([(message_id_of(retry.ticket), retry)])
+        if dose := held.next_dose(echoes=plan.shards * plan.delivery):
+            self._child.beat(dose=[message_id for message_id, _ in dose])
+            self._send_retries([item for _, item in dose if isinstance(item, Retry)])
+            entries = self._parse([item for _, item in dose if isinstance(item, Message)])
+            self._saver.save(entries, echo=True)

@@ -1,0 +1,67 @@
+"""The node among its peers: keeps its lease, takes over the dead, and surveys the broker."""
+
+import os
+from hashlib import blake2b
+
+import msgspec
+
+from pipeline.broker.connection import Broker
+from pipeline.broker.janitor import Janitor
+from pipeline.broker.lease import Lease, Renewal
+from pipeline.broker.survey import NodeInfo, survey
+from pipeline.flow import NEVER
+from pipeline.telemetry.model import Depth
+from procs.child import Child
+
+# An outage of Redis lets every lease run out. The living get this long to renew theirs.
+_GRACE_AFTER_OUTAGE = 6.0
+
+
+class Membership:
+    def __init__(self, child: Child, broker: Broker) -> None:
+        self._child, self._broker = child, broker
+        node = child.node
+        rules = blake2b(msgspec.json.encode(node.settings.alerts), digest_size=8).hexdigest()
+        info = NodeInfo(
+            os.getppid(), node.store_identity, rules, dict.fromkeys(node.plan.sinks, True)
+        )
+        self._lease, self._janitor = Lease(broker, info), Janitor(broker)
+        self._interval = min(0.5, node.settings.broker.visibility_timeout / 4)
+        self.due_at = self._take_over_from = -NEVER
+        self._clock_offset: float | None = None
+        self._disagreements: list[str] = []
+        self.depth: Depth | None = None
+        self.orphans: list[str] = []
+
+    def broker_time(self, now: float) -> float | None:
+        """Unix time by Redis's clock, which all nodes share."""
+        return None if self._clock_offset is None else now + self._clock_offset
+
+    def lost_touch(self) -> None:
+        self.due_at, self._take_over_from = -NEVER, NEVER
+
+    def renew(self, now: float) -> Renewal:
+        renewal = self._lease.renew(take_over=now >= self._take_over_from)
+        if self._take_over_from == NEVER:
+            self._take_over_from = now + _GRACE_AFTER_OUTAGE
+        self._clock_offset = renewal.now_ms / 1000 - now
+        for name, count in renewal.taken_over.items():
+            self._child.log.warning("node_taken_over", node=name, entries=count)
+        self._survey(now)
+        self._janitor.step(now)
+        self.due_at = min(now + self._interval, self._janitor.due_at)
+        return renewal
+
+    def leave(self) -> None:
+        self._lease.leave()
+
+    def _survey(self, now: float) -> None:
+        seen = survey(self._broker)
+        self.depth = Depth(now, seen.backlog, seen.pending, seen.dead, seen.oldest_age, seen.queues)
+        own = self._child.node.plan.sinks
+        self.orphans = [sink for sink in seen.orphaned_sinks() if sink not in own]
+        disagreements = seen.disagreements()
+        for warning in disagreements:
+            if warning not in self._disagreements:
+                self._child.log.warning("nodes_disagree", warning=warning)
+        self._disagreements = disagreements

@@ -1,0 +1,160 @@
+"""The life of a child process: its start, its heartbeat, its orders and its end."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import select
+import signal
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from math import ceil
+from typing import Any, NoReturn, Protocol, TypeVar
+
+import msgspec
+import zmq
+from setproctitle import setproctitle
+
+from pipeline.errors import LogmqError, UnavailableError
+from pipeline.flow import NEVER
+from pipeline.telemetry.model import Beat, CounterKey
+from procs.logs import Summariser, make_logger
+from procs.node import Node
+
+BEAT_INTERVAL = 0.5
+RETRY_INTERVAL = 0.25  # during an outage
+DRAIN, STOP = b"drain", b"stop"
+
+_PR_SET_PDEATHSIG = 1
+T = TypeVar("T")
+
+
+class Stage(Protocol):
+    def sources(self) -> Iterable[Any]:
+        """The ZeroMQ sockets and file descriptors that wake it."""
+
+    def step(self, now: float) -> float | None:
+        """Does what is due. Returns when to call it again at the latest, or None when finished."""
+
+    def describe(self, beat: Beat) -> None:
+        """Adds its state to a heartbeat."""
+
+
+class Child:
+    """A child's link to its supervisor."""
+
+    def __init__(self, node: Node, role: str, index: int, channel: socket.socket) -> None:
+        self.node, self.role, self.index, self._channel = node, role, index, channel
+        self.log = make_logger(role, node.settings.log.level)
+        self.repeats = Summariser(self.log)
+        self.counts: defaultdict[CounterKey, float] = defaultdict(float)
+        self.drain_began = NEVER  # From then on it takes no new work.
+        self.stopping = False  # Nothing more will come from upstream.
+        self._outages: dict[str, str] = {}
+        self._describe: Callable[[Beat], None] = lambda beat: None
+        self._beat_at, self._cpu = time.monotonic(), time.process_time()
+
+    def fileno(self) -> int:
+        return self._channel.fileno()
+
+    def announce(self, **fields: object) -> None:
+        self.log.info("started", index=self.index, **fields)
+        self.beat()
+
+    def run(self, stage: Stage) -> None:
+        poller = zmq.Poller()
+        for source in (self.fileno(), *stage.sources()):
+            poller.register(source, zmq.POLLIN)
+        self._describe = stage.describe
+        self.announce()
+        while (wake_at := stage.step(time.monotonic())) is not None:
+            wait = min(wake_at, self._beat_at + BEAT_INTERVAL) - time.monotonic()
+            ready = dict(poller.poll(ceil(max(0, wait) * 1000)))
+            if self.fileno() in ready:
+                self.take_orders()
+            self.pulse()
+
+    def take_orders(self, wait: float = 0) -> None:
+        if select.select([self._channel], [], [], wait)[0]:
+            order = self._channel.recv(16)
+            self.drain_began = min(self.drain_began, time.monotonic())
+            self.stopping |= order != DRAIN
+
+    def pulse(self) -> None:
+        """Beats if it is time. A child that does not call this for long is taken to be hung."""
+        if (now := time.monotonic()) >= self._beat_at + BEAT_INTERVAL:
+            self.repeats.flush(now)
+            self.beat()
+
+    def beat(self, *, dose: list[str] | None = None) -> None:
+        now, cpu = time.monotonic(), time.process_time()
+        share = (cpu - self._cpu) / max(now - self._beat_at, BEAT_INTERVAL)
+        beat = Beat(now, round(share, 3), list(self.counts.items()), dict(self._outages), dose=dose)
+        self._describe(beat)
+        self._beat_at, self._cpu = now, cpu
+        with contextlib.suppress(BlockingIOError):  # The counts go with a later beat.
+            self._channel.send(msgspec.msgpack.encode(beat), socket.MSG_DONTWAIT)
+            self.counts.clear()
+
+    def set_outage(self, dependency: str, error: object | None) -> None:
+        """The supervisor logs it, once for the whole node."""
+        changed = (dependency in self._outages) != (error is not None)
+        if error is None:
+            self._outages.pop(dependency, None)
+        else:
+            self._outages[dependency] = str(error)
+        if changed:
+            self.beat()
+
+    def with_redis(self, call: Callable[[], T]) -> T:
+        """Repeats an idempotent call until Redis answers it."""
+        while True:
+            try:
+                result = call()
+            except UnavailableError as error:
+                self.set_outage("redis", error)
+                time.sleep(RETRY_INTERVAL)
+                self.pulse()
+            else:
+                self.set_outage("redis", None)
+                return result
+
+    def say_last_word(self, code: int, cause: str) -> None:
+        with contextlib.suppress(OSError):
+            beat = Beat(counts=list(self.counts.items()), failure=(code, cause[:1000]))
+            self._channel.send(msgspec.msgpack.encode(beat), socket.MSG_DONTWAIT)
+
+
+def die_with(parent: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:  # It died before the call.
+        os._exit(1)
+
+
+def live(child: Child, main: Callable[[Child], None], parent: int) -> NoReturn:
+    """All that a forked child does. It never returns into the supervisor's code."""
+    code = 1
+    try:
+        die_with(parent)
+        signal.set_wakeup_fd(-1)
+        # Ctrl-C reaches the whole group, but only the supervisor knows the order to stop in.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        setproctitle(f"logmq: {child.role} {child.index}")
+        # Work makes many short-lived objects and no cycles, so frequent collection finds nothing.
+        gc.freeze()
+        gc.set_threshold(100_000)
+        main(child)
+        child.repeats.flush()
+        child.beat()
+        code = 0
+    except LogmqError as error:
+        code = error.exit_code
+        child.say_last_word(code, str(error))
+    except BaseException as error:
+        child.log.error("crashed", exc_info=True)
+        child.say_last_word(code, f"{type(error).__name__}: {error}")
+    finally:
+        os._exit(code)

@@ -1,0 +1,1 @@
+"""The `logmq` command: one module for each subcommand."""

@@ -1,0 +1,58 @@
+import contextlib
+from pathlib import Path
+
+import click
+
+from pipeline.errors import LogmqError
+from pipeline.sinks.buffer import DiskBuffer, buffer_path
+from pipeline.sinks.buffer_survey import survey_buffers
+from procs.cli import context, output
+from procs.cli.options import config_option, json_option, text
+from procs.state_dir import StateDir
+
+
+@click.group("buffer", invoke_without_command=True, epilog="Example: logmq buffer export ops")
+@json_option
+@config_option
+@click.pass_context
+def command(ctx: click.Context, as_json: bool) -> None:
+    """This node's disk buffers. With no command, lists them."""
+    if ctx.invoked_subcommand is None:
+        ctx.invoke(list_buffers, as_json=as_json)
+
+
+@command.command("list", epilog="Example: logmq buffer list --json")
+@json_option
+@config_option
+def list_buffers(as_json: bool) -> None:
+    """List the buffers, with any that are damaged or have no sink."""
+    settings = context.load_settings()
+    state = StateDir(settings)
+    context.require_state(state)
+    found = survey_buffers(state.buffers, settings)
+    if as_json:
+        output.write_json(found)
+        return
+    rows = (
+        (b.sink, b.state, "?" if b.events is None else b.events, output.size(b.bytes), b.path)
+        for b in found
+    )
+    output.table(("SINK", "STATE", "EVENTS", "SIZE", "PATH"), rows, f"no buffer in {state.buffers}")
+
+
+@command.command("export", epilog="Example: logmq buffer export ops > events.ndjson")
+@click.argument("sink", type=text)
+@config_option
+def export(sink: str) -> None:
+    """Print a buffer's events as NDJSON, oldest first. The buffer is not changed.
+
+    SINK is a sink's name, or the path of a damaged buffer. Of that, it prints what comes before the
+    damage; the sqlite3 shell's .recover may find more.
+    """
+    path = buffer_path(StateDir(context.load_settings()).buffers, sink)
+    if not path.exists() and "/" in sink:
+        path = Path(sink)
+    if not path.exists():
+        raise LogmqError(f"there is no buffer at {path}; see `logmq buffer list`")
+    with contextlib.closing(DiskBuffer(path, create=False)) as buffer:
+        output.write_lines(event.body for event in buffer.export())

@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import click
+import msgspec
+import tomli_w
+
+from pipeline.flow import advice
+from pipeline.flow.sizing import make_plan, with_derived
+from pipeline.settings.mask import masked
+from procs.cli import context, output
+from procs.cli.options import config_option, json_option
+from procs.host import this_host
+
+
+@click.command("check", epilog="Example: logmq check --config logmq.toml --latency 0.2")
+@click.option(
+    "--latency",
+    type=click.FloatRange(0.0001, 3600),
+    default=0.05,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a sink is assumed to take.",
+)
+@json_option
+@config_option
+def command(latency: float, as_json: bool) -> None:
+    """Validate the settings offline, print them with secrets masked, and say what limits what."""
+    settings = context.load_settings(serving=True)
+    plan = make_plan(settings, this_host())
+    effective = masked(with_derived(settings, plan))
+    limits, warnings = advice.limits(settings, plan, latency), advice.warnings(settings, plan)
+    warnings += [
+        f"sink {sink.name}: the folder of {sink.path} does not exist, so its writes will fail"
+        for sink in settings.sinks
+        if sink.path and not Path(sink.path).parent.is_dir()
+    ]
+    if as_json:
+        found = {"settings": effective, "limits": msgspec.to_builtins(limits), "warnings": warnings}
+        output.write_json([found])
+        return
+    output.say(f"# The settings are valid: {context.settings_file() or 'no file, so the defaults'}")
+    click.echo(tomli_w.dumps(effective))
+    output.say(f"# Limits, for entries of 1 KB and sinks that take {latency * 1000:g} ms:")
+    for limit in limits:
+        output.say(f"# {'!' if limit.lift_to else ' '} {limit}")
+    for warning in warnings:
+        output.say(f"# ! {warning}")

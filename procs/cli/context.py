@@ -1,0 +1,53 @@
+"""How a command finds its settings and its Redis."""
+
+import os
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from pipeline.errors import LogmqError, UnavailableError
+from pipeline.settings import load
+from pipeline.settings.schema import Settings
+from procs.state_dir import StateDir
+
+if TYPE_CHECKING:
+    from pipeline.broker.connection import Broker
+
+
+def settings_file() -> Path | None:
+    return load.find_file(click.get_current_context().meta.get("config"), os.environ)
+
+
+def load_settings(*, serving: bool = False) -> Settings:
+    return load.load(settings_file(), os.environ, serving=serving)
+
+
+def require_state(state: StateDir) -> None:
+    if not state.path.exists():
+        raise UnavailableError(
+            f"there is no logmq state at {state.path}; start the service with `logmq run`, "
+            "or name its settings with --config"
+        )
+    if not os.access(state.path, os.R_OK | os.X_OK):
+        raise LogmqError(f"no permission to read {state.path}; try sudo")
+
+
+def open_broker(settings: Settings) -> "Broker":
+    # The Redis client is slow to import, and not every command needs it.
+    from pipeline.broker.connection import Broker
+    from pipeline.broker.survey import survey
+
+    state = StateDir(settings)
+    if not settings.redis.url:
+        require_state(state)
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(str(state.redis_socket)):
+                raise UnavailableError(
+                    f"the private Redis of {state.path} runs only with the service; start it with "
+                    "`systemctl start logmq` or `logmq run`"
+                )
+    broker = Broker(settings, state.redis_url)
+    survey(broker)  # Refuses a newer format.
+    return broker

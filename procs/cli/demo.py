@@ -1,0 +1,15 @@
+import asyncio
+
+import click
+
+from procs.demo import story
+
+
+@click.command("demo", epilog="Example: logmq demo --entries 100000")
+@click.option("--entries", type=click.IntRange(1, 10**7), default=30_000, show_default=True)
+def command(entries: int) -> None:
+    """Run the real service on made-up traffic and a local sink, in a folder that it then removes.
+
+    It ignores your settings, and needs only redis-server on PATH.
+    """
+    asyncio.run(story.tell(entries))

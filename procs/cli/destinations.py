@@ -1,0 +1,61 @@
+import click
+
+from pipeline.broker import destinations
+from pipeline.entry import check_id
+from pipeline.errors import LogmqError
+from procs.cli import context, output
+from procs.cli.options import config_option, json_option, text
+
+_tenant = click.argument("tenant", type=text)
+_destination = click.argument("destination", type=text)
+
+
+@click.group("destinations", epilog="Example: logmq destinations enable acme des_1")
+@config_option
+def command() -> None:
+    """Destinations' streaks of failures, and whether they are disabled."""
+
+
+@command.command("list", epilog="Example: logmq destinations list --tenant acme")
+@click.option("--tenant", type=text, metavar="ID", help="Only this tenant's.")
+@json_option
+@config_option
+def list_destinations(tenant: str | None, as_json: bool) -> None:
+    """List destinations: the disabled first, then by failures."""
+    everyone = destinations.worst_first(context.open_broker(context.load_settings()))
+    found = [d for d in everyone if tenant in (None, d.tenant_id)]
+    if as_json:
+        output.write_json(found)
+        return
+    rows = ((d.tenant_id, d.destination_id, d.failures, d.disabled_at or "-") for d in found)
+    output.table(("TENANT", "DESTINATION", "FAILURES", "DISABLED AT"), rows, "no destination yet")
+
+
+@command.command("enable", epilog="Example: logmq destinations enable acme des_1")
+@_tenant
+@_destination
+@config_option
+def enable(tenant: str, destination: str) -> None:
+    """Enable a destination, and clear its failures up to now."""
+    _switch(tenant, destination, enable=True)
+
+
+@command.command("disable", epilog="Example: logmq destinations disable acme des_1")
+@_tenant
+@_destination
+@config_option
+def disable(tenant: str, destination: str) -> None:
+    """Mark a destination disabled. No event is sent."""
+    _switch(tenant, destination, enable=False)
+
+
+def _switch(tenant: str, destination: str, *, enable: bool) -> None:
+    check_id("DESTINATION", destination)
+    if tenant:
+        check_id("TENANT", tenant)
+    broker = context.open_broker(context.load_settings())
+    if not destinations.switch(broker, tenant, destination, enable=enable):
+        raise LogmqError(
+            f"tenant {tenant} has no destination {destination}; see `logmq destinations list`"
+        )
+    output.say(f"{'enabled' if enable else 'disabled'} {destination} of tenant {tenant}")

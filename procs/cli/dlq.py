@@ -1,0 +1,139 @@
+import contextlib
+import sys
+from collections.abc import Iterable
+
+import click
+import msgspec
+
+from pipeline import entry
+from pipeline.broker import dead_letters
+from pipeline.broker.connection import Broker
+from pipeline.broker.dead_letters import Letter
+from pipeline.errors import InvalidEntryError, LogmqError
+from pipeline.timestamps import format_ms, message_ms
+from procs.cli import context, output
+from procs.cli.options import config_option, json_option
+
+_ids = click.argument("ids", nargs=-1)
+_all = click.option("--all", "everything", is_flag=True, help="Every dead letter.")
+
+
+class Summary(msgspec.Struct):
+    id: str
+    time: str
+    reason: str
+    sink: str | None
+    tenant_id: str | None = None
+    destination_id: str | None = None
+    attempt_id: str | None = None
+
+
+@click.group("dlq", epilog="Example: logmq dlq replay --all")
+@config_option
+def command() -> None:
+    """Entries and events that logmq gave up on."""
+
+
+@command.command("list", epilog="Example: logmq dlq list --json | jq -r .reason | sort | uniq -c")
+@json_option
+@config_option
+def list_letters(as_json: bool) -> None:
+    """List dead letters, oldest first."""
+    summaries = map(summarise, dead_letters.scan(context.open_broker(context.load_settings())))
+    if as_json:
+        output.write_json(summaries)
+        return
+    rows = ((s.id, s.tenant_id or "-", s.attempt_id or "-", s.reason) for s in summaries)
+    output.table(("ID", "TENANT", "ATTEMPT", "REASON"), rows, "there are no dead letters")
+
+
+@command.command("show", epilog="Example: logmq dlq show 1772355601250-0")
+@_ids
+@_all
+@click.option("--raw", is_flag=True, help="Print only the body, even one that is no entry.")
+@json_option
+@config_option
+def show(ids: tuple[str, ...], everything: bool, raw: bool, as_json: bool) -> None:
+    """Show dead letters, without credentials.
+
+    A body that cannot be parsed may hold credentials, so only --raw prints it.
+    """
+    broker = context.open_broker(context.load_settings())
+    for letter in _choose(broker, ids, everything):
+        body, summary = _safe_body(letter), msgspec.structs.asdict(summarise(letter))
+        if raw and sys.stdout.isatty():
+            output.say((body or letter.body).decode(errors="backslashreplace"))
+        elif raw:
+            output.write_lines([body or letter.body])
+        elif as_json:
+            output.write_json([summary | {"body": body and msgspec.Raw(body)}])
+        else:
+            shown = body.decode() if body else f"{len(letter.body):,} bytes; --raw prints them"
+            known = [(name.removesuffix("_id"), value) for name, value in summary.items() if value]
+            output.facts([*known, ("body", shown)])
+
+
+@command.command("replay", epilog="Example: logmq dlq replay 1772355601250-0")
+@_ids
+@_all
+@json_option
+@config_option
+def replay(ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """Put dead letters back on the stream, for the sinks that have yet to accept them."""
+    _remove(ids, everything, as_json, "replayed")
+
+
+@command.command("purge", epilog="Example: logmq dlq purge --all")
+@_ids
+@_all
+@json_option
+@config_option
+def purge(ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """Delete dead letters for good."""
+    _remove(ids, everything, as_json, "purged")
+
+
+def summarise(letter: Letter) -> Summary:
+    summary = Summary(letter.id, format_ms(message_ms(letter.id)), letter.reason, letter.sink)
+    with contextlib.suppress(InvalidEntryError, ValueError, KeyError):
+        body = letter.body
+        if letter.sink:  # An event's `data` has the shape of an entry.
+            body = bytes(msgspec.json.decode(body, type=dict[str, msgspec.Raw])["data"])
+        parsed = entry.parse(body)
+        summary.tenant_id, summary.attempt_id = parsed.tenant_id, parsed.attempt_id
+        summary.destination_id = parsed.destination_id
+    return summary
+
+
+def _safe_body(letter: Letter) -> bytes | None:
+    if letter.sink:
+        return letter.body  # An event holds no credentials.
+    try:
+        parsed = entry.parse(letter.body)
+    except InvalidEntryError:
+        return None
+    parts = parsed.event, parsed.attempt, parsed.destination
+    return b'{"event":%b,"attempt":%b,"destination":%b}' % parts
+
+
+def _choose(broker: Broker, ids: tuple[str, ...], everything: bool) -> Iterable[Letter]:
+    if bool(ids) == everything:
+        raise click.UsageError("give dead letters' ids, or --all")
+    if everything:
+        return dead_letters.scan(broker)
+    letters = []
+    for letter_id in ids:
+        if (letter := dead_letters.find(broker, letter_id)) is None:
+            raise LogmqError(f"there is no dead letter {letter_id}; see `logmq dlq list`")
+        letters.append(letter)
+    return letters
+
+
+def _remove(ids: tuple[str, ...], everything: bool, as_json: bool, verb: str) -> None:
+    broker = context.open_broker(context.load_settings())
+    chosen = (letter.id for letter in _choose(broker, ids, everything))
+    count = dead_letters.remove(broker, chosen, replay=verb == "replayed")
+    if as_json:
+        output.write_json([{verb: count}])
+    else:
+        output.say(f"{verb} {output.plural(count, 'dead letter')}")

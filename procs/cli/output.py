@@ -1,0 +1,67 @@
+"""Tables for people and JSON lines for programs, both in constant memory."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+import click
+import msgspec
+from rich.cells import cell_len
+
+from procs.terminal import printable
+
+_SAMPLE = 200  # rows that decide the columns' widths
+
+
+def write_lines(lines: Iterable[bytes]) -> None:
+    out = sys.stdout.buffer
+    for line in lines:
+        out.write(line + b"\n")
+    out.flush()
+
+
+def write_json(objects: Iterable[object]) -> None:
+    write_lines(map(msgspec.json.encode, objects))
+
+
+def say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def note(text: str) -> None:
+    """A remark that is no part of the output."""
+    click.echo(printable(text), err=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str = "") -> None:
+    cells = ([printable(str(value)) for value in row] for row in rows)
+    sample = list(islice(cells, _SAMPLE))
+    if not sample:
+        if if_empty:
+            note(if_empty)
+        return
+    widths = [max(map(cell_len, column)) for column in zip(header, *sample, strict=True)]
+    for part in ([list(header)], sample, cells):
+        for row in part:
+            padded = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
+            click.echo("  ".join(padded).rstrip())
+
+
+def facts(pairs: Iterable[tuple[str, object]]) -> None:
+    for name, value in pairs:
+        say(f"{name:<11} {value}")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def size(count: int) -> str:
+    return f"{count / 2**20:,.1f} MiB"
+
+
+def plural(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -1,0 +1,103 @@
+"""Gathers what `status` and `top` show, from whatever can be reached."""
+
+import contextlib
+
+from msgspec import Struct
+
+from pipeline.broker.survey import Survey, redis_warnings, survey
+from pipeline.errors import LogmqError, UnavailableError
+from pipeline.settings.mask import mask_url
+from pipeline.settings.schema import Settings
+from pipeline.sinks.buffer_survey import survey_buffers
+from pipeline.store import open_store
+from pipeline.store.base import Query
+from pipeline.telemetry.diagnosis import diagnose
+from pipeline.telemetry.model import ProcessReport, SinkReport, WindowState
+from pipeline.timestamps import format_ms
+from procs import status_socket
+from procs.cli import context
+from procs.state_dir import StateDir
+
+
+class Peer(Struct):
+    name: str
+    pid: int
+    alive: bool
+    lease_ends: str
+
+
+class Picture(Struct, kw_only=True):
+    """The fields of `status --json`. What cannot be found out is null."""
+
+    running: bool = False
+    state: str = "stopped"
+    node: str | None = None
+    pid: int | None = None
+    version: str | None = None
+    uptime: float | None = None
+    backlog: int | None = None
+    pending: int | None = None
+    dead: int | None = None
+    oldest_age: float | None = None
+    saved: int | None = None  # counted only while the service is down
+    bottleneck: str = "the service is not running; start it with `systemctl start logmq`"
+    setting: str | None = None
+    window: WindowState | None = None
+    rates: dict[str, float] = {}
+    processes: list[ProcessReport] = []
+    sinks: list[SinkReport] = []
+    nodes: list[Peer] = []
+    outages: dict[str, str] = {}
+    warnings: list[str] = []
+    publish: dict[str, str] = {}
+
+
+def take_picture(settings: Settings) -> Picture:
+    state = StateDir(settings)
+    if not settings.redis.url:
+        context.require_state(state)
+    picture = Picture(publish=_doors(settings, state))
+    if report := status_socket.ask(state):
+        found = diagnose(report)
+        picture.running, picture.bottleneck, picture.setting = True, found.words, found.setting
+        for name in ("state", "node", "pid", "version", "uptime", "window", "rates", "processes",
+                     "sinks", "outages"):  # fmt: skip
+            setattr(picture, name, getattr(report, name))
+    else:
+        try:
+            with contextlib.closing(open_store(settings, create=False)) as store:
+                picture.saved = store.count(Query())
+        except LogmqError as error:
+            picture.warnings.append(str(error))
+    try:
+        with contextlib.closing(context.open_broker(settings)) as broker:
+            _add_survey(picture, survey(broker))
+            picture.warnings += redis_warnings(broker)
+    except UnavailableError as error:
+        picture.outages.setdefault("redis", str(error))
+    buffers = survey_buffers(state.buffers, settings)
+    picture.warnings += [warning for buffer in buffers if (warning := buffer.warning())]
+    return picture
+
+
+def _add_survey(picture: Picture, seen: Survey) -> None:
+    picture.backlog, picture.pending, picture.dead = seen.backlog, seen.pending, seen.dead
+    picture.oldest_age = seen.oldest_age
+    live = seen.live_nodes()
+    picture.nodes = [
+        Peer(name, info.pid, name in live, format_ms(info.expires))
+        for name, info in sorted(seen.nodes.items())
+    ]
+    for sink in picture.sinks:
+        sink.parked = seen.queues.get(sink.name, 0)
+    picture.warnings += seen.disagreements()
+
+
+def _doors(settings: Settings, state: StateDir) -> dict[str, str]:
+    intake = settings.intake
+    doors = {"redis": mask_url(state.redis_url), "stream": settings.broker.stream}
+    if intake.http:
+        doors["http"] = f"http{'s' if intake.tls_cert else ''}://{intake.http}/entries"
+    if intake.tcp:
+        doors["tcp"] = intake.tcp
+    return doors

@@ -1,0 +1,83 @@
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, BinaryIO, NamedTuple
+
+import click
+
+from pipeline.broker.connection import Broker
+from pipeline.broker.publisher import in_chunks, publish
+from pipeline.entry_file import read_entries
+from pipeline.errors import InvalidEntryError, UnavailableError
+from pipeline.settings.schema import Settings
+from procs.cli import context, output
+from procs.cli.options import config_option, json_option
+
+
+class Spool(NamedTuple):
+    file: IO[bytes]
+    entries: int
+
+
+@click.command("publish", epilog="Example: logmq publish attempts.ndjson")
+@click.argument("file", type=click.File("rb"))
+@json_option
+@config_option
+def command(file: BinaryIO, as_json: bool) -> None:
+    """Put the entries in FILE on the stream: NDJSON or a JSON array, or - for standard input.
+
+    If any is bad, it is named and none is published.
+    """
+    settings = context.load_settings()
+    broker = context.open_broker(settings)
+    with checked_entries(file, settings) as spool:
+        publish_all(broker, spool)
+    if as_json:
+        output.write_json([{"published": spool.entries}])
+    else:
+        output.say(f"published {output.plural(spool.entries, 'entry', 'entries')}")
+
+
+@contextlib.contextmanager
+def checked_entries(file: BinaryIO, settings: Settings) -> Iterator[Spool]:
+    """Checks a whole file before any of it is published. The copy lets stdin be read twice."""
+    with tempfile.TemporaryFile() as copy:
+        count = 0
+        try:
+            with _progress(
+                "checking", read_entries(file, settings.broker.max_entry_bytes)
+            ) as bodies:
+                for body in bodies:
+                    copy.write(body.replace(b"\n", b" ") + b"\n")
+                    count += 1
+        except InvalidEntryError as error:
+            raise InvalidEntryError(f"{file.name}: {error}; nothing was published") from None
+        copy.seek(0)
+        yield Spool(copy, count)
+
+
+def publish_all(broker: Broker, spool: Spool) -> None:
+    done = 0
+    try:
+        with _progress("publishing", (line[:-1] for line in spool.file), spool.entries) as bodies:
+            for chunk in in_chunks(bodies):
+                publish(broker, chunk)
+                done += len(chunk)
+    except UnavailableError as error:
+        raise UnavailableError(f"{error}; the first {done:,} entries were published") from None
+
+
+def _progress(
+    label: str, items: Iterable[bytes], length: int | None = None
+) -> contextlib.AbstractContextManager[Iterable[bytes]]:
+    hidden = not sys.stderr.isatty()
+    return click.progressbar(
+        items,
+        length,
+        label,
+        hidden,
+        show_pos=True,
+        file=sys.stderr,
+        update_min_steps=length // 100 + 1 if length else 1000,
+    )

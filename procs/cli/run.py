@@ -1,0 +1,44 @@
+import contextlib
+import os
+import sys
+from functools import partial
+from typing import BinaryIO
+
+import click
+
+from pipeline.broker.connection import Broker
+from pipeline.settings.load import load
+from pipeline.telemetry.model import NodeReport
+from procs import supervisor
+from procs.cli import context
+from procs.cli.options import config_option
+from procs.cli.publish import checked_entries, publish_all
+
+
+@click.command("run", epilog="Example: logmq run --input attempts.ndjson --drain")
+@click.option("--input", "file", type=click.File("rb"), help="Publish this file first.")
+@click.option("--drain", is_flag=True, help="Exit once nothing is left.")
+@config_option
+def command(file: BinaryIO | None, drain: bool) -> None:
+    """Run the service. SIGTERM or Ctrl-C stops it cleanly; SIGHUP reloads the settings."""
+    load_settings = partial(load, context.settings_file(), os.environ)
+    settings = load_settings()
+    shows_progress = drain and sys.stderr.isatty()
+    with contextlib.ExitStack() as stack:
+        spool = stack.enter_context(checked_entries(file, settings)) if file else None
+
+        def publish_input(broker: Broker) -> None:
+            if spool:
+                publish_all(broker, spool)
+            stack.close()
+
+        on_report = _show_progress if shows_progress else lambda report: None
+        supervisor.run(settings, supervisor.Job(load_settings, publish_input, on_report, drain))
+    if shows_progress:
+        click.echo("\r\x1b[K", err=True, nl=False)
+
+
+def _show_progress(report: NodeReport) -> None:
+    left, rate = report.depth.backlog + report.depth.pending, report.rates["entries_acked"]
+    line = f"{report.total('entries_acked'):,} done, {left:,} left, {rate:,.0f} a second"
+    click.echo(f"\r\x1b[K{line}", err=True, nl=False)

@@ -1,0 +1,134 @@
+import contextlib
+import sys
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+
+import click
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from pipeline.broker import destinations
+from pipeline.broker.destinations import Destination
+from pipeline.errors import LogmqError
+from pipeline.settings.schema import Settings
+from procs.cli import context, output
+from procs.cli.options import config_option
+from procs.cli.picture import Picture, take_picture
+from procs.cli.status import SINK_HEADER, sink_cells
+from procs.terminal import printable
+
+_BARS = "▁▂▃▄▅▆▇█"
+_STAGES = {
+    "read": ("entries_read", "batcher"),
+    "saved": ("entries_saved", "batcher"),
+    "judged": ("entries_judged", "shard"),
+    "sent": ("sink_accepted", "delivery"),
+    "acked": ("entries_acked", "collector"),
+}
+_WORST, _WORST_INTERVAL = 5, 5.0  # Finding the worst reads every destination.
+
+
+@click.command("top", epilog="Example: logmq top --interval 2")
+@click.option("--interval", type=click.FloatRange(0.1, 3600), default=1.0, metavar="SECONDS")
+@config_option
+def command(interval: float) -> None:
+    """Show rates, the window, the sinks and the worst destinations until Ctrl-C.
+
+    Off a terminal it prints one frame.
+    """
+    console = Console()
+    view = _View(context.load_settings(), console)
+    first = view.frame()
+    if not sys.stdout.isatty():
+        console.print(first)
+        return
+    live = Live(first, console=console, screen=True, auto_refresh=False)
+    with contextlib.suppress(KeyboardInterrupt), live:
+        while True:
+            live.refresh()
+            time.sleep(interval)
+            live.update(view.frame())
+
+
+def sparkline(values: Sequence[float], peak: float) -> str:
+    return "".join(_BARS[round(value / (peak or 1) * (len(_BARS) - 1))] for value in values)
+
+
+class _View:
+    def __init__(self, settings: Settings, console: Console) -> None:
+        self._settings, self._console = settings, console
+        self._history: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=400))
+        self._worst: list[Destination] = []
+        self._worst_at = 0.0
+
+    def frame(self) -> RenderableType:
+        picture = take_picture(self._settings)
+        calm = picture.running and picture.bottleneck.startswith("none")
+        parts: list[RenderableType] = [
+            Text(_headline(picture), style="bold", no_wrap=True),
+            Text(
+                printable(f"bottleneck: {picture.bottleneck}"), style="green" if calm else "yellow"
+            ),
+        ]
+        if picture.running:
+            parts += ["", self._stages(picture)]
+        if picture.sinks:
+            parts += ["", _table(SINK_HEADER, map(sink_cells, picture.sinks), text_columns=2)]
+        if worst := self._worst_destinations():
+            rows = [
+                (d.tenant_id, d.destination_id, d.disabled_at or "-", f"{d.failures:,}")
+                for d in worst
+            ]
+            header = ("TENANT", "DESTINATION", "DISABLED AT", "FAILURES")
+            parts += ["", _table(header, rows, text_columns=3)]
+        return Group(*parts)
+
+    def _stages(self, picture: Picture) -> Table:
+        for name, (counter, _) in _STAGES.items():
+            self._history[name].append(picture.rates[counter])
+        width = max(5, self._console.width - 28)
+        recent = {name: list(self._history[name])[-width:] for name in _STAGES}
+        peak = max(map(max, recent.values()))
+        table = Table.grid(padding=(0, 2))
+        for justify in ("left", "right", "right", "left"):
+            table.add_column(justify=justify, no_wrap=True)
+        table.add_row("STAGE", "PER SECOND", "CPU", "", style="bold")
+        for name, (counter, role) in _STAGES.items():
+            cpu = sum(process.cpu for process in picture.processes if process.role == role)
+            line = Text(sparkline(recent[name], peak), style="cyan")
+            table.add_row(name, f"{picture.rates[counter]:,.0f}", f"{cpu:.0%}", line)
+        if window := picture.window:
+            filled = min(window.held / window.limit, 1)
+            bar = ("█" * round(filled * 20)).ljust(20, "·")
+            table.add_row("window", f"{window.held:,}", "", f"{bar} of {window.limit:,}")
+        return table
+
+    def _worst_destinations(self) -> list[Destination]:
+        if time.monotonic() >= self._worst_at:
+            self._worst_at = time.monotonic() + _WORST_INTERVAL
+            with contextlib.suppress(LogmqError):  # The headline shows the outage.
+                ranked = destinations.worst_first(context.open_broker(self._settings))
+                self._worst = [d for d in ranked[:_WORST] if d.failures or d.disabled_at]
+        return self._worst
+
+
+def _headline(picture: Picture) -> str:
+    if picture.backlog is None:
+        return f"logmq {picture.state}   Redis is unreachable"
+    depth = f"backlog {picture.backlog:,}   pending {picture.pending:,}   dead {picture.dead:,}"
+    return f"logmq {picture.state}   {depth}   oldest {output.duration(picture.oldest_age or 0)}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Table:
+    table = Table(box=None, pad_edge=False, padding=(0, 1))
+    for index, name in enumerate(header):
+        if index < text_columns:
+            table.add_column(name, max_width=24)
+        else:
+            table.add_column(name, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text(printable(cell), no_wrap=True, overflow="ellipsis") for cell in row))
+    return table

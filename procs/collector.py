@@ -1,0 +1,112 @@
+"""The collector: it alone acks, nacks and dead-letters, and gives the window its credit back."""
+
+import contextlib
+from collections.abc import Iterable
+from random import Random
+from typing import Any
+
+from pipeline.broker.dead_letters import Stray, bury
+from pipeline.broker.settler import settle
+from pipeline.errors import LogmqError
+from pipeline.flow import NEVER
+from pipeline.flow.backoff import RetryPolicy, spent_reason
+from pipeline.flow.fanin import FanIn, Settlement
+from pipeline.sinks.buffer import DiskBuffer, buffer_path
+from pipeline.telemetry.model import Beat
+from pipeline.work import Credit, Report, is_retry, message_id_of
+from procs.child import Child
+from procs.wiring import Outlet, Wiring
+
+_BURIALS_PER_STEP = 100
+_REST_AFTER_FAULT = 1.0
+
+
+def main(child: Child) -> None:
+    wiring = Wiring(child.node)
+    child.run(Collector(child, wiring))
+    wiring.close()
+
+
+class Collector:
+    def __init__(self, child: Child, wiring: Wiring) -> None:
+        self._child, self._broker = child, child.node.broker()
+        self._reports = wiring.inlet("collector", Report)
+        self._batcher: Outlet[Credit] = wiring.outlet("batcher")
+        self._fan_in = FanIn(RetryPolicy(child.node.settings.broker, Random()))
+        self._spent_buffers: set[str] = set()
+        self._bury_at = -NEVER
+
+    def sources(self) -> Iterable[Any]:
+        return [self._reports.socket]
+
+    def describe(self, beat: Beat) -> None:
+        """What it waits for is in the window, which the batcher reports."""
+
+    def step(self, now: float) -> float | None:
+        settlement, credit = Settlement(), Credit()
+        for report in self._reports.frames():
+            self._gather(report, settlement, credit)
+        if tickets := settlement.tickets():
+            self._settle(settlement, credit)
+            credit.tickets += tickets
+        if credit != Credit() and not self._child.stopping:
+            self._batcher.send(credit)
+        if self._spent_buffers and now >= self._bury_at:
+            self._bury_spent(now)
+        if self._child.stopping:
+            return None
+        return self._bury_at if self._spent_buffers else NEVER
+
+    def _gather(self, report: Report, settlement: Settlement, credit: Credit) -> None:
+        for result, labels in report.outcomes:
+            self._fan_in.add(result, labels, settlement)
+        settlement.acks += report.finished
+        settlement.rejections += report.rejections
+        self._spent_buffers.update(report.spent_buffers)
+        credit.tickets += report.released
+        credit.echoes += report.echoes
+        for sink, generation in report.circuits.items():
+            credit.circuits[sink] = max(generation, credit.circuits.get(sink, 0))
+
+    def _settle(self, settlement: Settlement, credit: Credit) -> None:
+        child, labels = self._child, self._fan_in.labels
+        acked, letters = child.with_redis(lambda: settle(self._broker, settlement))
+        child.counts["entries_acked",] += acked
+        for ticket, reason in letters.items():
+            ids = labels[ticket].ids() if ticket in labels else {}
+            self._note_letter(reason, message_id=message_id_of(ticket), **ids)
+        for ended in settlement.passes:
+            waiting = [name for name, p in ended.sinks.items() if p.owed and not p.given_up]
+            child.counts["entries_nacked",] += bool(waiting)
+            for sink in waiting:
+                delay = ended.delays.get(sink, 0)
+                credit.parked[sink] = min(delay, credit.parked.get(sink, delay))
+                if is_retry(ended.ticket) and sink not in ended.delays:
+                    credit.bounced.add(sink)
+        labels.clear()
+
+    def _bury_spent(self, now: float) -> None:
+        """Moves buffered events that are out of tries to the dead letters, then deletes them."""
+        sink = self._spent_buffers.pop()
+        path = buffer_path(self._child.node.state.buffers, sink)
+        try:
+            with contextlib.closing(DiskBuffer(path, create=True)) as buffer:
+                spent = buffer.spent(_BURIALS_PER_STEP)
+                strays = [
+                    Stray(spent_reason(sink, e.tries, e.reply), sink, e.event_id) for e in spent
+                ]
+                if spent:
+                    bury(self._broker, strays, [event.body for event in spent])
+                    buffer.write([], remove=[event.id for event in spent if event.id is not None])
+                    self._spent_buffers.add(sink)
+        except LogmqError as error:
+            self._child.repeats.warning("dead_letter_delayed", sink=sink, error=str(error))
+            self._spent_buffers.add(sink)
+            self._bury_at = now + _REST_AFTER_FAULT
+            return
+        for event, stray in zip(spent, strays, strict=True):
+            self._note_letter(stray.reason, sink=sink, **event.parcel(sink).label.ids())
+
+    def _note_letter(self, reason: str, **fields: Any) -> None:
+        self._child.counts["dead_letters",] += 1
+        self._child.repeats.warning("dead_lettered", reason=reason, **fields)

@@ -1,0 +1,181 @@
+"""A delivery process: sends events to the sinks, many at once, and reports each outcome."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+from random import Random
+from typing import Any
+
+from pipeline.errors import LogmqError
+from pipeline.flow import NEVER
+from pipeline.flow.backoff import RetryPolicy
+from pipeline.flow.outbox import Outbox
+from pipeline.flow.sizing import SinkPlan
+from pipeline.sinks.buffer import DamagedError, buffer_path
+from pipeline.sinks.buffered import BufferedSender
+from pipeline.sinks.sender import Sender
+from pipeline.sinks.transport import open_transport
+from pipeline.telemetry.model import Beat, SinkState
+from pipeline.work import Fate, Label, Parcel, Report, Result, Shipment
+from procs.child import Child
+from procs.wiring import Outlet, Wiring
+
+# In a drain, events that are still unsent after this long go back to the broker.
+_DRAIN_SENDING = 2.0
+# While requests are open, outcomes gather this long, so that the collector acks many at once.
+_GATHER_TIME, _GATHER_COUNT = 0.02, 500
+
+
+def main(child: Child) -> None:
+    wiring = Wiring(child.node)
+    child.run(Delivery(child, wiring))
+    wiring.close()
+
+
+class Delivery:
+    def __init__(self, child: Child, wiring: Wiring) -> None:
+        self._child = child
+        self._shipments = wiring.inlet("delivery", Shipment, child.index)
+        self._collector: Outlet[Report] = wiring.outlet("collector")
+        self._senders = {
+            name: self._make_sender(name, sink)
+            for name, sink in child.node.plan.sinks.items()
+            if child.index in sink.processes
+        }
+        self._known_circuits = dict.fromkeys(self._senders, 0)
+        self._last_errors: dict[str, str] = {}
+        self._outcomes: defaultdict[Result, list[Label]] = defaultdict(list)
+        self._report = Report()
+        self._report_at = NEVER
+        self._gather_count = min(
+            _GATHER_COUNT, child.node.plan.window // 8 // child.node.plan.delivery
+        )
+
+    def sources(self) -> Iterable[Any]:
+        return [self._shipments.socket, *(s.transport.fileno() for s in self._senders.values())]
+
+    def describe(self, beat: Beat) -> None:
+        for name, sender in self._senders.items():
+            box = sender.outbox
+            state = beat.sinks[name] = SinkState(
+                box.waiting, box.sending, box.requests, box.saturated, box.behind,
+                box.circuit.is_open, last_error=self._last_errors.get(name, ""),
+            )  # fmt: skip
+            if isinstance(sender, BufferedSender):
+                state.buffered, state.buffer_bytes = sender.stored, sender.used_bytes
+                state.buffer_full = sender.is_full
+
+    def step(self, now: float) -> float | None:
+        for shipment in self._shipments.frames():
+            self._accept(shipment, now)
+        child, timeout = self._child, self._child.node.settings.shutdown_timeout
+        give_up_at = child.drain_began + timeout
+        surrender_at = child.drain_began + min(_DRAIN_SENDING, timeout / 2)
+        for name, sender in self._senders.items():
+            outbox = sender.outbox
+            if now >= child.drain_began:
+                outbox.flush()
+            if now >= give_up_at:
+                outbox.abandon()
+            hopeless = now >= child.drain_began and outbox.circuit.is_open
+            surrender = now >= surrender_at or child.stopping or hopeless
+            for result, parcels in sender.pump(now, surrender=surrender):
+                self._note_outcome(name, result, parcels, now)
+            self._note_changes(name, sender)
+
+        busy = any(sender.outbox.requests for sender in self._senders.values())
+        self._send_report(now, busy)
+        if child.stopping and not busy:
+            self._count_losses()
+            return None
+        times = [sender.wake_at(now) for sender in self._senders.values()]
+        return min([self._report_at, *times, *(t for t in (surrender_at, give_up_at) if t > now)])
+
+    def _make_sender(self, name: str, sink: SinkPlan) -> Sender | BufferedSender:
+        node = self._child.node
+        limits = node.plan.limits(sink, self._child.index)
+        buffered = sink.settings.buffer == "disk"
+        outbox = Outbox(sink.triggers, limits, "defer" if buffered else sink.settings.when_full)
+        sender = Sender(outbox, open_transport(sink, limits.requests), partial(self._on_send, name))
+        if not buffered:
+            return sender
+        path, policy = (
+            buffer_path(node.state.buffers, name),
+            RetryPolicy(node.settings.broker, Random()),
+        )
+        return BufferedSender(sender, sink, limits, path, policy, partial(self._on_fault, name))
+
+    def _accept(self, shipment: Shipment, now: float) -> None:
+        for name, consignment in shipment.sinks.items():
+            self._senders[name].offer(consignment, now)
+        if (signals := shipment.signals) is None:
+            return
+        self._report.echoes += signals.echo
+        for name, sender in self._senders.items():
+            if signals.flush:
+                sender.outbox.flush()
+            if sender.outbox.circuit.learn(signals.circuits.get(name, 0)):
+                self._known_circuits[name] = sender.outbox.circuit.generation
+
+    def _on_send(self, sink: str, batch: list[Parcel], result: Result) -> None:
+        counts = self._child.counts
+        counts["sink_requests", sink] += 1
+        if result.fate is Fate.ACCEPTED:
+            counts["sink_accepted", sink] += len(batch)
+        elif result.fate is not Fate.DEFERRED:
+            counts["sink_failed", sink] += len(batch)
+            self._last_errors[sink] = result.reply
+            label = batch[0].label
+            self._child.repeats.warning(
+                "send_failed", sink=sink, error=result.reply, events=len(batch), **label.ids()
+            )
+
+    def _on_fault(self, sink: str, error: LogmqError | None) -> None:
+        if isinstance(error, DamagedError):
+            self._child.log.error("buffer_damaged", sink=sink, error=str(error))
+        else:
+            self._child.set_outage(f"buffer {sink}", error)
+
+    def _note_outcome(self, sink: str, result: Result, parcels: list[Parcel], now: float) -> None:
+        self._outcomes[result] += [parcel.label for parcel in parcels]
+        self._report_at = min(self._report_at, now + _GATHER_TIME)
+        if result.fate is Fate.DEFERRED:
+            self._child.counts["sink_deferred", sink, result.reply] += len(parcels)
+        elif result.fate is Fate.DROPPED:
+            self._count_drop(sink, result.reply, len(parcels), **parcels[0].label.ids())
+
+    def _count_drop(self, sink: str, reason: str, count: int, **ids: str) -> None:
+        self._child.counts["sink_dropped", sink, reason] += count
+        self._child.repeats.warning("events_dropped", count, sink=sink, reason=reason, **ids)
+
+    def _count_losses(self) -> None:
+        for name, sender in self._senders.items():
+            if isinstance(sender, BufferedSender) and sender.in_memory:
+                self._count_drop(name, "buffer_full", sender.in_memory)
+
+    def _note_changes(self, name: str, sender: Sender | BufferedSender) -> None:
+        if isinstance(sender, BufferedSender) and sender.has_spent:
+            sender.has_spent = False
+            self._report.spent_buffers.append(name)
+        circuit = sender.outbox.circuit
+        if circuit.generation == self._known_circuits[name]:
+            return
+        self._known_circuits[name] = circuit.generation
+        if circuit.is_open:
+            self._child.repeats.warning(
+                "circuit_opened", sink=name, error=self._last_errors.get(name)
+            )
+        else:
+            self._child.repeats.warning("circuit_closed", sink=name)
+        if isinstance(sender, Sender):  # A buffered sink's circuit is no concern of the broker's.
+            self._report.circuits[name] = circuit.generation
+
+    def _send_report(self, now: float, busy: bool) -> None:
+        report, gathered = self._report, sum(map(len, self._outcomes.values()))
+        urgent = report.echoes or report.circuits or report.spent_buffers
+        ripe = not busy or now >= self._report_at or gathered >= self._gather_count
+        if urgent or (gathered and ripe):
+            report.outcomes = list(self._outcomes.items())
+            self._collector.send(report)
+            self._outcomes.clear()
+            self._report, self._report_at = Report(), NEVER

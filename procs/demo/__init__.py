@@ -1,0 +1,1 @@
+"""`logmq demo`: a real node, made-up traffic, and a local sink."""

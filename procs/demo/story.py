@@ -1,0 +1,152 @@
+"""The demo's script."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import tomli_w
+from aiohttp import web
+
+from pipeline.broker import destinations
+from pipeline.broker.connection import Broker
+from pipeline.broker.publisher import in_chunks, publish
+from pipeline.broker.survey import survey
+from pipeline.errors import LogmqError, UnavailableError
+from pipeline.settings.load import load
+from pipeline.store import open_store
+from pipeline.store.base import Query
+from procs.child import die_with
+from procs.demo import traffic
+from procs.host import raise_file_limit, this_host
+from procs.state_dir import StateDir
+
+_STREAK = 10
+_PATIENCE = 60.0  # with nothing arriving at the sink
+
+
+class _Sink:
+    def __init__(self) -> None:
+        self.events, self.last_at = 0, time.monotonic()
+        self.alerts: list[dict[str, Any]] = []
+
+    async def receive(self, request: web.BaseRequest) -> web.Response:
+        body = await request.read()
+        self.events, self.last_at = self.events + 1, time.monotonic()
+        if b'"topic":"alert.' in body:
+            self.alerts.append(json.loads(body))
+        return web.Response(status=204)
+
+    async def until(self, is_done: Callable[[], object]) -> None:
+        self.last_at = time.monotonic()
+        while not is_done():
+            if time.monotonic() - self.last_at > _PATIENCE:
+                raise LogmqError("the demo's sink stopped getting events")
+            await asyncio.sleep(0.02)
+
+
+async def tell(entries: int) -> None:
+    if shutil.which("redis-server") is None:
+        raise UnavailableError("redis-server is not on PATH; install it, as `make demo` does")
+    raise_file_limit()
+    sink = _Sink()
+    with tempfile.TemporaryDirectory(prefix="logmq-demo-") as folder:
+        listener = socket.create_server(("127.0.0.1", 0))
+        server = web.Server(sink.receive, access_log=None)
+        await asyncio.get_running_loop().create_server(server, sock=listener, backlog=2048)
+        config = Path(folder, "logmq.toml")
+        config.write_text(_settings(listener.getsockname()[1]))
+        settings = load(config, {})
+        async with _service(config):
+            broker = Broker(settings, StateDir(settings).redis_url)
+            await _burst(broker, sink, entries)
+            await _outage(broker, sink)
+            await sink.until(lambda: not survey(broker).pending)
+            with contextlib.closing(open_store(settings, create=False)) as store:
+                saved, left = store.count(Query()), survey(broker)
+        await server.shutdown()
+    _heading("In all")
+    click.echo(
+        f"  {saved:,} attempts saved, {sink.events:,} events delivered, "
+        f"{left.pending} pending, {left.dead} dead letters"
+    )
+
+
+def _settings(port: int) -> str:
+    alerts = {"consecutive_failures": _STREAK, "auto_disable": True}
+    sinks = [{"name": "demo", "url": f"http://127.0.0.1:{port}/events"}]
+    return tomli_w.dumps({"state_dir": "state", "alerts": alerts, "sinks": sinks})
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+@contextlib.asynccontextmanager
+async def _service(config: Path) -> AsyncIterator[None]:
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("LOGMQ_", "LOG_BATCH_"))}
+    log = config.with_name("log")
+    with log.open("wb") as out:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "procs", "run", "--config", config),
+            env=env,
+            stdout=out,
+            preexec_fn=partial(die_with, os.getpid()),
+        )
+    try:
+        while b'"event":"ready"' not in log.read_bytes():
+            if process.returncode is not None:
+                raise LogmqError("the service did not start")
+            await asyncio.sleep(0.02)
+        lines = map(json.loads, log.read_bytes().split(b"\n")[:-1])
+        started = [f"{line['role']} {line['pid']}" for line in lines if line["event"] == "started"]
+        click.secho("Started a supervisor, its private Redis and the stages", bold=True)
+        click.echo(f"  {', '.join(sorted(started))}")
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.terminate()
+        await process.wait()
+
+
+async def _burst(broker: Broker, sink: _Sink, entries: int) -> None:
+    client = "curl" if this_host().has_curl else "requests (the extra `fast` is much faster)"
+    _heading(f"{entries:,} attempts arrive; each is saved, judged, POSTed by {client} and acked")
+    began = time.monotonic()
+    for chunk in in_chunks(traffic.healthy(entries)):
+        await asyncio.to_thread(publish, broker, chunk)
+    await sink.until(lambda: sink.events >= entries)
+    seconds = sink.last_at - began
+    click.echo(f"  done in {seconds:.1f} s: {entries / seconds:,.0f} entries a second")
+
+
+async def _outage(broker: Broker, sink: _Sink) -> None:
+    _heading(f"The destination des_shop of tenant acme starts to fail (the limit is {_STREAK})")
+    for number in range(1, _STREAK + 1):
+        await _narrate(broker, sink, f"failure {number}", failed=True)
+    _heading("It answers again")
+    await _narrate(broker, sink, "success", failed=False)
+    destinations.switch(broker, "acme", "des_shop", enable=True)
+    click.echo(
+        "  it stays disabled until an operator runs: logmq destinations enable acme des_shop"
+    )
+
+
+async def _narrate(broker: Broker, sink: _Sink, label: str, *, failed: bool) -> None:
+    publish(broker, [traffic.attempt("acme", "des_shop", failed=failed)])
+    await sink.until(lambda: survey(broker).oldest is None)
+    for alert in sorted(sink.alerts, key=lambda alert: alert["topic"]):
+        level = alert["data"].get("consecutive_failures")
+        share = f" at {level['threshold']} %" if level else ""
+        click.echo(f"  {label:<11}{click.style(alert['topic'], fg='yellow')}{share}")
+    sink.alerts.clear()

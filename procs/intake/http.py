@@ -1,0 +1,143 @@
+"""POST /entries: all of a request's entries are taken, or none."""
+
+import asyncio
+import contextlib
+import hmac
+import io
+import time
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from pipeline.entry_file import read_entries
+from pipeline.errors import InvalidEntryError
+from procs.child import Child
+from procs.intake.publisher import Answer, Publisher
+
+_MAX_REQUEST_BYTES = 16 * 2**20  # after decompression; at least one entry of the largest size
+_SMALL = 64 * 1024
+_LARGE_AT_ONCE = 8
+_RETRY_SOON = {"Retry-After": "1"}
+
+
+class _RefusedError(Exception):
+    def __init__(self, status: int, reason: str, message: str, headers: dict[str, str]) -> None:
+        self.reason = reason
+        self.response = web.json_response({"error": message}, status=status, headers=headers)
+
+
+class HttpIntake:
+    REFUSAL = (
+        b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n"
+        b"Connection: close\r\nContent-Length: 0\r\n\r\n"
+    )
+
+    def __init__(self, child: Child, publisher: Publisher) -> None:
+        self._child, self._publisher = child, publisher
+        self._settings = child.node.settings.intake
+        self._max_entry_bytes = child.node.settings.broker.max_entry_bytes
+        self._limit = max(_MAX_REQUEST_BYTES, self._max_entry_bytes + _SMALL)
+        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._quiet_since: dict[web.RequestHandler, float] = {}
+        app = web.Application()
+        app.router.add_post("/entries", self._post)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=2, lingering_time=1, read_bufsize=_SMALL
+        )
+
+    async def start(self) -> None:
+        await self._runner.setup()
+
+    async def close(self) -> None:
+        await self._runner.cleanup()
+
+    @property
+    def connections(self) -> int:
+        return len(self._server.connections)
+
+    def protocol(self) -> asyncio.BaseProtocol:
+        return self._server()
+
+    def close_stalled(self) -> None:
+        """Closes connections that have not got a request's head across in time."""
+        now = time.monotonic()
+        self._quiet_since = {c: self._quiet_since.get(c, now) for c in self._server.connections}
+        for connection, since in self._quiet_since.items():
+            if now - since > self._settings.stall_timeout:
+                connection.force_close()
+
+    @property
+    def _server(self) -> web.Server:
+        assert self._runner.server is not None
+        return self._runner.server
+
+    async def _post(self, request: web.Request) -> web.Response:
+        self._quiet_since[request.protocol] = float("inf")
+        try:
+            self._check_head(request)
+            async with contextlib.AsyncExitStack() as turn:
+                return await self._publish(await self._read_entries(request, turn))
+        except _RefusedError as refusal:
+            self._child.counts["intake_refused", "http", refusal.reason] += 1
+            self._child.repeats.warning("request_refused", reason=refusal.reason)
+            if not request.content.is_eof():
+                refusal.response.force_close()
+            return refusal.response
+        finally:
+            self._quiet_since[request.protocol] = time.monotonic()
+
+    def _check_head(self, request: web.Request) -> None:
+        if token := self._settings.token:
+            scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+            matches = hmac.compare_digest(given.encode(errors="surrogateescape"), token.encode())
+            if scheme.lower() != "bearer" or not matches:
+                message = "send the header Authorization: Bearer <intake.token>"
+                raise _RefusedError(401, "token", message, {"WWW-Authenticate": "Bearer"})
+        if request.headers.get("Content-Encoding", "").lower() not in ("", "identity", "gzip"):
+            raise _RefusedError(415, "invalid", "Content-Encoding must be gzip or absent", {})
+        self._check_size(request.content_length or 0)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            message = f"a request is limited to {self._limit} bytes after decompression"
+            raise _RefusedError(413, "too_large", message, {})
+
+    async def _read_entries(
+        self, request: web.Request, turn: contextlib.AsyncExitStack
+    ) -> list[bytes]:
+        body = io.BytesIO()
+        try:
+            async with asyncio.timeout(self._settings.stall_timeout):
+                async for chunk in request.content.iter_chunked(_SMALL):
+                    if body.tell() <= _SMALL < body.tell() + len(chunk):
+                        await turn.enter_async_context(self._large)
+                    self._check_size(body.tell() + len(chunk))
+                    body.write(chunk)
+            is_large = body.tell() > _SMALL
+            body.seek(0)
+            entries = read_entries(body, self._max_entry_bytes)
+            return await asyncio.to_thread(list, entries) if is_large else list(entries)
+        except TimeoutError:
+            message = "the body did not arrive within intake.stall_timeout"
+            raise _RefusedError(408, "stalled", message, {}) from None
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise _RefusedError(400, "invalid", "the body is cut short or not gzip", {}) from None
+        except InvalidEntryError as error:
+            raise _RefusedError(400, "invalid", str(error), {}) from None
+
+    async def _publish(self, bodies: list[bytes]) -> web.Response:
+        if not bodies:
+            raise _RefusedError(400, "invalid", "the body holds no entry", {})
+        answer = await self._publisher.add_request(bodies)
+        if answer is Answer.TAKEN:
+            self._child.counts["intake_accepted", "http"] += len(bodies)
+            return web.json_response({"accepted": len(bodies)}, status=202)
+        if answer is Answer.UNAVAILABLE:
+            raise _RefusedError(
+                503, answer.value, "the broker cannot take entries now", _RETRY_SOON
+            )
+        if self._settings.flow_control:
+            message = "the stream holds more than intake.max_backlog unfinished entries"
+            raise _RefusedError(429, answer.value, message, _RETRY_SOON)
+        self._publisher.count_drop("http", len(bodies))
+        return web.json_response({"accepted": 0, "dropped": len(bodies)}, status=202)

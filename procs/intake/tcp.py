@@ -1,0 +1,108 @@
+"""NDJSON over TCP. There is no way to answer, so a bad line is dead-lettered."""
+
+import asyncio
+import contextlib
+import socket
+
+from pipeline import entry
+from pipeline.entry_file import LINE_SLACK, clean_line
+from pipeline.errors import InvalidEntryError
+from pipeline.lines import LineSplitter, Overlong
+from procs.child import Child
+from procs.intake.publisher import Publisher
+
+_READ = 64 * 1024
+# Lines longer than one read take turns, so that together they hold no more than this.
+_LONG_LINES_BYTES = 128 * 2**20
+_GOODBYE = 1.0  # At a stop, senders get this long to finish.
+
+
+class TcpIntake:
+    REFUSAL = b""
+
+    def __init__(self, child: Child, publisher: Publisher) -> None:
+        self._child, self._publisher = child, publisher
+        self._max_bytes = child.node.settings.broker.max_entry_bytes
+        self._stall_timeout = child.node.settings.intake.stall_timeout
+        self._long_lines = asyncio.Semaphore(max(1, _LONG_LINES_BYTES // self._max_bytes))
+        self._open: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
+
+    @property
+    def connections(self) -> int:
+        return len(self._open)
+
+    def protocol(self) -> asyncio.BaseProtocol:
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(_READ // 2), self._accept)
+
+    async def close(self) -> None:
+        for writer in self._open.values():
+            if writer.can_write_eof():
+                with contextlib.suppress(OSError):
+                    writer.write_eof()
+        if self._open:
+            await asyncio.wait(self._open, timeout=_GOODBYE)
+        for writer in self._open.values():
+            writer.transport.abort()
+        await asyncio.gather(*self._open)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(OSError):
+            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        task = asyncio.create_task(self._serve(reader, writer))
+        self._open[task] = writer
+        task.add_done_callback(self._open.pop)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        splitter = LineSplitter(self._max_bytes + LINE_SLACK)
+        try:
+            while await self._read_on(reader, splitter):
+                await asyncio.sleep(0)  # A sender that is never short of data shares the loop.
+        except TimeoutError:
+            self._child.counts["intake_refused", "tcp", "stalled"] += 1
+            self._child.repeats.warning("connection_stalled", setting="intake.stall_timeout")
+        except OSError as error:
+            self._child.repeats.warning("connection_lost", error=str(error))
+        finally:
+            writer.transport.abort()
+        await self._take(splitter.finish())
+
+    async def _read_on(self, reader: asyncio.StreamReader, splitter: LineSplitter) -> bool:
+        """Reads to the end of at least one line. Returns False at the end of the stream."""
+        data = b"" if splitter.partial else await reader.read(_READ)  # Idle is not stalled.
+        lines = splitter.feed(data)
+        async with contextlib.AsyncExitStack() as turn:
+            if splitter.partial and not lines:
+                lines = await self._finish_line(reader, splitter, _READ)
+            if len(splitter.partial) > _READ and not lines:
+                await turn.enter_async_context(self._long_lines)
+                lines = await self._finish_line(reader, splitter, self._max_bytes + LINE_SLACK)
+            await self._take(lines)
+        return not reader.at_eof()
+
+    async def _finish_line(
+        self, reader: asyncio.StreamReader, splitter: LineSplitter, longest: int
+    ) -> list[bytes | Overlong]:
+        async with asyncio.timeout(self._stall_timeout):
+            while len(splitter.partial) <= longest and (data := await reader.read(_READ)):
+                if lines := splitter.feed(data):
+                    return lines
+        return []
+
+    async def _take(self, lines: list[bytes | Overlong]) -> None:
+        good, bad, reasons = [], [], []
+        for line in lines:
+            if isinstance(line, Overlong):
+                bad.append(line.head)
+                reasons.append(f"{entry.too_large(self._max_bytes)}; only its start was kept")
+            elif body := clean_line(line):
+                try:
+                    entry.check(body, self._max_bytes)
+                    good.append(body)
+                except InvalidEntryError as error:
+                    bad.append(body)
+                    reasons.append(str(error))
+        if bad:
+            self._child.counts["intake_refused", "tcp", "invalid"] += len(bad)
+            self._child.repeats.warning("dead_lettered", len(bad), reason=reasons[0])
+        await self._publisher.add_lines(good)
+        await self._publisher.add_lines(bad, reasons)

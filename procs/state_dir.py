@@ -1,0 +1,98 @@
+"""A node's folder: its lock, its name, and where its sockets are."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from pipeline.errors import LogmqError
+from pipeline.settings.schema import Settings
+
+# A socket's path holds 107 bytes; this leaves room for the names under `run`.
+_LONGEST_RUN_PATH = 80
+_LOCK_PATIENCE = 2.0  # The children of a killed supervisor take a moment to let go of it.
+
+
+class StateDir:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.path = Path(settings.state_dir)
+        self.buffers = self.path / "buffers"
+        self.redis = self.path / "redis"
+        self._run = self.path / "run"
+
+    @property
+    def run(self) -> Path:
+        return Path(os.path.realpath(self._run))
+
+    @property
+    def status_socket(self) -> Path:
+        return self.run / "status.sock"
+
+    @property
+    def redis_socket(self) -> Path:
+        return self.run / "redis.sock"
+
+    @property
+    def redis_url(self) -> str:
+        return self._settings.redis.url or f"unix://{quote(str(self.redis_socket))}"
+
+    def ipc(self, name: str) -> str:
+        return f"ipc://{self.run}/ipc/{name}"
+
+    def node_name(self) -> str:
+        """Stable across restarts, so that a node resumes its own entries. Needs the lock."""
+        file = self.path / "node"
+        if not (file.exists() and file.read_text().strip()):
+            file.write_text(f"{secrets.token_hex(4)}\n")
+        # With the host's name in it, a cloned disk does not make two nodes one.
+        return f"{socket.gethostname()}-{file.read_text().strip()}"
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Makes the folder and holds it against any other `run`."""
+        with contextlib.ExitStack() as stack:
+            try:
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._lock(stack.enter_context((self.path / "lock").open("a")).fileno())
+                self.buffers.mkdir(mode=0o700, exist_ok=True)
+                self._make_run_folder()
+            except OSError as error:
+                raise LogmqError(f"cannot use state_dir {self.path}: {error.strerror}") from None
+            stack.callback(self._remove_run_folder)
+            yield
+
+    def _lock(self, fd: int) -> None:
+        deadline = time.monotonic() + _LOCK_PATIENCE
+        while time.monotonic() < deadline:
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.05)
+        raise LogmqError(
+            f"another logmq is already running on {self.path}; stop it, or set another state_dir"
+        )
+
+    def _make_run_folder(self) -> None:
+        self._remove_run_folder()
+        if len(os.fsencode(self.run)) <= _LONGEST_RUN_PATH:
+            self._run.mkdir(mode=0o750)
+        else:
+            self._run.symlink_to(tempfile.mkdtemp(prefix="logmq-", dir="/tmp"))
+        (self._run / "ipc").mkdir(mode=0o700)
+
+    def _remove_run_folder(self) -> None:
+        """Removes only what logmq puts there, in case state_dir is a folder with other uses."""
+        shutil.rmtree(self.run / "ipc", ignore_errors=True)
+        self.status_socket.unlink(missing_ok=True)
+        self.redis_socket.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            self.run.rmdir()
+        if self._run.is_symlink():
+            self._run.unlink()

@@ -1,0 +1,42 @@
+"""What must work before any child starts. A failure here ends `run` with its cause."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from pipeline.broker import survey
+from pipeline.broker.connection import Broker, LoadingError
+from pipeline.errors import UnavailableError
+from pipeline.settings.schema import Settings
+from pipeline.store import open_store
+from procs.supervisor.private_redis import PrivateRedis
+
+_PRIVATE_START_TIMEOUT = 30.0
+
+
+def await_redis(
+    broker: Broker, private: PrivateRedis | None, keep_waiting: Callable[[], bool]
+) -> bool:
+    """Waits as long as Redis is loading its data. Returns False if told to stop waiting."""
+    deadline = time.monotonic() + _PRIVATE_START_TIMEOUT
+    while keep_waiting():
+        try:
+            survey.check_version(broker)
+            survey.survey(broker)
+        except LoadingError:
+            pass
+        except UnavailableError:
+            if private is None or time.monotonic() > deadline:
+                raise
+            if cause := private.failure():
+                raise UnavailableError(f"the private redis-server {cause}") from None
+        else:
+            return True
+        time.sleep(0.02)
+    return False
+
+
+def prepare_store(settings: Settings) -> str:
+    """Creates or migrates it, and returns its identity."""
+    with contextlib.closing(open_store(settings, create=True)) as store:
+        return store.identity()

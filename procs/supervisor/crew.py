@@ -1,0 +1,112 @@
+"""Children that start, die and restart together."""
+
+import contextlib
+import importlib
+import os
+import signal
+import socket
+from collections.abc import Iterator
+
+import msgspec
+
+from pipeline.flow import NEVER
+from pipeline.flow.quarantine import CrashHistory
+from pipeline.telemetry.model import Beat
+from procs.child import Child, live
+from procs.node import Node
+
+# Longer than any one call that a child makes, each of which has a timeout.
+HANG_TIMEOUT = 10.0
+
+_decode_beat = msgspec.msgpack.Decoder(Beat).decode
+
+
+class Worker:
+    """The supervisor's handle on one child."""
+
+    def __init__(self, node: Node, role: str, index: int) -> None:
+        self.role, self.index = role, index
+        self.beat: Beat | None = None
+        self.silence = 0.0
+        self.may_exit = False
+        self.exit_code: int | None = None
+        self.last_word: tuple[int, str] | None = None
+        # Imported before the fork, so that a restart is quick and the code's memory is shared.
+        main = importlib.import_module(f"procs.{role}").main
+        self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        parent = os.getpid()
+        self.pid = os.fork()
+        if self.pid == 0:
+            self._channel.close()
+            live(Child(node, role, index, theirs), main, parent)
+        theirs.close()
+        self._channel.setblocking(False)
+
+    def fileno(self) -> int:
+        return self._channel.fileno()
+
+    @property
+    def is_alive(self) -> bool:
+        return self.exit_code is None
+
+    @property
+    def fault(self) -> str | None:
+        if self.is_alive:
+            return f"silent for {HANG_TIMEOUT:.0f} s" if self.silence > HANG_TIMEOUT else None
+        if self.may_exit and self.exit_code == 0:
+            return None
+        return self.last_word[1] if self.last_word else describe_exit(self.exit_code or 0)
+
+    def tell(self, order: bytes, *, may_exit: bool) -> None:
+        self.may_exit |= may_exit
+        with contextlib.suppress(OSError):
+            self._channel.send(order)
+
+    def listen(self) -> Iterator[Beat]:
+        """The beats that have come. The end of the channel is how its death is noticed."""
+        while self.is_alive:
+            try:
+                message = self._channel.recv(1 << 18)
+            except BlockingIOError:
+                return
+            except ConnectionResetError:  # It left an order unread; its beats still follow.
+                continue
+            if not message:
+                self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+                self._channel.close()
+                return
+            beat, self.silence = _decode_beat(message), 0
+            if beat.failure:
+                self.last_word = beat.failure
+            else:
+                self.beat = beat
+            yield beat
+
+    def kill(self) -> None:
+        if self.is_alive:
+            os.kill(self.pid, signal.SIGKILL)
+            self._channel.setblocking(True)  # `listen` now runs until it is gone.
+
+
+class Crew:
+    def __init__(self) -> None:
+        self.workers: list[Worker] = []
+        self.history = CrashHistory()
+        self.started_at = 0.0
+        self.start_at = NEVER
+
+    def start(self, node: Node, roles: dict[str, int], now: float) -> None:
+        self.started_at, self.start_at = now, NEVER
+        for role, count in roles.items():
+            self.workers += [Worker(node, role, index) for index in range(count)]
+
+    def living(self, *roles: str) -> list[Worker]:
+        return [w for w in self.workers if w.is_alive and (not roles or w.role in roles)]
+
+    @property
+    def is_up(self) -> bool:
+        return bool(self.workers) and all(worker.beat for worker in self.workers)
+
+
+def describe_exit(code: int) -> str:
+    return f"killed by signal {-code}" if code < 0 else f"exited with code {code}"

@@ -1,0 +1,90 @@
+"""Turns the node's reports into log lines: each change once, and a summary now and then."""
+
+from pipeline.flow import advice
+from pipeline.sinks.buffer_survey import survey_buffers
+from pipeline.telemetry.diagnosis import diagnose
+from pipeline.telemetry.model import NodeReport
+from procs.logs import Logger
+from procs.node import Node
+
+_SUMMARY_INTERVAL = 60.0
+_OUTAGE_REMINDER = 30.0
+_BOTTLENECK_SETTLES = 2.0  # It must last this long to be worth a line.
+_SUMMARISED = ("entries_saved", "entries_acked", "entries_nacked", "dead_letters", "alerts",
+               "sink_accepted", "sink_failed", "sink_deferred", "sink_dropped")  # fmt: skip
+
+
+class Narrator:
+    def __init__(self, log: Logger, now: float) -> None:
+        self.log = log
+        self._outages: dict[str, tuple[float, float]] = {}  # when it began, and was last logged
+        self._behind: set[str] = set()
+        self._cause, self._cause_since = "none", now
+        self._told_at: dict[str, float] = {}
+        self._summary_at = now + _SUMMARY_INTERVAL
+        self._totals = dict.fromkeys(_SUMMARISED, 0)
+
+    def tell_settings(self, node: Node) -> None:
+        for limit in advice.limits(node.settings, node.plan):
+            if limit.lift_to:
+                self.log.warning(
+                    "limited", advice=str(limit), setting=limit.setting, lift_to=limit.lift_to
+                )
+        for warning in advice.warnings(node.settings, node.plan):
+            self.log.warning("advice", advice=warning)
+        for buffer in survey_buffers(node.state.buffers, node.settings):
+            if problem := buffer.warning():
+                self.log.warning(f"buffer_{buffer.state}", sink=buffer.sink, error=problem)
+
+    def tell_outages(self, outages: dict[str, str], now: float) -> None:
+        for dependency, error in outages.items():
+            if dependency not in self._outages:
+                self._outages[dependency] = (now, now)
+                self.log.error("outage_began", dependency=dependency, error=error)
+            began, told = self._outages[dependency]
+            if now - told >= _OUTAGE_REMINDER:
+                self._outages[dependency] = (began, now)
+                seconds = round(now - began)
+                self.log.error(
+                    "outage_goes_on", dependency=dependency, error=error, seconds=seconds
+                )
+        for dependency in self._outages.keys() - outages.keys():
+            began, _ = self._outages.pop(dependency)
+            self.log.info("outage_ended", dependency=dependency, seconds=round(now - began, 1))
+
+    def tell(self, report: NodeReport, now: float) -> None:
+        for sink in report.sinks:
+            if sink.behind and sink.name not in self._behind:
+                self._behind.add(sink.name)
+                self.log.warning("sink_behind", sink=sink.name, when_full=sink.when_full)
+            elif sink.name in self._behind and not (sink.behind or sink.parked or sink.buffered):
+                self._behind.remove(sink.name)
+                self.log.info("sink_caught_up", sink=sink.name)
+        self._tell_bottleneck(report, now)
+        if now >= self._summary_at:
+            self.summarise(report, now)
+
+    def summarise(self, report: NodeReport, now: float) -> None:
+        totals = {name: report.total(name) for name in _SUMMARISED}
+        self.log.info(
+            "summary",
+            **{name: totals[name] - self._totals[name] for name in _SUMMARISED},
+            backlog=report.depth.backlog,
+            pending=report.depth.pending,
+            bottleneck=diagnose(report).cause,
+        )
+        self._totals, self._summary_at = totals, now + _SUMMARY_INTERVAL
+
+    def _tell_bottleneck(self, report: NodeReport, now: float) -> None:
+        found = diagnose(report)
+        if found.cause != self._cause:
+            self._cause, self._cause_since = found.cause, now
+        lasting = found.setting and now - self._cause_since >= _BOTTLENECK_SETTLES
+        if (
+            lasting
+            and now >= self._told_at.get(found.cause, -_SUMMARY_INTERVAL) + _SUMMARY_INTERVAL
+        ):
+            self._told_at[found.cause] = now
+            self.log.warning(
+                "bottleneck", cause=found.cause, advice=found.words, setting=found.setting
+            )

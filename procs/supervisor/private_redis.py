@@ -1,0 +1,111 @@
+"""The redis-server that a node runs for itself when no `redis.url` is set."""
+
+import os
+import shutil
+import subprocess
+from functools import partial
+
+from pipeline.broker.connection import Broker, LoadingError
+from pipeline.errors import UnavailableError
+from pipeline.flow import NEVER
+from pipeline.flow.quarantine import CrashHistory
+from pipeline.settings.schema import Settings
+from procs.child import die_with
+from procs.state_dir import StateDir
+from procs.supervisor.crew import HANG_TIMEOUT, describe_exit
+
+_STOP_TIMEOUT = 10.0
+
+
+class PrivateRedis:
+    def __init__(self, settings: Settings, state: StateDir) -> None:
+        self._settings, self._state = settings, state
+        self._log_file = state.redis / "redis.log"
+        self._process: subprocess.Popen[bytes] | None = None
+        self._history = CrashHistory()
+        self._started_at, self._start_at, self._silent_since = 0.0, NEVER, NEVER
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def start(self, now: float) -> None:
+        program = shutil.which("redis-server")
+        if program is None:
+            raise UnavailableError("redis-server is not on PATH; install it, or set redis.url")
+        self._state.redis.mkdir(mode=0o700, exist_ok=True)
+        host_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        options = {
+            "port": 0,
+            "unixsocket": self._state.redis_socket,
+            "unixsocketperm": 660,
+            "dir": self._state.redis,
+            "appendonly": "yes",
+            "appendfsync": "always",
+            "save": "",
+            "maxmemory": self._settings.redis.max_memory or host_memory // 4,
+            "maxmemory-policy": "noeviction",
+            "loglevel": "warning",
+        }
+        arguments = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+        with self._log_file.open("wb") as log:
+            self._process = subprocess.Popen(
+                [program, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C must not stop it before the last ack.
+                preexec_fn=partial(die_with, os.getpid()),
+            )
+        self._started_at, self._start_at, self._silent_since = now, NEVER, NEVER
+
+    def failure(self) -> str | None:
+        """Why it is no longer running, if it is not."""
+        if self._process is None or (code := self._process.poll()) is None:
+            return None
+        lines = self._log_file.read_text(errors="replace").strip().splitlines()
+        return describe_exit(code) + (f": {lines[-1]}" if lines and code > 0 else "")
+
+    def supervise(self, now: float, *, suspect: bool) -> str | None:
+        """Restarts it when it dies or hangs, and then returns the cause."""
+        if now >= self._start_at:
+            self.start(now)
+        if self._process is None:
+            return None
+        cause = self.failure()
+        if cause is None and self._is_hung(now, suspect):
+            cause = f"silent for {HANG_TIMEOUT:.0f} s"
+            self._process.kill()
+            self._process.wait()
+        if cause:
+            self._process = None
+            self._start_at = now + self._history.crashed(now - self._started_at, in_outage=False)
+        return cause
+
+    def stop(self) -> None:
+        if self._process is None:
+            return
+        self._process.terminate()
+        try:
+            self._process.wait(_STOP_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            self._process.kill()  # Every write is synced already.
+            self._process.wait()
+
+    def _is_hung(self, now: float, suspect: bool) -> bool:
+        """The children's outage may be a long load or a full disk, so it is asked before a kill."""
+        self._silent_since = min(self._silent_since, now) if suspect else NEVER
+        if now - self._silent_since < HANG_TIMEOUT / 2:
+            return False
+        self._silent_since = now
+        broker = Broker(self._settings, self._state.redis_url)
+        try:
+            with broker.commands() as client:
+                client.info("server")
+        except LoadingError:
+            return False
+        except UnavailableError:
+            return True
+        finally:
+            broker.close()
+        return False

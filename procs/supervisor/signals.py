@@ -1,0 +1,34 @@
+"""The supervisor's signals. A handler only takes note; the loop acts."""
+
+import os
+import signal
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.stop = False
+        self.impatient = False  # a second Ctrl-C: do not wait for what is in flight
+        self._reload = False
+        self._wakeups, bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._note)
+
+    def fileno(self) -> int:
+        return self._wakeups
+
+    def clear_wakeups(self) -> None:
+        os.read(self._wakeups, 1024)
+
+    def take_reload(self) -> bool:
+        wanted = self._reload and not self.stop
+        if wanted:
+            self._reload = False
+        return wanted
+
+    def _note(self, number: int, _frame: object) -> None:
+        if number == signal.SIGHUP:
+            self._reload = True
+            return
+        self.impatient |= self.stop and number == signal.SIGINT
+        self.stop = True

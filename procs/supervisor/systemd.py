@@ -1,0 +1,26 @@
+"""The sd_notify protocol."""
+
+import contextlib
+import socket
+from collections.abc import Mapping
+
+from pipeline.flow import NEVER
+
+
+class Systemd:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        address = env.get("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._interval = int(env.get("WATCHDOG_USEC") or 0) / 1e6 / 4 or NEVER
+        self._fed_at = -NEVER
+
+    def notify(self, *lines: str) -> None:
+        if not self._address:
+            return
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+            line.sendto("\n".join(lines).encode(), socket.MSG_DONTWAIT, self._address)
+
+    def feed_watchdog(self, now: float) -> None:
+        if self._interval < NEVER and now >= self._fed_at + self._interval:
+            self._fed_at = now
+            self.notify("WATCHDOG=1")

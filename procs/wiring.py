@@ -1,0 +1,55 @@
+"""The ZeroMQ sockets between the stages. Each stage binds one PULL; its senders connect."""
+
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import zmq
+
+from procs.node import Node
+
+T = TypeVar("T")
+_LINGER_MS = 1000
+
+
+class Inlet(Generic[T]):
+    def __init__(self, socket: "zmq.Socket[bytes]", frame: type[T]) -> None:
+        self.socket, self._decoder = socket, msgspec.msgpack.Decoder(frame)
+
+    def frames(self, most: int = 64) -> Iterator[T]:
+        for _ in range(most):
+            if not self.socket.getsockopt(zmq.EVENTS):
+                return
+            yield self._decoder.decode(self.socket.recv(copy=False).buffer)
+
+
+class Outlet(Generic[T]):
+    def __init__(self, socket: "zmq.Socket[bytes]") -> None:
+        self._socket, self._encoder = socket, msgspec.msgpack.Encoder()
+
+    def send(self, frame: T) -> None:
+        self._socket.send(self._encoder.encode(frame), copy=False)
+
+
+class Wiring:
+    def __init__(self, node: Node) -> None:
+        self._state = node.state
+        self._context = zmq.Context()
+        # The window bounds what is under way, so a queue this long never blocks a healthy sender.
+        self._context.setsockopt(zmq.SNDHWM, node.plan.window + 1000)
+        self._context.setsockopt(zmq.LINGER, _LINGER_MS)
+        self._context.setsockopt(zmq.RECONNECT_IVL, 10)
+
+    def inlet(self, role: str, frame: type[T], index: int = 0) -> Inlet[T]:
+        socket = self._context.socket(zmq.PULL)
+        socket.bind(self._state.ipc(f"{role}-{index}"))
+        return Inlet(socket, frame)
+
+    def outlet(self, role: str, index: int = 0) -> Outlet[Any]:
+        """One socket for each peer: a shared PUSH could neither route by key nor reach them all."""
+        socket = self._context.socket(zmq.PUSH)
+        socket.connect(self._state.ipc(f"{role}-{index}"))
+        return Outlet(socket)
+
+    def close(self) -> None:
+        self._context.destroy()
