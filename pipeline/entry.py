@@ -2,20 +2,22 @@
 
 import re
 from hashlib import blake2b
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from pipeline import rawjson, timestamps
+from pipeline import rawjson
 from pipeline.errors import InvalidEntryError
+from pipeline.timestamps import parse_ns
 
 MAX_ID_BYTES = 256
 SEPARATOR = "\t"  # No id holds a control character, so joined ids cannot collide.
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _ABSENT = Raw(b"null")
-T = TypeVar("T")
+_IS_FAILURE = {"success": False, "failed": True}
+_LF, _CR = b"\n\r"
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -69,9 +71,9 @@ class _Attempt(Struct, gc=False):
     time: str | None = None
 
 
-_BODY = msgspec.json.Decoder(_Body)
-_EVENT = msgspec.json.Decoder(_Event)
-_ATTEMPT = msgspec.json.Decoder(_Attempt)
+_decode_body = msgspec.json.Decoder(_Body).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_attempt = msgspec.json.Decoder(_Attempt).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -112,7 +114,7 @@ def parse(body: bytes, message_id: str = "", taken_ms: int = 0) -> Entry:
         entry.event, entry.attempt, entry.destination = map(
             rawjson.restore_lone_surrogates, (entry.event, entry.attempt, entry.destination)
         )
-    if b"\n" in body or b"\r" in body:  # In valid JSON these stand only between tokens.
+    if _LF in body or _CR in body:  # In valid JSON these stand only between tokens.
         entry.event, entry.attempt, entry.destination = (
             text.translate(None, b"\r\n")
             for text in (entry.event, entry.attempt, entry.destination)
@@ -121,20 +123,30 @@ def parse(body: bytes, message_id: str = "", taken_ms: int = 0) -> Entry:
 
 
 def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
-    parts = _decode(_BODY, body, "entry")
-    event = _decode(_EVENT, parts.event, "event")
-    attempt = _decode(_ATTEMPT, parts.attempt, "attempt")
-    tenant_id = attempt.tenant_id or event.tenant_id or ""
-    _check_ids(event, attempt, tenant_id)
+    part = "entry"
+    try:
+        parts = _decode_body(body)
+        part = "event"
+        event = _decode_event(parts.event)
+        part = "attempt"
+        attempt = _decode_attempt(parts.attempt)
+    except (ValueError, RecursionError) as error:
+        raise InvalidEntryError(_explain(error, part)) from None
 
-    status = attempt.status.lower()
-    if status not in ("success", "failed"):
+    tenant_id = attempt.tenant_id or event.tenant_id or ""
+    ids = f"{event.id}{attempt.id}{attempt.destination_id}{tenant_id}"
+    plain = len(ids) <= MAX_ID_BYTES and ids.isascii() and ids.isprintable()
+    if not (plain and event.id and attempt.id and attempt.destination_id):
+        _check_each_id(event, attempt, tenant_id)
+
+    failed = _IS_FAILURE.get(attempt.status.lower())
+    if failed is None:
         raise InvalidEntryError('attempt.status: expected "success" or "failed"')
 
     # The broker's clock counts whole ms; their end keeps the order of finer times within one.
-    latest_ns = taken_ms * 10**6 + 999_999
+    latest_ns = taken_ms * 1_000_000 + 999_999
     try:
-        time_ns = latest_ns if attempt.time is None else timestamps.parse_ns(attempt.time)
+        time_ns = latest_ns if attempt.time is None else parse_ns(attempt.time)
     except ValueError:
         raise InvalidEntryError("attempt.time: expected RFC 3339 with an offset") from None
 
@@ -151,38 +163,30 @@ def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
         attempt.id,
         attempt.destination_id,
         event.id,
-        status == "failed",
+        failed,
         1 if attempt.attempt_number is None else attempt.attempt_number,
-        bool(event.eligible_for_retry),
+        event.eligible_for_retry is True,
         time_ns // 1000,
-        max(0, min(time_ns, latest_ns)),
+        time_ns if 0 <= time_ns <= latest_ns else max(0, min(time_ns, latest_ns)),
         bytes(parts.event),
         bytes(parts.attempt),
         _encode(destination),
     )
 
 
-def _decode(decoder: msgspec.json.Decoder[T], text: bytes | Raw, name: str) -> T:
-    try:
-        return decoder.decode(text)
-    except msgspec.ValidationError as error:
+def _explain(error: Exception, part: str) -> str:
+    if isinstance(error, msgspec.ValidationError):
         problem, _, path = str(error).partition(" - at `$")
-        where = (name + path.rstrip("`")).removeprefix("entry.")
-        raise InvalidEntryError(f"{where}: {problem[0].lower()}{problem[1:]}") from None
-    except msgspec.DecodeError as error:
-        problem = str(error).removeprefix("JSON is malformed: ").lower()
-        raise InvalidEntryError(f"the entry is not JSON: {problem}") from None
-    except UnicodeDecodeError:
-        raise InvalidEntryError(f"{name}: an id, status or time holds a lone surrogate") from None
-    except RecursionError:
-        raise InvalidEntryError("the entry is nested too deep to parse") from None
+        where = (part + path.rstrip("`")).removeprefix("entry.")
+        return f"{where}: {problem[0].lower()}{problem[1:]}"
+    if isinstance(error, UnicodeDecodeError):
+        return f"{part}: an id, status or time holds a lone surrogate"
+    if isinstance(error, RecursionError):
+        return "the entry is nested too deep to parse"
+    return f"the entry is not JSON: {str(error).removeprefix('JSON is malformed: ').lower()}"
 
 
-def _check_ids(event: _Event, attempt: _Attempt, tenant_id: str) -> None:
-    joined = f"{event.id}{attempt.id}{attempt.destination_id}{tenant_id}"
-    plain = len(joined) <= MAX_ID_BYTES and joined.isascii() and joined.isprintable()
-    if plain and event.id and attempt.id and attempt.destination_id:
-        return
+def _check_each_id(event: _Event, attempt: _Attempt, tenant_id: str) -> None:
     check_id("event.id", event.id)
     check_id("attempt.id", attempt.id)
     check_id("attempt.destination_id", attempt.destination_id)

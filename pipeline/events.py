@@ -1,5 +1,7 @@
 """Operator events: which ones a verdict raises, and their bytes."""
 
+from json.encoder import encode_basestring as quoted
+
 import msgspec
 from msgspec import Struct
 
@@ -17,12 +19,6 @@ ALERT_TOPICS = {
     EXHAUSTED_RETRIES: "alert.attempt.exhausted_retries",
 }
 TOPICS = ("attempt.success", "attempt.failed", *ALERT_TOPICS.values())
-
-_ENVELOPE = (
-    b'{"id":"%b","topic":"%b","time":"%b","tenant_id":%b,%b'
-    b'"data":{"tenant_id":%b,"event":%b,"attempt":%b,"destination":%b%b}}'
-)
-_encode = msgspec.json.Encoder().encode
 
 
 class Level(Struct, frozen=True):
@@ -70,22 +66,22 @@ class Envelopes:
     """Builds events from recorded facts alone, so that a repeat has the same bytes."""
 
     def __init__(self, deployment_id: str) -> None:
-        self._deployment = b'"deployment_id":%b,' % _encode(deployment_id) if deployment_id else b""
+        self._deployment = f'"deployment_id":{quoted(deployment_id)},' if deployment_id else ""
 
     def build(
-        self, entry: Entry, event_id: str, kind: int, taken_ms: int, verdict: Verdict | None
+        self, entry: Entry, event_id: str, topic: str, time: str, extra: bytes = b""
     ) -> bytes:
-        tenant = _encode(entry.tenant_id)
-        extra = details(kind, verdict) if verdict else None
-        return _ENVELOPE % (
-            event_id.encode(),
-            topic_of(entry, kind).encode(),
-            format_ms(taken_ms).encode(),
-            tenant,
-            self._deployment,
-            tenant,
-            entry.event,
-            entry.attempt,
-            entry.destination,
-            b"," + _encode(extra)[1:-1] if extra else b"",
+        tenant = quoted(entry.tenant_id)
+        head = (
+            f'{{"id":"{event_id}","topic":"{topic}","time":"{time}","tenant_id":{tenant},'
+            f'{self._deployment}"data":{{"tenant_id":{tenant},"event":'
         )
+        return b"".join(
+            (head.encode(), entry.event, b',"attempt":', entry.attempt,
+             b',"destination":', entry.destination, extra, b"}}")
+        )  # fmt: skip
+
+
+def extra_fields(kind: int, verdict: Verdict | None) -> bytes:
+    fields = details(kind, verdict) if verdict else None
+    return b"," + msgspec.json.encode(fields)[1:-1] if fields else b""

@@ -4,14 +4,14 @@ import fnmatch
 import re
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from pipeline import events, rawjson
 from pipeline.entry import SEPARATOR, Entry
 from pipeline.record import Record
 from pipeline.settings.schema import Sink
-from pipeline.timestamps import message_ms
+from pipeline.timestamps import format_ms, message_ms
 from pipeline.work import Label, Parcel, Retry
-
-_ATTEMPT_ONLY = (events.ATTEMPT,)
 
 
 def matcher(globs: Sequence[str]) -> Callable[[str], object]:
@@ -28,14 +28,46 @@ class _Route:
 class Router:
     def __init__(self, sinks: Sequence[Sink], deployment_id: str) -> None:
         self._envelopes = events.Envelopes(deployment_id)
-        self._redact = {sink.name: [path.split(".") for path in sink.redact] for sink in sinks}
+        self._redact = {
+            sink.name: [path.split(".") for path in sink.redact] for sink in sinks if sink.redact
+        }
         ordered = sorted(sinks, key=lambda sink: sink.fallback)
         self._routes = {
             topic: [_Route(sink) for sink in ordered if matcher(sink.topics)(topic)]
             for topic in events.TOPICS
         }
+        # Where no sink filters by tenant or destination, the topic alone decides.
+        self._by_topic = {
+            topic: self._match(topic, "", "")
+            for topic, routes in self._routes.items()
+            if all(route.everyone for route in routes)
+        }
 
-    def sinks_for(self, topic: str, tenant_id: str, destination_id: str) -> list[str]:
+    def sinks_for(self, topic: str, entry: Entry) -> list[str]:
+        sinks = self._by_topic.get(topic)
+        return self._match(topic, entry.tenant_id, entry.destination_id) if sinks is None else sinks
+
+    def first_pass(self, entry: Entry, key: str, record: Record | None) -> list[Parcel]:
+        """`record` is None for an entry that raised no alert and has no history."""
+        if record is None:
+            topic = events.TOPICS[entry.failed]
+            sinks = self.sinks_for(topic, entry)
+            label = Label(entry.message_id, key, len(sinks), "", events.ATTEMPT, 0, _subject(entry))
+            return self._pack(entry, label, sinks, topic, format_ms(message_ms(entry.message_id)))
+        plan = {}
+        for kind in (events.ATTEMPT, *(record.verdict.alerts() if record.verdict else ())):
+            routed = self.sinks_for(events.topic_of(entry, kind), entry)
+            plan[kind] = [sink for sink in routed if sink not in record.sinks]
+            plan[kind] += [sink for sink, progress in record.sinks.items() if progress.owed & kind]
+        return self._pack_all(entry, entry.message_id, key, record, plan, tries=0)
+
+    def retry(self, retry: Retry, entry: Entry) -> list[Parcel]:
+        progress = retry.record.sinks[retry.sink]
+        kinds = (events.ATTEMPT, *events.ALERT_TOPICS)
+        plan = {kind: [retry.sink] for kind in kinds if progress.owed & kind}
+        return self._pack_all(entry, retry.ticket, retry.key, retry.record, plan, progress.tries)
+
+    def _match(self, topic: str, tenant_id: str, destination_id: str) -> list[str]:
         sinks, matched = [], False
         for route in self._routes[topic]:
             if route.fallback and matched:
@@ -45,53 +77,49 @@ class Router:
                 matched = not route.fallback
         return sinks
 
-    def first_pass(self, entry: Entry, key: str, record: Record | None) -> list[Parcel]:
-        """`record` is None for an entry that raised no alert and has no history."""
-        verdict = record.verdict if record else None
-        kinds = [events.ATTEMPT, *verdict.alerts()] if verdict else _ATTEMPT_ONLY
-        history = record.sinks if record else None
-        plan = []
-        for kind in kinds:
-            topic = events.topic_of(entry, kind)
-            sinks = self.sinks_for(topic, entry.tenant_id, entry.destination_id)
-            if history:
-                sinks = [sink for sink in sinks if sink not in history]
-                sinks += [sink for sink, progress in history.items() if progress.owed & kind]
-            if sinks:
-                plan.append((kind, sinks))
-        return self._pack(entry, entry.message_id, key, record, plan, tries=0)
-
-    def retry(self, retry: Retry, entry: Entry) -> list[Parcel]:
-        progress = retry.record.sinks[retry.sink]
-        kinds = (events.ATTEMPT, *events.ALERT_TOPICS)
-        plan = [(kind, [retry.sink]) for kind in kinds if progress.owed & kind]
-        return self._pack(entry, retry.ticket, retry.key, retry.record, plan, progress.tries)
-
-    def _pack(
+    def _pack_all(
         self,
         entry: Entry,
         ticket: str,
         key: str,
-        record: Record | None,
-        plan: list[tuple[int, list[str]]],
+        record: Record,
+        plan: dict[int, list[str]],
         tries: int,
     ) -> list[Parcel]:
-        taken_ms = record.at if record else message_ms(ticket)
-        subject = f"{entry.tenant_id}{SEPARATOR}{entry.destination_id}{SEPARATOR}{entry.attempt_id}"
-        parts = 0
-        for _, sinks in plan:
-            parts += len(sinks)
-        parcels = []
-        for kind, sinks in plan:
-            event_id = events.event_id(key, kind)
-            verdict = record.verdict if record else None
-            plain = self._envelopes.build(entry, event_id, kind, taken_ms, verdict)
-            for sink in sinks:
-                paths = self._redact.get(sink)
-                body = rawjson.redact(plain, paths) if paths else plain
-                label = Label(ticket, key, parts, sink, kind, tries, subject)
-                parcels.append(Parcel(label, event_id, body, len(body) + 1))
+        parts, time, parcels = sum(map(len, plan.values())), format_ms(record.at), []
+        for kind, sinks in plan.items():
+            label = Label(ticket, key, parts, "", kind, tries, _subject(entry))
+            extra = events.extra_fields(kind, record.verdict)
+            parcels += self._pack(entry, label, sinks, events.topic_of(entry, kind), time, extra)
         return parcels
+
+    def _pack(
+        self,
+        entry: Entry,
+        label: Label,
+        sinks: list[str],
+        topic: str,
+        time: str,
+        extra: bytes = b"",
+    ) -> list[Parcel]:
+        """One event for each of `sinks`. `label` lacks only the sink."""
+        if not sinks:
+            return []
+        event_id = events.event_id(label.key, label.kind)
+        plain = self._envelopes.build(entry, event_id, topic, time, extra)
+        parcels: list[Parcel] = []
+        for sink in sinks:
+            if parcels:
+                label = replace(label)
+            label.sink = sink
+            body = rawjson.redact(plain, self._redact[sink]) if sink in self._redact else plain
+            size = len(body) + 1
+            parcels.append(Parcel(label, event_id, body, size, max(size, entry.size)))
+        return parcels
+
+
+def _subject(entry: Entry) -> str:
+    return f"{entry.tenant_id}{SEPARATOR}{entry.destination_id}{SEPARATOR}{entry.attempt_id}"
 
 
 def whole_label(retry: Retry) -> Label:

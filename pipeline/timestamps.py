@@ -6,24 +6,28 @@ from functools import lru_cache
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_RFC_3339 = re.compile(
-    r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d):([0-5]\d|60)(?:\.(\d{1,9})\d*)?([Zz]|[+-]\d\d:[0-5]\d)",
-    re.ASCII,
-)
+_SECOND = re.compile(r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d):([0-5]\d|60)", re.ASCII)
+_SECOND_LENGTH = len("2026-03-01T09:00:01")
+_REST = re.compile(r"(?:\.([0-9]{1,9})[0-9]*)?([Zz]|[+-][0-9][0-9]:[0-5][0-9])")
 
 
 def parse_ns(text: str) -> int:
     """Nanoseconds since the epoch. Raises ValueError unless `text` is RFC 3339 with an offset."""
-    match = _RFC_3339.fullmatch(text)
-    if match is None:
+    rest = _REST.fullmatch(text, _SECOND_LENGTH)
+    if rest is None:
         raise ValueError("not RFC 3339")
-    minute, second, fraction, offset = match.groups("")
-    return (_minute_start(minute, offset) + int(second)) * 10**9 + int(fraction.ljust(9, "0"))
+    fraction, offset = rest.groups("")
+    return _second_ns(text[:_SECOND_LENGTH], offset) + int(fraction.ljust(9, "0"))
 
 
 @lru_cache(maxsize=1024)
-def _minute_start(minute: str, offset: str) -> int:
-    return (datetime.fromisoformat(minute + offset.upper()) - EPOCH) // timedelta(seconds=1)
+def _second_ns(text: str, offset: str) -> int:
+    match = _SECOND.fullmatch(text)
+    if match is None:
+        raise ValueError("not RFC 3339")
+    # The second is added apart, since datetime has no leap second.
+    minute = datetime.fromisoformat(match[1] + offset.upper())
+    return ((minute - EPOCH) // timedelta(seconds=1) + int(match[2])) * 10**9
 
 
 @lru_cache(maxsize=1024)

@@ -48,6 +48,7 @@ class Parcel(Struct, array_like=True, gc=False):
     event_id: str
     body: bytes
     size: int  # as a line of NDJSON
+    weight: int  # the bytes that it holds: its own, or its entry's part of the window if more
 
 
 class Retry(Struct, array_like=True):

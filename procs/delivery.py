@@ -117,18 +117,16 @@ class Delivery:
             if sender.outbox.circuit.learn(signals.circuits.get(name, 0)):
                 self._known_circuits[name] = sender.outbox.circuit.generation
 
-    def _on_send(self, sink: str, batch: list[Parcel], result: Result) -> None:
-        counts = self._child.counts
-        counts["sink_requests", sink] += 1
+    def _on_send(self, sink: str, result: Result, batches: list[list[Parcel]]) -> None:
+        counts, events = self._child.counts, sum(map(len, batches))
+        counts["sink_requests", sink] += len(batches)
         if result.fate is Fate.ACCEPTED:
-            counts["sink_accepted", sink] += len(batch)
+            counts["sink_accepted", sink] += events
         elif result.fate is not Fate.DEFERRED:
-            counts["sink_failed", sink] += len(batch)
+            counts["sink_failed", sink] += events
             self._last_errors[sink] = result.reply
-            label = batch[0].label
-            self._child.repeats.warning(
-                "send_failed", sink=sink, error=result.reply, events=len(batch), **label.ids()
-            )
+            ids = batches[0][0].label.ids()
+            self._child.repeats.warning("send_failed", events, sink=sink, error=result.reply, **ids)
 
     def _on_fault(self, sink: str, error: LogmqError | None) -> None:
         if isinstance(error, DamagedError):

@@ -100,7 +100,8 @@ class Shard:
 
     def _rebuild(self, retry: Retry, report: Report) -> list[Parcel]:
         if retry.record.event:
-            return [Parcel(whole_label(retry), retry.record.event, retry.body, len(retry.body) + 1)]
+            size = len(retry.body) + 1
+            return [Parcel(whole_label(retry), retry.record.event, retry.body, size, size)]
         try:
             return self._router.retry(retry, parse(retry.body))
         except InvalidEntryError as error:

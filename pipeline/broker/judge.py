@@ -9,8 +9,8 @@ from pipeline.record import Record, decode_record
 # "copy": another message carries this entry, or did. "parked": it already waits for its sinks.
 Finding = Record | Literal["copy", "parked"]
 
-# Redis serves nobody else while a script runs.
-_ENTRIES_PER_CALL = 500
+# Redis serves nobody else while a script runs, and Lua's unpack fails near 8,000 values.
+_ENTRIES_PER_CALL = 1000
 
 
 class Judge:

@@ -19,7 +19,8 @@ def settle(broker: Broker, settlement: Settlement) -> tuple[int, dict[str, str]]
         count, rows = broker.run(
             "settle",
             {
-                "acks": acks[:_ACKS_PER_CALL],
+                "tickets": [ticket for ticket, _ in acks[:_ACKS_PER_CALL]],
+                "keys": [key for _, key in acks[:_ACKS_PER_CALL]],
                 "passes": passes[:_PASSES_PER_CALL],
                 "rejections": rejections[:_REJECTIONS_PER_CALL],
                 "dedup_ttl": round(broker.settings.broker.dedup_ttl * 1000),

@@ -66,17 +66,18 @@ def _knob(fill: Limit, settings: Settings, plan: Plan) -> tuple[str, int]:
 
 
 def _fill(
-    stage: str, plan: Plan, peers: int, items: int, items_key: str, size: int, size_key: str
+    stage: str, plan: Plan, parts: int, items: int, items_key: str, size: int, size_key: str
 ) -> Limit:
+    """The stage has one of `parts` equal parts of the window."""
     wanted_bytes = items * TYPICAL_ENTRY_BYTES
     choices = [
         (items, items_key, None),
-        (plan.window // peers, "flow.window", 2 * items * peers),
+        (plan.window // parts, "flow.window", 2 * items * parts),
         (size // TYPICAL_ENTRY_BYTES, size_key, wanted_bytes),
         (
-            plan.window_bytes // peers // TYPICAL_ENTRY_BYTES,
+            plan.window_bytes // parts // TYPICAL_ENTRY_BYTES,
             "flow.window_bytes",
-            2 * wanted_bytes * peers,
+            2 * wanted_bytes * parts,
         ),
     ]
     value, setting, lift_to = min(choices, key=lambda choice: choice[0])
@@ -92,8 +93,10 @@ def _rate(stage: str, choices: list[tuple[float, str, int]]) -> Limit:
 
 def _sink_limits(sink: SinkPlan, plan: Plan, latency: float) -> list[Limit]:
     stage, peers, triggers = f"sink {sink.settings.name}", len(sink.processes), sink.triggers
-    fill = _fill(stage, plan, peers, triggers.items, "batch_lines", triggers.bytes, "batch_bytes")
-    in_flight = plan.window if sink.settings.when_full == "block" else plan.share
+    shares = 1 if sink.settings.when_full == "block" else len(plan.sinks) + 1
+    fill = _fill(
+        stage, plan, peers * shares, triggers.items, "batch_lines", triggers.bytes, "batch_bytes"
+    )
     if sink.client == "file":
         choices = [(fill.value / SAVE_SECONDS, "batch_lines", triggers.items)]
         latency = SAVE_SECONDS
@@ -104,5 +107,5 @@ def _sink_limits(sink: SinkPlan, plan: Plan, latency: float) -> list[Limit]:
             (sink.concurrency * fill.value / latency, "concurrency", sink.concurrency),
             (cpu_rate, *(("batch_lines", fill.value) if buffered else ("procs.delivery", peers))),
         ]
-    choices.append((in_flight / latency, "flow.window", plan.window))
+    choices.append((max(1, plan.window // shares) / latency, "flow.window", plan.window))
     return [fill, _rate(stage, choices)]

@@ -1,5 +1,6 @@
 """The four batch triggers, shared by the batcher and the sinks."""
 
+import sys
 from collections import deque
 from collections.abc import Sequence
 from itertools import repeat
@@ -55,7 +56,7 @@ class BatchQueue(Generic[T]):
         idle = self._arrivals[-1] + (triggers.idle_timeout or NEVER)
         return min(self._arrivals[0] + triggers.timeout, idle)
 
-    def take(self, now: float) -> list[T]:
+    def take(self, now: float, most: int = sys.maxsize) -> list[T]:
         """The next batch if one is due. An item larger than the byte limit goes alone."""
         if self.due_at() > now:
             return []
@@ -63,7 +64,7 @@ class BatchQueue(Generic[T]):
         batch = [items.popleft()]
         self._arrivals.popleft()
         size = batch[0].size
-        for _ in range(min(self._triggers.items - 1, len(items))):
+        for _ in range(min(self._triggers.items - 1, most - 1, len(items))):
             if size + items[0].size > limit:
                 break
             size += items[0].size
@@ -73,6 +74,16 @@ class BatchQueue(Generic[T]):
         if self._flushed:
             self._flushed = max(0, self._flushed - len(batch))
         return batch
+
+    def take_singly(self, most: int) -> list[T]:
+        """As repeated `take` would where a batch is one item, at a fraction of the cost."""
+        count = min(most, len(self.items))
+        taken = [self.items.popleft() for _ in range(count)]
+        for _ in taken:
+            self._arrivals.popleft()
+        self.bytes -= sum([item.size for item in taken])
+        self._flushed = max(0, self._flushed - count)
+        return taken
 
     def remove(self, index: int) -> T:
         item = self.items[index]

@@ -1,6 +1,8 @@
 """One sink's waiting events in one delivery process: what to send next, and what to let go."""
 
+from bisect import bisect_right
 from collections import deque
+from itertools import accumulate
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,15 +32,15 @@ class Limits(Struct, frozen=True):
 
 class Outbox:
     def __init__(self, triggers: Triggers, limits: Limits, when_full: str) -> None:
-        self._limits, self._when_full = limits, when_full
+        self._limits, self._when_full, self._singly = limits, when_full, triggers.items == 1
         self._fresh = BatchQueue[Parcel](triggers)
         self._retries = BatchQueue[Parcel](replace(triggers, timeout=0))
         self._express: deque[list[Parcel]] = deque()  # the halves of refused batches
         self._probes: deque[list[Parcel]] = deque()
+        self._requests: dict[int, list[Parcel]] = {}
         self.circuit = Circuit()
         self.settled: list[tuple[Result, list[Parcel]]] = []
-        self._requests: dict[int, list[Parcel]] = {}
-        self.sending = self._sending_bytes = 0
+        self.sending = self._held = self._weight = 0
         self.behind = False
         self._probe_at = NEVER
         self._saturated_since = NEVER
@@ -50,8 +52,7 @@ class Outbox:
 
     @property
     def waiting(self) -> int:
-        batches = (*self._express, *self._probes)
-        return len(self._fresh) + len(self._retries) + sum(map(len, batches))
+        return self._held - self.sending
 
     @property
     def saturated(self) -> bool:
@@ -59,6 +60,9 @@ class Outbox:
         return self._saturated_since < NEVER
 
     def add(self, consignment: Consignment, now: float) -> None:
+        for parcels in (consignment.fresh, consignment.retries, consignment.probes):
+            self._held += len(parcels)
+            self._weight += sum([parcel.weight for parcel in parcels])
         self._fresh.extend(consignment.fresh, now)
         self._retries.extend(consignment.retries, now)
         if self._when_full == "block":  # It picks its probe from all that it holds.
@@ -69,18 +73,11 @@ class Outbox:
     def flush(self) -> None:
         self._fresh.flush()
 
-    def is_over_share(self, part: float = 1) -> bool:
-        held, size = self._held()
-        return held > self._limits.share * part or size > self._limits.share_bytes * part
-
     def room_for(self, parcels: list[Parcel]) -> int:
         """How many of these fit within the share."""
-        held, size = self._held()
-        for count, parcel in enumerate(parcels):
-            size += parcel.size
-            if held + count >= self._limits.share or size > self._limits.share_bytes:
-                return count
-        return len(parcels)
+        totals = list(accumulate(parcel.size for parcel in parcels))
+        by_weight = bisect_right(totals, self._limits.share_bytes - self._weight)
+        return max(0, min(by_weight, self._limits.share - self._held))
 
     def dispatch(self, now: float) -> list[list[Parcel]]:
         """The batches to send now. Each must come back through `finish`."""
@@ -88,70 +85,80 @@ class Outbox:
             return self._dispatch_probes(now)
         self._probe_at = NEVER
         batches = []
-        while self._has_slot() and (batch := self._next_batch(now)):
-            self._start(batch)
-            batches.append(batch)
+        while (room := self._sending_room()) and (more := self._next_batches(room, now)):
+            batches += self._start(more)
         self._watch_pace(now)
         return batches
 
-    def finish(self, batch: list[Parcel], result: Result) -> None:
-        if self._requests.pop(id(batch), None) is None:
-            return  # It was abandoned.
-        self.sending -= len(batch)
-        for parcel in batch:
-            self._sending_bytes -= parcel.size
+    def finish(self, result: Result, batches: list[list[Parcel]]) -> None:
+        """Takes back batches that ended alike. One that was abandoned is ignored."""
+        batches = [batch for batch in batches if self._requests.pop(id(batch), None)]
+        self.sending -= sum(map(len, batches))
         if result.fate is Fate.ACCEPTED:
             self.circuit.succeeded()
         elif result.fate is Fate.FAILED:
-            self.circuit.failed(batch[0].label.key)
-        elif result.fate is Fate.REFUSED and len(batch) > 1:
-            middle = len(batch) // 2
-            self._express.extend((batch[:middle], batch[middle:]))
-            return
-        self.settled.append((result, batch))
+            for batch in batches:
+                self.circuit.failed(batch[0].label.key)
+        elif result.fate is Fate.REFUSED:
+            for batch in batches:
+                if middle := len(batch) // 2:
+                    self._express.extend((batch[:middle], batch[middle:]))
+            batches = [batch for batch in batches if len(batch) == 1]
+        self._settle(result, [parcel for batch in batches for parcel in batch])
 
     def surrender(self) -> None:
         """At a stop: gives back all that waits, whatever `when_full` says."""
-        parcels = self._clear() + [parcel for batch in self._probes for parcel in batch]
+        self._express += self._probes
         self._probes.clear()
-        if parcels:
-            self.settled.append((_STOPPING, parcels))
+        self._settle(_STOPPING, self._clear())
 
     def abandon(self) -> None:
         """At the end of a stop's time: gives back what is still being sent. It may repeat."""
-        for batch in list(self._requests.values()):
-            self.finish(batch, _STOPPING)
+        self.finish(_STOPPING, list(self._requests.values()))
 
     def wake_at(self, now: float) -> float:
         if self.circuit.is_open:
             return self._probe_at if self._probe_at > now else NEVER
         if self.saturated:
-            return NEVER if self.behind or not self.is_over_share() else now + GLANCE / 2
+            return NEVER if self.behind or self._excess() <= 0 else now + GLANCE / 2
         return self._fresh.due_at()
 
-    def _held(self) -> tuple[int, int]:
-        count = self.sending + len(self._fresh) + len(self._retries)
-        return count, self._sending_bytes + self._fresh.bytes + self._retries.bytes
+    def _share(self) -> int:
+        """In events of the size that it holds now."""
+        by_weight = self._limits.share_bytes * self._held // self._weight if self._held else 1
+        return min(self._limits.share, max(1, by_weight))
 
-    def _has_slot(self) -> bool:
-        limits = self._limits
-        if len(self._requests) >= limits.requests:
-            return False
-        # Requests that hang hold the window as surely as events that wait.
-        within_share = self.sending < limits.share and self._sending_bytes < limits.share_bytes
-        return within_share or self._when_full == "block"
+    def _excess(self) -> int:
+        return self._held - self._share()
 
-    def _next_batch(self, now: float) -> list[Parcel]:
+    def _sending_room(self) -> int:
+        """How many more events may be in flight. Requests that hang hold the window too."""
+        if len(self._requests) >= self._limits.requests:
+            return 0
+        return self._held if self._when_full == "block" else max(0, self._share() - self.sending)
+
+    def _next_batches(self, room: int, now: float) -> list[list[Parcel]]:
         if self._probes or self._express:
-            return (self._probes or self._express).popleft()
-        return (self._retries if self._retries.items else self._fresh).take(now)
+            return [(self._probes or self._express).popleft()]
+        queue = self._retries if self._retries.items else self._fresh
+        if self._singly:
+            slots = self._limits.requests - len(self._requests)
+            return [[parcel] for parcel in queue.take_singly(min(room, slots))]
+        batch = queue.take(now, room)
+        return [batch] if batch else []
 
-    def _start(self, batch: list[Parcel]) -> None:
-        self._requests[id(batch)] = batch
-        self.sending += len(batch)
-        self._taken_since += len(batch)
-        for parcel in batch:
-            self._sending_bytes += parcel.size
+    def _start(self, batches: list[list[Parcel]]) -> list[list[Parcel]]:
+        self._requests.update(zip(map(id, batches), batches, strict=True))
+        count = sum(map(len, batches))
+        self.sending += count
+        self._taken_since += count
+        return batches
+
+    def _settle(self, result: Result, parcels: list[Parcel]) -> None:
+        if parcels:
+            self._held -= len(parcels)
+            self._weight -= sum([parcel.weight for parcel in parcels])
+            self.settled.append((result, parcels))
 
     def _watch_pace(self, now: float) -> None:
         if not (self._retries.items or self._express or self._fresh.due_at() <= now):
@@ -159,14 +166,12 @@ class Outbox:
         elif not self.saturated:
             self._saturated_since, self._taken_since = now, self.sending
         if self.behind:
-            self.behind = self.is_over_share(0.5)
+            self.behind = self._held > self._share() // 2
         else:
-            self.behind = self.is_over_share() and self._is_too_slow(now)
+            self.behind = self._excess() > 0 and self._is_too_slow(now)
         if self.behind and self._when_full != "block":
-            excess = []
-            while self._fresh.items and self.is_over_share():
-                excess.append(self._fresh.remove(-1))
-            self._let_go(excess, "behind")
+            excess = min(self._excess(), len(self._fresh))
+            self._let_go([self._fresh.remove(-1) for _ in range(excess)], "behind")
 
     def _is_too_slow(self, now: float) -> bool:
         watched = now - self._saturated_since
@@ -181,15 +186,14 @@ class Outbox:
         self.behind, self._saturated_since = True, NEVER
         if self._probe_at == NEVER:
             self._probe_at = now + self._limits.probe_interval
-        if now >= self._probe_at and self._has_slot() and (probe := self._own_probe(now)):
+        if now >= self._probe_at and self._sending_room() and (probe := self._own_probe(now)):
             self._probe_at = now + self._limits.probe_interval
             self._probes.append([probe])
         if self._when_full != "block":
             self._let_go(self._clear(), "circuit_open")
         batches = []
-        while self._probes and self._has_slot():
-            batches.append(self._probes.popleft())
-            self._start(batches[-1])
+        while self._probes and self._sending_room():
+            batches += self._start([self._probes.popleft()])
         return batches
 
     def _own_probe(self, now: float) -> Parcel | None:
@@ -211,6 +215,5 @@ class Outbox:
         return halves + self._retries.clear() + self._fresh.clear()
 
     def _let_go(self, parcels: list[Parcel], reason: str) -> None:
-        if parcels:
-            fate = Fate.DROPPED if self._when_full == "drop" else Fate.DEFERRED
-            self.settled.append((Result(fate, reason), parcels))
+        fate = Fate.DROPPED if self._when_full == "drop" else Fate.DEFERRED
+        self._settle(Result(fate, reason), parcels)

@@ -44,7 +44,8 @@ class Stored(Struct, gc=False):
     def parcel(self, sink: str) -> Parcel:
         ticket = "" if self.id is None else str(self.id)
         label = Label(ticket, self.key, 1, sink, self.kind, self.tries, self.subject)
-        return Parcel(label, self.event_id, self.body, len(self.body) + 1)
+        size = len(self.body) + 1
+        return Parcel(label, self.event_id, self.body, size, size)
 
 
 def buffer_path(folder: Path, sink: str) -> Path:
@@ -71,6 +72,7 @@ class DiskBuffer:
         self.path = path
         with self._errors():
             self._db = sqlite_files.connect(path, "buffer", create=create)
+            self._db.execute("PRAGMA busy_timeout = 100")  # Other sinks wait while this does.
             self._db.execute(f"PRAGMA journal_size_limit = {8 * 2**20}")
 
     def close(self) -> None:

@@ -48,9 +48,9 @@ class BufferedSender:
         self._unwritten: list[Stored] = []
         self._delivered: list[int] = []
         self._commit_at = self._shrink_at = NEVER
-        self._rest_until = -NEVER
+        self._admit_from = self._chores_from = -NEVER
         self.stored = self.used_bytes = 0
-        self.is_full = self.has_spent = False
+        self.is_full = self.has_spent = self._surrendered = False
 
     @property
     def in_memory(self) -> int:
@@ -62,37 +62,45 @@ class BufferedSender:
 
     def pump(self, now: float, *, surrender: bool = False) -> Settled:
         settled: Settled = []
-        self._use_disk(lambda disk: self._admit(disk, settled, now), now)
+        self._surrendered = surrender
+        # A disk too full to add to may still be read and emptied, so the two rest separately.
+        if now >= self._admit_from and not self._try(lambda disk: self._admit(disk, settled, now)):
+            self._admit_from = now + _REST_AFTER_FAULT
         if not surrender:
-            self._use_disk(lambda disk: self._feed(disk, now), now)
+            self._chore(self._feed, now)
         for result, parcels in self._sender.pump(now, surrender=surrender):
             self._note(result, parcels, now)
         if surrender or now >= self._commit_at or self._lane.is_starved_by(len(self._delivered)):
-            self._use_disk(lambda disk: self._commit(disk, now), now)
+            self._chore(self._commit, now)
         if now >= self._shrink_at:
-            self._use_disk(lambda disk: self._shrink(disk, now), now)
+            self._chore(self._shrink, now)
         return settled + self._overflow(surrender)
 
     def wake_at(self, now: float) -> float:
-        chores = min(self._lane.ask_at(), self._commit_at, self._shrink_at)
-        if self._offered and not self.is_full:
-            chores = now
-        return min(self._sender.wake_at(now), max(chores, self._rest_until))
+        feed_at = NEVER if self._surrendered else self._lane.ask_at()
+        chores_at = max(min(feed_at, self._commit_at, self._shrink_at), self._chores_from)
+        may_fit = self._offered and (not self.is_full or now < self._admit_from)
+        return min(self._sender.wake_at(now), chores_at, self._admit_from if may_fit else NEVER)
 
     def _new_lane(self) -> Lane:
         limits = self._limits
         return Lane(limits.share, limits.share_bytes, self._batch_lines, self.outbox.circuit)
 
-    def _use_disk(self, action: Callable[[DiskBuffer], None], now: float) -> None:
-        if now < self._rest_until:
-            return
+    def _chore(self, action: Callable[[DiskBuffer, float], None], now: float) -> None:
+        if now >= self._chores_from and not self._try(lambda disk: action(disk, now)):
+            self._chores_from = now + _REST_AFTER_FAULT
+
+    def _try(self, action: Callable[[DiskBuffer], None]) -> bool:
+        """Returns False if the disk needs a rest."""
         try:
             action(self._disk or self._open())
         except DamagedError as error:
             self._replace_disk(error)
         except UnavailableError as error:
-            self._rest_until, self.is_full = now + _REST_AFTER_FAULT, True
+            self.is_full = True
             self._on_fault(error)
+            return False
+        return True
 
     def _open(self) -> DiskBuffer:
         disk = DiskBuffer(self._path, create=True)

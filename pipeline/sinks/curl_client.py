@@ -1,8 +1,12 @@
-"""HTTP by libcurl's multi interface: many requests at once on one thread."""
+"""HTTP by libcurl's multi interface: many requests at once on one thread.
 
-import contextlib
+libcurl's socket callbacks would enter Python twice for each request. Instead each connection joins
+an epoll set once, when it opens, and a pool of requests is driven whenever one of its sockets stirs.
+"""
+
 import select
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pycurl
@@ -13,14 +17,10 @@ from pipeline.sinks.http import REPLY_CAP, TIMED_OUT, Endpoint, result_of
 from pipeline.sinks.transport import Sent
 from pipeline.work import Fate, Parcel, Result
 
-# libcurl searches a multi handle's connections one by one, so many small pools beat a large one.
+# libcurl visits a pool's requests and connections one by one, so many small pools beat a large one.
 _POOL_SIZE = 32
-_EPOLL_EVENTS = {
-    pycurl.POLL_NONE: 0,
-    pycurl.POLL_IN: select.EPOLLIN,
-    pycurl.POLL_OUT: select.EPOLLOUT,
-    pycurl.POLL_INOUT: select.EPOLLIN | select.EPOLLOUT,
-}
+# A name that has resolved stirs no socket, so a busy pool is also driven now and then.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.03, 0.25
 
 
 class _Request(pycurl.Curl):
@@ -45,25 +45,36 @@ class _Request(pycurl.Curl):
 
 
 class _Pool:
-    def __init__(self, epoll: select.epoll, owners: dict[int, "_Pool"]) -> None:
-        self._epoll, self._owners = epoll, owners
+    def __init__(self) -> None:
         self.multi: Any = pycurl.CurlMulti()
         self.multi.setopt(pycurl.M_MAXCONNECTS, _POOL_SIZE)
-        self.multi.setopt(pycurl.M_SOCKETFUNCTION, self._on_socket)
         self.idle: list[_Request] = []
         self.busy = 0
+        self.pause = _FIRST_PAUSE
         self.wake_at = NEVER
 
-    def _on_socket(self, what: int, fd: int, _multi: object, _data: object) -> None:
-        if what == pycurl.POLL_REMOVE:
-            del self._owners[fd]
-            with contextlib.suppress(OSError):  # Closing it has removed it already.
-                self._epoll.unregister(fd)
-        elif fd in self._owners:
-            self._epoll.modify(fd, _EPOLL_EVENTS[what])
-        else:
-            self._owners[fd] = self
-            self._epoll.register(fd, _EPOLL_EVENTS[what])
+    def drive(self, now: float) -> list[Sent]:
+        _, running = self.multi.perform()
+        sent = self._harvest() if running < self.busy else []
+        self.wake_at = NEVER
+        if self.busy:
+            wait_ms = self.multi.timeout()
+            self.wake_at = now + min(self.pause, wait_ms / 1000 if wait_ms >= 0 else NEVER)
+            self.pause = min(self.pause * 2, _LONGEST_PAUSE)
+        return sent
+
+    def _harvest(self) -> list[Sent]:
+        _, completed, broken = self.multi.info_read()
+        sent = [(request.batch, request.result()) for request in completed]
+        for request, code, message in broken:
+            completed.append(request)
+            sent.append((request.batch, request.result(code, message)))
+        for request in completed:
+            self.multi.remove_handle(request)
+            request.batch = []
+        self.idle += completed
+        self.busy -= len(completed)
+        return sent
 
 
 class CurlTransport:
@@ -73,7 +84,7 @@ class CurlTransport:
         self._headers += ["Expect:"]
         self._epoll = select.epoll()
         self._owners: dict[int, _Pool] = {}
-        self._pools = [_Pool(self._epoll, self._owners) for _ in range(-(-requests // _POOL_SIZE))]
+        self._pools = [_Pool() for _ in range(-(-requests // _POOL_SIZE))]
         self._shared = pycurl.CurlShare()
         self._shared.setopt(pycurl.SH_SHARE, pycurl.LOCK_DATA_DNS)
         self._shared.setopt(pycurl.SH_SHARE, pycurl.LOCK_DATA_SSL_SESSION)
@@ -89,8 +100,10 @@ class CurlTransport:
         for pool in self._pools:  # Always the first pools, so that a light load reuses its lines.
             if done == len(batches):
                 return
-            for batch in batches[done : done + _POOL_SIZE - pool.busy]:
-                request = pool.idle.pop() if pool.idle else self._new_request()
+            if not (part := batches[done : done + _POOL_SIZE - pool.busy]):
+                continue
+            for batch in part:
+                request = pool.idle.pop() if pool.idle else self._new_request(pool)
                 request.batch, request.received = batch, 0
                 body = endpoint.body(batch)
                 request.setopt(pycurl.POSTFIELDS, body)
@@ -98,39 +111,23 @@ class CurlTransport:
                     signature = [f"{k}: {v}" for k, v in endpoint.signature(batch, body).items()]
                     request.setopt(pycurl.HTTPHEADER, self._headers + signature)
                 pool.multi.add_handle(request)
-                pool.busy += 1
-                pool.wake_at = now
-                done += 1
+            done += len(part)
+            pool.busy += len(part)
+            pool.wake_at, pool.pause = now, _FIRST_PAUSE
 
     def collect(self, now: float) -> list[Sent]:
-        stirred = set()
         for fd, _ in self._epoll.poll(0):
-            if pool := self._owners.get(fd):
-                pool.multi.socket_action(fd, 0)
-                stirred.add(pool)
-        for pool in self._pools:
-            if pool.wake_at <= now:
-                pool.multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
-                stirred.add(pool)
-        sent: list[Sent] = []
-        for pool in stirred:
-            self._harvest(pool, sent)
-            wait_ms = pool.multi.timeout()
-            pool.wake_at = now + wait_ms / 1000 if pool.busy and wait_ms >= 0 else NEVER
-        return sent
+            pool = self._owners[fd]
+            pool.wake_at, pool.pause = now, _FIRST_PAUSE
+        return [sent for pool in self._pools if pool.wake_at <= now for sent in pool.drive(now)]
 
-    def _harvest(self, pool: _Pool, sent: list[Sent]) -> None:
-        _, completed, broken = pool.multi.info_read()
-        ended = [(request, request.result()) for request in completed]
-        ended += [(request, request.result(code, message)) for request, code, message in broken]
-        for request, result in ended:
-            pool.multi.remove_handle(request)
-            pool.idle.append(request)
-            sent.append((request.batch, result))
-            request.batch = []
-        pool.busy -= len(ended)
+    def _watch(self, pool: _Pool, fd: int, _purpose: int) -> int:
+        """Closing the socket takes it out of the set."""
+        self._owners[fd] = pool
+        self._epoll.register(fd, select.EPOLLIN | select.EPOLLOUT | select.EPOLLET)
+        return pycurl.SOCKOPT_OK
 
-    def _new_request(self) -> _Request:
+    def _new_request(self, pool: _Pool) -> _Request:
         request = _Request()
         options: dict[int, Any] = {
             pycurl.URL: self._endpoint.url,
@@ -142,6 +139,7 @@ class CurlTransport:
             pycurl.TIMEOUT_MS: round(self._endpoint.timeout * 1000),
             pycurl.CAINFO: self._endpoint.ca_file,
             pycurl.SHARE: self._shared,
+            pycurl.SOCKOPTFUNCTION: partial(self._watch, pool),
             pycurl.WRITEFUNCTION: request.on_body,
         }
         for option, value in options.items():

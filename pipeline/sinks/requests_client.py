@@ -5,6 +5,7 @@ loop keeps each exchange's deadline instead, and shuts the socket under the thre
 """
 
 import contextlib
+import http.client
 import socket
 import threading
 import time
@@ -47,10 +48,22 @@ class _Exchange:
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath any TLS
 
 
+class _FinalResponse(http.client.HTTPResponse):
+    """Skips every interim reply, as curl does. Its parent skips only 100."""
+
+    def begin(self) -> None:
+        super().begin()
+        while self.status < 200:
+            self.headers = None  # type: ignore[assignment]
+            super().begin()
+
+
 def _watched(pool: Any) -> type:
     """A pool class whose connections show their socket to the thread's exchange."""
 
     class Connection(pool.ConnectionCls):  # type: ignore[misc]
+        response_class = _FinalResponse
+
         def request(self, *args: Any, **kwargs: Any) -> None:
             if self.sock is None:
                 self.connect()

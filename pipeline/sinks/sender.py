@@ -1,20 +1,21 @@
 """Drives one sink in a delivery process: its outbox decides, its transport sends."""
 
 from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
 
 from pipeline.flow.outbox import Outbox
 from pipeline.sinks.transport import Transport
 from pipeline.work import Consignment, Parcel, Result
 
 Settled = list[tuple[Result, list[Parcel]]]
+OnSend = Callable[[Result, list[list[Parcel]]], None]
 
 
 class Sender:
-    """`on_send` hears of each send that was really made, with its result."""
+    """`on_send` hears of the sends that were really made, with their result."""
 
-    def __init__(
-        self, outbox: Outbox, transport: Transport, on_send: Callable[[list[Parcel], Result], None]
-    ) -> None:
+    def __init__(self, outbox: Outbox, transport: Transport, on_send: OnSend) -> None:
         self.outbox, self.transport, self._on_send = outbox, transport, on_send
 
     def offer(self, consignment: Consignment, now: float) -> None:
@@ -23,9 +24,10 @@ class Sender:
     def pump(self, now: float, *, surrender: bool = False) -> Settled:
         """Moves everything on. Returns the outcomes that the collector must hear of."""
         outbox = self.outbox
-        for batch, result in self.transport.collect(now):
-            self._on_send(batch, result)
-            outbox.finish(batch, result)
+        for result, alike in groupby(self.transport.collect(now), key=itemgetter(1)):
+            batches = [batch for batch, _ in alike]
+            self._on_send(result, batches)
+            outbox.finish(result, batches)
         if surrender:
             outbox.surrender()
         self.transport.start(outbox.dispatch(now), now)

@@ -11,12 +11,13 @@ from pipeline.entry import Entry
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.store.base import COLUMNS, Cursor, Query, RefusedError, Row, Store, conditions
 
-_SEGMENT_ROWS = 8192
+_SEGMENT_ROWS = 4096
 _FIELDS = 1 + len(Row.__struct_fields__)
 # One statement inserts many rows, so SQLite works on them without the interpreter's lock. Sizes
-# are powers of two, so that few statements are ever prepared.
+# are powers of two, so that few statements are ever prepared. OR FAIL spares SQLite a journal for
+# each statement: the transaction is rolled back whole anyway.
 _INSERTS = {
-    rows: f"INSERT INTO entries (segment, {COLUMNS}) VALUES "
+    rows: f"INSERT OR FAIL INTO entries (segment, {COLUMNS}) VALUES "
     + ", ".join([f"({', '.join('?' * _FIELDS)})"] * rows)
     + " ON CONFLICT (attempt_id, tenant_id) DO NOTHING"
     for rows in (512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
@@ -41,9 +42,10 @@ class SqliteStore(Store):
             self._db = sqlite_files.connect(path, "sqlite", create=create)
             if create:
                 self._db.execute("PRAGMA cache_size = -65536")
-                # Rare checkpoints write a page once that many batches changed.
-                self._db.execute("PRAGMA wal_autocheckpoint = 32768")
-                self._db.execute(f"PRAGMA journal_size_limit = {256 * 2**20}")
+                # A checkpoint writes once a page that several batches changed. Rarer ones than
+                # this gain little, and stall the batch that meets them for longer.
+                self._db.execute("PRAGMA wal_autocheckpoint = 8192")
+                self._db.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
 
     def save(self, entries: Sequence[Entry]) -> None:
         with self._errors(), sqlite_files.transaction(self._db):

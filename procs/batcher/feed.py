@@ -92,14 +92,15 @@ class Feed:
         return Lane(self._plan.share, self._plan.share_bytes, batch_lines, Circuit())
 
     def _open_lanes(self) -> list[tuple[str, Lane]]:
+        for name in self._membership.orphans:
+            if name not in self._lanes:
+                self._lanes[name] = self._new_lane(1)
         return [
             (name, self._lanes[name]) for name in (*self._plan.sinks, *self._membership.orphans)
         ]
 
     def _renew(self, now: float) -> None:
         renewal = self._membership.renew(now)
-        for name in self._membership.orphans:
-            self._lanes.setdefault(name, self._new_lane(1))
         # Whatever Redis says this node has, beyond what it holds, is read again.
         retries = [ticket for lane in self._lanes.values() for ticket in lane.held]
         strays = renewal.pending > len(self._window.held) - len(retries)

@@ -27,17 +27,6 @@ local function in_slices(list, apply)
   end
 end
 
-local function fetch_all(names, fetch)
-  local values, count = {}, 0
-  in_slices(names, function(...)
-    for _, value in ipairs(fetch(...)) do
-      count = count + 1
-      values[count] = value
-    end
-  end)
-  return values
-end
-
 local function as_map(pairs_list)
   local map = {}
   for i = 1, #pairs_list, 2 do map[pairs_list[i]] = pairs_list[i + 1] end

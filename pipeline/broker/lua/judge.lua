@@ -7,8 +7,9 @@ local rules, ids, keys, destinations = args.rules, args.ids, args.keys, args.des
 
 local names = {}
 for i = 1, #keys do names[i] = record_prefix .. keys[i] end
-local stored = fetch_all(names, function(...) return call('MGET', ...) end)
-local stored_health = fetch_all(destinations, function(...) return call('HMGET', health_key, ...) end)
+local stored = call('MGET', unpack(names))
+local stored_health = call('HMGET', health_key, unpack(destinations))
+-- A destination's health stays text until an entry needs it decoded.
 local written, healths, findings = {}, {}, {}
 
 local function is_first_exhaustion(scope)
@@ -19,9 +20,12 @@ end
 local function judge(i)
   local destination, stamp = destinations[i], args.stamps[i]
   local health = healths[destination]
-  if not health then
-    health = decode_health(destination, stored_health[i])
+  if type(health) ~= 'table' then
+    local text = health or stored_health[i]
+    local quick = not args.failed[i] and note_routine_success(text, stamp)
+    health = quick or decode_health(destination, text)
     healths[destination] = health
+    if quick then return nil end
   end
   if not args.failed[i] then
     return note_success(destination, health, stamp, rules.levels) and {recovered = true}
@@ -43,7 +47,8 @@ local function recall(i, text)
     hand_to(PARKED, {id})
     return 'parked'
   end
-  if record.id and message_fields(record.id) then return 'copy' end -- That message will do it all.
+  local carried = record.id and message_fields(record.id) and not call('ZSCORE', kept_key, record.id)
+  if carried then return 'copy' end -- That message is unfinished, and will do it all.
   -- A replay, or a copy of a dead letter. It takes over what is still owed, with fresh tries.
   record.id, record.parked = id, nil
   for _, progress in pairs(record.sinks or {}) do
@@ -77,7 +82,8 @@ for name, text in pairs(written) do
 end
 n = 0
 for destination, health in pairs(healths) do
-  states[n + 1], states[n + 2], n = destination, encode_health(health), n + 2
+  states[n + 1], states[n + 2], n = destination, health, n + 2
+  if type(health) == 'table' then states[n] = encode_health(health) end
 end
 in_slices(records, function(...) call('MSET', ...) end)
 in_slices(states, function(...) call('HSET', health_key, ...) end)

@@ -74,23 +74,20 @@ local function end_pass(pass)
   retire(pass.key, record)
 end
 
-local keys, names = {}, {}
-for _, ack in ipairs(args.acks) do
-  local id, key = redeem(ack[1]), ack[2]
+-- An acked entry's record just starts to expire, unless a dead letter may still need it.
+local tickets, keys, ttl = args.tickets, args.keys, tostring(args.dedup_ttl)
+local any_letters, count = call('XLEN', dead_stream) > 0, 0
+for i = 1, #tickets do
+  local id, key = redeem(tickets[i]), keys[i]
   if id then
-    acked[#acked + 1] = id
-    if key ~= '' then
-      local n = #keys + 1
-      keys[n], names[n] = key, record_prefix .. key
+    count = count + 1
+    acked[count] = id
+    local text = any_letters and call('GET', record_prefix .. key)
+    if text and not is_plain(text) then
+      retire(key, cjson.decode(text))
+    elseif key ~= '' then
+      call('PEXPIRE', record_prefix .. key, ttl)
     end
-  end
-end
-local ttl = tostring(args.dedup_ttl)
-for i, text in ipairs(fetch_all(names, function(...) return call('MGET', ...) end)) do
-  if text and is_plain(text) then
-    call('PEXPIRE', names[i], ttl)
-  elseif text then
-    retire(keys[i], cjson.decode(text))
   end
 end
 

@@ -33,6 +33,14 @@ local function reached(levels, count)
   return highest
 end
 
+-- The common case, done on the text: a newer success and no streak. Returns the new text, or false.
+local NO_STREAK = ' 0 0 0'
+local routine_tail = ' ' .. today .. NO_STREAK
+local function note_routine_success(text, stamp)
+  return text and string.sub(text, -#NO_STREAK) == NO_STREAK and stamp > string.sub(text, 1, 19)
+    and stamp .. routine_tail
+end
+
 -- Returns whether this emptied a streak that had raised an alert.
 local function note_success(destination, health, stamp, levels)
   if stamp < health.floor then return false end
