@@ -179,7 +179,7 @@ def _explain(error: Exception, part: str) -> str:
         problem, _, path = str(error).partition(" - at `$")
         where = (part + path.rstrip("`")).removeprefix("entry.")
         return f"{where}: {problem[0].lower()}{problem[1:]}"
-    if isinstance(error, UnicodeDecodeError):
+    if "invalid utf-8" in str(error).lower() or isinstance(error, UnicodeDecodeError):
         return f"{part}: an id, status or time holds a lone surrogate"
     if isinstance(error, RecursionError):
         return "the entry is nested too deep to parse"

@@ -173,6 +173,8 @@ class Delivery:
         urgent = report.echoes or report.circuits or report.spent_buffers
         ripe = not busy or now >= self._report_at or gathered >= self._gather_count
         if urgent or (gathered and ripe):
+            if any(result.fate is Fate.DROPPED for result in self._outcomes):
+                self._child.beat()  # A drop is counted before it is acked.
             report.outcomes = list(self._outcomes.items())
             self._collector.send(report)
             self._outcomes.clear()

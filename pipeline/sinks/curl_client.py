@@ -1,7 +1,9 @@
 """HTTP by libcurl's multi interface: many requests at once on one thread.
 
 libcurl's socket callbacks would enter Python twice for each request. Instead each connection joins
-an epoll set once, when it opens, and a pool of requests is driven whenever one of its sockets stirs.
+an epoll set once, when it opens, and a pool of requests is driven when one of its sockets stirs.
+The set is edge-triggered, since an idle connection that the server closed stays readable. libcurl
+does only so much in one call, so a pool that may have left work undone is driven again.
 """
 
 import select
@@ -19,45 +21,59 @@ from pipeline.work import Fate, Parcel, Result
 
 # libcurl visits a pool's requests and connections one by one, so many small pools beat a large one.
 _POOL_SIZE = 32
-# A name that has resolved stirs no socket, so a busy pool is also driven now and then.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.03, 0.25
+# Pauses before a busy pool is driven unstirred, each double the last. They start short if a reply
+# may be half read. The usual one is for what stirs no socket, such as a name that has resolved.
+_SHORT_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.0005, 0.06, 0.25
+_SMALL_BODY = 8192  # goes out with its headers in one call
 
 
-class _Request(pycurl.Curl):
+class _Request:
     """A handle that is set up once and used for one request after another."""
 
-    batch: list[Parcel]
-    received = 0
+    def __init__(self) -> None:
+        self.handle = pycurl.Curl()
+        self.batch: list[Parcel] = []
+        self.received = self.uploaded = 0
+
+    def upload_advanced(self) -> bool:
+        before, self.uploaded = self.uploaded, self.handle.getinfo(pycurl.SIZE_UPLOAD_T)
+        return self.uploaded != before
 
     def on_body(self, chunk: bytes) -> int | None:
         self.received += len(chunk)
         return 0 if self.received > REPLY_CAP else None  # A short count aborts the transfer.
 
-    def result(self, error: int = 0, message: str = "") -> Result:
+    def result(self, error: int, message: str) -> Result:
         if error == pycurl.E_OPERATION_TIMEDOUT:
             return TIMED_OUT
-        if error and self.received <= REPLY_CAP:
+        status = self.handle.getinfo(pycurl.RESPONSE_CODE)
+        if error and status < 200:  # Once there is a status, a body cut short does not undo it.
             return Result(Fate.FAILED, message or f"curl error {error}")
-        status = self.getinfo(pycurl.RESPONSE_CODE)
         if 200 <= status < 300:
             return result_of(status)
-        return result_of(status, self.getinfo(pycurl.RETRY_AFTER))
+        return result_of(status, self.handle.getinfo(pycurl.RETRY_AFTER))
 
 
 class _Pool:
     def __init__(self) -> None:
         self.multi: Any = pycurl.CurlMulti()
         self.multi.setopt(pycurl.M_MAXCONNECTS, _POOL_SIZE)
+        self.requests: dict[pycurl.Curl, _Request] = {}
         self.idle: list[_Request] = []
-        self.busy = 0
-        self.pause = _FIRST_PAUSE
+        self.large: set[_Request] = set()
+        self.busy = self.stirs = 0
+        self.pause = _USUAL_PAUSE
         self.wake_at = NEVER
 
     def drive(self, now: float) -> list[Sent]:
         _, running = self.multi.perform()
         sent = self._harvest() if running < self.busy else []
-        self.wake_at = NEVER
-        if self.busy:
+        if self.stirs > len(sent):
+            self.pause = _SHORT_PAUSE
+        self.stirs, self.wake_at = 0, NEVER
+        if sum(request.upload_advanced() for request in self.large):
+            self.wake_at = now
+        elif self.busy:
             wait_ms = self.multi.timeout()
             self.wake_at = now + min(self.pause, wait_ms / 1000 if wait_ms >= 0 else NEVER)
             self.pause = min(self.pause * 2, _LONGEST_PAUSE)
@@ -65,15 +81,15 @@ class _Pool:
 
     def _harvest(self) -> list[Sent]:
         _, completed, broken = self.multi.info_read()
-        sent = [(request.batch, request.result()) for request in completed]
-        for request, code, message in broken:
-            completed.append(request)
-            sent.append((request.batch, request.result(code, message)))
-        for request in completed:
-            self.multi.remove_handle(request)
+        sent = []
+        for handle, error, message in [(handle, 0, "") for handle in completed] + broken:
+            request = self.requests[handle]
+            sent.append((request.batch, request.result(error, message)))
+            self.multi.remove_handle(handle)
             request.batch = []
-        self.idle += completed
-        self.busy -= len(completed)
+            self.idle.append(request)
+            self.large.discard(request)
+        self.busy -= len(sent)
         return sent
 
 
@@ -106,19 +122,22 @@ class CurlTransport:
                 request = pool.idle.pop() if pool.idle else self._new_request(pool)
                 request.batch, request.received = batch, 0
                 body = endpoint.body(batch)
-                request.setopt(pycurl.POSTFIELDS, body)
+                request.handle.setopt(pycurl.POSTFIELDS, body)
+                if len(body) > _SMALL_BODY:
+                    request.uploaded = 0
+                    pool.large.add(request)
                 if endpoint.is_signed:
                     signature = [f"{k}: {v}" for k, v in endpoint.signature(batch, body).items()]
-                    request.setopt(pycurl.HTTPHEADER, self._headers + signature)
-                pool.multi.add_handle(request)
+                    request.handle.setopt(pycurl.HTTPHEADER, self._headers + signature)
+                pool.multi.add_handle(request.handle)
             done += len(part)
             pool.busy += len(part)
-            pool.wake_at, pool.pause = now, _FIRST_PAUSE
+            pool.wake_at, pool.pause = now, min(pool.pause, _USUAL_PAUSE)
 
     def collect(self, now: float) -> list[Sent]:
         for fd, _ in self._epoll.poll(0):
             pool = self._owners[fd]
-            pool.wake_at, pool.pause = now, _FIRST_PAUSE
+            pool.wake_at, pool.stirs = now, pool.stirs + 1
         return [sent for pool in self._pools if pool.wake_at <= now for sent in pool.drive(now)]
 
     def _watch(self, pool: _Pool, fd: int, _purpose: int) -> int:
@@ -129,6 +148,7 @@ class CurlTransport:
 
     def _new_request(self, pool: _Pool) -> _Request:
         request = _Request()
+        pool.requests[request.handle] = request
         options: dict[int, Any] = {
             pycurl.URL: self._endpoint.url,
             pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
@@ -136,6 +156,8 @@ class CurlTransport:
             pycurl.HTTPHEADER: self._headers,
             pycurl.PROXY: "",
             pycurl.NOSIGNAL: 1,
+            # It is allocated for each request, so it is the least allowed where bodies are small.
+            pycurl.UPLOAD_BUFFERSIZE: 2**17 if self._endpoint.is_batched else 2**14,
             pycurl.TIMEOUT_MS: round(self._endpoint.timeout * 1000),
             pycurl.CAINFO: self._endpoint.ca_file,
             pycurl.SHARE: self._shared,
@@ -143,6 +165,8 @@ class CurlTransport:
             pycurl.WRITEFUNCTION: request.on_body,
         }
         for option, value in options.items():
-            request.setopt(option, value)
-        request.unsetopt(pycurl.CAPATH)  # Or the system's roots would be trusted beside ca_file.
+            request.handle.setopt(option, value)
+        request.handle.unsetopt(
+            pycurl.CAPATH
+        )  # Or the system's roots would be trusted beside ca_file.
         return request

@@ -28,7 +28,7 @@ class Endpoint:
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
         self.timeout = settings.timeout
         self.ca_file = settings.ca_file or ssl.get_default_verify_paths().cafile or certifi.where()
-        self._batched = sink.triggers.items > 1
+        self.is_batched = sink.triggers.items > 1
         self._standard = settings.signature == "standard"
         self._keys = [
             (signing.standard_key(secret) if self._standard else None) or secret.encode()
@@ -38,7 +38,7 @@ class Endpoint:
 
         headers = {
             "User-Agent": f"logmq/{__version__}",
-            "Content-Type": "application/x-ndjson" if self._batched else "application/json",
+            "Content-Type": "application/x-ndjson" if self.is_batched else "application/json",
         }
         if parts.username or parts.password:
             login = unquote_to_bytes(f"{parts.username or ''}:{parts.password or ''}")
@@ -48,7 +48,7 @@ class Endpoint:
         self.headers |= settings.headers
 
     def body(self, batch: list[Parcel]) -> bytes:
-        return ndjson(batch) if self._batched else batch[0].body
+        return ndjson(batch) if self.is_batched else batch[0].body
 
     def signature(self, batch: list[Parcel], body: bytes) -> dict[str, str]:
         if not self._keys:

@@ -125,15 +125,21 @@ class RequestsTransport:
             with self._adapter.send(
                 request, stream=True, timeout=endpoint.timeout, verify=endpoint.ca_file
             ) as reply:
-                received = 0
-                while received <= REPLY_CAP and (chunk := reply.raw.read(8192)):
-                    received += len(chunk)
+                _discard_body(reply)
                 wait = parse_retry_after(reply.headers.get("Retry-After", ""), time.time())
                 return result_of(reply.status_code, wait)
         except (OSError, urllib3.exceptions.HTTPError) as error:
             return _failure(error)
         finally:
             exchange.use(None)
+
+
+def _discard_body(reply: requests.Response) -> None:
+    """Once there is a status, a body cut short does not undo it."""
+    received = 0
+    with contextlib.suppress(urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError):
+        while received <= REPLY_CAP and (chunk := reply.raw.read(8192)):
+            received += len(chunk)
 
 
 def _failure(error: BaseException) -> Result:

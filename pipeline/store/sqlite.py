@@ -33,6 +33,13 @@ _SEGMENTS = """(
 )"""
 
 
+def _checkpoint_pages(rows: int) -> int:
+    """A checkpoint writes once each page of by_attempt that several batches changed, so it pays to
+    wait for a log about as long as that index. The cap bounds the stall of the batch that meets it.
+    """
+    return max(4096, min(rows // 24, 32768))
+
+
 class SqliteStore(Store):
     def __init__(self, path: Path, *, create: bool) -> None:
         self._path = path
@@ -42,14 +49,12 @@ class SqliteStore(Store):
             self._db = sqlite_files.connect(path, "sqlite", create=create)
             if create:
                 self._db.execute("PRAGMA cache_size = -65536")
-                # A checkpoint writes once a page that several batches changed. Rarer ones than
-                # this gain little, and stall the batch that meets them for longer.
-                self._db.execute("PRAGMA wal_autocheckpoint = 8192")
-                self._db.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
+                self._db.execute(f"PRAGMA journal_size_limit = {160 * 2**20}")
 
     def save(self, entries: Sequence[Entry]) -> None:
         with self._errors(), sqlite_files.transaction(self._db):
             (last,) = self._db.execute("SELECT coalesce(max(id), 0) FROM entries").fetchone()
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {_checkpoint_pages(last)}")
             done = 0
             while done < len(entries):
                 rows = next(size for size in _INSERTS if size <= len(entries) - done)

@@ -16,7 +16,7 @@ from procs.child import RETRY_INTERVAL, Child
 
 # A blocking read cannot be bounded in bytes, so the stream is polled: often while entries come,
 # and seldom once they have stopped.
-_BUSY_POLL, _IDLE_POLL = 0.005, 0.05
+_BUSY_POLL, _IDLE_POLL = 0.005, 0.1
 
 
 class Feed:

@@ -15,6 +15,7 @@ from procs.child import Child
 
 # An outage of Redis lets every lease run out. The living get this long to renew theirs.
 _GRACE_AFTER_OUTAGE = 6.0
+_TIDY_INTERVAL = 0.05
 
 
 class Membership:
@@ -26,7 +27,7 @@ class Membership:
             os.getppid(), node.store_identity, rules, dict.fromkeys(node.plan.sinks, True)
         )
         self._lease, self._janitor = Lease(broker, info), Janitor(broker)
-        self._interval = min(0.5, node.settings.broker.visibility_timeout / 4)
+        self._interval = min(1.0, node.settings.broker.visibility_timeout / 4)
         self.due_at = self._take_over_from = -NEVER
         self._clock_offset: float | None = None
         self._disagreements: list[str] = []
@@ -48,8 +49,7 @@ class Membership:
         for name, count in renewal.taken_over.items():
             self._child.log.warning("node_taken_over", node=name, entries=count)
         self._survey(now)
-        self._janitor.step(now)
-        self.due_at = min(now + self._interval, self._janitor.due_at)
+        self.due_at = now + (_TIDY_INTERVAL if self._janitor.step(now) else self._interval)
         return renewal
 
     def leave(self) -> None:

@@ -12,6 +12,7 @@ in_slices(removable, function(...)
   call('XDEL', stream, ...)
   call('ZREM', kept_key, ...)
 end)
+if #ids < 2000 then return -1 end
 for _, other in ipairs(others) do
   if id_after(ids[#ids], other['last-delivered-id']) then return -1 end
 end

@@ -1,0 +1,51 @@
+import contextlib
+import itertools
+
+import pytest
+from hypothesis import settings
+
+from tests.support.servers import PostgresServer, RedisServer
+from tests.support.service import Service
+from tests.support.sink import HttpSink
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def own():
+    """Closes what it is given when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))
+
+
+@pytest.fixture
+def redis(own):
+    return own(RedisServer(durable=True))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with contextlib.closing(PostgresServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def new_sink(own):
+    return lambda *args, **options: own(HttpSink(*args, **options))
+
+
+@pytest.fixture
+def new_service(own, tmp_path, request):
+    """A service with quick retries, on the `redis` fixture unless `redis` settings are given."""
+    numbers = itertools.count()
+
+    def make(*sinks, **table):
+        if "redis" not in table:
+            table["redis"] = {"url": request.getfixturevalue("redis").url}
+        table["broker"] = {"retry_backoff": 0.05, "retry_backoff_max": 0.2} | table.get(
+            "broker", {}
+        )
+        return own(Service(tmp_path / f"n{next(numbers)}", sinks=list(sinks), **table))
+
+    return make

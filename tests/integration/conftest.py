@@ -1,0 +1,29 @@
+import msgspec
+import pytest
+
+from pipeline.broker.connection import Broker
+from pipeline.broker.lease import Lease
+from pipeline.broker.survey import NodeInfo
+from pipeline.settings.schema import Settings
+from tests.support.servers import RedisServer
+
+
+@pytest.fixture(scope="module")
+def shared_redis():
+    server = RedisServer()
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="module")
+def join(shared_redis):
+    """Returns the broker of a node that holds a lease, by default in an emptied Redis."""
+
+    def join(node="n1", *, flush=True, **table):
+        if flush:
+            shared_redis.client.flushall()
+        broker = Broker(msgspec.convert(table, Settings), shared_redis.url, node)
+        Lease(broker, NodeInfo(1, "", "", {})).renew(take_over=False)
+        return broker
+
+    return join

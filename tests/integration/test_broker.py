@@ -1,0 +1,160 @@
+import time
+
+import pytest
+
+from pipeline.broker import dead_letters
+from pipeline.broker.janitor import Janitor
+from pipeline.broker.judge import Judge
+from pipeline.broker.lease import Lease
+from pipeline.broker.reader import Reader
+from pipeline.broker.settler import settle
+from pipeline.broker.survey import NodeInfo, inspect, survey
+from pipeline.entry import entry_key, parse
+from pipeline.errors import FencedError, LogmqError
+from pipeline.flow.fanin import Pass, Settlement
+from pipeline.flow.lane import Ask
+from pipeline.record import Progress
+from pipeline.work import Rejection
+from tests.support.entries import make, successes
+from tests.support.waiting import eventually
+
+PLENTY = Ask(100, 10**9)
+
+
+def read_and_judge(broker):
+    """Returns each message's id, record key and finding."""
+    reader = Reader(broker)
+    messages = [m for _ in range(2) for m in reader.read(100, 10**9, 10**9).messages]
+    entries = [parse(m.body, m.id, m.taken_ms) for m in messages]
+    keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
+    found = Judge(broker).judge(entries, keys)
+    return [(m.id, keys[index], found.get(index)) for index, m in enumerate(messages)]
+
+
+def end(broker, ticket, key, delay=None, **sinks):
+    delays = {} if delay is None else dict.fromkeys(sinks, delay)
+    return settle(broker, Settlement(passes=[Pass(ticket, key, sinks, delays)]))
+
+
+def test_a_read_overshoots_the_byte_limit_by_four_entries_at_most(join, shared_redis):
+    reader = Reader(join())
+    shared_redis.publish(successes(40) + [make(n, data="x" * 100_000) for n in range(50)])
+    reader.read(1, 1, 1)
+    page = reader.read(1000, 10**9, room=50_000)
+    assert (len(page.messages), page.more) == (44, True)
+
+
+def test_settling_twice_after_a_lost_reply_changes_nothing(join, shared_redis):
+    broker = join()
+    shared_redis.publish(successes(3))
+    done, retried, bad = read_and_judge(broker)
+    nack = Pass(*retried[:2], {"s": Progress(owed=1, tries=1)}, {"s": 0})
+    settlement = Settlement([done[:2]], [nack], [Rejection(bad[0], "bad")])
+    settle(broker, settlement)
+    (retry,) = Reader(broker).take("s", PLENTY).retries
+    settle(broker, settlement)
+    assert not Reader(broker).take("s", PLENTY).retries
+    for _ in range(2):
+        end(broker, retry.ticket, retry.key, s=Progress(1, 2, "", "spent"))
+    assert (shared_redis.dead_reasons(), shared_redis.length()) == (["bad", "spent"], 0)
+
+
+def test_sinks_retry_apart_and_the_last_one_ends_the_entry(join, shared_redis):
+    broker = join()
+    shared_redis.publish(successes(1))
+    ((id_, key, _),) = read_and_judge(broker)
+    end(broker, id_, key, a=Progress(owed=1), b=Progress(owed=1))
+    assert read_and_judge(broker) == []  # A restart does not read what is parked.
+    (a,), (b,) = (Reader(broker).take(sink, PLENTY).retries for sink in "ab")
+    end(broker, a.ticket, key, a=Progress(1, 9, "", "a is spent"))
+    assert (shared_redis.pending(), shared_redis.dead_reasons()) == (1, [])
+    end(broker, b.ticket, key, b=Progress())
+    assert (shared_redis.pending(), shared_redis.dead_reasons()) == (0, ["a is spent"])
+
+
+def test_the_probe_is_the_newest_of_the_least_tried_that_are_due(join, shared_redis):
+    broker = join()
+    shared_redis.publish(successes(4))
+    read = read_and_judge(broker)
+    for (id_, key, _), tries, delay in zip(read, (1, 1, 2, 0), (0, 0, 0, 60), strict=True):
+        end(broker, id_, key, delay, s=Progress(owed=1, tries=tries))
+    reader = Reader(broker)
+    probes = [reader.take("s", Ask(1, 10**9, probe=True)) for _ in range(4)]
+    assert [r.key for taken in probes for r in taken.retries] == [read[n][1] for n in (1, 0, 2)]
+    assert 0 < probes[-1].next_due_in <= 60
+
+
+def test_a_record_lasts_until_the_ack_or_the_last_dead_letter_and_then_expires(join, shared_redis):
+    broker = join()
+    shared_redis.publish([make(1)] * 2)
+    (id_, key, _), (copy, _, finding) = read_and_judge(broker)
+    assert finding == "copy"
+    settle(broker, Settlement([(copy, "")]))
+    end(broker, id_, key, fine=Progress(), s=Progress(1, 3, "", "spent"))
+
+    shared_redis.publish([make(1)])
+    ((id_, _, record),) = read_and_judge(broker)
+    assert record.sinks == {"fine": Progress(), "s": Progress(owed=1)}
+    settle(broker, Settlement([(id_, key)]))
+    assert inspect(broker, key).ttl == -1
+
+    dead_letters.remove(broker, [letter.id for letter in dead_letters.scan(broker)], replay=True)
+    assert inspect(broker, key).ttl > 0
+    assert [finding for _, _, finding in read_and_judge(broker)] == ["copy"]
+
+
+def test_an_entry_stays_until_every_other_group_has_finished_it(join, shared_redis):
+    broker, client = join(), shared_redis.client
+    ids = shared_redis.publish(successes(3))
+    client.xgroup_create("logmq", "audit", 0)
+    client.xreadgroup("audit", "c", {"logmq": ">"}, count=2)
+    client.xack("logmq", "audit", ids[1])
+    settle(broker, Settlement([row[:2] for row in read_and_judge(broker)]))
+    assert [id_ for id_, _ in client.xrange("logmq")] == [ids[0], ids[2]]
+    assert survey(broker).backlog == 0
+
+    client.xreadgroup("audit", "c", {"logmq": ">"})
+    client.xack("logmq", "audit", ids[2])
+    Janitor(broker).step(now=1)
+    assert [id_ for id_, _ in client.xrange("logmq")] == [ids[0]]
+
+
+def test_a_replay_is_no_copy_of_a_message_that_another_group_keeps(join, shared_redis):
+    broker = join()
+    shared_redis.publish([make(1)])
+    shared_redis.client.xgroup_create("logmq", "audit", 0)
+    ((id_, _, _),) = read_and_judge(broker)
+    settle(broker, Settlement(rejections=[Rejection(id_, "crashed a stage")]))
+    dead_letters.remove(broker, [letter.id for letter in dead_letters.scan(broker)], replay=True)
+    ((replay, _, record),) = read_and_judge(broker)
+    assert record.id == replay
+
+
+def test_a_node_that_was_taken_over_can_change_nothing(join, shared_redis):
+    paused = join(broker={"visibility_timeout": 1})
+    shared_redis.publish(successes(2))
+    parked, held = read_and_judge(paused)
+    end(paused, *parked[:2], s=Progress(owed=1))
+    assert Reader(paused).take("s", PLENTY).retries
+
+    heir = join("n2", flush=False)
+    lease = Lease(heir, NodeInfo(2, "", "", {}))
+    assert eventually(lambda: lease.renew(take_over=True).taken_over) == {"n1": 1}
+    with pytest.raises(FencedError):
+        settle(paused, Settlement([held[:2]]))
+    assert [row[0] for row in read_and_judge(heir)] == [held[0]]
+    assert [retry.key for retry in Reader(heir).take("s", PLENTY).retries] == [parked[1]]
+    assert not shared_redis.client.keys("*taken:n1") and list(survey(heir).nodes) == ["n2"]
+
+
+def test_a_survey_dates_the_oldest_unfinished_entry(join, shared_redis):
+    broker = join()
+    shared_redis.client.xadd("logmq", {"body": "-"}, id=f"{int(time.time() - 3600) * 1000}-0")
+    assert survey(broker).backlog == 1 and survey(broker).oldest_age >= 3600
+
+
+def test_state_from_a_newer_release_is_refused(join, shared_redis):
+    broker = join()
+    shared_redis.client.set(f"{broker.prefix}format", "2")
+    with pytest.raises(LogmqError, match="format 2"):
+        survey(broker)

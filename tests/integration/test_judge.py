@@ -1,0 +1,145 @@
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.broker import destinations
+from pipeline.broker.janitor import Janitor
+from pipeline.broker.judge import Judge
+from pipeline.entry import entry_key, parse
+from tests.support.entries import make, to_bytes
+from tests.support.model import SerialModel
+
+ATTEMPTS = st.lists(
+    st.tuples(
+        st.sampled_from("ab"), st.integers(0, 25), st.sampled_from([True, True, True, False])
+    ),
+    max_size=60,
+)
+RULES = st.fixed_dictionaries(
+    {
+        "consecutive_failures": st.integers(0, 7),
+        "thresholds": st.lists(st.integers(1, 100), max_size=4),
+        "auto_disable": st.booleans(),
+    }
+)
+
+
+def judge(broker, entries):
+    """Each entry's alerts, in the model's form."""
+    now = int(time.time() * 1000)
+    parsed = [parse(to_bytes(e), f"1-{e['attempt']['id']}", now) for e in entries]
+    found = Judge(broker).judge(parsed, [entry_key(e.tenant_id, e.attempt_id) for e in parsed])
+    alerts = [[] for _ in entries]
+    for index, record in found.items():
+        if verdict := record.verdict:
+            alerts[index] += (
+                [("consecutive_failure", verdict.level.threshold)] if verdict.level else []
+            )
+            alerts[index] += [("disabled", None)] * bool(verdict.disabled_at)
+            alerts[index] += [("recovered", None)] * verdict.recovered
+            alerts[index] += [("exhausted_retries", None)] * verdict.exhausted
+    return alerts
+
+
+def as_entries(attempts):
+    return [
+        make(n, "failed" if failed else "success", to=to, ms=ms)
+        for n, (to, ms, failed) in enumerate(attempts)
+    ]
+
+
+def streaks(broker):
+    return {d.destination_id: d.failures for d in destinations.scan(broker) if d.failures}
+
+
+@given(ATTEMPTS, RULES, st.integers(1, 20), st.booleans())
+def test_redis_agrees_with_the_serial_model_through_redeliveries(
+    join, attempts, rules, size, in_order
+):
+    if in_order:
+        attempts = sorted(attempts, key=lambda attempt: attempt[1])
+    broker, model, entries = join(alerts=rules), SerialModel(**rules), as_entries(attempts)
+    expected = [model.judge(*attempt) for attempt in attempts]
+    for start in range(0, len(entries), size):
+        again = slice(max(0, start - size), start + size)
+        assert judge(broker, entries[again]) == expected[again]
+    assert streaks(broker) == model.streaks()
+
+
+@given(ATTEMPTS, st.randoms())
+def test_any_order_of_arrival_ends_in_the_same_streak(join, attempts, random):
+    attempts = [(to, ms, failed) for ms, (to, _, failed) in enumerate(attempts)]
+    model, entries = SerialModel(4), as_entries(attempts)
+    for attempt in attempts:
+        model.judge(*attempt)
+    random.shuffle(entries)
+    broker = join(alerts={"consecutive_failures": 4})
+    judge(broker, entries)
+    assert streaks(broker) == model.streaks()
+
+
+def test_a_nanosecond_decides(join):
+    broker, second = join(), "2026-01-01T00:00:00.00000000"
+    judge(broker, [make(1, time=second + "2Z"), make(2, "success", time=second + "1Z")])
+    assert streaks(broker) == {"des": 1}
+
+
+def test_a_success_dated_in_the_future_hides_no_later_failure(join):
+    broker = join()
+    judge(broker, [make(1, "success", time="2999-01-01T00:00:00Z")])
+    judge(broker, [make(2, time=None)])
+    assert streaks(broker) == {"des": 1}
+
+
+def test_enable_clears_failures_up_to_now_and_rearms(join):
+    broker = join(alerts={"consecutive_failures": 1, "auto_disable": True})
+    both = [("consecutive_failure", 100), ("disabled", None)]
+    assert judge(broker, [make(1), make(2)]) == [both, []]
+    assert destinations.switch(broker, "acme", "des", enable=True)
+    assert not destinations.switch(broker, "acme", "typo", enable=True)
+    assert judge(broker, [make(3, ms=5), make(4, time=None)]) == [[], both]
+
+
+def test_raising_the_limit_rearms_the_thresholds(join):
+    judge(join(alerts={"consecutive_failures": 2}), [make(1), make(2)])
+    broker = join(flush=False, alerts={"consecutive_failures": 6})
+    assert judge(broker, [make(3)]) == [[("consecutive_failure", 50)]]
+
+
+@pytest.mark.parametrize(
+    ("rules", "raised"),
+    [
+        ({}, [0, 2, 3]),
+        ({"exhausted_scope": "destination"}, [0, 3]),
+        ({"exhausted_window": 0}, [0, 1, 2, 3]),
+        ({"retry_limit": 0}, []),
+    ],
+)
+def test_exhausted_retries(join, rules, raised):
+    ineligible = make(6, attempt_number=11, to="z")
+    ineligible["event"]["eligible_for_retry"] = False
+    entries = [
+        make(0, event="x", attempt_number=11),
+        make(1, event="x", attempt_number=12),
+        make(2, event="y", attempt_number=11),
+        make(3, event="x", attempt_number=11, to="other"),
+        make(4, attempt_number=10, to="z"),
+        make(5, "success", attempt_number=11, to="z"),
+        ineligible,
+    ]
+    assert [n for n, alerts in enumerate(judge(join(alerts=rules), entries)) if alerts] == raised
+
+
+def test_a_streak_is_forgotten_after_thirty_days(join, shared_redis):
+    broker, client = join(), shared_redis.client
+    judge(broker, [make(1, to="back"), make(2, to="gone"), make(3, to="recent")])
+    for name, days in (("back", 30), ("gone", 30), ("recent", 29)):
+        fields = client.hget(f"{broker.prefix}health", f"acme\t{name}").split()
+        fields[1] = b"%d" % (int(fields[1]) - days * 86400)
+        client.hset(f"{broker.prefix}health", f"acme\t{name}", b" ".join(fields))
+    judge(broker, [make(4, to="back", ms=1)])
+    assert streaks(broker) == {"back": 1, "recent": 1}
+    Janitor(broker).step(now=1)
+    assert client.hlen(f"{broker.prefix}health") == 2 and not client.keys("*gone")

@@ -1,0 +1,160 @@
+"""Both HTTP clients must behave alike."""
+
+import hmac
+import select
+import ssl
+import time
+from datetime import UTC, datetime
+from email.utils import formatdate
+
+import pytest
+import trustme
+from standardwebhooks import Webhook
+
+from pipeline.flow.sizing import Host, make_plan
+from pipeline.settings.schema import Settings, Sink
+from pipeline.sinks.file import append_lines
+from pipeline.sinks.transport import open_transport
+from pipeline.work import Fate, Label, Parcel, Result
+from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
+from tests.support.waiting import spare_port
+
+OLD, NEW = "whsec_b2xkLWtleS1vbGQta2V5", "whsec_bmV3LWtleS1uZXcta2V5"
+
+
+def connect(**settings):
+    """Returns a function that sends bodies as one batch, and returns the result."""
+    plan = make_plan(Settings(sinks=(Sink("s", **settings),)), Host(1, 1024, True))
+    transport = open_transport(plan.sinks["s"], 1)
+
+    def send(*bodies):
+        label = Label("", "", 1, "s", 1, 0, "")
+        batch = [Parcel(label, f"id{n}", body, 1, 1) for n, body in enumerate(bodies or [b"{}"])]
+        transport.start([batch], time.monotonic())
+        while not (sent := transport.collect(time.monotonic())):
+            select.select(
+                [transport], [], [], min(max(0, transport.wake_at() - time.monotonic()), 9)
+            )
+        return sent[0][1]
+
+    return send
+
+
+@pytest.fixture(params=["curl", "requests"])
+def client(request):
+    return request.param
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (202, Result(Fate.ACCEPTED, "HTTP 202")),
+        (CUT, Result(Fate.ACCEPTED, "HTTP 200")),
+        (FLOOD, Result(Fate.ACCEPTED, "HTTP 200")),
+        (Answer(103, header="\r\nHTTP/1.1 200 OK"), Result(Fate.ACCEPTED, "HTTP 200")),
+        (Answer(307, header="Location: /other"), Result(Fate.FAILED, "HTTP 307")),
+        (413, Result(Fate.REFUSED, "HTTP 413")),
+        (Answer(429, header="Retry-After: 7"), Result(Fate.FAILED, "HTTP 429", 7)),
+        (Answer(503, header="Retry-After: soon"), Result(Fate.FAILED, "HTTP 503")),
+    ],
+)
+def test_answers(new_sink, client, answer, expected):
+    sink = new_sink(answer)
+    assert connect(url=sink.url, client=client, timeout=30)() == expected
+    assert len(sink.posts) == 1
+
+
+def test_retry_after_may_be_a_date(new_sink, client):
+    sink = new_sink(
+        Answer(503, header=f"Retry-After: {formatdate(time.time() + 900, usegmt=True)}")
+    )
+    assert 800 < connect(url=sink.url, client=client)().retry_after <= 900
+
+
+@pytest.mark.parametrize("answer", [HANG, TRICKLE])
+def test_the_timeout_bounds_the_exchange_and_frees_the_slot(new_sink, client, answer):
+    sink = new_sink(answer)
+    send = connect(url=sink.url, client=client, timeout=1)
+    assert send() == Result(Fate.FAILED, "timeout")
+    sink.answer = 200
+    assert send().fate is Fate.ACCEPTED
+
+
+def test_an_error_does_not_quote_the_url(client):
+    result = connect(url=f"http://me:hunter2@127.0.0.1:{spare_port()}/hunter2", client=client)()
+    assert result.fate is Fate.FAILED and "hunter2" not in result.reply
+
+
+def test_headers_a_name_to_resolve_and_no_cookies_or_proxies(new_sink, client, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{spare_port()}")
+    sink = new_sink(Answer(200, header="Set-Cookie: a=b"))
+    url = sink.url.replace("127.0.0.1", "me:p%40ss@localhost")
+    send = connect(url=url, client=client, headers={"X-Team": "ops"})
+    assert send().fate is send(b'"%b"' % (b"x" * 3_000_000)).fate is Fate.ACCEPTED
+    headers = sink.posts[1].headers
+    assert (headers["authorization"], headers["x-team"]) == ("Basic bWU6cEBzcw==", "ops")
+    assert headers["content-type"] == "application/json"
+    assert not headers.keys() & {"cookie", "expect"} and len(sink.lines) == 1
+
+
+def test_a_batch_is_signed_whole_with_each_secret(new_sink, client):
+    sink = new_sink()
+    send = connect(url=sink.url, client=client, secret=(NEW, OLD), batch_lines=5)
+    send(b"1", b"2")
+    send(b"1", b"2")
+    first, again = sink.posts
+    assert (first.body, first.headers["content-type"]) == (b"1\n2\n", "application/x-ndjson")
+    assert first.headers["webhook-id"] == again.headers["webhook-id"]
+    for secret in (OLD, NEW):
+        stamp = first.headers["webhook-timestamp"]
+        moment = datetime.fromtimestamp(int(stamp), UTC)
+        signature = Webhook(secret).sign(first.headers["webhook-id"], moment, "1\n2\n")
+        assert signature in first.headers["webhook-signature"].split()
+
+
+def test_outposts_signature(new_sink, client):
+    sink = new_sink()
+    connect(url=sink.url, client=client, secret="any text", signature="outpost")(b"[]")
+    digest = hmac.new(b"any text", b"[]", "sha256").hexdigest()
+    assert sink.posts[0].headers["x-outpost-signature"] == f"v0={digest}"
+
+
+@pytest.mark.parametrize(
+    ("name", "trusted", "fate"),
+    [
+        ("127.0.0.1", True, Fate.ACCEPTED),
+        ("127.0.0.1", False, Fate.FAILED),
+        ("else.test", True, Fate.FAILED),
+    ],
+)
+def test_tls_is_verified(new_sink, client, tmp_path, name, trusted, fate):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(name).configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    ca_file = str(tmp_path / "ca.pem") if trusted else ""
+    assert (
+        connect(url=new_sink(tls=context).url, client=client, ca_file=ca_file)(
+            b"1" * 3_000_000
+        ).fate
+        is fate
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "kept"),
+    [
+        (b'{"id":"a"}\n{"id":"b","to' + b"r" * 200_000, b'{"id":"a"}\n'),
+        (b'{"i', b""),
+        (b"a note with no line end", b"a note with no line end\n"),
+    ],
+    ids=["torn", "torn early", "foreign"],
+)
+def test_a_file_loses_a_torn_event_and_nothing_else(tmp_path, before, kept):
+    (tmp_path / "out").write_bytes(before)
+    append_lines(tmp_path / "out", b"next\n")
+    assert (tmp_path / "out").read_bytes() == kept + b"next\n"
+
+
+def test_a_full_disk_is_a_failed_send():
+    result = connect(type="file", path="/dev/full")()
+    assert result == Result(Fate.FAILED, "/dev/full: No space left on device")

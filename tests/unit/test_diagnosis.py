@@ -1,0 +1,44 @@
+from collections import defaultdict
+
+import pytest
+
+from pipeline.telemetry.diagnosis import diagnose
+from pipeline.telemetry.model import Depth, NodeReport, ProcessReport, SinkReport, WindowState
+
+
+def report(*, backlog=9000, sink=(), busy=None, store=0.0, outages=(), window=8000):
+    roles = ("batcher", "shard", "delivery", "collector")
+    processes = [ProcessReport(role, 0, 1, 0.95 if role == busy else 0.1) for role in roles]
+    fields = {"name": "ops", "client": "curl", "when_full": "defer", "concurrency": 10, "share": 99}
+    return NodeReport(
+        "n", 1, "0", "ready", 1, 8, 1000, processes,
+        WindowState(window if backlog else 0, window, 0, 10**6, bool(backlog)),
+        Depth(backlog=backlog), [SinkReport(**fields | dict(sink))], dict(outages), [],
+        defaultdict(float, store_busy_seconds=store),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("state", "cause", "setting"),
+    [
+        ({"backlog": 0, "store": 1}, "none", None),
+        ({"outages": {"store": "locked"}, "busy": "shard"}, "store", None),
+        ({"store": 0.99}, "store", "batch.size"),
+        ({"busy": "shard"}, "shards", "procs.shards"),
+        ({"busy": "delivery"}, "delivery", "procs.delivery"),
+        ({"window": 50, "store": 0.99}, "window", "flow.window"),
+        ({}, "window", "flow.window"),
+        ({"sink": {"saturated": True, "requests": 10}}, "sink ops", "concurrency"),
+        ({"sink": {"behind": True, "requests": 9, "sending": 99}}, "sink ops", "flow.window"),
+        (
+            {"sink": {"behind": True, "client": "requests"}, "busy": "delivery"},
+            "sink ops",
+            "client",
+        ),
+        ({"sink": {"buffer_full": True}}, "sink ops", "buffer_bytes"),
+        ({"sink": {"behind": True, "circuit_open": True}, "backlog": 0}, "sink ops", None),
+    ],
+)
+def test_the_bottleneck_and_its_setting(state, cause, setting):
+    found = diagnose(report(**state))
+    assert (found.cause, found.setting) == (cause, setting)

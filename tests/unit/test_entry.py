@@ -1,0 +1,179 @@
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.entry import check, entry_key, parse
+from pipeline.entry_file import read_entries
+from pipeline.errors import InvalidEntryError
+from pipeline.lines import LineSplitter, Overlong
+from pipeline.timestamps import parse_ns
+from tests.support.entries import CREDENTIAL, make, to_bytes
+
+MINIMAL = b'{"event":{"id":"e"},"attempt":{"id":"a","destination_id":"d","status":"FaiLed"}}'
+
+
+def test_absent_and_null_fields_get_their_defaults():
+    nulls = json.loads(MINIMAL) | {"destination": None}
+    nulls["attempt"] |= dict.fromkeys(["tenant_id", "attempt_number", "time"])
+    nulls["event"] |= dict.fromkeys(["tenant_id", "eligible_for_retry"])
+    for body in (MINIMAL, to_bytes(nulls)):
+        entry = parse(body, "7000-0", 7000)
+        assert (entry.tenant_id, entry.attempt_number, entry.eligible_for_retry) == ("", 1, False)
+        assert entry.failed and entry.time_us // 1000 == 7000
+        assert json.loads(entry.destination) == {"id": "d", "tenant_id": ""}
+
+
+def test_the_tenant_falls_back_on_the_events():
+    entry = make("a", tenant=None)
+    entry["event"]["tenant_id"] = "from-event"
+    assert parse(to_bytes(entry)).tenant_id == "from-event"
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        rb'{"b":123456789012345678901234567890,"a":1E400,"a":-0.0}',
+        rb'"\u0000 \u00e9 \/"',
+        rb'"cut in an emoji \ud83d"',
+        rb'["\udc00", "\\ud83d", "\ud83d\ude00", {"\ud800": 1}]',
+        "«Ünïcode» \u2028".encode(),
+    ],
+)
+def test_payloads_keep_their_bytes(payload):
+    payload = payload if payload[:1] in b'{["' else b'"%b"' % payload
+    event = b'{"id":"e","data":%b}' % payload
+    assert parse(MINIMAL.replace(b'{"id":"e"}', event)).event == event
+
+
+def test_an_indented_entry_becomes_one_line():
+    entry = make("a", data={"text": "two\nlines"})
+    parsed = parse(json.dumps(entry, indent=2).replace("\n", "\r\n").encode())
+    assert not set(b"\r\n") & set(parsed.event + parsed.attempt + parsed.destination)
+    assert json.loads(parsed.event) == entry["event"]
+
+
+def test_only_listed_destination_fields_survive():
+    entry = make("a")
+    entry["destination"] |= {"metadata": {"key": CREDENTIAL}, "disabled_at": None, "topics": ["*"]}
+    assert json.loads(parse(to_bytes(entry)).destination) == {
+        "id": "des",
+        "tenant_id": "acme",
+        "type": "webhook",
+        "topics": ["*"],
+        "disabled_at": None,
+    }
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (b"", "not JSON"),
+        (MINIMAL + b"x", "not JSON"),
+        (b"[]", "entry: expected `object`"),
+        (b'{"event":{"id":"e"}}', "`attempt`"),
+        (MINIMAL.replace(b'"e"', b'"\xe9"'), "not UTF-8"),
+        (MINIMAL.replace(b'"e"', b"7"), "event.id: expected `str`"),
+        (MINIMAL.replace(b'"e"', b'""'), "event.id: is empty"),
+        (MINIMAL.replace(b'"e"', rb'"\ud83d"'), "event: an id"),
+        (b'{"event":' + b"[" * 100_000, "nested too deep"),
+        (make("a", CREDENTIAL), "attempt.status"),
+        (make("a\tb", event="e"), "attempt.id: holds a control character"),
+        (make("a", to="é" * 129), "attempt.destination_id: is longer than 256 bytes"),
+        (make("a", tenant="\x85"), "attempt.tenant_id"),
+        (make("a", attempt_number="2"), "attempt.attempt_number"),
+        (make("a", attempt_number=2**70), "attempt.attempt_number"),
+        (make("a", time="2026-03-01T09:00:00"), "attempt.time"),
+        (make("a", time="2026-02-30T09:00:00Z"), "attempt.time"),
+        (make("a") | {"destination": CREDENTIAL}, "destination: expected `object"),
+        (make("a", data="x" * 200_000), "broker.max_entry_bytes (150000)"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_entry_names_its_fault_and_no_value(body, reason):
+    with pytest.raises(InvalidEntryError) as caught:
+        check(to_bytes(body), 150_000)
+    assert reason in str(caught.value) and CREDENTIAL not in str(caught.value)
+
+
+@given(st.integers(0, len(MINIMAL)), st.binary(max_size=6), st.integers(0, 5))
+def test_damage_is_refused_or_still_json(place, junk, cut):
+    try:
+        entry = parse(MINIMAL[:place] + junk + MINIMAL[place + cut :])
+    except InvalidEntryError:
+        return
+    assert json.loads(entry.attempt)["id"] == entry.attempt_id
+
+
+@pytest.mark.parametrize(
+    ("text", "ns"),
+    [
+        ("1970-01-01T00:00:01Z", 10**9),
+        ("1970-01-01t02:30:00.5+02:30", 5 * 10**8),
+        ("1970-01-01 00:00:00.0000000019999z", 1),
+        ("1969-12-31T23:59:60Z", 0),
+        ("0001-01-01T00:00:00Z", -62135596800 * 10**9),
+    ],
+)
+def test_times(text, ns):
+    assert parse_ns(text) == ns
+
+
+def test_a_future_time_is_saved_but_ordered_as_the_brokers():
+    entry = parse(to_bytes(make("a", time="9999-01-01T00:00:00Z")), "5-0", 5)
+    assert entry.order_ns == 5_999_999 and entry.time_us > 10**17
+
+
+def test_ids_cannot_run_together():
+    assert entry_key("a:b", "c") != entry_key("a", "b:c") != entry_key("", "a:b:c")
+
+
+A, B = to_bytes(make("a")), to_bytes(make("b"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        A + b"\n" + B,
+        b"\xef\xbb\xbf" + A + b"\r\n\r\n  \r\n" + B + b"\r\n",
+        b"\n[" + A + b"," + B + b"]\n",
+        b"\xef\xbb\xbf" + json.dumps([make("a"), make("b")], indent=4).encode(),
+    ],
+    ids=["plain", "windows", "array", "indented"],
+)
+def test_files_read_alike_however_they_were_saved(text):
+    assert list(map(json.loads, read_entries(io.BytesIO(text), len(A) * 3))) == [
+        make("a"),
+        make("b"),
+    ]
+
+
+def test_one_indented_entry_is_a_file():
+    text = json.dumps(make("a"), indent=1).encode()
+    assert list(read_entries(io.BytesIO(text), 9999)) == [text]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (A + b"\n\n{}\n", "line 3: entry: object missing"),
+        (b"[" + A + b",7]", "item 2: entry: expected"),
+        (b"[" + A, "line 1: the array"),
+        (A + b"\n" + b"x" * 5000, "line 2: the entry is larger"),
+        (A.decode().encode("utf-16"), "line 1: the entry is not UTF-8"),
+    ],
+    ids=["line", "item", "array", "large", "utf-16"],
+)
+def test_a_bad_file_names_the_place(text, message):
+    with pytest.raises(InvalidEntryError, match=message):
+        list(read_entries(io.BytesIO(text), 1000))
+
+
+@given(st.lists(st.text("ab\n", max_size=12).map(str.encode)))
+def test_lines_do_not_depend_on_how_the_stream_was_cut(chunks):
+    splitter = LineSplitter(5)
+    lines = [line for chunk in chunks for line in splitter.feed(chunk)] + splitter.finish()
+    got = ["long" if isinstance(line, Overlong) else line for line in lines if line]
+    assert got == ["long" if len(line) > 5 else line for line in b"".join(chunks).split()]

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+from pipeline import events
+from pipeline.entry import parse
+from pipeline.rawjson import redact
+from pipeline.record import Progress, Record
+from pipeline.routing import Router
+from pipeline.settings.schema import Sink
+from tests.support.entries import make, to_bytes
+
+
+def route(sinks, record=None, deployment="", **fields):
+    entry = parse(to_bytes(make("a", **fields)), "1500-0")
+    return Router(sinks, deployment).first_pass(entry, "key", record)
+
+
+def test_the_envelope():
+    entry = make("a", tenant='o"b\\é')
+    (parcel,) = route([Sink("s")], deployment="eu", tenant='o"b\\é')
+    assert json.loads(parcel.body) == {
+        "id": "key_1",
+        "topic": "attempt.failed",
+        "time": "1970-01-01T00:00:01.500Z",
+        "tenant_id": 'o"b\\é',
+        "deployment_id": "eu",
+        "data": {
+            "tenant_id": 'o"b\\é',
+            "event": entry["event"],
+            "attempt": entry["attempt"],
+            "destination": {"id": "des", "tenant_id": 'o"b\\é', "type": "webhook"},
+        },
+    }
+
+
+def test_an_event_is_the_same_with_or_without_a_record():
+    assert route([Sink("s")]) == route([Sink("s")], Record(at=1500))
+
+
+def test_alerts_carry_their_details():
+    verdict = events.Verdict(events.Level(4, 4, 100), disabled_at=2000)
+    _, level, disabled = route([Sink("s")], Record(at=1, verdict=verdict))
+    assert json.loads(level.body)["data"]["consecutive_failures"] == {
+        "current": 4,
+        "max": 4,
+        "threshold": 100,
+    }
+    data = json.loads(disabled.body)["data"]
+    assert (data["disabled_at"], data["reason"]) == (
+        "1970-01-01T00:00:02.000Z",
+        "consecutive_failure",
+    )
+    assert level.label.parts == 3
+
+
+SINKS = [
+    Sink("else", fallback=True),
+    Sink("else-too", fallback=True, tenants=("z*",)),
+    Sink("eu-failures", tenants=("eu-*",), topics=("attempt.failed",)),
+    Sink("one", destinations=("d?",)),
+]
+
+
+@pytest.mark.parametrize(
+    ("fields", "sinks"),
+    [
+        ({"tenant": "eu-1"}, ["eu-failures"]),
+        ({"tenant": "eu-1", "to": "d1"}, ["eu-failures", "one"]),
+        ({"tenant": "eu-1", "status": "success"}, ["else"]),
+        ({"tenant": "EU-1"}, ["else"]),
+        ({"tenant": "zed"}, ["else", "else-too"]),
+    ],
+)
+def test_every_filter_must_match_and_fallbacks_take_the_rest(fields, sinks):
+    assert [parcel.label.sink for parcel in route(SINKS, **fields)] == sinks
+
+
+def test_a_replay_sends_only_what_is_owed():
+    history = {"done": Progress(), "half": Progress(owed=events.RECOVERED)}
+    record = Record(at=1, verdict=events.Verdict(recovered=True), sinks=history)
+    labels = [parcel.label for parcel in route([Sink("done"), Sink("half")], record)]
+    assert [(label.sink, label.kind, label.parts) for label in labels] == [("half", 8, 1)]
+
+
+def test_redaction_touches_one_sinks_copy_and_its_weight_stays():
+    sinks = [Sink("hidden", redact=("data.event.data",)), Sink("plain")]
+    hidden, plain = route(sinks, data="x" * 5000)
+    assert json.loads(hidden.body)["data"]["event"]["data"] == "[redacted]"
+    assert json.loads(plain.body)["data"]["event"]["data"] == "x" * 5000
+    assert hidden.size < 1000 and hidden.weight > 5000
+
+
+@pytest.mark.parametrize(
+    ("text", "path", "expected"),
+    [
+        (rb'{"n":1E400,"a":{"b":1},"s":"\ud83d"}', "a.b", rb'{"n":1E400,"a":{"b":R},"s":"\ud83d"}'),
+        (b'{"a": [{"b":1}, 2, {"b":3}]}', "a.b", b'{"a":[{"b":R},2,{"b":R}]}'),
+        (b'{"a":[1,2]}', "a.1", b'{"a":[1,R]}'),
+        (b'{"a": 1}', "a.b.c", b'{"a":1}'),
+        (b'{"a": 1}', "z", b'{"a": 1}'),
+        (rb'{"a":1,"\u0061":2}', "a", b'{"a":R}'),
+        (rb'{"a":{"\ud800":0,"b":1}}', "a.b", b'{"a":R}'),
+    ],
+)
+def test_redaction_paths(text, path, expected):
+    assert redact(text, [path.split(".")]) == expected.replace(b"R", b'"[redacted]"')

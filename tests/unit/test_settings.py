@@ -1,0 +1,189 @@
+from pathlib import Path
+
+import pytest
+
+from pipeline.errors import SettingsError
+from pipeline.flow import advice
+from pipeline.flow.sizing import Host, make_plan
+from pipeline.settings import reload
+from pipeline.settings.addresses import redis_address
+from pipeline.settings.load import load
+from pipeline.settings.mask import masked
+
+SINK = '[[sinks]]\nname = "ops"\nurl = "https://ops.example/in"\n'
+HOST = Host(cores=2, open_files=65536, has_curl=True)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **env):
+        (tmp_path / "logmq.toml").write_bytes(text.encode())
+        return load(tmp_path / "logmq.toml", env)
+
+    return read
+
+
+def test_no_file_is_needed():
+    assert load(None, {}).state_dir == str(Path(".logmq").absolute())
+    assert load(None, {"STATE_DIRECTORY": "/var/lib/logmq"}).state_dir == "/var/lib/logmq"
+
+
+def test_a_file_from_windows_reads_alike(read):
+    assert read("\ufeff\r\n" + SINK.replace("\n", "\r\n")) == read(SINK)
+
+
+def test_the_environment_wins(read):
+    settings = read(
+        "[batch]\nsize = 1\nbytes = 5",
+        LOG_BATCH_SIZE="20",
+        LOG_BATCH_THRESHOLD_SECONDS="9",
+        LOGMQ_BATCH__TIMEOUT="0.5",
+        LOGMQ_ALERTS__THRESHOLDS="25,75",
+        LOGMQ_ALERTS__AUTO_DISABLE="true",
+        LOGMQ_PROCS__SHARDS="3",
+        LOGMQ_DEPLOYMENT_ID="007",
+    )
+    assert (settings.batch.size, settings.batch.bytes, settings.batch.timeout) == (20, 5, 0.5)
+    assert (settings.alerts.thresholds, settings.alerts.auto_disable) == ((25, 75), True)
+    assert (settings.procs.shards, settings.deployment_id) == (3, "007")
+
+
+def test_secret_files_come_from_credentials_or_beside_the_settings(read, tmp_path):
+    for name, text in (
+        ("secrets/ops", "\ufeffwhsec_YQ==\r\nwhsec_Yg\n\n"),
+        ("run/secrets_ops", "whsec_Yw=="),
+    ):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    text = SINK + 'secret_file = "secrets/ops"'
+    assert read(text).sinks[0].secrets == ("whsec_YQ==", "whsec_Yg")
+    assert read(text, CREDENTIALS_DIRECTORY=str(tmp_path / "run")).sinks[0].secrets == (
+        "whsec_Yw==",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[flow]\nwindoe = 1", "flow.windoe is not a setting; did you mean window?"),
+        ("[nothing]", "nothing is not a setting"),
+        ("[batch]\nsize = 0", "batch.size: expected `int` >= 1"),
+        ("[batch]\ntimeout = nan", "batch.timeout"),
+        ('[procs]\nshards = "2"', "procs.shards: expected `int`, got `str`"),
+        ("[alerts]\nthresholds = [50, 101]", "alerts.thresholds[1]"),
+        ("size == 1", "not valid TOML"),
+        (SINK + 'when_full = "hunter2"', "sinks[0].when_full: expected one of defer, block, drop"),
+        (SINK + 'secret = "hunter2"', "sinks[0].secret: expected whsec_"),
+        (SINK + 'secret_file = "absent"', "sinks[0].secret_file: cannot read"),
+        (SINK + 'topics = ["alerts.*"]', "sinks[0].topics: 'alerts.*' matches none"),
+        (SINK + 'redact = ["event.data"]', "sinks[0].redact"),
+        (SINK + 'headers = {X-Key = "hunter2\\r\\nX: y"}', "sinks[0].headers.X-Key"),
+        (SINK + 'ca_file = "logmq.toml"', "sinks[0].ca_file"),
+        (SINK + SINK, "the name ops is used 2 times"),
+        (SINK + 'type = "file"\npath = "out"', "sinks[0].url: only for an http sink"),
+        ('[[sinks]]\nname = "a"\nurl = "http://me:hunter2#@host/"', "sinks[0].url"),
+        ('[redis]\nurl = "redis://me:12/hunter2@host"', "redis.url"),
+        ('[redis]\nurl = "redis://:hunter2"', "redis.url"),
+        ('[store]\nurl = "postgresql://me:12/hunter2@host"', "store.url"),
+        ('[intake]\nhttp = "0.0.0.0:80"', "off loopback it needs intake.token"),
+        ('[intake]\ntcp = "0.0.0.0:80"\ntoken = "hunter2"', "needs client certificates"),
+        ('[metrics]\nlisten = "9400"', "metrics.listen"),
+    ],
+)
+def test_a_bad_setting_is_named_and_no_secret_is_shown(read, text, message):
+    with pytest.raises(SettingsError) as caught:
+        read(text)
+    assert message in str(caught.value) and "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["LOGMQ_BATCH__SISE", "LOGMQ_BATCH__SIZE", "LOG_BATCH_SIZE"])
+def test_a_bad_variable_is_named(read, name):
+    with pytest.raises(SettingsError, match=name):
+        read("", **{name: "many"})
+
+
+def test_every_secret_is_masked(read, tmp_path):
+    (tmp_path / "url").write_text("https://chat.example/hunter2")
+    settings = read(
+        '[redis]\nurl = "redis://host?password=hunter2"\n'
+        '[store]\nurl = "postgresql://me:hunter2@host/db"\n[intake]\ntoken = "hunter2"\n'
+        '[[sinks]]\nname = "a"\nurl = "https://host/?key=a@hunter2"\nsignature = "outpost"\n'
+        'secret = ["hunter2"]\nheaders = {X-Key = "hunter2"}\n'
+        '[[sinks]]\nname = "b"\nurl_file = "url"'
+    )
+    shown = str(masked(settings))
+    assert "hunter2" not in shown and "https://chat.example/***" in shown
+
+
+def test_a_sentinel_url():
+    address = redis_address("rediss+sentinel://me:p%40ss@a:1,[::1]/main/3?sentinel_password=x")
+    assert (address.hosts, address.service, address.db) == ([("a", 1), ("::1", 26379)], "main", 3)
+    assert address.tls
+    assert address.options == {"username": "me", "password": "p@ss", "sentinel_password": "x"}
+
+
+def test_a_reload_holds_back_what_needs_a_restart(read):
+    running, wanted = read(""), read('[broker]\nstream = "other"\nmax_deliveries = 3\n' + SINK)
+    merged, held_back = reload.merge(running, wanted)
+    assert held_back == ["broker.stream"]
+    assert (merged.broker.stream, merged.broker.max_deliveries, len(merged.sinks)) == (
+        "logmq",
+        3,
+        1,
+    )
+
+
+def test_everything_follows_from_the_batch_size(read):
+    plan = make_plan(read(SINK), HOST)
+    assert (plan.shards, plan.delivery, plan.window, plan.sinks["ops"].concurrency) == (
+        1,
+        1,
+        8000,
+        1000,
+    )
+    plan = make_plan(read(SINK, LOG_BATCH_SIZE="4000"), Host(16, 65536, True))
+    assert (plan.shards, plan.delivery, plan.window, plan.sinks["ops"].concurrency) == (
+        2,
+        8,
+        32000,
+        4000,
+    )
+
+
+def test_concurrency_is_divided_exactly_and_fits_the_file_limit(read):
+    plan = make_plan(read("[procs]\ndelivery = 4\n" + SINK + "concurrency = 7"), HOST)
+    assert [plan.limits(plan.sinks["ops"], n).requests for n in range(4)] == [2, 2, 2, 1]
+    assert make_plan(read(SINK), Host(2, 1024, True)).sinks["ops"].concurrency == 896
+
+
+@pytest.mark.parametrize(
+    "extra", ["", "batch_lines = 1000", "batch_lines = 100\nconcurrency = 900"]
+)
+def test_derived_sizes_limit_nothing(read, extra):
+    settings = read(SINK + extra)
+    assert not any(limit.lift_to for limit in advice.limits(settings, make_plan(settings, HOST)))
+
+
+@pytest.mark.parametrize(
+    ("text", "stage", "what", "value", "setting"),
+    [
+        ("[flow]\nwindow = @\n", "batcher", "batch", 40, "flow.window"),
+        (
+            "[flow]\nwindow = @\n" + SINK + "batch_lines = 500",
+            "sink ops",
+            "batch",
+            20,
+            "flow.window",
+        ),
+        (SINK + "concurrency = @", "sink ops", "rate", 800, "concurrency"),
+    ],
+)
+def test_advice_names_the_limit_and_a_value_that_lifts_it(read, text, stage, what, value, setting):
+    def limit_at(number):
+        settings = read(text.replace("@", str(number)))
+        found = advice.limits(settings, make_plan(settings, HOST))
+        return next(limit for limit in found if (limit.stage, limit.what) == (stage, what))
+
+    limit = limit_at(40)
+    assert (limit.value, limit.setting) == (value, setting)
+    assert limit_at(limit.lift_to).lift_to is None
