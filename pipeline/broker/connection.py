@@ -99,6 +99,7 @@ def _connect(url: str, ca_file: str) -> redis.Redis:
     given = address.options
     options: dict[str, Any] = {
         "protocol": 2,
+        "driver_info": None,  # Announcing the library would need one more permission.
         # The caller decides what to repeat: a read whose reply was lost must not just run again.
         "retry": Retry(NoBackoff(), 0),
         "socket_timeout": SILENCE_TIMEOUT,

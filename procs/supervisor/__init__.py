@@ -95,8 +95,7 @@ class Supervisor:
             self._systemd.notify("STOPPING=1")
             self._log.info("stopping")
             self._wind_down(family.crews)
-            self._narrator.summarise(self._report(), time.monotonic())
-            self._log.info("stopped")
+            self._narrator.tell_end(self._report(), time.monotonic())
         finally:
             for crew in family.crews:
                 family.kill(crew)

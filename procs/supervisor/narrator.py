@@ -62,9 +62,15 @@ class Narrator:
                 self.log.info("sink_caught_up", sink=sink.name)
         self._tell_bottleneck(report, now)
         if now >= self._summary_at:
-            self.summarise(report, now)
+            self._summarise(report, now)
 
-    def summarise(self, report: NodeReport, now: float) -> None:
+    def tell_end(self, report: NodeReport, now: float) -> None:
+        """The counters end with the process, so the ones that mean trouble are logged in full."""
+        self._summarise(report, now)
+        dropped = {sink.name: sink.dropped for sink in report.sinks if sink.dropped}
+        self.log.info("stopped", dropped=dropped, restarts=report.total("restarts"))
+
+    def _summarise(self, report: NodeReport, now: float) -> None:
         totals = {name: report.total(name) for name in _SUMMARISED}
         self.log.info(
             "summary",

@@ -124,6 +124,9 @@ class Failover:
         eventually(lambda: self.replica.client.info()["role"] == "master")
         return self.replica
 
+    def is_announced(self):
+        return self.sentinel.client.sentinel_master("queue")["port"] == self.replica.port
+
     def close(self):
         self.sentinel.close()
         self.replica.close()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -94,6 +95,11 @@ class Service:
 
     def pids(self, role):
         return [process.pid for process in self.report().processes if process.role == role]
+
+    def limit_file_size(self, role, size):
+        """Writes past `size` fail, as they do on a full disk."""
+        limit = resource.RLIM_INFINITY if size is None else size
+        resource.prlimit(self.pids(role)[0], resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
 
     def saved(self):
         with contextlib.closing(open_store(self.settings, create=False)) as store:

@@ -64,14 +64,13 @@ class HttpSink:
         """The attempt of each event that was taken, repeats included."""
         return [event["data"]["attempt"]["id"] for event in self.events(prefix)]
 
-    def close(self):
-        def stop():
-            self._server.close()
-            for line in list(self.lines):
-                line.abort()
-            self.loop.stop()
+    def hang_up(self):
+        self.loop.call_soon_threadsafe(lambda: [line.abort() for line in list(self.lines)])
 
-        self.loop.call_soon_threadsafe(stop)
+    def close(self):
+        self.loop.call_soon_threadsafe(self._server.close)
+        self.hang_up()
+        self.loop.call_soon_threadsafe(self.loop.call_soon, self.loop.stop)
         self._thread.join()
         self.loop.close()
 

@@ -1,0 +1,29 @@
+"""python -m tests.chaos FIRST_SEED LAST_SEED"""
+
+import contextlib
+import sys
+import traceback
+
+from tests.chaos.run import play
+from tests.support.servers import PostgresServer
+
+
+def main(first, last):
+    failed, faults, entries = [], 0, 0
+    with contextlib.closing(PostgresServer()) as postgres:
+        for seed in range(first, last + 1):
+            try:
+                counts = play(seed, postgres)
+            except Exception:
+                traceback.print_exc()
+                failed.append(seed)
+                print(f"seed {seed} FAILED; repeat it with: make chaos SEED={seed}", flush=True)
+            else:
+                faults, entries = faults + counts[0], entries + counts[1]
+                print(f"seed {seed}: {counts[0]} faults, {counts[1]} entries", flush=True)
+    passed = last - first + 1 - len(failed)
+    print(f"{passed} seeds passed, with {faults} faults and {entries} entries; failed: {failed}")
+    return bool(failed)
+
+
+sys.exit(main(*map(int, sys.argv[1:])))

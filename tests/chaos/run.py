@@ -1,0 +1,142 @@
+"""Plays one seed, and checks how it ended."""
+
+import contextlib
+import json
+import socket
+import tempfile
+import time
+from collections import defaultdict
+from fnmatch import fnmatchcase
+from pathlib import Path
+from random import Random
+
+from pipeline.flow.sizing import make_plan
+from procs.host import this_host
+from tests.chaos.scenario import Scenario, draw
+from tests.chaos.world import World
+from tests.support.entries import ndjson
+from tests.support.model import SerialModel, alert_of
+from tests.support.waiting import eventually
+
+_FRESH = 20
+
+
+def play(seed, postgres, *, patch=None, scenario=None):
+    """Returns the numbers of faults and entries. Raises AssertionError if a promise is broken."""
+    random = Random(seed)
+    scenario = scenario or draw(random)
+    with (
+        tempfile.TemporaryDirectory(prefix="logmq-chaos-") as folder,
+        contextlib.ExitStack() as stack,
+    ):
+        world = World(
+            scenario,
+            random,
+            Path(folder),
+            lambda x: stack.enter_context(contextlib.closing(x)),
+            postgres,
+            patch,
+        )
+        try:
+            _storm(world)
+            _check(world)
+        except Exception as error:
+            error.add_note(f"seed {seed}: {scenario.faults}\n{world.nodes[0].config.read_text()}")
+            for node in world.nodes:
+                lines = [
+                    str(line) for line in node.logged() if line["event"] not in ("alert", "started")
+                ]
+                error.add_note("\n".join(lines[-25:]))
+            raise
+    return len(scenario.faults), len(scenario.attempts)
+
+
+def _storm(world: World):
+    entries, faults, random = world.scenario.entries(), world.scenario.faults, world.random
+    stormy, fresh = entries[:-_FRESH], entries[-_FRESH:]
+    size = len(stormy) // len(faults) + 1
+    for number, fault in enumerate(faults):
+        part = stormy[number * size : (number + 1) * size]
+        world.publish(part + random.sample(part, 3))  # Senders repeat themselves, too.
+        time.sleep(random.choice([0, 0.01, 0.05, 0.3]))
+        if random.random() < 0.3:
+            world.heal_sinks()
+        getattr(world, fault)()
+    world.heal_sinks()
+    _await_calm(world)
+
+    if world.scenario.intake:
+        with socket.create_connection(("127.0.0.1", world.tcp_port)) as line:
+            line.sendall(ndjson(fresh))
+    else:
+        world.publish(fresh)
+    eventually(lambda: world.nodes[0].saved() == len(entries))
+    _await_calm(world)
+
+
+def _await_calm(world: World):
+    """Nothing pending, the window whole, and the buffers empty."""
+    world.redis.await_empty(timeout=120)
+    since = time.monotonic() + 0.6  # Every child has sent a beat after that.
+
+    def is_calm(report):
+        busy = any(sink.waiting or sink.sending or sink.buffered for sink in report.sinks)
+        return report.state == "ready" and not (busy or report.window.held or report.window.bytes)
+
+    eventually(
+        lambda: time.monotonic() > since and all(is_calm(n.report()) for n in world.nodes), 120
+    )
+
+
+def _expected(scenario: Scenario):
+    """By sink, the events that a serial model sends; and the streaks that it ends with."""
+    model, expected = SerialModel(**scenario.settings["alerts"]), defaultdict(set)
+    for number, (to, ms, failed) in enumerate(scenario.attempts):
+        events = [("attempt", "failed" if failed else "success", None)]
+        events += [("alert.destination", *alert) for alert in model.judge(to, ms, failed)]
+        for family, word, threshold in events:
+            matching = [
+                sink
+                for sink in scenario.sinks
+                if any(fnmatchcase(f"{family}.{word}", glob) for glob in sink["topics"])
+                and any(fnmatchcase(to, glob) for glob in sink["destinations"])
+            ]
+            for sink in [sink for sink in matching if not sink["fallback"]] or matching:
+                expected[sink["name"]].add((str(number), word, threshold))
+    return expected, model.streaks()
+
+
+def _check(world: World):
+    scenario, node, totals = world.scenario, world.nodes[0], world.totals()
+    expected, streaks = _expected(scenario)
+    saved = [row["attempt"]["id"] for row in node.json("logs")]
+    assert sorted(map(int, saved)) == list(range(len(scenario.attempts))), "not each saved once"
+    assert node.streaks() == streaks, "the streaks differ from the model's"
+    assert not world.redis.dead_reasons(), "there are dead letters"
+    assert not any(node.logged("crashed") for node in world.nodes), "a stage crashed by itself"
+
+    crashes = world.node_kills + sum(n for key, n in totals.items() if key[0] == "restarts")
+    share = make_plan(node.settings, this_host()).share
+    for sink in scenario.sinks:
+        name, bodies, arrived = sink["name"], {}, set()
+        for body in world.received(name):
+            event = json.loads(body)
+            if scenario.failover and event["topic"].startswith("alert."):
+                continue  # A verdict that the replica never got is made again.
+            assert bodies.setdefault(event["id"], body) == body, f"{name}: a repeat differs"
+            assert (event["data"]["event"]["data"] == "[redacted]") == bool(sink["redact"])
+            arrived.add((event["data"]["attempt"]["id"], *alert_of(event)))
+        assert len(arrived) == len(bodies), f"{name}: a repeat has another id"
+
+        wanted = expected[name]
+        if not scenario.keeps_order:
+            wanted, arrived = (
+                {e for e in s if e[1] in ("success", "failed")} for s in (wanted, arrived)
+            )
+        assert not arrived - wanted, f"{name}: invented {sorted(arrived - wanted, key=str)[:5]}"
+        allowed = sum(n for key, n in totals.items() if key[:2] == ("sink_dropped", name))
+        assert not allowed or sink["when_full"] == "drop", f"{name}: dropped events"
+        if sink["buffer"] == "disk" and not sink["buffer_reliable"]:
+            allowed += crashes * share
+        missing = sorted(wanted - arrived, key=str)
+        assert len(missing) <= allowed, f"{name}: lost {len(missing)}, such as {missing[:5]}"

@@ -1,0 +1,86 @@
+"""What a seed stands for."""
+
+from dataclasses import dataclass
+from random import Random
+
+from tests.support.entries import make
+
+_NODE_FAULTS = ["kill_stage"] * 4 + ["kill_node", "stop_node", "reload", "pause_stage"]
+_SINK_FAULTS = ["sink_refuses", "sink_rejects", "sink_hangs", "sink_trickles", "sink_is_slow"]
+
+
+@dataclass
+class Scenario:
+    nodes: int
+    postgres: bool
+    failover: bool
+    intake: bool
+    settings: dict
+    sinks: list[dict]
+    attempts: list[tuple[str, int, bool]]  # destination, time in ms, failed
+    faults: list[str]
+
+    @property
+    def keeps_order(self):
+        """Nodes judge side by side, and a failover may lose the latest verdicts."""
+        return self.nodes == 1 and not self.failover
+
+    def entries(self):
+        return [
+            make(n, "failed" if failed else "success", to=to, ms=ms, data={"n": n})
+            for n, (to, ms, failed) in enumerate(self.attempts)
+        ]
+
+
+def draw(random: Random) -> Scenario:
+    nodes = random.choice([1, 1, 1, 1, 2, 3])
+    postgres, failover = nodes > 1 or random.random() < 0.2, random.random() < 0.12
+    intake = random.random() < 0.3
+    settings = {
+        "shutdown_timeout": 5,
+        "batch": {"size": random.choice([5, 50, 1000])},
+        "flow": {"window": random.choice([40, 200, 2000])},
+        "procs": {"shards": random.randint(1, 3), "delivery": random.randint(1, 2)},
+        "alerts": {
+            "consecutive_failures": random.randint(2, 9),
+            "auto_disable": random.random() < 0.5,
+        },
+        "broker": {"max_deliveries": 10**6, "retry_backoff": 0.05, "retry_backoff_max": 0.3},
+    }
+    settings["broker"]["visibility_timeout"] = 2 if nodes > 1 else 3600
+    sinks = [_draw_sink(random, f"s{n}") for n in range(random.randint(1, 3))]
+
+    count = random.randint(500, 2000)
+    times = list(range(count))
+    for _ in range(count // 20):  # Some arrive late.
+        early = random.randrange(count - 60)
+        late = early + random.randrange(60)
+        times[early], times[late] = times[late], times[early]
+    attempts = [(f"d{random.randrange(25)}", ms, random.random() < 0.75) for ms in times]
+
+    pool = [*_NODE_FAULTS, *_SINK_FAULTS, "restart_redis" if not failover else "reload"]
+    pool += ["crash_postgres"] * postgres + ["pause_node"] * 2 * (nodes > 1)
+    faults = random.choices(pool, k=random.randint(4, 8))
+    for fault, wanted in (("fail_over", failover), ("hang_stage", random.random() < 0.05)):
+        if wanted:
+            faults.insert(random.randrange(len(faults)), fault)
+    return Scenario(nodes, postgres, failover, intake, settings, sinks, attempts, faults)
+
+
+def _draw_sink(random: Random, name: str) -> dict:
+    sink = {
+        "name": name,
+        "topics": random.choice([["*"], ["*"], ["alert.*"], ["attempt.failed", "*.recovered"]]),
+        "destinations": random.choice([["*"], ["*"], ["d1*"]]),
+        "fallback": random.random() < 0.15,
+        "redact": random.choice([[], [], ["data.event.data"]]),
+        "when_full": random.choice(["defer", "defer", "defer", "block", "drop"]),
+        "batch_lines": random.choice([1, 1, 10, 300]),
+        "buffer": random.choice(["memory", "memory", "disk"]),
+        "buffer_reliable": random.random() < 0.6,
+        "buffer_bytes": random.choice([100_000, 10**9]),
+    }
+    if random.random() < 0.15:
+        return sink | {"type": "file"}
+    client = random.choice(["curl", "curl", "requests"])
+    return sink | {"client": client, "timeout": 1, "concurrency": random.choice([8, 64])}

@@ -1,0 +1,37 @@
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from tests.chaos.run import play
+from tests.chaos.scenario import draw
+
+ACK_BEFORE_SENDING = """
+from pipeline.sinks.sender import Sender
+from pipeline.work import Fate, Result
+offer = Sender.offer
+def ack_first(self, consignment, now):
+    self.outbox.settled.append((Result(Fate.ACCEPTED), list(consignment.fresh)))
+    offer(self, consignment, now)
+Sender.offer = ack_first
+"""
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_a_short_run(postgres, seed):
+    faults, entries = play(seed, postgres)
+    assert faults >= 4 and entries >= 500
+
+
+def test_it_fails_when_the_ack_comes_before_the_send(postgres):
+    sink = {"name": "s", "topics": ["*"], "destinations": ["*"], "redact": [], "fallback": False}
+    sink |= {"when_full": "defer", "buffer": "memory"}
+    scenario = replace(
+        draw(Random(1)),
+        nodes=1,
+        failover=False,
+        sinks=[sink],
+        faults=["sink_refuses", "pause_stage"] * 3,
+    )
+    with pytest.raises(AssertionError, match="s: lost"):
+        play(1, postgres, patch=ACK_BEFORE_SENDING, scenario=scenario)

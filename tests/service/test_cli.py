@@ -1,0 +1,157 @@
+import os
+import pty
+import subprocess
+
+import click
+import pytest
+
+from procs.cli.main import logmq
+from tests.support.entries import YESTERDAY, make, ndjson, successes
+from tests.support.service import LOGMQ, Service, http
+from tests.support.waiting import eventually
+
+
+def every_command(group=logmq, words=()):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        yield (*words, name), (command := group.get_command(context, name))
+        if isinstance(command, click.Group):
+            yield from every_command(command, (*words, name))
+
+
+def test_every_command_has_help_with_an_example():
+    commands = dict(every_command())
+    assert len(commands) > 20
+    for words, command in commands.items():
+        assert command.help and f"logmq {' '.join(words)}" in command.epilog
+
+
+def test_completion_offers_commands(tmp_path):
+    service = Service(tmp_path)
+    assert "_LOGMQ_COMPLETE" in service.command("completion", "bash")
+    service.env |= {
+        "_LOGMQ_COMPLETE": "bash_complete",
+        "COMP_WORDS": "logmq dlq re",
+        "COMP_CWORD": "2",
+    }
+    assert service.command() == "plain,replay\n"
+
+
+def test_the_demo_tells_its_story(tmp_path):
+    said = Service(tmp_path).command("demo", "--entries", 300)
+    for words in ("entries a second", "at 50 %", "destination.disabled", "destination.recovered"):
+        assert words in said
+    assert "311 attempts saved, 317 events delivered, 0 pending, 0 dead letters" in said
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        ("status", 69),
+        ("logs", 1),
+        ("dlq list", 69),
+        ("publish -", 69),
+        ("buffer", 69),
+        ("trace a", 1),
+    ],
+)
+def test_a_command_that_finds_no_state_says_where_it_looked_and_makes_none(tmp_path, words, code):
+    said = Service(tmp_path).command(*words.split(), code=code)
+    assert str(tmp_path / "state") in said and said.count("\n") == 1
+    assert not (tmp_path / "state").exists()
+
+
+def test_a_stopped_service_shows_what_it_can(new_service, tmp_path):
+    private, outside = new_service(redis={}), new_service()
+    (tmp_path / "in").write_bytes(ndjson(successes(3)))
+    for service in (private, outside):
+        service.command("run", "--input", tmp_path / "in", "--drain")
+    assert private.command("logs", "--count") == "3\n"
+    assert "systemctl start logmq" in private.command("destinations", "list", code=69)
+    outside.command("publish", tmp_path / "in")
+    (status,) = outside.json("status")
+    assert [status[key] for key in ("running", "saved", "backlog", "nodes")] == [False, 3, 3, []]
+
+
+def test_one_bad_line_publishes_nothing(redis, new_service):
+    said = new_service().command("publish", "-", stdin=ndjson([*successes(2500), b"{}"]), code=1)
+    assert "line 2501" in said and redis.length() == 0
+
+
+def test_logs_filters_escapes_and_ends_quietly_in_a_pipe(redis, new_service):
+    service = new_service().start()
+    odd = make("\u202eodd", tenant="[b]t", to="d", event="ev", time=None)
+    redis.publish([*successes(3000), odd])
+    redis.await_empty()
+
+    def count(*words):
+        return int(service.command("logs", "--count", *words))
+
+    assert count("--since", "15m") == count("--status", "FAILED") == count("--event", "ev") == 1
+    assert count("--until", YESTERDAY.isoformat().replace("+00:00", ".010")) == 10
+    assert count("--tenant", "acme", "--destination", "des-36") == 81
+    assert [row["attempt"]["id"] for row in service.json("logs", "--limit", 2)] == [
+        "\u202eodd",
+        "2999",
+    ]
+    assert "\\u202eodd" in service.command("logs", "--tenant", "[b]t")
+    assert "15m" in service.command("logs", "--since", "last week", code=2)
+    for flags in ("", "--json"):
+        pipe = f"{LOGMQ[0]} logs {flags} | head -n 1"
+        done = subprocess.run(pipe, shell=True, env=service.env, capture_output=True)
+        assert done.stdout.count(b"\n") == 1 and done.stderr == b""
+
+
+def test_a_sender_can_check_for_disabled_with_one_command(redis, new_service):
+    service = new_service()
+    service.command("destinations", "disable", "acme", "des")
+    assert redis.client.hexists("{logmq}:logmq:disabled", "acme\tdes")
+    assert service.json("destinations", "list")[0]["disabled_at"]
+    service.command("destinations", "enable", "acme", "des")
+    assert not redis.client.hexists("{logmq}:logmq:disabled", "acme\tdes")
+    assert "no destination" in service.command("destinations", "enable", "acme", "typo", code=1)
+
+
+def test_trace_follows_an_entry_to_its_dead_letter(redis, new_sink, new_service):
+    sinks = http(new_sink(), "fine"), http(new_sink(502), "broken")
+    service = new_service(*sinks, broker={"max_deliveries": 2}, alerts={"consecutive_failures": 1})
+    service.start()
+    redis.publish([make("a")])
+    redis.await_empty()
+    (story,) = service.json("trace", "a")
+    assert (story["saved"], story["state"], len(story["dead_letters"])) == (True, "dead", 1)
+    assert story["alerts"] == ["alert.destination.consecutive_failure"]
+    text = service.command("trace", "a")
+    assert "broken: given up; 2 failed tries; last reply: HTTP 502" in text and "fine: done" in text
+    assert "neither saved nor" in service.command("trace", "b", code=1)
+
+
+def test_top_fits_eighty_columns(redis, new_sink, new_service):
+    service = new_service(http(new_sink(), "a-sink-with-a-very-long-name" * 2)).start()
+    redis.publish([make(1, tenant="[red]" + "t" * 200, to="d" * 200)])
+    redis.await_empty()
+    service.env["COLUMNS"] = "80"
+    frame = service.command("top")
+    assert max(map(len, frame.splitlines())) <= 80
+    assert all(words in frame for words in ("acked", "a-sink", "[red]t", "FAILURES", "DROPPED"))
+
+
+def test_a_terminal_gets_text_and_progress(new_service, tmp_path):
+    (tmp_path / "in").write_bytes(ndjson(successes(10)))
+    screen, terminal = pty.openpty()
+    command = [*LOGMQ, "run", "--input", tmp_path / "in", "--drain"]
+    with subprocess.Popen(command, env=new_service().env, stdout=terminal, stderr=terminal) as run:
+        seen = bytearray()
+        eventually(lambda: seen.extend(os.read(screen, 65536)) or b"stopped" in seen)
+    os.close(screen), os.close(terminal)
+    assert run.returncode == 0 and b"publishing" in seen and b" done, " in seen
+    assert b'"event"' not in seen
+
+
+def test_check_prints_settings_that_load_again(tmp_path):
+    first = Service(tmp_path / "a", sinks=[{"name": "s", "url": "http://x/", "client": "requests"}])
+    printed = first.command("check")
+    assert "fifteen times slower" in printed
+    second = Service(tmp_path / "b")
+    second.config.write_text(printed)
+    assert second.json("check")[0]["settings"] == first.json("check")[0]["settings"]

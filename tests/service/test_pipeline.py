@@ -1,0 +1,148 @@
+"""Save, judge, deliver, ack."""
+
+import json
+import signal
+
+import psutil
+import pytest
+
+from tests.support.entries import CREDENTIAL, make, names, successes, to_bytes
+from tests.support.model import SerialModel, alert_of
+from tests.support.service import http
+from tests.support.sink import HANG, Answer
+from tests.support.waiting import eventually
+
+
+def test_each_sink_gets_each_event_once_and_alerts_keep_their_order(redis, new_sink, new_service):
+    rules, everything, pager = (
+        {"consecutive_failures": 4, "auto_disable": True},
+        new_sink(),
+        new_sink(),
+    )
+    service = new_service(
+        http(everything, client="requests"),
+        http(pager, "pager", topics=["alert.*"]),
+        alerts=rules,
+        batch={"size": 16},
+        procs={"shards": 3, "delivery": 2},
+    ).start()
+    attempts = [(f"d{n % 11}", 0, n % 7 != 0) for n in range(600)]
+    redis.publish(make(n, "failed" if a[2] else "success", to=a[0]) for n, a in enumerate(attempts))
+    redis.await_empty()
+
+    model = SerialModel(**rules)
+    expected = [(str(n), *alert) for n, a in enumerate(attempts) for alert in model.judge(*a)]
+    got = [(e["data"]["attempt"]["id"], *alert_of(e)) for e in pager.events()]
+    assert sorted(got, key=str) == sorted(expected, key=str) and len(expected) > 100
+    assert len(everything.events()) == 600 + len(expected) and service.saved() == 600
+    assert len(service.logged("alert")) == len(expected) and service.streaks() == model.streaks()
+    titles = {process.cmdline()[0] for process in service.processes()}
+    assert {"logmq: supervisor", "logmq: shard 2", "logmq: delivery 1"} <= titles
+
+
+def test_an_entry_is_saved_but_not_acked_until_its_last_sink_accepts(redis, new_sink, new_service):
+    quick, stuck = new_sink(), new_sink(503)
+    service = new_service(
+        http(quick), http(stuck, "stuck"), broker={"max_deliveries": 10**6}
+    ).start()
+    redis.publish([make(1), make(1)])
+    eventually(lambda: len(stuck.posts) >= 3)
+    assert (service.saved(), redis.pending()) == (1, 1)
+    stuck.answer = 200
+    redis.await_empty()
+    assert quick.attempts() == stuck.attempts() == ["1"]
+    assert {post.body for post in stuck.posts} == {quick.posts[0].body}
+
+
+def test_only_the_event_that_failed_is_sent_again(redis, new_sink, new_service):
+    answers = iter([500, 500])
+    sink = new_sink(lambda post: next(answers, 200) if b"alert." in post.body else 200)
+    new_service(http(sink), alerts={"consecutive_failures": 1}).start()
+    redis.publish([make(1)])
+    redis.await_empty()
+    assert len(sink.posts) == 4 and sink.attempts() == sink.attempts("alert.") == ["1"]
+
+
+def test_a_dead_letter_replays_to_the_sink_that_lacks_it(redis, new_sink, new_service):
+    fine, broken = new_sink(), new_sink(500)
+    service = new_service(
+        http(fine), http(broken, "broken"), broker={"max_deliveries": 3, "dedup_ttl": 0}
+    )
+    service.start()
+    redis.publish([make(1, time=None)])
+    redis.await_empty()
+    assert redis.dead_reasons() == ["sink broken failed 3 tries; last reply: HTTP 500"]
+    assert len(broken.posts) == 3
+    (letter,) = service.json("dlq", "list")
+    shown = [
+        service.command("dlq", "show", letter["id"], *flag) for flag in ([], ["--raw"], ["--json"])
+    ]
+    assert all('"id": "1"' in text and CREDENTIAL not in text for text in shown)
+
+    broken.answer = 200
+    service.command("dlq", "replay", letter["id"])
+    redis.await_empty()
+    assert [post.body for post in broken.taken] == [post.body for post in fine.posts]
+    assert service.streaks() == {"des": 1} and not redis.client.keys("*:r:*")
+
+
+def test_bad_entries_go_alone_and_their_bodies_print_only_raw(redis, new_service):
+    service = new_service(broker={"max_entry_bytes": 1000}).start()
+    secret = to_bytes(make(2))[:-1]
+    redis.publish([make(1), secret, make(3, data="x" * 1000), make(4)])
+    redis.client.xadd("logmq", {"payload": "kept"})
+    redis.await_empty()
+    letters = {letter["reason"][:17]: letter["id"] for letter in service.json("dlq", "list")}
+    assert service.saved() == 2
+    assert letters.keys() == {"the entry is not ", "the entry is larg", "the field body is"}
+    assert CREDENTIAL not in service.command("dlq", "show", "--all") + service.log_file.read_text()
+    assert (
+        service.command("dlq", "show", letters["the entry is not "], "--raw")
+        == secret.decode() + "\n"
+    )
+    assert "kept" in service.command("dlq", "show", letters["the field body is"], "--raw")
+    assert service.json("dlq", "purge", "--all") == [{"purged": 3}] and not redis.dead_reasons()
+
+
+def test_the_window_bounds_bytes(redis, new_sink, new_service):
+    sink = new_sink(HANG)
+    redis.publish(make(n, data="x" * 100_000) for n in range(100))
+    service = new_service(http(sink, when_full="block", timeout=600), flow={"window_bytes": 10**6})
+    service.start()
+    eventually(lambda: service.report().window.exhausted)
+    assert 10 <= redis.pending() <= 13
+
+
+def test_a_thousand_requests_open_under_a_soft_limit_of_1024_files(redis, new_sink, new_service):
+    first, second = new_sink(HANG), new_sink(HANG)
+    service = new_service(http(first, timeout=600), http(second, "second", timeout=600))
+    service.start(wrapper=["prlimit", "--nofile=1024:"])
+    redis.publish(successes(1000))
+    eventually(lambda: len(first.posts) == len(second.posts) == 1000)
+    assert not service.logged("send_failed")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_the_whole_group_drains_and_nothing_repeats(new_sink, new_service, number):
+    sink = new_sink(Answer(200, after=0.1))
+    service = new_service(http(sink, concurrency=50), redis={}, flow={"window": 200}).start()
+    service.command("publish", "-", stdin=json.dumps(successes(1000)).encode())
+    eventually(lambda: sink.taken)
+    family = service.processes()
+    service.signal_all(number)
+    assert service.process.wait() == 0 and not any(map(psutil.Process.is_running, family))
+    service.command("run", "--drain")
+    assert sorted(sink.attempts()) == sorted(names(1000)) and len(sink.posts) == 1000
+
+
+def test_a_stop_that_runs_out_of_time_still_records_the_other_sinks(redis, new_sink, new_service):
+    fine, hanging = new_sink(), new_sink(HANG)
+    sinks = http(fine), http(hanging, "hanging", timeout=600)
+    service = new_service(*sinks, shutdown_timeout=1, broker={"max_deliveries": 1}).start()
+    redis.publish(successes(50))
+    eventually(lambda: len(fine.taken) == len(hanging.posts) == 50)
+    service.stop()
+    hanging.answer = 200
+    service.start()
+    redis.await_empty()
+    assert (len(fine.posts), len(hanging.taken), redis.dead_reasons()) == (50, 50, [])
