@@ -13,7 +13,7 @@ demo: .venv/run-ready
 	$(BIN)/logmq demo
 
 test: .venv/dev-ready
-	@$(NEED) redis postgresql syslog-ng promtool systemd
+	@$(NEED) redis postgresql syslog-ng promtool systemd strace
 	$(BIN)/pytest -n 2 $(ARGS)
 
 lint: .venv/dev-ready
@@ -26,7 +26,7 @@ chaos: .venv/dev-ready
 	@$(NEED) redis postgresql
 	$(BIN)/python -m tests.chaos $(if $(SEED),$(SEED) $(SEED),1 $(SEEDS))
 
-# `make bench CASES="slow-sink idle"` runs only those.
+# `make bench CASES="slow-sink latency"` runs only those.
 bench: .venv/dev-ready
 	@$(NEED) redis postgresql syslog-ng
 	$(BIN)/python -m tests.bench $(CASES)

@@ -53,6 +53,7 @@ def _counters(report: NodeReport) -> Iterator[Metric]:
         totals |= {(name, sink.name): 0 for name in COUNTERS if COUNTERS[name][1] == ("sink",)}
         totals |= {("sink_dropped", sink.name, reason): 0 for reason in _DROP_REASONS}
     totals |= {(name,): 0 for name, (_, labels) in COUNTERS.items() if not labels}
+    totals |= {("intake_dropped", protocol, "max_backlog"): 0 for protocol in ("http", "tcp")}
     totals |= dict(report.totals)
     for name, (text, labels) in COUNTERS.items():
         counter = CounterMetricFamily(f"logmq_{name}", text, labels=labels)

@@ -21,11 +21,14 @@ from procs.host import this_host
     metavar="SECONDS",
     help="How long a sink is assumed to take.",
 )
+@click.option("--quiet", "-q", is_flag=True, help="Print only an error.")
 @json_option
 @config_option
-def command(latency: float, as_json: bool) -> None:
+def command(latency: float, quiet: bool, as_json: bool) -> None:
     """Validate the settings offline, print them with secrets masked, and say what limits what."""
     settings = context.load_settings(serving=True)
+    if quiet:
+        return
     plan = make_plan(settings, this_host())
     effective = masked(with_derived(settings, plan))
     limits, warnings = advice.limits(settings, plan, latency), advice.warnings(settings, plan)

@@ -77,7 +77,7 @@ def test_every_filter_agrees_with_a_plain_scan_across_pages(store):
     )  # fmt: skip
     for start in range(0, 9000, 777):
         store.save(entries[start : start + 777])
-    newest_first = sorted(reversed(entries), key=lambda entry: -entry.time_us)
+    newest_first = sorted(entries, key=lambda entry: entry.time_us)[::-1]
     since, until = START_US + 100_000, START_US + 400_000
     for equal in (
         {},
