@@ -1,0 +1,39 @@
+"""python -m tests.bench [CASE...]"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from tests.bench import chart, probes, races, stores
+
+CASES = {name: partial(races.race, name) for name in races.RACES} | {
+    "latency": probes.latency,
+    "isolation": probes.isolation,
+    "clients": races.clients,
+    "batch-size": races.batch_size,
+    "stores": stores.stores,
+    "intake": probes.intake,
+    "growth": races.growth,
+    "deferred": probes.deferred,
+    "order": probes.order,
+}
+ON_REQUEST = {"search": stores.search}  # It writes 12 GB.
+
+
+def main(names):
+    cases = CASES | ON_REQUEST
+    if unknown := set(names) - cases.keys():
+        sys.exit(f"no case {', '.join(unknown)}; there are {', '.join(cases)}")
+    for name in names or CASES:
+        before = psutil.cpu_times()
+        for line in cases[name]():
+            print(f"{name}: {line}", flush=True)
+        after = psutil.cpu_times()
+        print(f"{name}: steal {(after.steal - before.steal) / (sum(after) - sum(before)):.0%}")
+    if races.results.keys() == races.RACES.keys():
+        Path("docs/performance.svg").write_text(chart.draw(races.results))
+
+
+main(sys.argv[1:])

@@ -1,0 +1,46 @@
+"""The design that logmq replaces: save a batch, then judge and send each entry in turn.
+
+It is built from logmq's own parts, so the design is the only difference.
+"""
+
+import select
+import sys
+import time
+from pathlib import Path
+
+from pipeline.broker.connection import Broker
+from pipeline.broker.judge import Judge
+from pipeline.broker.lease import Lease
+from pipeline.broker.reader import Reader
+from pipeline.broker.settler import settle
+from pipeline.broker.survey import NodeInfo
+from pipeline.entry import entry_key, parse
+from pipeline.flow.fanin import Settlement
+from pipeline.flow.sizing import make_plan
+from pipeline.routing import Router
+from pipeline.settings.load import load
+from pipeline.sinks.transport import open_transport
+from pipeline.store import open_store
+from procs.host import this_host
+
+
+def main(config):
+    settings = load(config, {})
+    Path(settings.state_dir).mkdir()
+    broker, store = Broker(settings, settings.redis.url, "loop"), open_store(settings, create=True)
+    Lease(broker, NodeInfo(0, "", "", {})).renew(take_over=False)
+    reader, judge, router = Reader(broker), Judge(broker), Router(settings.sinks, "")
+    transport = open_transport(make_plan(settings, this_host()).sinks["ops"], 1)
+    while (page := reader.read(settings.batch.size, 2**30, 2**30)).more or page.messages:
+        entries = [parse(message.body, message.id, message.taken_ms) for message in page.messages]
+        store.save(entries)
+        for entry in entries:
+            key = entry_key(entry.tenant_id, entry.attempt_id)
+            for parcel in router.first_pass(entry, key, judge.judge([entry], [key]).get(0)):
+                transport.start([[parcel]], time.monotonic())
+                while not transport.collect(time.monotonic()):
+                    select.select([transport], [], [], 0.1)
+            settle(broker, Settlement([(entry.message_id, key)]))
+
+
+main(Path(sys.argv[1]))
