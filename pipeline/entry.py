@@ -14,6 +14,8 @@ from pipeline.timestamps import parse_ns
 MAX_ID_BYTES = 256
 SEPARATOR = "\t"  # No id holds a control character, so joined ids cannot collide.
 
+ID_NAMES = ("tenant_id", "destination_id", "attempt_id")
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _ABSENT = Raw(b"null")
 _IS_FAILURE = {"success": False, "failed": True}
@@ -36,6 +38,10 @@ class Entry(Struct, array_like=True, gc=False):
     event: bytes
     attempt: bytes
     destination: bytes
+
+    def ids(self) -> dict[str, str]:
+        """For the logs."""
+        return {name: getattr(self, name) for name in ID_NAMES}
 
 
 class _Destination(Struct, omit_defaults=True, gc=False):
@@ -71,7 +77,7 @@ class _Attempt(Struct, gc=False):
     time: str | None = None
 
 
-_decode_body = msgspec.json.Decoder(_Body).decode
+decode_parts = msgspec.json.Decoder(_Body).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_attempt = msgspec.json.Decoder(_Attempt).decode
 _encode = msgspec.json.Encoder().encode
@@ -125,7 +131,7 @@ def parse(body: bytes, message_id: str = "", taken_ms: int = 0) -> Entry:
 def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
     part = "entry"
     try:
-        parts = _decode_body(body)
+        parts = decode_parts(body)
         part = "event"
         event = _decode_event(parts.event)
         part = "attempt"

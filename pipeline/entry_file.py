@@ -1,6 +1,8 @@
-"""Reads entries as people save and post them: NDJSON, a JSON array, or one indented entry."""
+"""Reads entries as people save and post them: NDJSON, a JSON array, or indented entries."""
 
 import codecs
+import json
+import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -9,8 +11,9 @@ import msgspec
 from pipeline import entry, rawjson
 from pipeline.errors import InvalidEntryError
 
-# An array is parsed whole, so it has a limit. NDJSON is streamed and has none.
+# An array or indented text is read whole, so it has a limit. NDJSON is streamed and has none.
 MAX_DOCUMENT_BYTES = 256 * 2**20
+_NOT_SPACE = re.compile(r"\S")
 LINE_SLACK = len(codecs.BOM_UTF8) + len(b"\r\n")
 
 
@@ -47,15 +50,27 @@ def _split(file: IO[bytes], max_entry_bytes: int) -> Iterator[tuple[str, bytes]]
 def _split_document(document: bytes, line: int) -> Iterator[tuple[str, bytes]]:
     if len(document) > MAX_DOCUMENT_BYTES:
         raise InvalidEntryError(
-            f"a JSON array is limited to {MAX_DOCUMENT_BYTES} bytes; use NDJSON"
+            f"an array or indented JSON is limited to {MAX_DOCUMENT_BYTES} bytes; use NDJSON"
         )
-    if document.lstrip().startswith(b"{"):
-        yield f"line {line}", document.strip()
-        return
     try:
-        document.decode()
+        text = document.decode()
+        if text.lstrip().startswith("{"):
+            yield from _split_indented(text, line)
+            return
         items = msgspec.json.decode(rawjson.hide_lone_surrogates(document), type=list[msgspec.Raw])
+    except json.JSONDecodeError as error:
+        raise InvalidEntryError(f"line {line + error.lineno - 1}: not JSON: {error.msg}") from None
     except (ValueError, RecursionError) as error:
-        raise InvalidEntryError(f"line {line}: the array that starts here: {error}") from None
+        raise InvalidEntryError(f"line {line}: the JSON that starts here: {error}") from None
     for number, item in enumerate(items, start=1):
         yield f"item {number}", rawjson.restore_lone_surrogates(bytes(item))
+
+
+def _split_indented(text: str, line: int) -> Iterator[tuple[str, bytes]]:
+    """One object after another, as `jq .` prints them."""
+    find_end, counted, end = json.JSONDecoder(parse_int=str).raw_decode, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        start = found.start()
+        line, counted = line + text.count("\n", counted, start), start
+        _, end = find_end(text, start)
+        yield f"line {line}", text[start:end].encode()

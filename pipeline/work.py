@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from pipeline.entry import SEPARATOR, Entry
+from pipeline.entry import ID_NAMES, SEPARATOR, Entry
 from pipeline.record import Record
 
 
@@ -39,8 +39,9 @@ class Label(Struct, array_like=True, gc=False):
     subject: str  # tenant, destination and attempt, for the logs
 
     def ids(self) -> dict[str, str]:
-        names = ("tenant_id", "destination_id", "attempt_id")
-        return dict(zip(names, self.subject.split(SEPARATOR), strict=False))
+        return (
+            dict(zip(ID_NAMES, self.subject.split(SEPARATOR), strict=True)) if self.subject else {}
+        )
 
 
 class Parcel(Struct, array_like=True, gc=False):
@@ -65,6 +66,7 @@ class Retry(Struct, array_like=True):
 class Rejection(Struct, array_like=True):
     message_id: str
     reason: str
+    ids: dict[str, str] = {}  # of the tenant, destination and attempt, for the logs
 
 
 class Signals(Struct, array_like=True):

@@ -72,8 +72,9 @@ class Collector:
         child, labels = self._child, self._fan_in.labels
         acked, letters = child.with_redis(lambda: settle(self._broker, settlement))
         child.counts["entries_acked",] += acked
+        rejected = {rejection.message_id: rejection.ids for rejection in settlement.rejections}
         for ticket, reason in letters.items():
-            ids = labels[ticket].ids() if ticket in labels else {}
+            ids = labels[ticket].ids() if ticket in labels else rejected[ticket]
             self._note_letter(reason, message_id=message_id_of(ticket), **ids)
         for ended in settlement.passes:
             waiting = [name for name, p in ended.sinks.items() if p.owed and not p.given_up]

@@ -130,9 +130,7 @@ class Shard:
                 "alert",
                 topic=topic,
                 id=events.event_id(key, kind),
-                tenant_id=entry.tenant_id,
-                destination_id=entry.destination_id,
-                attempt_id=entry.attempt_id,
+                **entry.ids(),
                 **events.details(kind, verdict),
             )
 

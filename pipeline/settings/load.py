@@ -24,6 +24,17 @@ _TOP_LEVEL = {field.name: field.type for field in fields(Settings)}
 _SECTIONS = {
     field.name: field.type for field in fields(Settings) if isinstance(field.default, Section)
 }
+_VARIABLES = {
+    f"LOGMQ_{name}__{field.name}".upper()
+    for name, kind in _SECTIONS.items()
+    for field in fields(kind)
+}
+_HINTS = {
+    r"^sinks$": "write each sink as [[sinks]]",
+    r"(bytes|max_memory)$": "give a number of bytes",
+    r"(timeout|backoff|backoff_max|ttl|exhausted_window)$": "give a number of seconds",
+    r"\.(tcp|http|listen)$": 'write "host:port"',
+}
 _PATHS = ("ca_file", "path", "tls_cert", "tls_key", "tls_client_ca")
 _SECRETS = ("url", "secret", "token")
 S = TypeVar("S", bound=Section)
@@ -43,7 +54,7 @@ def load(file: Path | None, env: Mapping[str, str], *, serving: bool = True) -> 
     table = _read_toml(file) if file else {}
     folder = file.parent if file else Path.cwd()
     if isinstance(table.get("state_dir"), str):
-        table["state_dir"] = str(folder / table["state_dir"])
+        table["state_dir"] = str(folder / Path(table["state_dir"]).expanduser())
     table.setdefault("state_dir", env.get("STATE_DIRECTORY", "").partition(":")[0] or ".logmq")
     _override(table, env)
     settings = _convert(table)
@@ -88,6 +99,8 @@ def _override(table: dict[str, Any], env: Mapping[str, str]) -> None:
         if not nested:
             if section in _TOP_LEVEL:
                 table[section] = _from_env(name, env[name], _TOP_LEVEL[section])
+            elif (meant := "LOGMQ_" + section.replace("_", "__", 1).upper()) in _VARIABLES:
+                raise SettingsError(f"{name} is not a setting; did you mean {meant}?")
             continue
         known = {f.name: f.type for f in fields(_SECTIONS.get(section, Section))}
         if key not in known:
@@ -128,7 +141,8 @@ def _explain(problem: str, path: str) -> str:
         return f"{path}: expected one of {', '.join(known[path.rpartition('.')[2]].__args__)}"
     if "matching regex" in problem:
         return f"{path}: expected text that is not empty and has no control characters"
-    return f"{path}: {problem[0].lower()}{problem[1:]}".replace(" | null", "")
+    hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, path)]
+    return "; ".join([f"{path}: {problem[0].lower()}{problem[1:]}".replace(" | null", ""), *hints])
 
 
 class _Files:
@@ -143,7 +157,7 @@ class _Files:
             credential = Path(self._credentials, name.replace("/", "_"))
             if credential.exists():
                 return credential
-        return self._folder / name
+        return self._folder / Path(name).expanduser()
 
     def resolve(self, section: S, where: str) -> S:
         changes: dict[str, object] = {

@@ -29,8 +29,8 @@ def masked(settings: Settings) -> dict[str, Any]:
         table[section]["url"] = mask_url(table[section]["url"])
     table["intake"]["token"] = table["intake"]["token"] and MASK
     for sink in table["sinks"]:
-        # A URL is kept in a file when its path is the secret, as a chat webhook's is.
-        sink["url"] = mask_url(sink["url"], keep_path=not sink["url_file"])
+        # The path may be the secret, as a chat webhook's is.
+        sink["url"] = mask_url(sink["url"], keep_path=False)
         sink["secret"] = MASK if sink["secret"] else ""
         sink["headers"] = dict.fromkeys(sink["headers"], MASK)
     return table

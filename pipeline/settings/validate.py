@@ -15,6 +15,7 @@ from pipeline.settings.schema import Intake, Settings, Sink
 from pipeline.sinks.signing import standard_key
 
 _MAX_NAME_BYTES = 64
+_LEAST_REDIS_MEMORY = 1_000_000  # An empty Redis takes about this much.
 _HTTP_ONLY = ("url", "secret", "signature", "headers", "ca_file", "client", "concurrency")
 _OWN_HEADERS = ("content-length", "transfer-encoding", "webhook-id", "webhook-signature",
                 "webhook-timestamp", "x-outpost-signature")  # fmt: skip
@@ -33,6 +34,10 @@ def _require(condition: object, message: str) -> None:
 def storage(settings: Settings) -> None:
     if settings.redis.url:
         addresses.redis_address(settings.redis.url)
+    _require(
+        not 0 < settings.redis.max_memory < _LEAST_REDIS_MEMORY,
+        f"redis.max_memory: is in bytes, and must be 0 or at least {_LEAST_REDIS_MEMORY}",
+    )
     if settings.redis.ca_file:
         _require(settings.redis.url.startswith("rediss"), "redis.ca_file needs a rediss:// URL")
         _check_ca(settings.redis.ca_file, "redis.ca_file")
@@ -49,6 +54,13 @@ def service(settings: Settings) -> None:
     for name, count in Counter(sink.name for sink in settings.sinks).items():
         _require(count == 1, f"sinks: the name {name} is used {count} times; it must be unique")
     _check_intake(settings.intake)
+    listeners = [
+        a for a in (settings.intake.tcp, settings.intake.http, settings.metrics.listen) if a
+    ]
+    _require(
+        len(set(listeners)) == len(listeners),
+        "intake.tcp, intake.http and metrics.listen: each needs its own port",
+    )
     if settings.metrics.listen:
         addresses.host_and_port(settings.metrics.listen, "metrics.listen")
 

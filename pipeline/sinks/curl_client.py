@@ -37,7 +37,7 @@ class _Request:
 
     def upload_advanced(self) -> bool:
         before, self.uploaded = self.uploaded, self.handle.getinfo(pycurl.SIZE_UPLOAD_T)
-        return self.uploaded != before
+        return bool(self.uploaded != before)
 
     def on_body(self, chunk: bytes) -> int | None:
         self.received += len(chunk)
@@ -97,7 +97,9 @@ class CurlTransport:
     def __init__(self, sink: SinkPlan, requests: int) -> None:
         self._endpoint = Endpoint(sink)
         self._headers = [f"{name}: {value}" for name, value in self._endpoint.headers.items()]
-        self._headers += ["Expect:"]
+        given = {name.lower() for name in self._endpoint.headers}
+        self._headers += [f"{name}:" for name in ("accept", "expect") if name not in given]  # Off.
+        self._url = pycurl.CurlUrl(self._endpoint.url)  # parsed once, not for each request
         self._epoll = select.epoll()
         self._owners: dict[int, _Pool] = {}
         self._pools = [_Pool() for _ in range(-(-requests // _POOL_SIZE))]
@@ -150,7 +152,7 @@ class CurlTransport:
         request = _Request()
         pool.requests[request.handle] = request
         options: dict[int, Any] = {
-            pycurl.URL: self._endpoint.url,
+            pycurl.CURLU: self._url,
             pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
             pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
             pycurl.HTTPHEADER: self._headers,

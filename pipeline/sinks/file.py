@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from pipeline.flow import NEVER
 from pipeline.mailbox import Mailbox
+from pipeline.settings.schema import Settings
 from pipeline.sinks.transport import Sent, ndjson
 from pipeline.work import Fate, Parcel, Result
 
@@ -46,6 +47,15 @@ class FileTransport:
         except OSError as error:
             return batch, Result(Fate.FAILED, f"{self._path}: {error.strerror or error}")
         return batch, _WRITTEN
+
+
+def missing_folders(settings: Settings) -> list[str]:
+    """Warnings, not errors: a folder may be mounted later, and the writes are retried."""
+    return [
+        f"sink {sink.name}: the folder of {sink.path} does not exist, so its writes will fail"
+        for sink in settings.sinks
+        if sink.path and not os.access(Path(sink.path).parent, os.F_OK)
+    ]
 
 
 def append_lines(path: Path, lines: bytes) -> None:

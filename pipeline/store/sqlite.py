@@ -48,7 +48,7 @@ class SqliteStore(Store):
         with self._errors():
             self._db = sqlite_files.connect(path, "sqlite", create=create)
             if create:
-                self._db.execute("PRAGMA cache_size = -65536")
+                self._db.execute("PRAGMA cache_size = -32768")
                 self._db.execute(f"PRAGMA journal_size_limit = {160 * 2**20}")
 
     def save(self, entries: Sequence[Entry]) -> None:

@@ -95,7 +95,9 @@ class SinkReport(SinkState, kw_only=True):
             return "circuit open"
         if self.buffer_full:
             return "buffer full"
-        return "behind" if self.behind else "ok"
+        if self.behind:
+            return "behind"
+        return "retrying" if self.parked else "ok"
 
 
 class NodeReport(Struct):

@@ -14,6 +14,7 @@ from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.window import Window
 from pipeline.routing import whole_label
+from pipeline.salvage import identify
 from pipeline.telemetry.model import Beat, WindowState
 from pipeline.work import (
     Batch,
@@ -73,8 +74,9 @@ class Batcher:
         for credit in self._credits.frames():
             self._take_credit(credit, now)
         for entries, refused, echo in self._saver.collect(now):
-            self._report.rejections += [Rejection(*item) for item in refused.items()]
-            self._hand_on([e for e in entries if e.message_id not in refused], echo=echo)
+            self._hand_on(
+                self._without_refused(entries, refused) if refused else entries, echo=echo
+            )
 
         messages, retries = self._feed.poll(now, self._report, reading=not draining)
         if self._quarantine.is_active(now):
@@ -122,8 +124,18 @@ class Batcher:
             try:
                 entries.append(entry.parse(message.body, message.id, message.taken_ms))
             except InvalidEntryError as error:
-                self._report.rejections.append(Rejection(message.id, str(error)))
+                self._report.rejections.append(
+                    Rejection(message.id, str(error), identify(message.body))
+                )
         return entries
+
+    def _without_refused(self, entries: list[Entry], refused: dict[str, str]) -> list[Entry]:
+        self._report.rejections += [
+            Rejection(e.message_id, refused[e.message_id], e.ids())
+            for e in entries
+            if e.message_id in refused
+        ]
+        return [e for e in entries if e.message_id not in refused]
 
     def _hand_on(self, entries: list[Entry], *, echo: bool = False) -> None:
         flush = self._window.exhausted or echo

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import click
 import msgspec
 import tomli_w
@@ -7,15 +5,16 @@ import tomli_w
 from pipeline.flow import advice
 from pipeline.flow.sizing import make_plan, with_derived
 from pipeline.settings.mask import masked
+from pipeline.sinks.file import missing_folders
 from procs.cli import context, output
-from procs.cli.options import config_option, json_option
+from procs.cli.options import config_option, json_option, seconds
 from procs.host import this_host
 
 
 @click.command("check", epilog="Example: logmq check --config logmq.toml --latency 0.2")
 @click.option(
     "--latency",
-    type=click.FloatRange(0.0001, 3600),
+    type=seconds,
     default=0.05,
     show_default=True,
     metavar="SECONDS",
@@ -32,11 +31,7 @@ def command(latency: float, quiet: bool, as_json: bool) -> None:
     plan = make_plan(settings, this_host())
     effective = masked(with_derived(settings, plan))
     limits, warnings = advice.limits(settings, plan, latency), advice.warnings(settings, plan)
-    warnings += [
-        f"sink {sink.name}: the folder of {sink.path} does not exist, so its writes will fail"
-        for sink in settings.sinks
-        if sink.path and not Path(sink.path).parent.is_dir()
-    ]
+    warnings += missing_folders(settings)
     if as_json:
         found = {"settings": effective, "limits": msgspec.to_builtins(limits), "warnings": warnings}
         output.write_json([found])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pipeline.errors import LogmqError, UnavailableError
+from pipeline.errors import LogmqError, SettingsError, UnavailableError
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
 from procs.state_dir import StateDir
@@ -21,7 +21,13 @@ def settings_file() -> Path | None:
 
 
 def load_settings(*, serving: bool = False) -> Settings:
-    return load.load(settings_file(), os.environ, serving=serving)
+    try:
+        return load.load(settings_file(), os.environ, serving=serving)
+    except SettingsError as error:
+        if serving:
+            raise
+        hint = "correct it first; a running service is not affected until it is restarted"
+        raise SettingsError(f"{error} ({hint})") from None
 
 
 def require_state(state: StateDir) -> None:

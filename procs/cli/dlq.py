@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from pipeline import entry
+from pipeline import entry, salvage
 from pipeline.broker import dead_letters
 from pipeline.broker.connection import Broker
 from pipeline.broker.dead_letters import Letter
@@ -50,7 +50,7 @@ def list_letters(as_json: bool) -> None:
 @command.command("show", epilog="Example: logmq dlq show 1772355601250-0")
 @_ids
 @_all
-@click.option("--raw", is_flag=True, help="Print only the body, even one that is no entry.")
+@click.option("--raw", is_flag=True, help="Print only the body; a bad one whole.")
 @json_option
 @config_option
 def show(ids: tuple[str, ...], everything: bool, raw: bool, as_json: bool) -> None:
@@ -62,9 +62,9 @@ def show(ids: tuple[str, ...], everything: bool, raw: bool, as_json: bool) -> No
     for letter in _choose(broker, ids, everything):
         body, summary = _safe_body(letter), msgspec.structs.asdict(summarise(letter))
         if raw and sys.stdout.isatty():
-            output.say((body or letter.body).decode(errors="backslashreplace"))
+            output.say(_raw_body(letter).decode(errors="backslashreplace"))
         elif raw:
-            output.write_lines([body or letter.body])
+            output.write_lines([_raw_body(letter)])
         elif as_json:
             output.write_json([summary | {"body": body and msgspec.Raw(body)}])
         else:
@@ -94,26 +94,24 @@ def purge(ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
 
 
 def summarise(letter: Letter) -> Summary:
-    summary = Summary(letter.id, format_ms(message_ms(letter.id)), letter.reason, letter.sink)
-    with contextlib.suppress(InvalidEntryError, ValueError, KeyError):
-        body = letter.body
-        if letter.sink:  # An event's `data` has the shape of an entry.
+    body = letter.body
+    if letter.sink:  # An event's `data` has the shape of an entry.
+        with contextlib.suppress(ValueError, KeyError, RecursionError):
             body = bytes(msgspec.json.decode(body, type=dict[str, msgspec.Raw])["data"])
-        parsed = entry.parse(body)
-        summary.tenant_id, summary.attempt_id = parsed.tenant_id, parsed.attempt_id
-        summary.destination_id = parsed.destination_id
-    return summary
+    time = format_ms(message_ms(letter.id))
+    return Summary(letter.id, time, letter.reason, letter.sink, **salvage.identify(body))
 
 
 def _safe_body(letter: Letter) -> bytes | None:
-    if letter.sink:
-        return letter.body  # An event holds no credentials.
-    try:
-        parsed = entry.parse(letter.body)
-    except InvalidEntryError:
-        return None
-    parts = parsed.event, parsed.attempt, parsed.destination
-    return b'{"event":%b,"attempt":%b,"destination":%b}' % parts
+    return letter.body if letter.sink else salvage.without_credentials(letter.body)
+
+
+def _raw_body(letter: Letter) -> bytes:
+    """A bad entry whole, so that it can be corrected. A good one need not show credentials."""
+    with contextlib.suppress(InvalidEntryError):
+        entry.parse(letter.body)
+        return _safe_body(letter) or b""
+    return letter.body
 
 
 def _choose(broker: Broker, ids: tuple[str, ...], everything: bool) -> Iterable[Letter]:

@@ -35,6 +35,12 @@ def text(value: str) -> str:
     return value
 
 
+def seconds(value: str) -> float:
+    if not 0.001 <= float(value) <= 3600:
+        raise ValueError("expected seconds, from 0.001 to 3600")
+    return float(value)
+
+
 def moment(value: str) -> datetime:
     """`15m` is that long ago. A date or time with no offset is UTC, as the listings are."""
     try:

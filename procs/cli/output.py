@@ -1,6 +1,8 @@
 """Tables for people and JSON lines for programs, both in constant memory."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -49,7 +51,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str
 
 def facts(pairs: Iterable[tuple[str, object]]) -> None:
     for name, value in pairs:
-        say(f"{name:<11} {value}")
+        line = printable(f"{name:<11} {value}")
+        if sys.stdout.isatty():
+            width = shutil.get_terminal_size().columns
+            line = textwrap.fill(
+                line,
+                width,
+                subsequent_indent=" " * 12,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        click.echo(line)
 
 
 def duration(seconds: float) -> str:

@@ -15,7 +15,7 @@ from pipeline.broker.destinations import Destination
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
 from procs.cli import context, output
-from procs.cli.options import config_option
+from procs.cli.options import config_option, seconds
 from procs.cli.picture import Picture, take_picture
 from procs.cli.status import SINK_HEADER, sink_cells
 from procs.terminal import printable
@@ -32,7 +32,7 @@ _WORST, _WORST_INTERVAL = 5, 5.0  # Finding the worst reads every destination.
 
 
 @click.command("top", epilog="Example: logmq top --interval 2")
-@click.option("--interval", type=click.FloatRange(0.1, 3600), default=1.0, metavar="SECONDS")
+@click.option("--interval", type=seconds, default=1.0, metavar="SECONDS")
 @config_option
 def command(interval: float) -> None:
     """Show rates, the window, the sinks and the worst destinations until Ctrl-C.
@@ -84,6 +84,8 @@ class _View:
             ]
             header = ("TENANT", "DESTINATION", "DISABLED AT", "FAILURES")
             parts += ["", _table(header, rows, text_columns=3)]
+        if self._console.is_terminal:
+            parts += ["", Text("Ctrl-C quits", style="dim")]
         return Group(*parts)
 
     def _stages(self, picture: Picture) -> Table:

@@ -62,7 +62,8 @@ async def _serve(child: Child) -> None:
         await asyncio.wait([writer, closer], timeout=BEAT_INTERVAL, return_when="FIRST_COMPLETED")
         child.take_orders()
         child.pulse()
-        http.close_stalled()
+        if not child.stopping:
+            http.close_stalled()
     (closer if closer.done() else writer).result()
 
 

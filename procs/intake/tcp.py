@@ -8,12 +8,14 @@ from pipeline import entry
 from pipeline.entry_file import LINE_SLACK, clean_line
 from pipeline.errors import InvalidEntryError
 from pipeline.lines import LineSplitter, Overlong
+from pipeline.salvage import identify
 from procs.child import Child
 from procs.intake.publisher import Publisher
 
 _READ = 64 * 1024
 # Lines longer than one read take turns, so that together they hold no more than this.
 _LONG_LINES_BYTES = 128 * 2**20
+_NAMED = 20  # bad lines of one read that are logged by their own reason
 _GOODBYE = 1.0  # At a stop, senders get this long to finish.
 
 
@@ -103,6 +105,9 @@ class TcpIntake:
                     reasons.append(str(error))
         if bad:
             self._child.counts["intake_refused", "tcp", "invalid"] += len(bad)
-            self._child.repeats.warning("dead_lettered", len(bad), reason=reasons[0])
+        for body, reason in zip(bad[:_NAMED], reasons, strict=False):
+            self._child.repeats.warning("dead_lettered", reason=reason, **identify(body))
+        if len(bad) > _NAMED:
+            self._child.repeats.warning("dead_lettered", len(bad) - _NAMED, reason="various")
         await self._publisher.add_lines(good)
         await self._publisher.add_lines(bad, reasons)

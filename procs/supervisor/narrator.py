@@ -2,6 +2,7 @@
 
 from pipeline.flow import advice
 from pipeline.sinks.buffer_survey import survey_buffers
+from pipeline.sinks.file import missing_folders
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import NodeReport
 from procs.logs import Logger
@@ -30,7 +31,7 @@ class Narrator:
                 self.log.warning(
                     "limited", advice=str(limit), setting=limit.setting, lift_to=limit.lift_to
                 )
-        for warning in advice.warnings(node.settings, node.plan):
+        for warning in advice.warnings(node.settings, node.plan) + missing_folders(node.settings):
             self.log.warning("advice", advice=warning)
         for buffer in survey_buffers(node.state.buffers, node.settings):
             if problem := buffer.warning():
@@ -85,7 +86,11 @@ class Narrator:
         found = diagnose(report)
         if found.cause != self._cause:
             self._cause, self._cause_since = found.cause, now
-        lasting = found.setting and now - self._cause_since >= _BOTTLENECK_SETTLES
+        lasting = (
+            found.cause != "none"
+            and not report.outages
+            and now - self._cause_since >= _BOTTLENECK_SETTLES
+        )
         if (
             lasting
             and now >= self._told_at.get(found.cause, -_SUMMARY_INTERVAL) + _SUMMARY_INTERVAL

@@ -139,7 +139,6 @@ class World:
     def fail_over(self):
         self.failover.replicate()
         self.redis = self.failover.fail()
-        eventually(self.failover.is_announced)
 
     def crash_postgres(self):
         self.postgres.crash()

@@ -6,7 +6,7 @@ import click
 import pytest
 
 from procs.cli.main import logmq
-from tests.support.entries import YESTERDAY, make, ndjson, successes
+from tests.support.entries import CREDENTIAL, YESTERDAY, make, ndjson, successes
 from tests.support.service import LOGMQ, Service, http
 from tests.support.waiting import eventually
 
@@ -124,6 +124,16 @@ def test_trace_follows_an_entry_to_its_dead_letter(redis, new_sink, new_service)
     text = service.command("trace", "a")
     assert "broken: given up; 2 failed tries; last reply: HTTP 502" in text and "fine: done" in text
     assert "neither saved nor" in service.command("trace", "b", code=1)
+
+
+def test_an_entry_with_a_bad_field_can_be_traced_and_shown(redis, new_service):
+    service = new_service().start()
+    redis.publish([make("a", "unsure")])
+    assert eventually(lambda: service.logged("dead_lettered"))[0]["attempt_id"] == "a"
+    (story,) = service.json("trace", "a")
+    assert (story["saved"], story["state"], story["tenant_id"]) == (False, "dead", "acme")
+    (shown,) = service.json("dlq", "show", "--all")
+    assert shown["body"]["attempt"]["status"] == "unsure" and CREDENTIAL not in str(shown)
 
 
 def test_top_fits_eighty_columns(redis, new_sink, new_service):

@@ -121,11 +121,11 @@ class Failover:
 
     def fail(self):
         self.primary.kill()
-        eventually(lambda: self.replica.client.info()["role"] == "master")
+        eventually(
+            lambda: self.sentinel.client.sentinel_master("queue")["port"] == self.replica.port
+        )
+        self.replica.client.connection_pool.disconnect()  # The promotion has cut them off.
         return self.replica
-
-    def is_announced(self):
-        return self.sentinel.client.sentinel_master("queue")["port"] == self.replica.port
 
     def close(self):
         self.sentinel.close()

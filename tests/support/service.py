@@ -64,6 +64,7 @@ class Service:
     def stop(self):
         self.process.terminate()
         assert self.process.wait(90) == 0
+        assert not self.logged("crashed")
 
     def reload(self, **settings):
         self.set(**settings)

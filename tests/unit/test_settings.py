@@ -71,6 +71,10 @@ def test_secret_files_come_from_credentials_or_beside_the_settings(read, tmp_pat
         ("[batch]\ntimeout = nan", "batch.timeout"),
         ('[procs]\nshards = "2"', "procs.shards: expected `int`, got `str`"),
         ("[alerts]\nthresholds = [50, 101]", "alerts.thresholds[1]"),
+        ('[batch]\ntimeout = "5s"', "give a number of seconds"),
+        ('[sinks]\nname = "a"', "[[sinks]]"),
+        ("[redis]\nmax_memory = 512", "redis.max_memory: is in bytes"),
+        ('[intake]\ntcp = "localhost:1"\nhttp = "localhost:1"', "its own port"),
         ("size == 1", "not valid TOML"),
         (SINK + 'when_full = "hunter2"', "sinks[0].when_full: expected one of defer, block, drop"),
         (SINK + 'secret = "hunter2"', "sinks[0].secret: expected whsec_"),
@@ -96,7 +100,9 @@ def test_a_bad_setting_is_named_and_no_secret_is_shown(read, text, message):
     assert message in str(caught.value) and "hunter2" not in str(caught.value)
 
 
-@pytest.mark.parametrize("name", ["LOGMQ_BATCH__SISE", "LOGMQ_BATCH__SIZE", "LOG_BATCH_SIZE"])
+@pytest.mark.parametrize(
+    "name", ["LOGMQ_BATCH__SISE", "LOGMQ_BATCH__SIZE", "LOG_BATCH_SIZE", "LOGMQ_BATCH_SIZE"]
+)
 def test_a_bad_variable_is_named(read, name):
     with pytest.raises(SettingsError, match=name):
         read("", **{name: "many"})
