@@ -22,9 +22,8 @@ _REST_AFTER_FAULT = 1.0
 
 
 def main(child: Child) -> None:
-    wiring = Wiring(child.node)
-    child.run(Collector(child, wiring))
-    wiring.close()
+    with Wiring(child.node) as wiring:
+        child.run(Collector(child, wiring))
 
 
 class Collector:

@@ -27,9 +27,8 @@ _GATHER_TIME, _GATHER_COUNT = 0.02, 500
 
 
 def main(child: Child) -> None:
-    wiring = Wiring(child.node)
-    child.run(Delivery(child, wiring))
-    wiring.close()
+    with Wiring(child.node) as wiring:
+        child.run(Delivery(child, wiring))
 
 
 class Delivery:

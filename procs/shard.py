@@ -21,9 +21,8 @@ _NOT_HERE = Result(Fate.DEFERRED, "unknown_sink")
 
 
 def main(child: Child) -> None:
-    wiring = Wiring(child.node)
-    child.run(Shard(child, wiring))
-    wiring.close()
+    with Wiring(child.node) as wiring:
+        child.run(Shard(child, wiring))
 
 
 class Shard:

@@ -1,7 +1,7 @@
 """The ZeroMQ sockets between the stages. Each stage binds one PULL; its senders connect."""
 
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 import zmq
@@ -51,5 +51,10 @@ class Wiring:
         socket.connect(self._state.ipc(f"{role}-{index}"))
         return Outlet(socket)
 
-    def close(self) -> None:
-        self._context.destroy()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        """Only a clean end waits for its last frames to leave."""
+        if error is None:
+            self._context.destroy()

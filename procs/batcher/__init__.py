@@ -34,9 +34,8 @@ from procs.wiring import Outlet, Wiring
 
 
 def main(child: Child) -> None:
-    wiring = Wiring(child.node)
-    child.run(Batcher(child, wiring))
-    wiring.close()
+    with Wiring(child.node) as wiring:
+        child.run(Batcher(child, wiring))
 
 
 class Batcher:

@@ -58,7 +58,7 @@ def run(settings: Settings, job: Job) -> None:
             private.start(time.monotonic())
 
         def keep_waiting() -> bool:
-            systemd.notify("EXTEND_TIMEOUT_USEC=30000000")
+            systemd.extend_start(time.monotonic())
             return not signals.stop
 
         with contextlib.closing(Broker(settings, state.redis_url)) as broker:
@@ -202,7 +202,7 @@ class Supervisor:
     def _report(self) -> NodeReport:
         report = self._family.report(self._state)
         if self._redis and self._redis.pid:
-            report.processes.append(ProcessReport("redis", 0, self._redis.pid, 0))
+            report.processes.append(ProcessReport("redis", 0, self._redis.pid, self._redis.cpu))
         return report
 
     def _is_drained(self) -> bool:

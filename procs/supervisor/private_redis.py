@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from functools import partial
+from pathlib import Path
 
 from pipeline.broker.connection import Broker, LoadingError
 from pipeline.errors import UnavailableError
@@ -23,6 +24,8 @@ class PrivateRedis:
         self._log_file = state.redis / "redis.log"
         self._process: subprocess.Popen[bytes] | None = None
         self._history = CrashHistory()
+        self.cpu = 0.0  # the share of a core, lately
+        self._cpu_seconds = self._sampled_at = 0.0
         self._started_at, self._start_at, self._silent_since = 0.0, NEVER, NEVER
 
     @property
@@ -73,6 +76,8 @@ class PrivateRedis:
         if self._process is None:
             return None
         cause = self.failure()
+        if cause is None:
+            self._sample_cpu(self._process.pid, now)
         if cause is None and self._is_hung(now, suspect):
             cause = f"silent for {HANG_TIMEOUT:.0f} s"
             self._process.kill()
@@ -91,6 +96,12 @@ class PrivateRedis:
         except subprocess.TimeoutExpired:
             self._process.kill()  # Every write is synced already.
             self._process.wait()
+
+    def _sample_cpu(self, pid: int, now: float) -> None:
+        user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        seconds = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        self.cpu = round(max(0, seconds - self._cpu_seconds) / (now - self._sampled_at), 3)
+        self._cpu_seconds, self._sampled_at = seconds, now
 
     def _is_hung(self, now: float, suspect: bool) -> bool:
         """The children's outage may be a long load or a full disk, so it is asked before a kill."""

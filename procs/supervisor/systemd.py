@@ -12,15 +12,22 @@ class Systemd:
         address = env.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self._interval = int(env.get("WATCHDOG_USEC") or 0) / 1e6 / 4 or NEVER
-        self._fed_at = -NEVER
+        self._fed_at = self._extended_at = -NEVER
 
-    def notify(self, *lines: str) -> None:
+    def notify(self, message: str, patience: float = 2) -> None:
         if not self._address:
             return
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-            line.sendto("\n".join(lines).encode(), socket.MSG_DONTWAIT, self._address)
+            line.settimeout(patience)
+            line.sendto(message.encode(), self._address)
+
+    def extend_start(self, now: float) -> None:
+        """A large Redis takes longer to load than systemd waits."""
+        if now >= self._extended_at + 10:
+            self._extended_at = now
+            self.notify("EXTEND_TIMEOUT_USEC=60000000")
 
     def feed_watchdog(self, now: float) -> None:
         if self._interval < NEVER and now >= self._fed_at + self._interval:
             self._fed_at = now
-            self.notify("WATCHDOG=1")
+            self.notify("WATCHDOG=1", patience=0)
