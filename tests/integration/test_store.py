@@ -7,6 +7,7 @@ from random import Random
 
 import psycopg
 import pytest
+from msgspec.structs import replace
 
 from pipeline.entry import parse
 from pipeline.errors import LogmqError, UnavailableError
@@ -66,6 +67,20 @@ def test_the_first_copy_is_the_one_kept_even_with_no_time(store):
     store.save(parsed([second], taken_ms=10**12))
     assert store.count(Query()) == 2
     assert b'"data": 1' in next(store.search(Query(tenant_id="acme"))).event
+
+
+def test_copies_are_caught_and_forgotten_in_a_large_table(store):
+    def batch(start):
+        return [replace(first, attempt_id=str(n), time_us=n) for n in range(start, start + 1000)]
+
+    (first,) = parsed([make(0)])
+    for start in (*range(0, 34_000, 1000), 0, 32_500, 33_500):
+        store.save(batch(start))
+    assert store.count(Query()) == 34_500 and found(store, attempt_id="5") == ["5"]
+    assert store.delete_before(10**6, 10**6) == 34_500
+    for start in (33_000, 0):
+        store.save(batch(start))
+    assert store.count(Query()) == 2000 and found(store, attempt_id="5") == ["5"]
 
 
 def test_every_filter_agrees_with_a_plain_scan_across_pages(store):
