@@ -9,7 +9,7 @@ from pipeline.settings.schema import Settings
 
 HEALTHY_RATE = 10_000
 # Round figures for one process with a core to itself; see docs/performance.md.
-REQUESTS_PER_PROCESS = {"curl": 15_000, "requests": 1_000}
+REQUESTS_PER_PROCESS = {"curl": 20_000, "requests": 1_500}
 SAVE_SECONDS = 0.005  # the fixed part of a batch's way: a sync and the hops to the ack
 TYPICAL_ENTRY_BYTES = 1024
 

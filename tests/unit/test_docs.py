@@ -1,0 +1,47 @@
+"""The manual must name what exists, and only that."""
+
+import re
+from pathlib import Path
+
+from msgspec.structs import fields
+
+from pipeline.settings import schema
+from pipeline.telemetry.model import COUNTERS
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def code_in(*folders):
+    return "\n".join(p.read_text() for folder in folders for p in (ROOT / folder).rglob("*.py"))
+
+
+def quoted_in(page):
+    return {word.split(".")[-1] for word in re.findall(r"`([\w.]+)`", PAGES[ROOT / "docs" / page])}
+
+
+def test_every_setting_is_documented():
+    sections = schema.Section.__subclasses__()
+    keys = {field.name for section in sections for field in fields(section)}
+    assert keys - {section.__name__.lower() for section in sections} - quoted_in("settings.md") == {
+        "sinks"
+    }
+
+
+def test_every_log_event_and_counter_is_documented():
+    events = re.findall(
+        r'(?:log|repeats)\.(?:debug|info|warning|error)\(\s*"(\w+)"', code_in("procs")
+    )
+    assert len(events) > 30
+    assert {*events, *COUNTERS} - quoted_in("observability.md") == set()
+
+
+def test_every_test_file_and_link_that_a_page_names_exists():
+    tests = set(re.findall(r"def (test_\w+)", code_in("tests")))
+    for page, text in PAGES.items():
+        assert set(re.findall(r"`(test_\w+)`", text)) - tests == set()
+        for path in re.findall(r"`((?:pipeline|procs|tests|deploy)/[\w./-]*)`", text):
+            assert (ROOT / path).exists()
+        for target, anchor in re.findall(r"\]\(([\w/.-]+)(?:#([\w-]+))?\)", text):
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]
