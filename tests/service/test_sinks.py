@@ -99,8 +99,9 @@ def test_an_exhausted_window_waits_for_no_timeout(redis, new_sink, new_service, 
     redis.publish(successes(1500))
     eventually(lambda: redis.length() < 40)
     assert f"flow.{next(iter(flow))}" in {line["setting"] for line in service.logged("limited")}
-    service.stop()
-    assert sorted(sink.attempts()) == sorted(names(1500))
+    service.stop()  # The last few may still be unread.
+    assert redis.pending() == 0
+    assert sorted(sink.attempts()) == sorted(names(1500 - redis.length()))
 
 
 def test_a_file_sink_is_mended_at_start_rotated_and_retried(redis, new_service, tmp_path):
