@@ -11,9 +11,9 @@ from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.flow.backoff import RetryPolicy, spent_reason
 from pipeline.flow.fanin import FanIn, Settlement
+from pipeline.flow.work import Credit, Report, is_retry, message_id_of
 from pipeline.sinks.buffer import DiskBuffer, buffer_path
 from pipeline.telemetry.model import Beat
-from pipeline.work import Credit, Report, is_retry, message_id_of
 from procs.child import Child
 from procs.wiring import Outlet, Wiring
 

@@ -11,12 +11,12 @@ from pipeline.flow import NEVER
 from pipeline.flow.backoff import RetryPolicy
 from pipeline.flow.outbox import Outbox
 from pipeline.flow.sizing import SinkPlan
+from pipeline.flow.work import Fate, Label, Parcel, Report, Result, Shipment
 from pipeline.sinks.buffer import DamagedError, buffer_path
 from pipeline.sinks.buffered import BufferedSender
 from pipeline.sinks.sender import Sender
 from pipeline.sinks.transport import open_transport
 from pipeline.telemetry.model import Beat, SinkState
-from pipeline.work import Fate, Label, Parcel, Report, Result, Shipment
 from procs.child import Child
 from procs.wiring import Outlet, Wiring
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from math import ceil
 from typing import Any
 
-from pipeline import events
 from pipeline.broker.judge import Judge
-from pipeline.entry import Entry, entry_key, parse
+from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.errors import InvalidEntryError
+from pipeline.events import envelope as events
+from pipeline.events.routing import Router, whole_label
 from pipeline.flow import NEVER
-from pipeline.routing import Router, whole_label
+from pipeline.flow.work import Batch, Consignment, Fate, Parcel, Report, Result, Retry, Shipment
 from pipeline.telemetry.model import Beat
-from pipeline.work import Batch, Consignment, Fate, Parcel, Report, Result, Retry, Shipment
 from procs.child import Child
 from procs.wiring import Outlet, Wiring
 

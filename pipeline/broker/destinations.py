@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
-from pipeline.entry import SEPARATOR, destination_key
-from pipeline.timestamps import format_ms
+from pipeline.entry.parsing import SEPARATOR, destination_key
+from pipeline.entry.times import format_ms
 
 _FORGET_AFTER = 30 * 86400  # as in lua/streak.lua
 

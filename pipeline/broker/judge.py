@@ -3,8 +3,8 @@
 from typing import Literal
 
 from pipeline.broker.connection import Broker
-from pipeline.entry import SEPARATOR, Entry, destination_key
-from pipeline.record import Record, decode_record
+from pipeline.entry.parsing import SEPARATOR, Entry, destination_key
+from pipeline.flow.record import Record, decode_record
 
 # "copy": another message carries this entry, or did. "parked": it already waits for its sinks.
 Finding = Record | Literal["copy", "parked"]

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
-from pipeline.entry import too_large
+from pipeline.entry.parsing import too_large
+from pipeline.entry.times import message_ms
 from pipeline.flow import NEVER
 from pipeline.flow.lane import Ask
-from pipeline.record import decode_record
-from pipeline.timestamps import message_ms
-from pipeline.work import Rejection, Retry
+from pipeline.flow.record import decode_record
+from pipeline.flow.work import Rejection, Retry
 
 
 class Message(Struct, gc=False):

@@ -4,9 +4,9 @@ import msgspec
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
+from pipeline.entry.times import message_ms
 from pipeline.errors import LogmqError, UnavailableError
-from pipeline.record import Record
-from pipeline.timestamps import message_ms
+from pipeline.flow.record import Record
 
 FORMAT = "1"  # of everything that logmq keeps in Redis
 _SHORT_OF_ROOM = 0.8

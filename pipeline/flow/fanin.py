@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from pipeline.flow.backoff import RetryPolicy, spent_reason
-from pipeline.record import Progress
-from pipeline.work import Fate, Label, Rejection, Result, is_retry
+from pipeline.flow.record import Progress
+from pipeline.flow.work import Fate, Label, Rejection, Result, is_retry
 
 _DONE = (Fate.ACCEPTED, Fate.DROPPED)
 

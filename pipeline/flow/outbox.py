@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pipeline.flow import NEVER
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.circuit import Circuit
-from pipeline.work import Consignment, Fate, Parcel, Result
+from pipeline.flow.work import Consignment, Fate, Parcel, Result
 
 # A sink that would not take its waiting events within this time has fallen behind.
 PATIENCE = 1.0

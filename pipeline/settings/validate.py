@@ -7,9 +7,9 @@ from collections import Counter
 
 from msgspec.structs import fields
 
-from pipeline import events
 from pipeline.errors import SettingsError
-from pipeline.routing import matcher
+from pipeline.events import envelope as events
+from pipeline.events.routing import matcher
 from pipeline.settings import addresses
 from pipeline.settings.schema import Intake, Settings, Sink
 from pipeline.sinks.signing import standard_key

@@ -12,7 +12,7 @@ from pipeline import sqlite_files
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow import NEVER
 from pipeline.flow.lane import Ask
-from pipeline.work import Label, Parcel
+from pipeline.flow.work import Label, Parcel
 
 READY, SPENT = 0, -1
 SUFFIX = ".sqlite"

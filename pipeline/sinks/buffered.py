@@ -15,9 +15,9 @@ from pipeline.flow.backoff import RetryPolicy
 from pipeline.flow.lane import Lane
 from pipeline.flow.outbox import Limits
 from pipeline.flow.sizing import SinkPlan
+from pipeline.flow.work import Consignment, Fate, Parcel, Result
 from pipeline.sinks.buffer import SPENT, DamagedError, DiskBuffer, Stored, set_aside
 from pipeline.sinks.sender import Sender, Settled
-from pipeline.work import Consignment, Fate, Parcel, Result
 
 _BUFFERED = Result(Fate.ACCEPTED, "buffered")
 _COMMIT_INTERVAL = 0.1  # for the results of sends; a crash repeats at most this much

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pipeline.flow import NEVER
-from pipeline.mailbox import Mailbox
+from pipeline.flow.mailbox import Mailbox
+from pipeline.flow.work import Fate, Parcel, Result
 from pipeline.settings.schema import Settings
 from pipeline.sinks.transport import Sent, ndjson
-from pipeline.work import Fate, Parcel, Result
 
 _WRITTEN = Result(Fate.ACCEPTED, "written")
 _LINE_START = b'{"id":"'

@@ -11,9 +11,9 @@ import certifi
 
 from pipeline import __version__
 from pipeline.flow.sizing import SinkPlan
+from pipeline.flow.work import Fate, Parcel, Result
 from pipeline.sinks import signing
 from pipeline.sinks.transport import ndjson
-from pipeline.work import Fate, Parcel, Result
 
 REPLY_CAP = 64 * 1024  # Past this much of a reply's body, the status stands and the line is closed.
 TIMED_OUT = Result(Fate.FAILED, "timeout")

@@ -19,11 +19,11 @@ from requests.adapters import HTTPAdapter
 
 from pipeline.errors import first_line
 from pipeline.flow import NEVER
+from pipeline.flow.mailbox import Mailbox
 from pipeline.flow.sizing import SinkPlan
-from pipeline.mailbox import Mailbox
+from pipeline.flow.work import Fate, Parcel, Result
 from pipeline.sinks.http import REPLY_CAP, TIMED_OUT, Endpoint, parse_retry_after, result_of
 from pipeline.sinks.transport import Sent
-from pipeline.work import Fate, Parcel, Result
 
 _thread = threading.local()
 

@@ -5,8 +5,8 @@ from itertools import groupby
 from operator import itemgetter
 
 from pipeline.flow.outbox import Outbox
+from pipeline.flow.work import Consignment, Parcel, Result
 from pipeline.sinks.transport import Transport
-from pipeline.work import Consignment, Parcel, Result
 
 Settled = list[tuple[Result, list[Parcel]]]
 OnSend = Callable[[Result, list[list[Parcel]]], None]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from pipeline.flow.sizing import SinkPlan
-from pipeline.work import Parcel, Result
+from pipeline.flow.work import Parcel, Result
 
 Sent = tuple[list[Parcel], Result]
 

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from msgspec import Struct
 
-from pipeline.entry import Entry
+from pipeline.entry.parsing import Entry
 from pipeline.errors import LogmqError
 
 _PAGE = 1000

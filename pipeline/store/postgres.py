@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from pipeline.entry import Entry
+from pipeline.entry.parsing import Entry
 from pipeline.errors import LogmqError, SettingsError, UnavailableError, first_line
 from pipeline.settings.mask import mask_url
 from pipeline.store import base

@@ -11,7 +11,7 @@ from zlib import crc32
 import msgspec
 
 from pipeline import sqlite_files
-from pipeline.entry import Entry
+from pipeline.entry.parsing import Entry
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.store.base import COLUMNS, Cursor, Query, RefusedError, Row, Store, conditions
 

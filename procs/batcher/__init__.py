@@ -5,18 +5,17 @@ from collections.abc import Iterable
 from typing import Any
 from zlib import crc32
 
-from pipeline import entry
 from pipeline.broker.reader import Message
-from pipeline.entry import Entry
+from pipeline.entry import parsing
+from pipeline.entry.parsing import Entry
+from pipeline.entry.salvage import identify
 from pipeline.errors import InvalidEntryError
+from pipeline.events.routing import whole_label
 from pipeline.flow import NEVER, quarantine
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.window import Window
-from pipeline.routing import whole_label
-from pipeline.salvage import identify
-from pipeline.telemetry.model import Beat, WindowState
-from pipeline.work import (
+from pipeline.flow.work import (
     Batch,
     Credit,
     Fate,
@@ -27,6 +26,7 @@ from pipeline.work import (
     Signals,
     message_id_of,
 )
+from pipeline.telemetry.model import Beat, WindowState
 from procs.batcher.feed import Feed
 from procs.batcher.saver import Saver
 from procs.child import Child
@@ -121,7 +121,7 @@ class Batcher:
         entries = []
         for message in messages:
             try:
-                entries.append(entry.parse(message.body, message.id, message.taken_ms))
+                entries.append(parsing.parse(message.body, message.id, message.taken_ms))
             except InvalidEntryError as error:
                 self._report.rejections.append(
                     Rejection(message.id, str(error), identify(message.body))
@@ -149,7 +149,7 @@ class Batcher:
             return [entries]
         parts: list[list[Entry]] = [[] for _ in self._shards]
         for e in entries:
-            key = entry.destination_key(e.tenant_id, e.destination_id)
+            key = parsing.destination_key(e.tenant_id, e.destination_id)
             parts[crc32(key.encode()) % len(parts)].append(e)
         return parts
 

@@ -4,13 +4,13 @@ import contextlib
 
 from pipeline.broker.reader import Message, Reader
 from pipeline.errors import UnavailableError
+from pipeline.events.routing import whole_label
 from pipeline.flow import NEVER
 from pipeline.flow.circuit import Circuit
 from pipeline.flow.lane import Ask, Lane
 from pipeline.flow.window import Window
-from pipeline.routing import whole_label
+from pipeline.flow.work import Credit, Fate, Report, Result, Retry, message_id_of
 from pipeline.telemetry.model import Depth
-from pipeline.work import Credit, Fate, Report, Result, Retry, message_id_of
 from procs.batcher.membership import Membership
 from procs.child import RETRY_INTERVAL, Child
 

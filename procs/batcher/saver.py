@@ -5,10 +5,10 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from pipeline.entry import Entry
+from pipeline.entry.parsing import Entry
 from pipeline.errors import UnavailableError
 from pipeline.flow import NEVER
-from pipeline.mailbox import Mailbox
+from pipeline.flow.mailbox import Mailbox
 from pipeline.store import open_store
 from pipeline.store.base import RefusedError, Store
 from procs.child import RETRY_INTERVAL, Child

@@ -1,7 +1,7 @@
 import click
 
 from pipeline.broker import destinations
-from pipeline.entry import check_id
+from pipeline.entry.parsing import check_id
 from pipeline.errors import LogmqError
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, text

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from pipeline import entry, salvage
 from pipeline.broker import dead_letters
 from pipeline.broker.connection import Broker
 from pipeline.broker.dead_letters import Letter
+from pipeline.entry import parsing, salvage
+from pipeline.entry.times import format_ms, message_ms
 from pipeline.errors import InvalidEntryError, LogmqError
-from pipeline.timestamps import format_ms, message_ms
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option
 
@@ -109,7 +109,7 @@ def _safe_body(letter: Letter) -> bytes | None:
 def _raw_body(letter: Letter) -> bytes:
     """A bad entry whole, so that it can be corrected. A good one need not show credentials."""
     with contextlib.suppress(InvalidEntryError):
-        entry.parse(letter.body)
+        parsing.parse(letter.body)
         return _safe_body(letter) or b""
     return letter.body
 

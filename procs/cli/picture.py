@@ -5,6 +5,7 @@ import contextlib
 from msgspec import Struct
 
 from pipeline.broker.survey import Survey, redis_warnings, survey
+from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.settings.mask import mask_url
 from pipeline.settings.schema import Settings
@@ -13,7 +14,6 @@ from pipeline.store import open_store
 from pipeline.store.base import Query
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import ProcessReport, SinkReport, WindowState
-from pipeline.timestamps import format_ms
 from procs import status_socket
 from procs.cli import context
 from procs.state_dir import StateDir

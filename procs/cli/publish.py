@@ -8,7 +8,7 @@ import click
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.publisher import in_chunks, publish
-from pipeline.entry_file import read_entries
+from pipeline.entry.files import read_entries
 from pipeline.errors import InvalidEntryError, UnavailableError
 from pipeline.settings.schema import Settings
 from procs.cli import context, output

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 import click
 from msgspec import Struct
 
-from pipeline import events
 from pipeline.broker import dead_letters
 from pipeline.broker.connection import Broker
 from pipeline.broker.survey import Inspection, inspect
-from pipeline.entry import entry_key
+from pipeline.entry.parsing import entry_key
+from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, UnavailableError
-from pipeline.record import Progress
+from pipeline.events import envelope as events
+from pipeline.flow.record import Progress
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer import DiskBuffer, buffer_path
 from pipeline.store import open_store
 from pipeline.store.base import Query, Row
-from pipeline.timestamps import format_ms
 from procs.cli import context, output
 from procs.cli.dlq import Summary, summarise
 from procs.cli.options import config_option, json_option, text

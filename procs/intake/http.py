@@ -9,7 +9,7 @@ import time
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from pipeline.entry_file import read_entries
+from pipeline.entry.files import read_entries
 from pipeline.errors import InvalidEntryError
 from procs.child import Child
 from procs.intake.publisher import Answer, Publisher

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import socket
 
-from pipeline import entry
-from pipeline.entry_file import LINE_SLACK, clean_line
+from pipeline.entry import parsing
+from pipeline.entry.files import LINE_SLACK, clean_line
+from pipeline.entry.lines import LineSplitter, Overlong
+from pipeline.entry.salvage import identify
 from pipeline.errors import InvalidEntryError
-from pipeline.lines import LineSplitter, Overlong
-from pipeline.salvage import identify
 from procs.child import Child
 from procs.intake.publisher import Publisher
 
@@ -95,10 +95,10 @@ class TcpIntake:
         for line in lines:
             if isinstance(line, Overlong):
                 bad.append(line.head)
-                reasons.append(f"{entry.too_large(self._max_bytes)}; only its start was kept")
+                reasons.append(f"{parsing.too_large(self._max_bytes)}; only its start was kept")
             elif body := clean_line(line):
                 try:
-                    entry.check(body, self._max_bytes)
+                    parsing.check(body, self._max_bytes)
                     good.append(body)
                 except InvalidEntryError as error:
                     bad.append(body)

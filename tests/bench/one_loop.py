@@ -14,10 +14,10 @@ from pipeline.broker.lease import Lease
 from pipeline.broker.reader import Reader
 from pipeline.broker.settler import settle
 from pipeline.broker.survey import NodeInfo
-from pipeline.entry import entry_key, parse
+from pipeline.entry.parsing import entry_key, parse
+from pipeline.events.routing import Router
 from pipeline.flow.fanin import Settlement
 from pipeline.flow.sizing import make_plan
-from pipeline.routing import Router
 from pipeline.settings.load import load
 from pipeline.sinks.transport import open_transport
 from pipeline.store import open_store

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.entry import parse
+from pipeline.entry.parsing import parse
 from pipeline.settings.schema import Settings, Store
 from pipeline.store import open_store
 from pipeline.store.base import Query

@@ -8,7 +8,7 @@ from tests.chaos.scenario import draw
 
 ACK_BEFORE_SENDING = """
 from pipeline.sinks.sender import Sender
-from pipeline.work import Fate, Result
+from pipeline.flow.work import Fate, Result
 offer = Sender.offer
 def ack_first(self, consignment, now):
     self.outbox.settled.append((Result(Fate.ACCEPTED), list(consignment.fresh)))

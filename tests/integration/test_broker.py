@@ -9,12 +9,12 @@ from pipeline.broker.lease import Lease
 from pipeline.broker.reader import Reader
 from pipeline.broker.settler import settle
 from pipeline.broker.survey import NodeInfo, inspect, survey
-from pipeline.entry import entry_key, parse
+from pipeline.entry.parsing import entry_key, parse
 from pipeline.errors import FencedError, LogmqError
 from pipeline.flow.fanin import Pass, Settlement
 from pipeline.flow.lane import Ask
-from pipeline.record import Progress
-from pipeline.work import Rejection
+from pipeline.flow.record import Progress
+from pipeline.flow.work import Rejection
 from tests.support.entries import make, successes
 from tests.support.waiting import eventually
 

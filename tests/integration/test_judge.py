@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pipeline.broker import destinations
 from pipeline.broker.janitor import Janitor
 from pipeline.broker.judge import Judge
-from pipeline.entry import entry_key, parse
+from pipeline.entry.parsing import entry_key, parse
 from tests.support.entries import make, to_bytes
 from tests.support.model import SerialModel
 

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from msgspec.structs import replace
 
-from pipeline.entry import parse
+from pipeline.entry.parsing import parse
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.settings.schema import Settings, Store
 from pipeline.store import open_store

@@ -12,10 +12,10 @@ import trustme
 from standardwebhooks import Webhook
 
 from pipeline.flow.sizing import Host, make_plan
+from pipeline.flow.work import Fate, Label, Parcel, Result
 from pipeline.settings.schema import Settings, Sink
 from pipeline.sinks.file import append_lines
 from pipeline.sinks.transport import open_transport
-from pipeline.work import Fate, Label, Parcel, Result
 from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
 from tests.support.waiting import spare_port
 

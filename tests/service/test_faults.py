@@ -101,7 +101,7 @@ target.{name} = poisoned
 @pytest.mark.parametrize(
     ("module", "name", "how"),
     [
-        ("pipeline.entry", "parse", "os.abort()"),
+        ("pipeline.entry.parsing", "parse", "os.abort()"),
         ("pipeline.sinks.http", "Endpoint.body", "raise MemoryError"),
     ],
     ids=["batcher", "delivery"],

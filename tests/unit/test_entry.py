@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.entry import check, entry_key, parse
-from pipeline.entry_file import read_entries
+from pipeline.entry.files import read_entries
+from pipeline.entry.lines import LineSplitter, Overlong
+from pipeline.entry.parsing import check, entry_key, parse
+from pipeline.entry.times import parse_ns
 from pipeline.errors import InvalidEntryError
-from pipeline.lines import LineSplitter, Overlong
-from pipeline.timestamps import parse_ns
 from tests.support.entries import CREDENTIAL, make, to_bytes
 
 MINIMAL = b'{"event":{"id":"e"},"attempt":{"id":"a","destination_id":"d","status":"FaiLed"}}'

@@ -12,10 +12,10 @@ from pipeline.flow.circuit import PROBE_INTERVAL, Circuit
 from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.flow.lane import Ask, Lane
 from pipeline.flow.quarantine import CrashHistory, Quarantine
+from pipeline.flow.record import Progress
 from pipeline.flow.window import Window
-from pipeline.record import Progress
+from pipeline.flow.work import Fate, Label, Result
 from pipeline.settings.schema import Broker
-from pipeline.work import Fate, Label, Result
 
 
 @dataclass

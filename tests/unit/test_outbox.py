@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pipeline.flow.batching import Triggers
 from pipeline.flow.outbox import Limits, Outbox
-from pipeline.work import Consignment, Fate, Label, Parcel, Result
+from pipeline.flow.work import Consignment, Fate, Label, Parcel, Result
 
 OK, FAILED, REFUSED = (Result(fate) for fate in (Fate.ACCEPTED, Fate.FAILED, Fate.REFUSED))
 MODES = ["defer", "block", "drop"]

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from pipeline import events
-from pipeline.entry import parse
-from pipeline.rawjson import redact
-from pipeline.record import Progress, Record
-from pipeline.routing import Router
+from pipeline.entry.parsing import parse
+from pipeline.events import envelope as events
+from pipeline.events.redaction import redact
+from pipeline.events.routing import Router
+from pipeline.flow.record import Progress, Record
 from pipeline.settings.schema import Sink
 from tests.support.entries import make, to_bytes
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from pipeline import events, rawjson
-from pipeline.entry import SEPARATOR, Entry
-from pipeline.record import Record
+from pipeline.entry.parsing import SEPARATOR, Entry
+from pipeline.entry.times import format_ms, message_ms
+from pipeline.events import envelope as events
+from pipeline.events.redaction import redact
+from pipeline.flow.record import Record
+from pipeline.flow.work import Label, Parcel, Retry
 from pipeline.settings.schema import Sink
-from pipeline.timestamps import format_ms, message_ms
-from pipeline.work import Label, Parcel, Retry
 
 
 def matcher(globs: Sequence[str]) -> Callable[[str], object]:
@@ -112,7 +113,7 @@ class Router:
             if parcels:
                 label = replace(label)
             label.sink = sink
-            body = rawjson.redact(plain, self._redact[sink]) if sink in self._redact else plain
+            body = redact(plain, self._redact[sink]) if sink in self._redact else plain
             size = len(body) + 1
             parcels.append(Parcel(label, event_id, body, size, max(size, entry.size)))
         return parcels

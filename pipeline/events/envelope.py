@@ -5,8 +5,8 @@ from json.encoder import encode_basestring as quoted
 import msgspec
 from msgspec import Struct
 
-from pipeline.entry import Entry
-from pipeline.timestamps import format_ms
+from pipeline.entry.parsing import Entry
+from pipeline.entry.times import format_ms
 
 # An entry has at most one event of each kind. Records in Redis store sets of these bits, and
 # event ids end in them, so the values are fixed.

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from pipeline.events import Verdict
+from pipeline.events.envelope import Verdict
 
 
 class Progress(Struct, omit_defaults=True, gc=False):

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from pipeline import rawjson
-from pipeline.entry import decode_parts
+from pipeline.entry import rawjson
+from pipeline.entry.parsing import decode_parts
 
 
 class _Ids(msgspec.Struct):

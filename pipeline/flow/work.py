@@ -8,8 +8,8 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from pipeline.entry import ID_NAMES, SEPARATOR, Entry
-from pipeline.record import Record
+from pipeline.entry.parsing import ID_NAMES, SEPARATOR, Entry
+from pipeline.flow.record import Record
 
 
 class Fate(IntEnum):

@@ -7,9 +7,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from pipeline import rawjson
+from pipeline.entry import rawjson
+from pipeline.entry.times import parse_ns
 from pipeline.errors import InvalidEntryError
-from pipeline.timestamps import parse_ns
 
 MAX_ID_BYTES = 256
 SEPARATOR = "\t"  # No id holds a control character, so joined ids cannot collide.

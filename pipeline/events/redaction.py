@@ -1,31 +1,15 @@
-r"""Edits to JSON text that leave every other token as it was written.
+"""Replaces values in an event, and leaves every other token as it was written."""
 
-A lone surrogate escape such as `\ud83d` is valid JSON, and is what a reply cut in the middle of an
-emoji turns into. msgspec refuses it, so its backslash is swapped for a byte that UTF-8 never holds
-while the text is taken apart.
-"""
-
-import re
 from collections.abc import Sequence
 
 import msgspec
 
+from pipeline.entry.rawjson import hide_lone_surrogates, restore_lone_surrogates
+
 REDACTED = b'"[redacted]"'
 
-_MARK = b"\xff"
-_ESCAPE = re.compile(
-    rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\(u[dD][89a-fA-F][0-9a-fA-F]{2})"
-)
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
-
-
-def hide_lone_surrogates(text: bytes) -> bytes:
-    return _ESCAPE.sub(lambda match: _MARK + match[1] if match[1] else match[0], text)
-
-
-def restore_lone_surrogates(text: bytes) -> bytes:
-    return text.replace(_MARK, b"\\")
 
 
 def redact(text: bytes, paths: Sequence[Sequence[str]]) -> bytes:

@@ -8,7 +8,7 @@ from typing import IO
 
 import msgspec
 
-from pipeline import entry, rawjson
+from pipeline.entry import parsing, rawjson
 from pipeline.errors import InvalidEntryError
 
 # An array or indented text is read whole, so it has a limit. NDJSON is streamed and has none.
@@ -25,7 +25,7 @@ def read_entries(file: IO[bytes], max_entry_bytes: int) -> Iterator[bytes]:
     """Yields each body. Raises InvalidEntryError, naming the line or item, at the first bad one."""
     for place, body in _split(file, max_entry_bytes):
         try:
-            entry.check(body, max_entry_bytes)
+            parsing.check(body, max_entry_bytes)
         except InvalidEntryError as error:
             raise InvalidEntryError(f"{place}: {error}") from None
         yield body
@@ -41,7 +41,7 @@ def _split(file: IO[bytes], max_entry_bytes: int) -> Iterator[tuple[str, bytes]]
             yield from _split_document(document, number)
             return
         if len(line) > longest:
-            raise InvalidEntryError(f"line {number}: {entry.too_large(max_entry_bytes)}")
+            raise InvalidEntryError(f"line {number}: {parsing.too_large(max_entry_bytes)}")
         if body:
             first = False
             yield f"line {number}", body

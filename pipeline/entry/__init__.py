@@ -1,0 +1,1 @@
+"""Entries: checking one, and reading many from a file or a connection."""

@@ -1,0 +1,1 @@
+"""Operator events: their bytes, and which sinks get them."""
