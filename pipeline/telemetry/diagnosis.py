@@ -58,7 +58,10 @@ def _slow_sink(report: NodeReport, sink: SinkReport, effect: str) -> Bottleneck:
     if sink.buffer_full:
         setting, advice = "buffer_bytes", "its buffer is full: free the disk or raise buffer_bytes"
     elif sink.client == "requests" and _cpu(report, "delivery") > _BUSY:
-        setting, advice = "client", "install the extra `fast` for curl, or raise procs.delivery"
+        setting, advice = (
+            "client",
+            "install the extra `fast` for curl, or raise procs.stages.delivery",
+        )
     elif sink.requests < sink.concurrency and sink.sending >= sink.share * _BUSY:
         setting, advice = (
             "flow.window",
@@ -88,8 +91,8 @@ def _slow_stages(report: NodeReport, full: bool) -> Iterator[Bottleneck]:
     if report.rates["shard_redis_seconds"] > _BUSY * shards:
         yield Bottleneck("redis", "Redis is always busy; split the tenants over more servers")
     if _cpu(report, "delivery") > _BUSY:
-        words = "delivery uses all its CPU; raise procs.delivery or the sinks' batch_lines"
-        yield Bottleneck("delivery", words, "procs.delivery")
+        words = "delivery uses all its CPU; raise procs.stages.delivery or the sinks' batch_lines"
+        yield Bottleneck("delivery", words, "procs.stages.delivery")
     for role in ("batcher", "collector"):
         if _cpu(report, role) > _BUSY:
             yield Bottleneck(role, f"the {role} uses a whole core; add a node")

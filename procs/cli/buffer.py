@@ -8,7 +8,7 @@ from pipeline.sinks.buffer import DiskBuffer, buffer_path
 from pipeline.sinks.buffer_survey import survey_buffers
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, text
-from procs.state_dir import StateDir
+from procs.runtime.state_dir import StateDir
 
 
 @click.group("buffer", invoke_without_command=True, epilog="Example: logmq buffer export ops")

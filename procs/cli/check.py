@@ -8,7 +8,7 @@ from pipeline.settings.mask import masked
 from pipeline.sinks.file import missing_folders
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, seconds
-from procs.host import this_host
+from procs.runtime.host import this_host
 
 
 @click.command("check", epilog="Example: logmq check --config logmq.toml --latency 0.2")

@@ -10,7 +10,7 @@ import click
 from pipeline.errors import LogmqError, SettingsError, UnavailableError
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
-from procs.state_dir import StateDir
+from procs.runtime.state_dir import StateDir
 
 if TYPE_CHECKING:
     from pipeline.broker.connection import Broker

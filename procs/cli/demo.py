@@ -2,7 +2,7 @@ import asyncio
 
 import click
 
-from procs.demo import story
+from procs.demo import script
 
 
 @click.command("demo", epilog="Example: logmq demo --entries 100000")
@@ -12,4 +12,4 @@ def command(entries: int) -> None:
 
     It ignores your settings, and needs only redis-server on PATH.
     """
-    asyncio.run(story.tell(entries))
+    asyncio.run(script.play(entries))

@@ -8,7 +8,7 @@ import click
 from pipeline import __version__
 from pipeline.errors import LogmqError
 from procs.cli.options import HELP, config_option
-from procs.terminal import printable
+from procs.runtime.terminal import printable
 
 _COMMANDS = {
     "run": "Run the service.",

@@ -10,7 +10,7 @@ import click
 import msgspec
 from rich.cells import cell_len
 
-from procs.terminal import printable
+from procs.runtime.terminal import printable
 
 _SAMPLE = 200  # rows that decide the columns' widths
 

@@ -14,9 +14,9 @@ from pipeline.store import open_store
 from pipeline.store.base import Query
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import ProcessReport, SinkReport, WindowState
-from procs import status_socket
 from procs.cli import context
-from procs.state_dir import StateDir
+from procs.runtime import status_socket
+from procs.runtime.state_dir import StateDir
 
 
 class Peer(Struct):

@@ -9,10 +9,10 @@ import click
 from pipeline.broker.connection import Broker
 from pipeline.settings.load import load
 from pipeline.telemetry.model import NodeReport
-from procs import supervisor
 from procs.cli import context
 from procs.cli.options import config_option
 from procs.cli.publish import checked_entries, publish_all
+from procs.supervisor import loop as supervisor
 
 
 @click.command("run", epilog="Example: logmq run --input attempts.ndjson --drain")

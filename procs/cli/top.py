@@ -18,7 +18,7 @@ from procs.cli import context, output
 from procs.cli.options import config_option, seconds
 from procs.cli.picture import Picture, take_picture
 from procs.cli.status import SINK_HEADER, sink_cells
-from procs.terminal import printable
+from procs.runtime.terminal import printable
 
 _BARS = "▁▂▃▄▅▆▇█"
 _STAGES = {

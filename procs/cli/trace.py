@@ -19,7 +19,7 @@ from pipeline.store.base import Query, Row
 from procs.cli import context, output
 from procs.cli.dlq import Summary, summarise
 from procs.cli.options import config_option, json_option, text
-from procs.state_dir import StateDir
+from procs.runtime.state_dir import StateDir
 
 
 class SinkStory(Struct):

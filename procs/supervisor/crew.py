@@ -12,12 +12,20 @@ import msgspec
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
 from pipeline.telemetry.model import Beat
-from procs.child import Child, live
-from procs.node import Node
+from procs.runtime.child import Child, live
+from procs.runtime.node import Node
 
 # Longer than any one call that a child makes, each of which has a timeout.
 HANG_TIMEOUT = 10.0
 
+_MODULES = {
+    "batcher": "procs.stages.batcher.loop",
+    "shard": "procs.stages.shard",
+    "delivery": "procs.stages.delivery",
+    "collector": "procs.stages.collector",
+    "intake": "procs.servers.intake.loop",
+    "metrics": "procs.servers.metrics",
+}
 _decode_beat = msgspec.msgpack.Decoder(Beat).decode
 
 
@@ -32,7 +40,7 @@ class Worker:
         self.exit_code: int | None = None
         self.last_word: tuple[int, str] | None = None
         # Imported before the fork, so that a restart is quick and the code's memory is shared.
-        main = importlib.import_module(f"procs.{role}").main
+        main = importlib.import_module(_MODULES[role]).main
         self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         parent = os.getpid()
         self.pid = os.fork()

@@ -10,8 +10,8 @@ from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.telemetry.board import Board
 from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, ProcessReport, WindowState
-from procs.logs import Logger
-from procs.node import Node
+from procs.runtime.logs import Logger
+from procs.runtime.node import Node
 from procs.supervisor.crew import Crew, Worker
 
 _CRASH_LOOP = 10

@@ -5,8 +5,8 @@ from pipeline.sinks.buffer_survey import survey_buffers
 from pipeline.sinks.file import missing_folders
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import NodeReport
-from procs.logs import Logger
-from procs.node import Node
+from procs.runtime.logs import Logger
+from procs.runtime.node import Node
 
 _SUMMARY_INTERVAL = 60.0
 _OUTAGE_REMINDER = 30.0

@@ -11,8 +11,8 @@ from pipeline.errors import UnavailableError
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
 from pipeline.settings.schema import Settings
-from procs.child import die_with
-from procs.state_dir import StateDir
+from procs.runtime.child import die_with
+from procs.runtime.state_dir import StateDir
 from procs.supervisor.crew import HANG_TIMEOUT, describe_exit
 
 _STOP_TIMEOUT = 10.0

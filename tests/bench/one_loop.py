@@ -21,7 +21,7 @@ from pipeline.flow.sizing import make_plan
 from pipeline.settings.load import load
 from pipeline.sinks.transport import open_transport
 from pipeline.store import open_store
-from procs.host import this_host
+from procs.runtime.host import this_host
 
 
 def main(config):

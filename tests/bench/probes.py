@@ -5,7 +5,7 @@ import socket
 import time
 from statistics import median, quantiles
 
-from procs.host import raise_file_limit
+from procs.runtime.host import raise_file_limit
 from tests.bench.contenders import CountingSink, cpu_seconds, memory_mb, stage
 from tests.bench.races import ROUNDS, listed
 from tests.support.entries import make, realistic

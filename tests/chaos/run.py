@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 from pipeline.flow.sizing import make_plan
-from procs.host import this_host
+from procs.runtime.host import this_host
 from tests.chaos.scenario import Scenario, draw
 from tests.chaos.world import World
 from tests.support.entries import ndjson

@@ -13,7 +13,7 @@ import psutil
 import psycopg
 import redis
 
-from procs.child import die_with
+from procs.runtime.child import die_with
 from tests.support.entries import to_bytes
 from tests.support.waiting import eventually, spare_port
 

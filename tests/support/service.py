@@ -15,8 +15,8 @@ import tomli_w
 from pipeline.settings.load import load
 from pipeline.store import open_store
 from pipeline.store.base import Query
-from procs import status_socket
-from procs.state_dir import StateDir
+from procs.runtime import status_socket
+from procs.runtime.state_dir import StateDir
 from tests.support.servers import spawn
 from tests.support.waiting import eventually
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import uvloop
 
-from procs.host import raise_file_limit
+from procs.runtime.host import raise_file_limit
 
 HANG = object()
 TRICKLE = object()

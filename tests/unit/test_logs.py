@@ -2,7 +2,7 @@ import json
 import select
 import time
 
-from procs.logs import Summariser, make_logger
+from procs.runtime.logs import Summariser, make_logger
 
 
 def lines(capfd):

@@ -14,8 +14,8 @@ from pipeline.events.routing import Router, whole_label
 from pipeline.flow import NEVER
 from pipeline.flow.work import Batch, Consignment, Fate, Parcel, Report, Result, Retry, Shipment
 from pipeline.telemetry.model import Beat
-from procs.child import Child
-from procs.wiring import Outlet, Wiring
+from procs.runtime.child import Child
+from procs.runtime.wiring import Outlet, Wiring
 
 _NOT_HERE = Result(Fate.DEFERRED, "unknown_sink")
 

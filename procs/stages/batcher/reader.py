@@ -11,8 +11,8 @@ from pipeline.flow.lane import Ask, Lane
 from pipeline.flow.window import Window
 from pipeline.flow.work import Credit, Fate, Report, Result, Retry, message_id_of
 from pipeline.telemetry.model import Depth
-from procs.batcher.membership import Membership
-from procs.child import RETRY_INTERVAL, Child
+from procs.runtime.child import RETRY_INTERVAL, Child
+from procs.stages.batcher.membership import Membership
 
 # A blocking read cannot be bounded in bytes, so the stream is polled: often while entries come,
 # and seldom once they have stopped.

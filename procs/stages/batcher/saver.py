@@ -11,7 +11,7 @@ from pipeline.flow import NEVER
 from pipeline.flow.mailbox import Mailbox
 from pipeline.store import open_store
 from pipeline.store.base import RefusedError, Store
-from procs.child import RETRY_INTERVAL, Child
+from procs.runtime.child import RETRY_INTERVAL, Child
 
 Saved = tuple[list[Entry], dict[str, str], bool]  # a batch, its refusals, and its echo flag
 T = TypeVar("T")

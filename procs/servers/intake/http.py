@@ -11,8 +11,8 @@ from aiohttp.http import HttpProcessingError
 
 from pipeline.entry.files import read_entries
 from pipeline.errors import InvalidEntryError
-from procs.child import Child
-from procs.intake.publisher import Answer, Publisher
+from procs.runtime.child import Child
+from procs.servers.intake.publisher import Answer, Publisher
 
 _MAX_REQUEST_BYTES = 16 * 2**20  # after decompression; at least one entry of the largest size
 _SMALL = 64 * 1024

@@ -26,10 +26,10 @@ from pipeline.errors import LogmqError, UnavailableError
 from pipeline.settings.load import load
 from pipeline.store import open_store
 from pipeline.store.base import Query
-from procs.child import die_with
 from procs.demo import traffic
-from procs.host import raise_file_limit, this_host
-from procs.state_dir import StateDir
+from procs.runtime.child import die_with
+from procs.runtime.host import raise_file_limit, this_host
+from procs.runtime.state_dir import StateDir
 
 _STREAK = 10
 _PATIENCE = 60.0  # with nothing arriving at the sink
@@ -55,7 +55,7 @@ class _Sink:
             await asyncio.sleep(0.02)
 
 
-async def tell(entries: int) -> None:
+async def play(entries: int) -> None:
     if shutil.which("redis-server") is None:
         raise UnavailableError("redis-server is not on PATH; install it, as `make demo` does")
     raise_file_limit()

@@ -14,8 +14,8 @@ from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.flow.work import Credit, Report, is_retry, message_id_of
 from pipeline.sinks.buffer import DiskBuffer, buffer_path
 from pipeline.telemetry.model import Beat
-from procs.child import Child
-from procs.wiring import Outlet, Wiring
+from procs.runtime.child import Child
+from procs.runtime.wiring import Outlet, Wiring
 
 _BURIALS_PER_STEP = 100
 _REST_AFTER_FAULT = 1.0

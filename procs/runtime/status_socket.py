@@ -8,7 +8,7 @@ import msgspec
 
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.telemetry.model import NodeReport
-from procs.state_dir import StateDir
+from procs.runtime.state_dir import StateDir
 
 _TIMEOUT = 3.0
 

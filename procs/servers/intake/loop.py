@@ -1,4 +1,4 @@
-"""The intake: puts entries on the stream for senders that have no Redis client."""
+"""The intake's loop: its two ports, and its one writer to Redis."""
 
 import asyncio
 import contextlib
@@ -7,10 +7,10 @@ import logging
 from pipeline.errors import LogmqError
 from pipeline.settings.addresses import host_and_port
 from pipeline.settings.validate import intake_tls
-from procs.child import BEAT_INTERVAL, Child
-from procs.intake.http import HttpIntake
-from procs.intake.publisher import Publisher
-from procs.intake.tcp import TcpIntake
+from procs.runtime.child import BEAT_INTERVAL, Child
+from procs.servers.intake.http import HttpIntake
+from procs.servers.intake.publisher import Publisher
+from procs.servers.intake.tcp import TcpIntake
 
 _BACKLOG = 2048
 

@@ -20,8 +20,8 @@ from setproctitle import setproctitle
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow import NEVER
 from pipeline.telemetry.model import Beat, CounterKey
-from procs.logs import Summariser, make_logger
-from procs.node import Node
+from procs.runtime.logs import Summariser, make_logger
+from procs.runtime.node import Node
 
 BEAT_INTERVAL = 0.5
 RETRY_INTERVAL = 0.25  # during an outage

@@ -14,9 +14,9 @@ from pipeline.errors import LogmqError
 from pipeline.settings.addresses import host_and_port
 from pipeline.telemetry.model import NodeReport
 from pipeline.telemetry.prometheus import families
-from procs import status_socket
-from procs.child import BEAT_INTERVAL, Child
-from procs.state_dir import StateDir
+from procs.runtime import status_socket
+from procs.runtime.child import BEAT_INTERVAL, Child
+from procs.runtime.state_dir import StateDir
 
 _TEXT = "text/plain; charset=utf-8"
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from pipeline.broker.dead_letters import Stray, bury
 from pipeline.broker.publisher import publish
 from pipeline.errors import UnavailableError
-from procs.child import RETRY_INTERVAL, Child
+from procs.runtime.child import RETRY_INTERVAL, Child
 
 _ENTRIES_PER_CALL, _BYTES_PER_CALL = 1000, 4 * 2**20
 _WINDOW_BYTES = 64 * 2**20

@@ -9,8 +9,8 @@ from pipeline.entry.files import LINE_SLACK, clean_line
 from pipeline.entry.lines import LineSplitter, Overlong
 from pipeline.entry.salvage import identify
 from pipeline.errors import InvalidEntryError
-from procs.child import Child
-from procs.intake.publisher import Publisher
+from procs.runtime.child import Child
+from procs.servers.intake.publisher import Publisher
 
 _READ = 64 * 1024
 # Lines longer than one read take turns, so that together they hold no more than this.

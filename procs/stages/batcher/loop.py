@@ -1,4 +1,4 @@
-"""The batcher: reads as far as the window allows, saves in batches, and hands on to the shards."""
+"""The batcher's loop: from the reader, through the saver, to the shards."""
 
 import time
 from collections.abc import Iterable
@@ -27,10 +27,10 @@ from pipeline.flow.work import (
     message_id_of,
 )
 from pipeline.telemetry.model import Beat, WindowState
-from procs.batcher.feed import Feed
-from procs.batcher.saver import Saver
-from procs.child import Child
-from procs.wiring import Outlet, Wiring
+from procs.runtime.child import Child
+from procs.runtime.wiring import Outlet, Wiring
+from procs.stages.batcher.reader import Feed
+from procs.stages.batcher.saver import Saver
 
 
 def main(child: Child) -> None:

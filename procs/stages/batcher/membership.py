@@ -11,7 +11,7 @@ from pipeline.broker.lease import Lease, Renewal
 from pipeline.broker.survey import NodeInfo, survey
 from pipeline.flow import NEVER
 from pipeline.telemetry.model import Depth
-from procs.child import Child
+from procs.runtime.child import Child
 
 # An outage of Redis lets every lease run out. The living get this long to renew theirs.
 _GRACE_AFTER_OUTAGE = 6.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pipeline.broker.connection import Broker
 from pipeline.flow.sizing import Plan
 from pipeline.settings.schema import Settings
-from procs.state_dir import StateDir
+from procs.runtime.state_dir import StateDir
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from procs.terminal import printable
+from procs.runtime.terminal import printable
 
 Logger = FilteringBoundLogger
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 import msgspec
 import zmq
 
-from procs.node import Node
+from procs.runtime.node import Node
 
 T = TypeVar("T")
 _LINGER_MS = 1000

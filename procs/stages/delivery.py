@@ -17,8 +17,8 @@ from pipeline.sinks.buffered import BufferedSender
 from pipeline.sinks.sender import Sender
 from pipeline.sinks.transport import open_transport
 from pipeline.telemetry.model import Beat, SinkState
-from procs.child import Child
-from procs.wiring import Outlet, Wiring
+from procs.runtime.child import Child
+from procs.runtime.wiring import Outlet, Wiring
 
 # In a drain, events that are still unsent after this long go back to the broker.
 _DRAIN_SENDING = 2.0

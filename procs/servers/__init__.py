@@ -1,0 +1,1 @@
+"""The processes that listen on a port. Each runs only if its address is set."""

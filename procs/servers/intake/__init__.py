@@ -1,0 +1,1 @@
+"""The intake: puts entries on the stream for senders that have no Redis client."""

@@ -1,0 +1,1 @@
+"""The processes that an entry passes through, in order: batcher, shard, delivery, collector."""
