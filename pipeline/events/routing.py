@@ -3,12 +3,14 @@
 import fnmatch
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pipeline.alerts.verdict import Details
 from pipeline.entry.parsing import SEPARATOR, Entry
 from pipeline.entry.times import format_ms, message_ms
-from pipeline.events import envelope as events
+from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, TOPICS, Envelopes, event_id
 from pipeline.events.redaction import redact
 from pipeline.flow.record import Record
 from pipeline.flow.work import Label, Parcel, Retry
@@ -17,6 +19,18 @@ from pipeline.settings.schema import Sink
 
 def matcher(globs: Sequence[str]) -> Callable[[str], object]:
     return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
+
+
+class _Raised(NamedTuple):
+    kind: int
+    topic: str
+    details: Details
+
+
+def _raised(entry: Entry, record: Record) -> list[_Raised]:
+    """All of an entry's events: the attempt's own, and one for each alert."""
+    alerts = [_Raised(a.kind.bit, a.kind.topic, a.details) for a in record.verdict]
+    return [_Raised(ATTEMPT, ATTEMPT_TOPICS[entry.failed], {}), *alerts]
 
 
 class _Route:
@@ -28,14 +42,14 @@ class _Route:
 
 class Router:
     def __init__(self, sinks: Sequence[Sink], deployment_id: str) -> None:
-        self._envelopes = events.Envelopes(deployment_id)
+        self._envelopes = Envelopes(deployment_id)
         self._redact = {
             sink.name: [path.split(".") for path in sink.redact] for sink in sinks if sink.redact
         }
         ordered = sorted(sinks, key=lambda sink: sink.fallback)
         self._routes = {
             topic: [_Route(sink) for sink in ordered if matcher(sink.topics)(topic)]
-            for topic in events.TOPICS
+            for topic in TOPICS
         }
         # Where no sink filters by tenant or destination, the topic alone decides.
         self._by_topic = {
@@ -51,21 +65,21 @@ class Router:
     def first_pass(self, entry: Entry, key: str, record: Record | None) -> list[Parcel]:
         """`record` is None for an entry that raised no alert and has no history."""
         if record is None:
-            topic = events.TOPICS[entry.failed]
+            topic = ATTEMPT_TOPICS[entry.failed]
             sinks = self.sinks_for(topic, entry)
-            label = Label(entry.message_id, key, len(sinks), "", events.ATTEMPT, 0, _subject(entry))
+            label = Label(entry.message_id, key, len(sinks), "", ATTEMPT, 0, _subject(entry))
             return self._pack(entry, label, sinks, topic, format_ms(message_ms(entry.message_id)))
-        plan = {}
-        for kind in (events.ATTEMPT, *(record.verdict.alerts() if record.verdict else ())):
-            routed = self.sinks_for(events.topic_of(entry, kind), entry)
-            plan[kind] = [sink for sink in routed if sink not in record.sinks]
-            plan[kind] += [sink for sink, progress in record.sinks.items() if progress.owed & kind]
+        plan = []
+        for raised in _raised(entry, record):
+            routed = self.sinks_for(raised.topic, entry)
+            sinks = [sink for sink in routed if sink not in record.sinks]
+            sinks += [sink for sink, had in record.sinks.items() if had.owed & raised.kind]
+            plan.append((raised, sinks))
         return self._pack_all(entry, entry.message_id, key, record, plan, tries=0)
 
     def retry(self, retry: Retry, entry: Entry) -> list[Parcel]:
         progress = retry.record.sinks[retry.sink]
-        kinds = (events.ATTEMPT, *events.ALERT_TOPICS)
-        plan = {kind: [retry.sink] for kind in kinds if progress.owed & kind}
+        plan = [(r, [retry.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
         return self._pack_all(entry, retry.ticket, retry.key, retry.record, plan, progress.tries)
 
     def _match(self, topic: str, tenant_id: str, destination_id: str) -> list[str]:
@@ -84,14 +98,13 @@ class Router:
         ticket: str,
         key: str,
         record: Record,
-        plan: dict[int, list[str]],
+        plan: list[tuple[_Raised, list[str]]],
         tries: int,
     ) -> list[Parcel]:
-        parts, time, parcels = sum(map(len, plan.values())), format_ms(record.at), []
-        for kind, sinks in plan.items():
-            label = Label(ticket, key, parts, "", kind, tries, _subject(entry))
-            extra = events.extra_fields(kind, record.verdict)
-            parcels += self._pack(entry, label, sinks, events.topic_of(entry, kind), time, extra)
+        parts, time, parcels = sum(len(sinks) for _, sinks in plan), format_ms(record.at), []
+        for raised, sinks in plan:
+            label = Label(ticket, key, parts, "", raised.kind, tries, _subject(entry))
+            parcels += self._pack(entry, label, sinks, raised.topic, time, raised.details)
         return parcels
 
     def _pack(
@@ -101,13 +114,13 @@ class Router:
         sinks: list[str],
         topic: str,
         time: str,
-        extra: bytes = b"",
+        details: Details | None = None,
     ) -> list[Parcel]:
         """One event for each of `sinks`. `label` lacks only the sink."""
         if not sinks:
             return []
-        event_id = events.event_id(label.key, label.kind)
-        plain = self._envelopes.build(entry, event_id, topic, time, extra)
+        id_ = event_id(label.key, label.kind)
+        plain = self._envelopes.build(entry, id_, topic, time, details)
         parcels: list[Parcel] = []
         for sink in sinks:
             if parcels:
@@ -115,7 +128,7 @@ class Router:
             label.sink = sink
             body = redact(plain, self._redact[sink]) if sink in self._redact else plain
             size = len(body) + 1
-            parcels.append(Parcel(label, event_id, body, size, max(size, entry.size)))
+            parcels.append(Parcel(label, id_, body, size, max(size, entry.size)))
         return parcels
 
 

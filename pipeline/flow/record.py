@@ -1,9 +1,11 @@
 """An entry's record in Redis: its verdict, and how far each sink has got. See docs/formats.md."""
 
-import msgspec
-from msgspec import Struct
+from typing import Any
 
-from pipeline.events.envelope import Verdict
+import msgspec
+from msgspec import Struct, field
+
+from pipeline.alerts.verdict import Verdict, read_verdict
 
 
 class Progress(Struct, omit_defaults=True, gc=False):
@@ -18,12 +20,16 @@ class Progress(Struct, omit_defaults=True, gc=False):
 class Record(Struct):
     at: int  # when the broker first took the entry, in ms
     id: str | None = None  # the message that carries the entry; None while it is a dead letter
-    verdict: Verdict | None = None
+    raised: dict[str, Any] = field(default={}, name="verdict")
     sinks: dict[str, Progress] = {}
     parked: bool = False
     done: bool = False
     letters: int = 0
     event: str | None = None  # set if the message is one replayed event, with this id
+
+    @property
+    def verdict(self) -> Verdict:
+        return read_verdict(self.raised)
 
 
 decode_record = msgspec.json.Decoder(Record).decode

@@ -8,7 +8,7 @@ from collections import Counter
 from msgspec.structs import fields
 
 from pipeline.errors import SettingsError
-from pipeline.events import envelope as events
+from pipeline.events.envelope import FIELDS, TOPICS
 from pipeline.events.routing import matcher
 from pipeline.settings import addresses
 from pipeline.settings.schema import Intake, Settings, Sink
@@ -19,7 +19,6 @@ _LEAST_REDIS_MEMORY = 1_000_000  # An empty Redis takes about this much.
 _HTTP_ONLY = ("url", "secret", "signature", "headers", "ca_file", "client", "concurrency")
 _OWN_HEADERS = ("content-length", "transfer-encoding", "webhook-id", "webhook-signature",
                 "webhook-timestamp", "x-outpost-signature")  # fmt: skip
-_ENVELOPE_FIELDS = ("id", "topic", "time", "tenant_id", "deployment_id", "data")
 
 
 def installed(module: str) -> bool:
@@ -72,13 +71,13 @@ def _check_sink(sink: Sink, where: str) -> None:
     )
     for glob in sink.topics:
         _require(
-            any(map(matcher([glob]), events.TOPICS)),
-            f"{where}.topics: {glob!r} matches none of {', '.join(events.TOPICS)}",
+            any(map(matcher([glob]), TOPICS)),
+            f"{where}.topics: {glob!r} matches none of {', '.join(TOPICS)}",
         )
     for path in sink.redact:
         steps = path.split(".")
         _require(
-            all(steps) and steps[0] in _ENVELOPE_FIELDS,
+            all(steps) and steps[0] in FIELDS,
             f"{where}.redact: {path!r} is not a path in the envelope, such as data.event.data",
         )
     if sink.type == "http":

@@ -10,7 +10,6 @@ from pipeline.broker.survey import Inspection, inspect
 from pipeline.entry.parsing import entry_key
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, UnavailableError
-from pipeline.events import envelope as events
 from pipeline.flow.record import Progress
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer import DiskBuffer, buffer_path
@@ -120,9 +119,7 @@ def _add_record(story: Story, found: Inspection) -> None:
         story.state = "acked"
     else:
         story.state = "parked" if record.parked else "in flight"
-    story.alerts = [
-        events.ALERT_TOPICS[kind] for kind in (record.verdict or events.Verdict()).alerts()
-    ]
+    story.alerts = [alert.kind.topic for alert in record.verdict]
     buffered = {sink.sink for sink in story.sinks}
     for name, progress in sorted(record.sinks.items()):
         if name not in buffered:

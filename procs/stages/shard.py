@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from math import ceil
 from typing import Any
 
+from pipeline.alerts.verdict import Verdict
 from pipeline.broker.judge import Judge
 from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.errors import InvalidEntryError
-from pipeline.events import envelope as events
+from pipeline.events.envelope import event_id
 from pipeline.events.routing import Router, whole_label
 from pipeline.flow import NEVER
 from pipeline.flow.work import Batch, Consignment, Fate, Parcel, Report, Result, Retry, Shipment
@@ -89,7 +90,7 @@ class Shard:
                 else:
                     report.released.append(entry.message_id)
                 continue
-            if finding and finding.verdict and not finding.sinks:
+            if finding and not finding.sinks:
                 self._log_alerts(entry, key, finding.verdict)
             if own := self._router.first_pass(entry, key, finding):
                 parcels += own
@@ -121,17 +122,11 @@ class Shard:
             if part.fresh or part.retries or part.probes:
                 shipments[processes[(turn + n) % len(processes)]].sinks[sink] = part
 
-    def _log_alerts(self, entry: Entry, key: str, verdict: events.Verdict) -> None:
-        for kind in verdict.alerts():
-            topic = events.ALERT_TOPICS[kind]
+    def _log_alerts(self, entry: Entry, key: str, verdict: Verdict) -> None:
+        for alert in verdict:
+            topic, id_ = alert.kind.topic, event_id(key, alert.kind.bit)
             self._child.counts["alerts", topic] += 1
-            self._child.log.warning(
-                "alert",
-                topic=topic,
-                id=events.event_id(key, kind),
-                **entry.ids(),
-                **events.details(kind, verdict),
-            )
+            self._child.log.warning("alert", topic=topic, id=id_, **entry.ids(), **alert.details)
 
 
 def _part(parcels: list[Parcel], number: int, parts: int) -> list[Parcel]:

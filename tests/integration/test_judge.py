@@ -9,7 +9,7 @@ from pipeline.broker.janitor import Janitor
 from pipeline.broker.judge import Judge
 from pipeline.entry.parsing import entry_key, parse
 from tests.support.entries import make, to_bytes
-from tests.support.model import SerialModel
+from tests.support.model import SerialModel, alert_of
 
 ATTEMPTS = st.lists(
     st.tuples(
@@ -33,13 +33,8 @@ def judge(broker, entries):
     found = Judge(broker).judge(parsed, [entry_key(e.tenant_id, e.attempt_id) for e in parsed])
     alerts = [[] for _ in entries]
     for index, record in found.items():
-        if verdict := record.verdict:
-            alerts[index] += (
-                [("consecutive_failure", verdict.level.threshold)] if verdict.level else []
-            )
-            alerts[index] += [("disabled", None)] * bool(verdict.disabled_at)
-            alerts[index] += [("recovered", None)] * verdict.recovered
-            alerts[index] += [("exhausted_retries", None)] * verdict.exhausted
+        for alert in record.verdict:
+            alerts[index].append(alert_of({"topic": alert.kind.topic, "data": alert.details}))
     return alerts
 
 

@@ -3,7 +3,6 @@ import json
 import pytest
 
 from pipeline.entry.parsing import parse
-from pipeline.events import envelope as events
 from pipeline.events.redaction import redact
 from pipeline.events.routing import Router
 from pipeline.flow.record import Progress, Record
@@ -39,13 +38,9 @@ def test_an_event_is_the_same_with_or_without_a_record():
 
 
 def test_alerts_carry_their_details():
-    verdict = events.Verdict(events.Level(4, 4, 100), disabled_at=2000)
-    _, level, disabled = route([Sink("s")], Record(at=1, verdict=verdict))
-    assert json.loads(level.body)["data"]["consecutive_failures"] == {
-        "current": 4,
-        "max": 4,
-        "threshold": 100,
-    }
+    verdict = {"disabled_at": 2000, "level": {"threshold": 100, "max": 4, "current": 4}}
+    _, level, disabled = route([Sink("s")], Record(at=1, raised=verdict))
+    assert level.body.endswith(b'"consecutive_failures":{"current":4,"max":4,"threshold":100}}}')
     data = json.loads(disabled.body)["data"]
     assert (data["disabled_at"], data["reason"]) == (
         "1970-01-01T00:00:02.000Z",
@@ -77,8 +72,8 @@ def test_every_filter_must_match_and_fallbacks_take_the_rest(fields, sinks):
 
 
 def test_a_replay_sends_only_what_is_owed():
-    history = {"done": Progress(), "half": Progress(owed=events.RECOVERED)}
-    record = Record(at=1, verdict=events.Verdict(recovered=True), sinks=history)
+    history = {"done": Progress(), "half": Progress(owed=8)}
+    record = Record(at=1, raised={"recovered": True}, sinks=history)
     labels = [parcel.label for parcel in route([Sink("done"), Sink("half")], record)]
     assert [(label.sink, label.kind, label.parts) for label in labels] == [("half", 8, 1)]
 

@@ -17,6 +17,7 @@ local function is_first_exhaustion(scope)
   return call('SET', prefix .. 'exhausted:' .. scope, 1, 'NX', 'PX', rules.exhausted_window)
 end
 
+-- Returns the verdict, unless it is empty.
 local function judge(i)
   local destination, stamp = destinations[i], args.stamps[i]
   local health = healths[destination]
@@ -27,15 +28,14 @@ local function judge(i)
     healths[destination] = health
     if quick then return nil end
   end
-  if not args.failed[i] then
-    return note_success(destination, health, stamp, rules.levels) and {recovered = true}
+  local verdict = {}
+  if args.failed[i] then
+    note_failure(verdict, destination, health, stamp, keys[i], rules)
+    if args.exhausted[i] and is_first_exhaustion(args.exhausted[i]) then verdict.exhausted = true end
+  else
+    note_success(verdict, destination, health, stamp, rules)
   end
-  local verdict = note_failure(destination, health, stamp, keys[i], rules)
-  if args.exhausted[i] and is_first_exhaustion(args.exhausted[i]) then
-    verdict = verdict or {}
-    verdict.exhausted = true
-  end
-  return verdict
+  return next(verdict) and verdict
 end
 
 local function recall(i, text)

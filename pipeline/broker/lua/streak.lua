@@ -41,23 +41,23 @@ local function note_routine_success(text, stamp)
     and stamp .. routine_tail
 end
 
--- Returns whether this emptied a streak that had raised an alert.
-local function note_success(destination, health, stamp, levels)
-  if stamp < health.floor then return false end
+-- A rule raises an alert by putting its facts in `verdict`, under the name of its kind.
+
+local function note_success(verdict, destination, health, stamp, rules)
+  if stamp < health.floor then return end
   health.floor = stamp
-  if health.count == 0 then return false end
+  if health.count == 0 then return end
   local failures = failures_key(destination)
   call('ZREMRANGEBYLEX', failures, '-', '(' .. stamp .. '~')
   health.count = call('ZCARD', failures)
-  health.announced = math.min(health.announced, reached(levels, health.count))
-  if health.count > 0 or health.alerted == '0' then return false end
-  health.alerted = '0'
-  return true
+  health.announced = math.min(health.announced, reached(rules.levels, health.count))
+  if health.count == 0 and health.alerted == '1' then
+    health.alerted, verdict.recovered = '0', true
+  end
 end
 
--- Returns the alerts that this failure raises, or nil.
-local function note_failure(destination, health, stamp, key, rules)
-  if rules.max == 0 or stamp < health.floor then return nil end
+local function note_failure(verdict, destination, health, stamp, key, rules)
+  if rules.max == 0 or stamp < health.floor then return end
   -- The rules may have changed since the last alert.
   health.announced = math.min(health.announced, reached(rules.levels, health.count))
   local failures = failures_key(destination)
@@ -67,17 +67,14 @@ local function note_failure(destination, health, stamp, key, rules)
     health.count = rules.max
   end
 
-  local verdict
   local threshold = reached(rules.levels, health.count)
   if threshold > health.announced then
     health.announced = threshold
-    verdict = {level = {current = health.count, max = rules.max, threshold = threshold}}
+    verdict.level = {current = health.count, max = rules.max, threshold = threshold}
   end
   if rules.auto_disable and health.count == rules.max
       and call('HSETNX', disabled_key, destination, now) == 1 then
-    verdict = verdict or {}
     verdict.disabled_at = now
   end
-  if verdict then health.alerted = '1' end
-  return verdict
+  if next(verdict) then health.alerted = '1' end
 end

@@ -1,0 +1,1 @@
+"""Alerts: the rules that raise them, and the verdict that lists them."""
