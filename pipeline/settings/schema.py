@@ -1,4 +1,4 @@
-"""Every setting, with its type, bounds and default. None means derived: see flow/sizing.py."""
+"""Every setting, with its type, bounds and default. None means derived: see sizing.py."""
 
 from typing import Annotated, Literal
 

@@ -12,7 +12,7 @@ from pipeline.events.envelope import FIELDS, TOPICS
 from pipeline.events.routing import matcher
 from pipeline.settings import addresses
 from pipeline.settings.schema import Intake, Settings, Sink
-from pipeline.sinks.signing import standard_key
+from pipeline.sinks.http.signing import standard_key
 
 _MAX_NAME_BYTES = 64
 _LEAST_REDIS_MEMORY = 1_000_000  # An empty Redis takes about this much.

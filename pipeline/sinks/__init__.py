@@ -1,1 +1,1 @@
-"""The ways to a sink: HTTP by curl or requests, a file, and the disk buffer before either."""
+"""Sinks: a file or folder for each type, and the disk buffer that may stand before any."""

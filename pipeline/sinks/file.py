@@ -4,15 +4,15 @@ import contextlib
 import fcntl
 import os
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from pipeline.common.threads import Threads
 from pipeline.flow import NEVER
-from pipeline.flow.mailbox import Mailbox
 from pipeline.flow.work import Fate, Parcel, Result
 from pipeline.settings.schema import Settings
-from pipeline.sinks.transport import Sent, ndjson
+from pipeline.sinks.interface import Sent, ndjson
 
 _WRITTEN = Result(Fate.ACCEPTED, "written")
 _LINE_START = b'{"id":"'
@@ -24,22 +24,22 @@ class FileTransport:
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)
-        self._writer = ThreadPoolExecutor(1)  # A slow disk must not hold up the other sinks.
-        self._ended = Mailbox[Future[Sent]]()
-        self._writer.submit(self._append, [])  # Mends what a crash left, even if nothing follows.
+        self._writer = Threads[Sent](1)  # A slow disk must not hold up the other sinks.
+        self.start([[]], 0)  # Mends what a crash left, even if nothing follows.
 
     def fileno(self) -> int:
-        return self._ended.fileno()
+        return self._writer.fileno()
 
     def wake_at(self) -> float:
         return NEVER
 
     def start(self, batches: Sequence[list[Parcel]], now: float) -> None:
         for batch in batches:
-            self._writer.submit(self._append, batch).add_done_callback(self._ended.put)
+            self._writer.start(partial(self._append, batch))
 
     def collect(self, now: float) -> list[Sent]:
-        return [future.result() for future in self._ended.drain()]
+        ended = [future.result() for future in self._writer.ended()]
+        return [(batch, result) for batch, result in ended if batch]
 
     def _append(self, batch: list[Parcel]) -> Sent:
         try:

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from pipeline.flow.outbox import Outbox
 from pipeline.flow.work import Consignment, Parcel, Result
-from pipeline.sinks.transport import Transport
+from pipeline.sinks.interface import Transport
 
 Settled = list[tuple[Result, list[Parcel]]]
 OnSend = Callable[[Result, list[list[Parcel]]], None]

@@ -10,7 +10,7 @@ from zlib import crc32
 
 import msgspec
 
-from pipeline import sqlite_files
+from pipeline.common import sqlite as sqlite_files
 from pipeline.entry.parsing import Entry
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.store.base import COLUMNS, Cursor, Query, RefusedError, Row, Store, conditions

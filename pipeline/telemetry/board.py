@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
-from pipeline.flow.sizing import Plan
+from pipeline.settings.sizing import Plan
 from pipeline.telemetry.model import Beat, CounterKey, SinkReport
 
 _RATE_SPAN = 3.0

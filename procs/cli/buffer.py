@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from pipeline.errors import LogmqError
-from pipeline.sinks.buffer import DiskBuffer, buffer_path
-from pipeline.sinks.buffer_survey import survey_buffers
+from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
+from pipeline.sinks.buffer.survey import survey_buffers
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, text
 from procs.runtime.state_dir import StateDir

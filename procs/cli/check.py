@@ -2,9 +2,9 @@ import click
 import msgspec
 import tomli_w
 
-from pipeline.flow import advice
-from pipeline.flow.sizing import make_plan, with_derived
+from pipeline.settings import advice
 from pipeline.settings.mask import masked
+from pipeline.settings.sizing import make_plan, with_derived
 from pipeline.sinks.file import missing_folders
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, seconds

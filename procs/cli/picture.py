@@ -9,7 +9,7 @@ from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.settings.mask import mask_url
 from pipeline.settings.schema import Settings
-from pipeline.sinks.buffer_survey import survey_buffers
+from pipeline.sinks.buffer.survey import survey_buffers
 from pipeline.store import open_store
 from pipeline.store.base import Query
 from pipeline.telemetry.diagnosis import diagnose

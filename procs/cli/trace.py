@@ -12,7 +12,7 @@ from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow.record import Progress
 from pipeline.settings.schema import Settings
-from pipeline.sinks.buffer import DiskBuffer, buffer_path
+from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
 from pipeline.store import open_store
 from pipeline.store.base import Query, Row
 from procs.cli import context, output

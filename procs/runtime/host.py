@@ -3,7 +3,7 @@
 import os
 import resource
 
-from pipeline.flow.sizing import Host
+from pipeline.settings.sizing import Host
 from pipeline.settings.validate import installed
 
 _MOST_OPEN_FILES = 65536

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from pipeline.broker.connection import Broker
-from pipeline.flow.sizing import Plan
 from pipeline.settings.schema import Settings
+from pipeline.settings.sizing import Plan
 from procs.runtime.state_dir import StateDir
 
 

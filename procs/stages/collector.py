@@ -12,7 +12,7 @@ from pipeline.flow import NEVER
 from pipeline.flow.backoff import RetryPolicy, spent_reason
 from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.flow.work import Credit, Report, is_retry, message_id_of
-from pipeline.sinks.buffer import DiskBuffer, buffer_path
+from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
 from pipeline.telemetry.model import Beat
 from procs.runtime.child import Child
 from procs.runtime.wiring import Outlet, Wiring

@@ -10,12 +10,12 @@ from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.flow.backoff import RetryPolicy
 from pipeline.flow.outbox import Outbox
-from pipeline.flow.sizing import SinkPlan
 from pipeline.flow.work import Fate, Label, Parcel, Report, Result, Shipment
-from pipeline.sinks.buffer import DamagedError, buffer_path
-from pipeline.sinks.buffered import BufferedSender
+from pipeline.settings.sizing import SinkPlan
+from pipeline.sinks.buffer.disk import DamagedError, buffer_path
+from pipeline.sinks.buffer.sender import BufferedSender
+from pipeline.sinks.interface import open_transport
 from pipeline.sinks.sender import Sender
-from pipeline.sinks.transport import open_transport
 from pipeline.telemetry.model import Beat, SinkState
 from procs.runtime.child import Child
 from procs.runtime.wiring import Outlet, Wiring

@@ -14,9 +14,9 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.survey import redis_warnings
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
-from pipeline.flow.sizing import make_plan
 from pipeline.settings import reload
 from pipeline.settings.schema import Settings
+from pipeline.settings.sizing import make_plan
 from pipeline.telemetry.model import NodeReport, ProcessReport
 from procs.runtime.child import BEAT_INTERVAL, DRAIN, STOP
 from procs.runtime.host import raise_file_limit, this_host

@@ -1,7 +1,7 @@
 """Turns the node's reports into log lines: each change once, and a summary now and then."""
 
-from pipeline.flow import advice
-from pipeline.sinks.buffer_survey import survey_buffers
+from pipeline.settings import advice
+from pipeline.sinks.buffer.survey import survey_buffers
 from pipeline.sinks.file import missing_folders
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import NodeReport

@@ -17,9 +17,9 @@ from pipeline.broker.survey import NodeInfo
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.events.routing import Router
 from pipeline.flow.fanin import Settlement
-from pipeline.flow.sizing import make_plan
 from pipeline.settings.load import load
-from pipeline.sinks.transport import open_transport
+from pipeline.settings.sizing import make_plan
+from pipeline.sinks.interface import open_transport
 from pipeline.store import open_store
 from procs.runtime.host import this_host
 

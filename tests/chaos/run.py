@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from random import Random
 
-from pipeline.flow.sizing import make_plan
+from pipeline.settings.sizing import make_plan
 from procs.runtime.host import this_host
 from tests.chaos.scenario import Scenario, draw
 from tests.chaos.world import World

@@ -11,11 +11,11 @@ import pytest
 import trustme
 from standardwebhooks import Webhook
 
-from pipeline.flow.sizing import Host, make_plan
 from pipeline.flow.work import Fate, Label, Parcel, Result
 from pipeline.settings.schema import Settings, Sink
+from pipeline.settings.sizing import Host, make_plan
 from pipeline.sinks.file import append_lines
-from pipeline.sinks.transport import open_transport
+from pipeline.sinks.interface import open_transport
 from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
 from tests.support.waiting import spare_port
 

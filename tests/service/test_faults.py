@@ -102,7 +102,7 @@ target.{name} = poisoned
     ("module", "name", "how"),
     [
         ("pipeline.entry.parsing", "parse", "os.abort()"),
-        ("pipeline.sinks.http", "Endpoint.body", "raise MemoryError"),
+        ("pipeline.sinks.http.request", "Endpoint.body", "raise MemoryError"),
     ],
     ids=["batcher", "delivery"],
 )

@@ -3,12 +3,11 @@ from pathlib import Path
 import pytest
 
 from pipeline.errors import SettingsError
-from pipeline.flow import advice
-from pipeline.flow.sizing import Host, make_plan
-from pipeline.settings import reload
+from pipeline.settings import advice, reload
 from pipeline.settings.addresses import redis_address
 from pipeline.settings.load import load
 from pipeline.settings.mask import masked
+from pipeline.settings.sizing import Host, make_plan
 
 SINK = '[[sinks]]\nname = "ops"\nurl = "https://ops.example/in"\n'
 HOST = Host(cores=2, open_files=65536, has_curl=True)

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
+from pipeline.common.threads import Threads
 from pipeline.entry.parsing import Entry
 from pipeline.errors import UnavailableError
 from pipeline.flow import NEVER
-from pipeline.flow.mailbox import Mailbox
 from pipeline.store import open_store
 from pipeline.store.base import RefusedError, Store
 from procs.runtime.child import RETRY_INTERVAL, Child
@@ -24,8 +24,7 @@ _RETENTION_STEP = 500
 class Saver:
     def __init__(self, child: Child) -> None:
         self._child, self._settings = child, child.node.settings
-        self._thread = ThreadPoolExecutor(1)
-        self._ended = Mailbox[Future[Saved | int]]()
+        self._thread = Threads[Saved | int](1)
         self._store: Store | None = None
         self._error: str | None = None
         self._busy_since = NEVER
@@ -35,7 +34,7 @@ class Saver:
         self.outage: str | None = None
 
     def fileno(self) -> int:
-        return self._ended.fileno()
+        return self._thread.fileno()
 
     @property
     def has_room(self) -> bool:
@@ -63,7 +62,7 @@ class Saver:
 
     def collect(self, now: float) -> list[Saved]:
         saved, counts = [], self._child.counts
-        for future in self._ended.drain():
+        for future in self._thread.ended():
             result = future.result()
             if isinstance(result, int):
                 counts["entries_expired",] += result
@@ -85,7 +84,7 @@ class Saver:
 
     def close(self) -> None:
         if self._store and not self.outage:
-            self._thread.submit(self._store.close).result()
+            self._thread.run(self._store.close)
 
     def _expire(self, store: Store, cutoff_us: int, limit: int) -> int:
         try:
@@ -95,7 +94,7 @@ class Saver:
             return 0
 
     def _submit(self, job: Callable[[Store], Saved | int]) -> None:
-        self._thread.submit(self._until_done, job).add_done_callback(self._ended.put)
+        self._thread.start(partial(self._until_done, job))
 
     def _until_done(self, job: Callable[[Store], T]) -> T:
         while True:

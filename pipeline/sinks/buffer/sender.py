@@ -14,9 +14,9 @@ from pipeline.flow import NEVER
 from pipeline.flow.backoff import RetryPolicy
 from pipeline.flow.lane import Lane
 from pipeline.flow.outbox import Limits
-from pipeline.flow.sizing import SinkPlan
 from pipeline.flow.work import Consignment, Fate, Parcel, Result
-from pipeline.sinks.buffer import SPENT, DamagedError, DiskBuffer, Stored, set_aside
+from pipeline.settings.sizing import SinkPlan
+from pipeline.sinks.buffer.disk import SPENT, DamagedError, DiskBuffer, Stored, set_aside
 from pipeline.sinks.sender import Sender, Settled
 
 _BUFFERED = Result(Fate.ACCEPTED, "buffered")

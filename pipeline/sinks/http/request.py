@@ -10,10 +10,10 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import certifi
 
 from pipeline import __version__
-from pipeline.flow.sizing import SinkPlan
 from pipeline.flow.work import Fate, Parcel, Result
-from pipeline.sinks import signing
-from pipeline.sinks.transport import ndjson
+from pipeline.settings.sizing import SinkPlan
+from pipeline.sinks.http import signing
+from pipeline.sinks.interface import ndjson
 
 REPLY_CAP = 64 * 1024  # Past this much of a reply's body, the status stands and the line is closed.
 TIMED_OUT = Result(Fate.FAILED, "timeout")

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
-from pipeline.sinks.buffer import SUFFIX, DiskBuffer, sink_of
+from pipeline.sinks.buffer.disk import SUFFIX, DiskBuffer, sink_of
 
 
 class BufferInfo(Struct):

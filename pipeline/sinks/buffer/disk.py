@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from pipeline import sqlite_files
+from pipeline.common import sqlite as sqlite_files
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow import NEVER
 from pipeline.flow.lane import Ask

@@ -10,20 +10,21 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
+from pipeline.common.threads import Threads
 from pipeline.errors import first_line
 from pipeline.flow import NEVER
-from pipeline.flow.mailbox import Mailbox
-from pipeline.flow.sizing import SinkPlan
 from pipeline.flow.work import Fate, Parcel, Result
-from pipeline.sinks.http import REPLY_CAP, TIMED_OUT, Endpoint, parse_retry_after, result_of
-from pipeline.sinks.transport import Sent
+from pipeline.settings.sizing import SinkPlan
+from pipeline.sinks.http.request import REPLY_CAP, TIMED_OUT, Endpoint, parse_retry_after, result_of
+from pipeline.sinks.interface import Sent
 
 _thread = threading.local()
 
@@ -86,12 +87,11 @@ class RequestsTransport:
         self._adapter = HTTPAdapter(pool_connections=1, pool_maxsize=threads)
         self._adapter.poolmanager.pool_classes_by_scheme = _POOLS
         self._template = requests.Request("POST", self._endpoint.url).prepare()
-        self._threads = ThreadPoolExecutor(threads)
+        self._threads = Threads[Result](threads)
         self._open: dict[Future[Result], _Exchange] = {}  # in order of deadline
-        self._ended = Mailbox[Future[Result]]()
 
     def fileno(self) -> int:
-        return self._ended.fileno()
+        return self._threads.fileno()
 
     def wake_at(self) -> float:
         return next((exchange.deadline for exchange in self._open.values()), NEVER)
@@ -99,12 +99,10 @@ class RequestsTransport:
     def start(self, batches: Sequence[list[Parcel]], now: float) -> None:
         for batch in batches:
             exchange = _Exchange(batch, now + self._endpoint.timeout)
-            future = self._threads.submit(self._post, exchange)
-            self._open[future] = exchange
-            future.add_done_callback(self._ended.put)
+            self._open[self._threads.start(partial(self._post, exchange))] = exchange
 
     def collect(self, now: float) -> list[Sent]:
-        ended = [future for future in self._ended.drain() if future in self._open]
+        ended = [future for future in self._threads.ended() if future in self._open]
         sent = [(self._open.pop(future).batch, future.result()) for future in ended]
         while self.wake_at() <= now:
             future = next(iter(self._open))

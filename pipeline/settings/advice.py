@@ -4,8 +4,8 @@ from math import ceil
 
 from msgspec import Struct
 
-from pipeline.flow.sizing import Plan, SinkPlan
 from pipeline.settings.schema import Settings
+from pipeline.settings.sizing import Plan, SinkPlan
 
 HEALTHY_RATE = 10_000
 # Round figures for one process with a core to itself; see docs/performance.md.

@@ -14,10 +14,10 @@ from typing import Any
 import pycurl
 
 from pipeline.flow import NEVER
-from pipeline.flow.sizing import SinkPlan
 from pipeline.flow.work import Fate, Parcel, Result
-from pipeline.sinks.http import REPLY_CAP, TIMED_OUT, Endpoint, result_of
-from pipeline.sinks.transport import Sent
+from pipeline.settings.sizing import SinkPlan
+from pipeline.sinks.http.request import REPLY_CAP, TIMED_OUT, Endpoint, result_of
+from pipeline.sinks.interface import Sent
 
 # libcurl visits a pool's requests and connections one by one, so many small pools beat a large one.
 _POOL_SIZE = 32

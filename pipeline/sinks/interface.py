@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from pipeline.flow.sizing import SinkPlan
 from pipeline.flow.work import Parcel, Result
+from pipeline.settings.sizing import SinkPlan
 
 Sent = tuple[list[Parcel], Result]
 
@@ -26,11 +26,11 @@ class Transport(Protocol):
 
 def open_transport(sink: SinkPlan, requests: int) -> Transport:
     if sink.client == "curl":
-        from pipeline.sinks.curl_client import CurlTransport
+        from pipeline.sinks.http.curl_client import CurlTransport
 
         return CurlTransport(sink, requests)
     if sink.client == "requests":
-        from pipeline.sinks.requests_client import RequestsTransport
+        from pipeline.sinks.http.requests_client import RequestsTransport
 
         return RequestsTransport(sink, requests)
     from pipeline.sinks.file import FileTransport

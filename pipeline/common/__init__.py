@@ -1,0 +1,1 @@
+"""What several parts of the pipeline use. It imports none of them."""

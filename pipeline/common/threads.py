@@ -1,0 +1,39 @@
+"""Runs blocking calls on threads, for a loop that waits on file descriptors."""
+
+import contextlib
+import os
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Threads(Generic[T]):
+    def __init__(self, count: int) -> None:
+        self._pool = ThreadPoolExecutor(count)
+        self._ended: deque[Future[T]] = deque()
+        self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+    def fileno(self) -> int:
+        """Readable when a call has ended."""
+        return self._wakeup
+
+    def start(self, call: Callable[[], T]) -> Future[T]:
+        future = self._pool.submit(call)
+        future.add_done_callback(self._note_end)
+        return future
+
+    def run(self, call: Callable[[], None]) -> None:
+        """Waits for the call, which runs after those that were started before it."""
+        self._pool.submit(call).result()
+
+    def ended(self) -> list[Future[T]]:
+        with contextlib.suppress(BlockingIOError):
+            os.eventfd_read(self._wakeup)
+        return [self._ended.popleft() for _ in range(len(self._ended))]
+
+    def _note_end(self, future: Future[T]) -> None:
+        self._ended.append(future)
+        os.eventfd_write(self._wakeup, 1)

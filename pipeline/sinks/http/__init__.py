@@ -1,0 +1,1 @@
+"""The HTTP sink, with its two clients."""
