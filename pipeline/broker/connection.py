@@ -13,10 +13,10 @@ from redis.commands.core import Script
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
+from pipeline.broker.address import redis_address
+from pipeline.broker.settings import BrokerSettings, RedisSettings
+from pipeline.common.addresses import mask_url
 from pipeline.errors import FencedError, UnavailableError, first_line
-from pipeline.settings.addresses import redis_address
-from pipeline.settings.mask import mask_url
-from pipeline.settings.schema import Settings
 
 SILENCE_TIMEOUT = 3.0
 _SENTINEL_TIMEOUT = 0.5
@@ -43,25 +43,20 @@ class LoadingError(UnavailableError):
     """Redis is up, but still reading its data from disk."""
 
 
-def key_prefix(settings: Settings) -> str:
-    """By default the stream's name is the hash tag, so that the keys share its slot."""
-    broker = settings.broker
-    return settings.redis.prefix or f"{{{broker.stream}}}:{quote(broker.group, safe='')}:"
-
-
 class Broker:
-    def __init__(self, settings: Settings, url: str, node: str = "") -> None:
+    def __init__(self, server: RedisSettings, settings: BrokerSettings, node: str = "") -> None:
         self.settings, self.node = settings, node
-        self.address = mask_url(url)
-        self.prefix = key_prefix(settings)
-        self.dead_stream = f"{settings.broker.stream}:dead"
-        self._client = _connect(url, settings.redis.ca_file)
+        self.address = mask_url(server.url)
+        # By default the stream's name is the hash tag, so that the keys share its slot.
+        self.prefix = server.prefix or f"{{{settings.stream}}}:{quote(settings.group, safe='')}:"
+        self.dead_stream = f"{settings.stream}:dead"
+        self._client = _connect(server.url, server.ca_file)
         self._scripts: dict[str, Script] = {}
 
     def run(self, script: str, args: object, bodies: Sequence[bytes] = ()) -> Any:
         if script not in self._scripts:
             self._scripts[script] = self._client.register_script(_source(script))
-        broker = self.settings.broker
+        broker = self.settings
         head = (self.prefix, broker.group, self.node, msgspec.json.encode(args))
         with self.commands():
             return self._scripts[script]((broker.stream, self.dead_stream), (*head, *bodies))

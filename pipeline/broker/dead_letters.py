@@ -55,7 +55,7 @@ def scan(broker: Broker) -> Iterator[Letter]:
 
 def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
     """Replays or purges. Returns how many of the letters were still there."""
-    ttl = round(broker.settings.broker.dedup_ttl * 1000)
+    ttl = round(broker.settings.dedup_ttl * 1000)
     remaining, count = iter(ids), 0
     while page := list(islice(remaining, _PAGE)):
         count += broker.run("reopen", {"ids": page, "replay": replay, "dedup_ttl": ttl})
@@ -70,7 +70,7 @@ def _between(broker: Broker, first: str, last: str) -> Iterator[Letter]:
             if b"replay" not in fields:
                 continue  # Something else wrote it.
             replay = msgspec.json.decode(fields[b"replay"], type=_Replay)
-            if replay.group == broker.settings.broker.group:
+            if replay.group == broker.settings.group:
                 reason, key = fields[b"reason"].decode(), fields[b"key"].decode()
                 yield Letter(
                     letter_id.decode(), reason, fields[b"body"], key, replay.sink, replay.event

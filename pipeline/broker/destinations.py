@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from pipeline.alerts.rules import FORGET_AFTER, AlertSettings
 from pipeline.broker.connection import Broker
 from pipeline.entry.parsing import SEPARATOR, destination_key
 from pipeline.entry.times import format_ms
-
-_FORGET_AFTER = 30 * 86400  # as in lua/streak.lua
 
 
 class Destination(Struct):
@@ -18,16 +17,16 @@ class Destination(Struct):
     disabled_at: str | None
 
 
-def scan(broker: Broker) -> Iterator[Destination]:
+def scan(broker: Broker, alerts: AlertSettings) -> Iterator[Destination]:
     """Every destination that had an attempt in 30 days or is disabled, in no order."""
-    most = broker.settings.alerts.consecutive_failures
+    most = alerts.consecutive_failures
     with broker.commands() as client:
         now, _ = client.time()
         disabled = dict(client.hscan_iter(f"{broker.prefix}disabled", count=1000))
         states = dict(client.hscan_iter(f"{broker.prefix}health", count=1000))
     for name in states.keys() | disabled.keys():
         _, seen, count, *_ = states.get(name, b"0 0 0").split()
-        remembered = now - int(seen) < _FORGET_AFTER
+        remembered = now - int(seen) < FORGET_AFTER
         if remembered or name in disabled:
             tenant_id, destination_id = name.decode().split(SEPARATOR)
             failures = min(int(count), most) if remembered else 0
@@ -35,9 +34,9 @@ def scan(broker: Broker) -> Iterator[Destination]:
             yield Destination(tenant_id, destination_id, failures, since)
 
 
-def worst_first(broker: Broker) -> list[Destination]:
+def worst_first(broker: Broker, alerts: AlertSettings) -> list[Destination]:
     return sorted(
-        scan(broker),
+        scan(broker, alerts),
         key=lambda d: (not d.disabled_at, -d.failures, d.tenant_id, d.destination_id),
     )
 

@@ -24,7 +24,7 @@ class Lease:
             "join": not self._joined,
             "format": FORMAT,
             "info": self._info,
-            "ttl": round(self._broker.settings.broker.visibility_timeout * 1000),
+            "ttl": round(self._broker.settings.visibility_timeout * 1000),
             "take_over": take_over,
         }
         now_ms, pending, taken, rows = self._broker.run("lease", args)

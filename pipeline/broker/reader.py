@@ -38,7 +38,7 @@ class Taken(Struct):
 class Reader:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._max_entry_bytes = broker.settings.broker.max_entry_bytes
+        self._max_entry_bytes = broker.settings.max_entry_bytes
         self._after: str | None = "0"
 
     def rewind(self) -> None:

@@ -23,7 +23,7 @@ def settle(broker: Broker, settlement: Settlement) -> tuple[int, dict[str, str]]
                 "keys": [key for _, key in acks[:_ACKS_PER_CALL]],
                 "passes": passes[:_PASSES_PER_CALL],
                 "rejections": rejections[:_REJECTIONS_PER_CALL],
-                "dedup_ttl": round(broker.settings.broker.dedup_ttl * 1000),
+                "dedup_ttl": round(broker.settings.dedup_ttl * 1000),
             },
         )
         acked += count

@@ -8,17 +8,47 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pipeline.alerts.verdict import Details
+from pipeline.common.section import Name, Section, require
 from pipeline.entry.parsing import SEPARATOR, Entry
 from pipeline.entry.times import format_ms, message_ms
-from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, TOPICS, Envelopes, event_id
+from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, FIELDS, TOPICS, Envelopes, event_id
 from pipeline.events.redaction import redact
 from pipeline.flow.record import Record
 from pipeline.flow.work import Label, Parcel, Retry
-from pipeline.settings.schema import Sink
+
+_MAX_NAME_BYTES = 64
 
 
 def matcher(globs: Sequence[str]) -> Callable[[str], object]:
     return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
+
+
+class Route(Section, frozen=True):
+    """The settings of a sink that say which events it gets."""
+
+    name: Name
+    topics: tuple[str, ...] = ("*",)
+    tenants: tuple[str, ...] = ("*",)
+    destinations: tuple[str, ...] = ("*",)
+    fallback: bool = False
+    redact: tuple[str, ...] = ()
+
+    def validate(self, where: str) -> None:
+        require(
+            len(self.name.encode()) <= _MAX_NAME_BYTES,
+            f"{where}.name: is longer than {_MAX_NAME_BYTES} bytes",
+        )
+        for glob in self.topics:
+            require(
+                any(map(matcher([glob]), TOPICS)),
+                f"{where}.topics: {glob!r} matches none of {', '.join(TOPICS)}",
+            )
+        for path in self.redact:
+            steps = path.split(".")
+            require(
+                all(steps) and steps[0] in FIELDS,
+                f"{where}.redact: {path!r} is not a path in the envelope, such as data.event.data",
+            )
 
 
 class _Raised(NamedTuple):
@@ -33,22 +63,22 @@ def _raised(entry: Entry, record: Record) -> list[_Raised]:
     return [_Raised(ATTEMPT, ATTEMPT_TOPICS[entry.failed], {}), *alerts]
 
 
-class _Route:
-    def __init__(self, sink: Sink) -> None:
+class _Filter:
+    def __init__(self, sink: Route) -> None:
         self.sink, self.fallback = sink.name, sink.fallback
         self.everyone = "*" in sink.tenants and "*" in sink.destinations
         self.tenant, self.destination = matcher(sink.tenants), matcher(sink.destinations)
 
 
 class Router:
-    def __init__(self, sinks: Sequence[Sink], deployment_id: str) -> None:
+    def __init__(self, sinks: Sequence[Route], deployment_id: str) -> None:
         self._envelopes = Envelopes(deployment_id)
         self._redact = {
             sink.name: [path.split(".") for path in sink.redact] for sink in sinks if sink.redact
         }
         ordered = sorted(sinks, key=lambda sink: sink.fallback)
         self._routes = {
-            topic: [_Route(sink) for sink in ordered if matcher(sink.topics)(topic)]
+            topic: [_Filter(sink) for sink in ordered if matcher(sink.topics)(topic)]
             for topic in TOPICS
         }
         # Where no sink filters by tenant or destination, the topic alone decides.

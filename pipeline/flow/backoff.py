@@ -2,22 +2,23 @@
 
 from random import Random
 
-from pipeline.settings.schema import Broker
-
 MAX_RETRY_AFTER = 3600.0
 
 
 class RetryPolicy:
-    def __init__(self, broker: Broker, random: Random) -> None:
-        self._broker, self._random = broker, random
+    def __init__(
+        self, max_tries: int, backoff: float, backoff_max: float, random: Random | None = None
+    ) -> None:
+        self._max_tries, self._backoff, self._backoff_max = max_tries, backoff, backoff_max
+        self._random = random or Random()
 
     def is_spent(self, tries: int) -> bool:
-        return tries >= self._broker.max_deliveries
+        return tries >= self._max_tries
 
     def delay(self, tries: int, retry_after: float) -> float:
         """The seconds to wait after failed send number `tries`."""
-        doubled = self._broker.retry_backoff * 2.0 ** min(tries - 1, 64)
-        backoff = min(doubled, self._broker.retry_backoff_max) * self._random.uniform(0.75, 1)
+        doubled = self._backoff * 2.0 ** min(tries - 1, 64)
+        backoff = min(doubled, self._backoff_max) * self._random.uniform(0.75, 1)
         return max(backoff, min(retry_after, MAX_RETRY_AFTER))
 
 

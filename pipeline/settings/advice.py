@@ -8,8 +8,6 @@ from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan, SinkPlan
 
 HEALTHY_RATE = 10_000
-# Round figures for one process with a core to itself; see docs/performance.md.
-REQUESTS_PER_PROCESS = {"curl": 20_000, "requests": 1_500}
 SAVE_SECONDS = 0.005  # the fixed part of a batch's way: a sync and the hops to the ack
 TYPICAL_ENTRY_BYTES = 1024
 
@@ -40,11 +38,7 @@ def limits(settings: Settings, plan: Plan, latency: float = 0.05) -> list[Limit]
 def warnings(settings: Settings, plan: Plan) -> list[str]:
     said = []
     for name, sink in plan.sinks.items():
-        if sink.client == "requests":
-            said.append(
-                f"sink {name} uses the requests client, some fifteen times slower than curl; "
-                'install the extra `fast` and leave client = "auto"'
-            )
+        said += sink.settings.warnings()
         if (sink.settings.concurrency or 0) > sink.concurrency:
             said.append(
                 f"sink {name}: concurrency is held to {sink.concurrency} by the limit on open "
@@ -97,11 +91,11 @@ def _sink_limits(sink: SinkPlan, plan: Plan, latency: float) -> list[Limit]:
     fill = _fill(
         stage, plan, peers * shares, triggers.items, "batch_lines", triggers.bytes, "batch_bytes"
     )
-    if sink.client == "file":
-        choices = [(fill.value / SAVE_SECONDS, "batch_lines", triggers.items)]
-        latency = SAVE_SECONDS
+    if sink.sizing.serial:
+        choices = [(fill.value * float(sink.sizing.rate), "batch_lines", triggers.items)]
+        latency = 1 / sink.sizing.rate
     else:
-        cpu_rate = REQUESTS_PER_PROCESS[sink.client] * peers * fill.value
+        cpu_rate = sink.sizing.rate * peers * fill.value
         buffered = sink.settings.buffer == "disk"  # One process serves it, however many there are.
         choices = [
             (sink.concurrency * fill.value / latency, "concurrency", sink.concurrency),

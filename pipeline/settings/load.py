@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import fields, replace
 
+from pipeline.common.section import Section
 from pipeline.errors import SettingsError
-from pipeline.settings import validate
-from pipeline.settings.schema import Section, Settings, Sink
+from pipeline.settings.schema import Settings
+from pipeline.sinks.interface import SinkSettings
+from pipeline.sinks.types import DEFAULT_TYPE, SHARED_DEFAULTS, TYPES
 
 DEFAULT_PATH = Path("/etc/logmq/logmq.toml")
 
@@ -30,13 +32,11 @@ _VARIABLES = {
     for field in fields(kind)
 }
 _HINTS = {
-    r"^sinks$": "write each sink as [[sinks]]",
     r"(bytes|max_memory)$": "give a number of bytes",
     r"(timeout|backoff|backoff_max|ttl|exhausted_window)$": "give a number of seconds",
     r"\.(tcp|http|listen)$": 'write "host:port"',
 }
-_PATHS = ("ca_file", "path", "tls_cert", "tls_key", "tls_client_ca")
-_SECRETS = ("url", "secret", "token")
+_STORAGE = ("redis", "store")  # the sections that every command needs
 S = TypeVar("S", bound=Section)
 
 
@@ -57,22 +57,27 @@ def load(file: Path | None, env: Mapping[str, str], *, serving: bool = True) -> 
         table["state_dir"] = str(folder / Path(table["state_dir"]).expanduser())
     table.setdefault("state_dir", env.get("STATE_DIRECTORY", "").partition(":")[0] or ".logmq")
     _override(table, env)
-    settings = _convert(table)
+    sink_tables = table.pop("sinks", [])
+    settings = _convert(table, Settings, "")
+    if not (isinstance(sink_tables, list) and all(isinstance(t, dict) for t in sink_tables)):
+        raise SettingsError("sinks: expected an array of tables; write each sink as [[sinks]]")
+    sinks = {f"sinks[{i}]": _convert_sink(t, f"sinks[{i}]") for i, t in enumerate(sink_tables)}
 
     files = _Files(folder, env.get("CREDENTIALS_DIRECTORY"))
+
+    def checked(section: S, where: str) -> S:
+        if serving or where in _STORAGE:
+            section = files.resolve(section, where)
+            section.validate(where)
+        return section
+
     settings = replace(
         settings,
         state_dir=str(Path(settings.state_dir).absolute()),
-        redis=files.resolve(settings.redis, "redis"),
-        store=files.resolve(settings.store, "store"),
+        **{name: checked(getattr(settings, name), name) for name in _SECTIONS},
+        sinks=tuple(checked(sink, where) for where, sink in sinks.items()),
     )
-    validate.storage(settings)
-    if serving:
-        sinks = [files.resolve(sink, f"sinks[{i}]") for i, sink in enumerate(settings.sinks)]
-        intake = files.resolve(settings.intake, "intake")
-        settings = replace(settings, sinks=tuple(sinks), intake=intake)
-        validate.service(settings)
-    return settings
+    return checked(settings, "")
 
 
 def _read_text(path: Path, what: str) -> str:
@@ -121,17 +126,29 @@ def _from_env(name: str, text: str, kind: Any) -> object:
         raise SettingsError(f"{name}: {error}") from None
 
 
-def _convert(table: dict[str, Any]) -> Settings:
+def _convert_sink(table: dict[str, Any], where: str) -> SinkSettings:
+    kind = TYPES.get(str(table.get("type", DEFAULT_TYPE)))
+    if kind is None:
+        raise SettingsError(f"{where}.type: expected one of {', '.join(TYPES)}")
+    for key in [key for key in table if key not in kind.__struct_fields__]:
+        if key in SHARED_DEFAULTS and table[key] in (SHARED_DEFAULTS[key], []):
+            del table[key]
+        elif owners := [f'"{name}"' for name, t in TYPES.items() if key in t.__struct_fields__]:
+            raise SettingsError(f"{where}.{key}: only for a sink with type = {' or '.join(owners)}")
+    return _convert(table, kind, where)
+
+
+def _convert(table: dict[str, Any], kind: type[S], where: str) -> S:
     try:
-        return msgspec.convert(table, Settings)
+        return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$.")
-        raise SettingsError(_explain(problem, path.rstrip("`"))) from None
+        problem, _, inner = str(error).partition(" - at `$")
+        path = (where + inner.rstrip("`")).removeprefix(".")
+        raise SettingsError(_explain(problem, path, kind)) from None
 
 
-def _explain(problem: str, path: str) -> str:
-    section = re.split(r"[.\[]", path)[0]
-    owner = Sink if section == "sinks" else _SECTIONS.get(section, Settings)
+def _explain(problem: str, path: str, kind: type[Section]) -> str:
+    owner = _SECTIONS.get(re.split(r"[.\[]", path)[0], kind)
     known = {field.name: field.type for field in fields(owner)}
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         close = difflib.get_close_matches(unknown[1], known, n=1)
@@ -161,16 +178,17 @@ class _Files:
 
     def resolve(self, section: S, where: str) -> S:
         changes: dict[str, object] = {
-            key: str(self._find(name)) for key in _PATHS if (name := getattr(section, key, ""))
+            key: str(self._find(name)) for key in section.PATHS if (name := getattr(section, key))
         }
-        for key in _SECRETS:
+        for field in fields(section):
+            key, takes_many = field.name, field.default == ()
             if not (name := getattr(section, f"{key}_file", "")):
                 continue
             if getattr(section, key):
                 raise SettingsError(f"{where}: set {key} or {key}_file, not both")
             text = _read_text(self._find(name), f"{where}.{key}_file")
             lines = tuple(line.strip() for line in text.splitlines() if line.strip())
-            if not lines or (len(lines) > 1 and key != "secret"):
+            if not lines or (len(lines) > 1 and not takes_many):
                 raise SettingsError(f"{where}.{key}_file: expected one line in {name}")
-            changes[key] = lines if key == "secret" else lines[0]
+            changes[key] = lines if takes_many else lines[0]
         return replace(section, **changes)

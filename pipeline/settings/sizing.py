@@ -8,22 +8,20 @@ from msgspec.structs import replace
 from pipeline.flow.batching import Triggers
 from pipeline.flow.circuit import PROBE_INTERVAL
 from pipeline.flow.outbox import Limits
-from pipeline.settings.schema import Flow, Procs, Settings, Sink
+from pipeline.settings.schema import FlowSettings, ProcsSettings, Settings
+from pipeline.sinks.interface import SinkSettings, Sizing
 
-FILE_BATCH_LINES = 1000
-THREADS_PER_PROCESS = 64  # for `requests`: more only contend for the interpreter
 RESERVED_FILES = 128
 
 
 class Host(Struct, frozen=True):
     cores: int
     open_files: int
-    has_curl: bool
 
 
 class SinkPlan(Struct, frozen=True):
-    settings: Sink
-    client: str
+    settings: SinkSettings
+    sizing: Sizing
     triggers: Triggers
     concurrency: int
     processes: tuple[int, ...]  # the delivery processes that serve it
@@ -51,17 +49,16 @@ class Plan(Struct, frozen=True):
 
 def make_plan(settings: Settings, host: Host) -> Plan:
     size = max(settings.batch.size, 100)
-    clients = [_client(sink, host) for sink in settings.sinks]
     shards = settings.procs.shards or _clamp(ceil(size / 2000), host.cores // 4)
     delivery = settings.procs.delivery or (
         _clamp(ceil(size / 100), host.cores)
-        if "requests" in clients
+        if any(sink.sizing().threads for sink in settings.sinks)  # They cost far more CPU.
         else _clamp(ceil(size / 500), host.cores // 2)
     )
     sockets = (host.open_files - RESERVED_FILES) // max(1, len(settings.sinks))
     sinks = {
-        sink.name: _plan_sink(sink, client, index, size, delivery, sockets)
-        for index, (sink, client) in enumerate(zip(settings.sinks, clients, strict=True))
+        sink.name: _plan_sink(sink, index, size, delivery, sockets)
+        for index, sink in enumerate(settings.sinks)
     }
     shares = len(sinks) + 1  # One is kept for saving, whatever the sinks do.
     needs = [max(s.concurrency, s.triggers.items * len(s.processes)) for s in sinks.values()]
@@ -78,8 +75,8 @@ def with_derived(settings: Settings, plan: Plan) -> Settings:
     ]
     return replace(
         settings,
-        procs=Procs(plan.shards, plan.delivery),
-        flow=Flow(plan.window, plan.window_bytes),
+        procs=ProcsSettings(plan.shards, plan.delivery),
+        flow=FlowSettings(plan.window, plan.window_bytes),
         sinks=tuple(sinks),
     )
 
@@ -88,26 +85,16 @@ def _clamp(wanted: int, most: int) -> int:
     return max(1, min(wanted, most))
 
 
-def _client(sink: Sink, host: Host) -> str:
-    if sink.type == "file":
-        return "file"
-    if sink.client == "auto":
-        return "curl" if host.has_curl else "requests"
-    return sink.client
-
-
-def _plan_sink(
-    sink: Sink, client: str, index: int, size: int, delivery: int, sockets: int
-) -> SinkPlan:
-    lines = sink.batch_lines or (FILE_BATCH_LINES if client == "file" else 1)
-    # A file and a disk buffer each have one writer.
-    peers = 1 if client == "file" or sink.buffer == "disk" else delivery
+def _plan_sink(sink: SinkSettings, index: int, size: int, delivery: int, sockets: int) -> SinkPlan:
+    sizing = sink.sizing()
+    lines = sink.batch_lines or sizing.batch_lines
+    peers = 1 if sizing.serial or sink.buffer == "disk" else delivery  # A buffer has one writer.
     concurrency = sink.concurrency or max(4 * peers, ceil(size / lines) * min(lines, 4))
-    if client == "file":
+    if sizing.serial:
         concurrency = 1
-    elif client == "requests" and not sink.concurrency:
-        concurrency = min(concurrency, THREADS_PER_PROCESS * peers)
+    elif sizing.threads and not sink.concurrency:
+        concurrency = min(concurrency, sizing.threads * peers)
     concurrency = _clamp(concurrency, sockets * peers)
     processes = tuple((index + n) % delivery for n in range(min(peers, concurrency)))
     triggers = Triggers(lines, sink.batch_bytes, sink.batch_timeout, sink.batch_idle_timeout)
-    return SinkPlan(sink, client, triggers, concurrency, processes)
+    return SinkPlan(sink, sizing, triggers, concurrency, processes)

@@ -8,15 +8,46 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from pipeline.common.section import require
 from pipeline.common.threads import Threads
 from pipeline.flow import NEVER
 from pipeline.flow.work import Fate, Parcel, Result
-from pipeline.settings.schema import Settings
-from pipeline.sinks.interface import Sent, ndjson
+from pipeline.sinks.interface import Advice, Sent, SinkSettings, Sizing, Transport, ndjson
 
 _WRITTEN = Result(Fate.ACCEPTED, "written")
 _LINE_START = b'{"id":"'
 _STEP = 64 * 1024
+_SIZING = Sizing(
+    "file",
+    rate=200,
+    batch_lines=1000,
+    serial=True,
+    when_slow=Advice("batch_lines", "raise its batch_lines, or use a faster disk"),
+)
+
+
+class FileSettings(SinkSettings, frozen=True, tag="file"):
+    PATHS = ("path",)
+
+    path: str = ""
+
+    def validate(self, where: str) -> None:
+        super().validate(where)
+        require(self.path, f"{where}.path: a file sink needs one")
+        require(self.concurrency in (None, 1), f"{where}.concurrency: a file has one writer")
+
+    def warnings(self) -> list[str]:
+        """Not an error: a folder may be mounted later, and the writes are retried."""
+        if os.access(Path(self.path).parent, os.F_OK):
+            return []
+        problem = f"the folder of {self.path} does not exist, so its writes will fail"
+        return [f"sink {self.name}: {problem}"]
+
+    def sizing(self) -> Sizing:
+        return _SIZING
+
+    def open(self, requests: int) -> Transport:
+        return FileTransport(self.path)
 
 
 class FileTransport:
@@ -47,15 +78,6 @@ class FileTransport:
         except OSError as error:
             return batch, Result(Fate.FAILED, f"{self._path}: {error.strerror or error}")
         return batch, _WRITTEN
-
-
-def missing_folders(settings: Settings) -> list[str]:
-    """Warnings, not errors: a folder may be mounted later, and the writes are retried."""
-    return [
-        f"sink {sink.name}: the folder of {sink.path} does not exist, so its writes will fail"
-        for sink in settings.sinks
-        if sink.path and not os.access(Path(sink.path).parent, os.F_OK)
-    ]
 
 
 def append_lines(path: Path, lines: bytes) -> None:

@@ -1,21 +1,24 @@
-"""What a delivery process needs from a way of sending."""
+"""What a type of sink provides: its settings, its sizing and its transport."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Annotated, Literal, Protocol
 
+from msgspec import Meta, Struct
+
+from pipeline.common.section import MIB, Bytes, Count, Seconds, Timeout
+from pipeline.events.routing import Route
 from pipeline.flow.work import Parcel, Result
-from pipeline.settings.sizing import SinkPlan
 
 Sent = tuple[list[Parcel], Result]
 
 
 class Transport(Protocol):
-    """No method blocks."""
+    """No method blocks, and none raises for what the sink does: that is a result."""
 
     def start(self, batches: Sequence[list[Parcel]], now: float) -> None: ...
 
     def collect(self, now: float) -> list[Sent]:
-        """The sends that have ended."""
+        """The sends that have ended. Each batch that was started comes back once."""
 
     def fileno(self) -> int:
         """Readable when `collect` has work to do."""
@@ -24,18 +27,47 @@ class Transport(Protocol):
         """When to call `collect` even if nothing is readable."""
 
 
-def open_transport(sink: SinkPlan, requests: int) -> Transport:
-    if sink.client == "curl":
-        from pipeline.sinks.http.curl_client import CurlTransport
+class Advice(Struct, frozen=True):
+    setting: str
+    words: str
 
-        return CurlTransport(sink, requests)
-    if sink.client == "requests":
-        from pipeline.sinks.http.requests_client import RequestsTransport
 
-        return RequestsTransport(sink, requests)
-    from pipeline.sinks.file import FileTransport
+class Sizing(Struct, frozen=True):
+    """What a transport can do. The derived sizes and the advice follow from it."""
 
-    return FileTransport(sink.settings.path)
+    client: str  # its name in `status`
+    rate: int  # the requests a second of one process with a core to itself
+    batch_lines: int = 1  # unless set
+    threads: int | None = None  # if a request takes a thread: the most worth having in a process
+    serial: bool = False  # whether it makes one write at a time, on this host
+    when_slow: Advice = Advice("concurrency", "raise its concurrency or batch_lines")
+    when_cpu_bound: Advice | None = None
+
+
+class SinkSettings(Route, frozen=True, tag_field="type"):
+    """The keys that every type has. A subclass adds its own, and its `tag` is its `type`."""
+
+    timeout: Timeout = 5
+    concurrency: Count | None = None  # None: derived
+    when_full: Literal["defer", "block", "drop"] = "defer"
+    buffer: Literal["memory", "disk"] = "memory"
+    buffer_reliable: bool = True
+    buffer_bytes: Bytes = 1024 * MIB
+    batch_lines: Annotated[int, Meta(ge=1, le=10**6)] | None = None
+    batch_bytes: Bytes = MIB
+    batch_timeout: Seconds = 0.05
+    batch_idle_timeout: Seconds = 0
+
+    def sizing(self) -> Sizing:
+        raise NotImplementedError
+
+    def open(self, requests: int) -> Transport:
+        """A transport for so many requests at once. Import a client library here, not before."""
+        raise NotImplementedError
+
+    def warnings(self) -> list[str]:
+        """What is valid, but unlikely to work well."""
+        return []
 
 
 def ndjson(batch: Sequence[Parcel]) -> bytes:

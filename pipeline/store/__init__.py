@@ -1,16 +1,1 @@
-"""The log store: one interface, over SQLite or PostgreSQL."""
-
-from pipeline.settings.addresses import sqlite_path
-from pipeline.settings.schema import Settings
-from pipeline.store.base import Store
-
-
-def open_store(settings: Settings, *, create: bool) -> Store:
-    """With `create` it makes or migrates the schema; without, it only reads."""
-    if path := sqlite_path(settings):
-        from pipeline.store.sqlite import SqliteStore
-
-        return SqliteStore(path, create=create)
-    from pipeline.store.postgres import PostgresStore
-
-    return PostgresStore(settings.store.url, create=create)
+"""The log store: a writer for the batcher and a reader for commands, in a folder for each type."""

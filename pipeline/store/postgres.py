@@ -7,9 +7,9 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from pipeline.common.addresses import mask_url
 from pipeline.entry.parsing import Entry
 from pipeline.errors import LogmqError, SettingsError, UnavailableError, first_line
-from pipeline.settings.mask import mask_url
 from pipeline.store import base
 from pipeline.store.base import COLUMNS, Cursor, Query, RefusedError, Row, Store
 

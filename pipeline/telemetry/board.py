@@ -37,7 +37,7 @@ class Board:
             reports.append(
                 SinkReport(
                     name=name,
-                    client=sink.client,
+                    client=sink.sizing.client,
                     when_full=sink.settings.when_full,
                     concurrency=sink.concurrency,
                     share=plan.share,

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from pipeline.sinks.interface import Advice, Sizing
 from pipeline.telemetry.model import NodeReport, SinkReport
 
 _BUSY = 0.85
 
 
 class Bottleneck(Struct, frozen=True):
-    cause: (
-        str  # none, redis, store, batcher, shards, delivery, collector, window, host, sink <name>
-    )
+    cause: str  # none, redis, store, a stage, window, host, or "sink <name>"
     words: str
     setting: str | None = None
 
@@ -55,25 +54,19 @@ def _slow_sink(report: NodeReport, sink: SinkReport, effect: str) -> Bottleneck:
     cause = f"sink {sink.name}"
     if sink.circuit_open:
         return Bottleneck(cause, f"{cause} is failing ({sink.last_error}); {effect}")
+    sizing = report.sizings.get(sink.name) or Sizing(sink.client, rate=0)
     if sink.buffer_full:
-        setting, advice = "buffer_bytes", "its buffer is full: free the disk or raise buffer_bytes"
-    elif sink.client == "requests" and _cpu(report, "delivery") > _BUSY:
-        setting, advice = (
-            "client",
-            "install the extra `fast` for curl, or raise procs.stages.delivery",
-        )
+        advice = Advice("buffer_bytes", "its buffer is full: free the disk or raise buffer_bytes")
+    elif sizing.when_cpu_bound and _cpu(report, "delivery") > _BUSY:
+        advice = sizing.when_cpu_bound
     elif sink.requests < sink.concurrency and sink.sending >= sink.share * _BUSY:
-        setting, advice = (
-            "flow.window",
-            "its share of the window is all in flight: raise flow.window",
+        advice = Advice(
+            "flow.window", "its share of the window is all in flight: raise flow.window"
         )
     else:
-        setting, advice = "concurrency", "raise its concurrency or batch_lines"
-    if sink.client == "file" and not sink.buffer_full:
-        setting, advice = "batch_lines", "raise its batch_lines, or use a faster disk"
-    return Bottleneck(
-        cause, f"{cause} takes {sink.rate:,.0f} a second; {effect}; {advice}", setting
-    )
+        advice = sizing.when_slow
+    words = f"{cause} takes {sink.rate:,.0f} a second; {effect}; {advice.words}"
+    return Bottleneck(cause, words, advice.setting)
 
 
 def _slow_stages(report: NodeReport, full: bool) -> Iterator[Bottleneck]:

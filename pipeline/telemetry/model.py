@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from pipeline.sinks.interface import Sizing
+
 CounterKey = tuple[str, ...]  # a name from COUNTERS, then a value for each of its labels
 
 COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -115,6 +117,7 @@ class NodeReport(Struct):
     outages: dict[str, str]
     totals: list[tuple[CounterKey, float]]
     rates: dict[str, float]  # a second, lately, by counter name
+    sizings: dict[str, Sizing] = {}  # by sink
 
     def total(self, name: str) -> int:
         return round(sum(value for key, value in self.totals if key[0] == name))

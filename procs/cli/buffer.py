@@ -29,7 +29,7 @@ def list_buffers(as_json: bool) -> None:
     settings = context.load_settings()
     state = StateDir(settings)
     context.require_state(state)
-    found = survey_buffers(state.buffers, settings)
+    found = survey_buffers(state.buffers, settings.sinks)
     if as_json:
         output.write_json(found)
         return

@@ -5,7 +5,6 @@ import tomli_w
 from pipeline.settings import advice
 from pipeline.settings.mask import masked
 from pipeline.settings.sizing import make_plan, with_derived
-from pipeline.sinks.file import missing_folders
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, seconds
 from procs.runtime.host import this_host
@@ -31,7 +30,6 @@ def command(latency: float, quiet: bool, as_json: bool) -> None:
     plan = make_plan(settings, this_host())
     effective = masked(with_derived(settings, plan))
     limits, warnings = advice.limits(settings, plan, latency), advice.warnings(settings, plan)
-    warnings += missing_folders(settings)
     if as_json:
         found = {"settings": effective, "limits": msgspec.to_builtins(limits), "warnings": warnings}
         output.write_json([found])

@@ -42,8 +42,8 @@ def require_state(state: StateDir) -> None:
 
 def open_broker(settings: Settings) -> "Broker":
     # The Redis client is slow to import, and not every command needs it.
-    from pipeline.broker.connection import Broker
     from pipeline.broker.survey import survey
+    from procs.runtime.node import connect
 
     state = StateDir(settings)
     if not settings.redis.url:
@@ -54,6 +54,6 @@ def open_broker(settings: Settings) -> "Broker":
                     f"the private Redis of {state.path} runs only with the service; start it with "
                     "`systemctl start logmq` or `logmq run`"
                 )
-    broker = Broker(settings, state.redis_url)
+    broker = connect(settings)
     survey(broker)  # Refuses a newer format.
     return broker

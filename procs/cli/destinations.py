@@ -22,7 +22,8 @@ def command() -> None:
 @config_option
 def list_destinations(tenant: str | None, as_json: bool) -> None:
     """List destinations: the disabled first, then by failures."""
-    everyone = destinations.worst_first(context.open_broker(context.load_settings()))
+    settings = context.load_settings()
+    everyone = destinations.worst_first(context.open_broker(settings), settings.alerts)
     found = [d for d in everyone if tenant in (None, d.tenant_id)]
     if as_json:
         output.write_json(found)

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 import click
 
 from pipeline.entry.times import EPOCH, format_ms
-from pipeline.store import open_store
 from pipeline.store.base import Query, Row
+from pipeline.store.types import open_store
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, moment, text
 

@@ -5,13 +5,13 @@ import contextlib
 from msgspec import Struct
 
 from pipeline.broker.survey import Survey, redis_warnings, survey
+from pipeline.common.addresses import mask_url
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, UnavailableError
-from pipeline.settings.mask import mask_url
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.survey import survey_buffers
-from pipeline.store import open_store
 from pipeline.store.base import Query
+from pipeline.store.types import open_store
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import ProcessReport, SinkReport, WindowState
 from procs.cli import context
@@ -75,7 +75,7 @@ def take_picture(settings: Settings) -> Picture:
             picture.warnings += redis_warnings(broker)
     except UnavailableError as error:
         picture.outages.setdefault("redis", str(error))
-    buffers = survey_buffers(state.buffers, settings)
+    buffers = survey_buffers(state.buffers, settings.sinks)
     picture.warnings += [warning for buffer in buffers if (warning := buffer.warning())]
     return picture
 

@@ -112,7 +112,8 @@ class _View:
         if time.monotonic() >= self._worst_at:
             self._worst_at = time.monotonic() + _WORST_INTERVAL
             with contextlib.suppress(LogmqError):  # The headline shows the outage.
-                ranked = destinations.worst_first(context.open_broker(self._settings))
+                broker = context.open_broker(self._settings)
+                ranked = destinations.worst_first(broker, self._settings.alerts)
                 self._worst = [d for d in ranked[:_WORST] if d.failures or d.disabled_at]
         return self._worst
 

@@ -13,8 +13,8 @@ from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow.record import Progress
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
-from pipeline.store import open_store
 from pipeline.store.base import Query, Row
+from pipeline.store.types import open_store
 from procs.cli import context, output
 from procs.cli.dlq import Summary, summarise
 from procs.cli.options import config_option, json_option, text

@@ -22,14 +22,15 @@ from pipeline.broker import destinations
 from pipeline.broker.connection import Broker
 from pipeline.broker.publisher import in_chunks, publish
 from pipeline.broker.survey import survey
+from pipeline.common.section import is_installed
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.settings.load import load
-from pipeline.store import open_store
 from pipeline.store.base import Query
+from pipeline.store.types import open_store
 from procs.demo import traffic
 from procs.runtime.child import die_with
-from procs.runtime.host import raise_file_limit, this_host
-from procs.runtime.state_dir import StateDir
+from procs.runtime.host import raise_file_limit
+from procs.runtime.node import connect
 
 _STREAK = 10
 _PATIENCE = 60.0  # with nothing arriving at the sink
@@ -68,7 +69,7 @@ async def play(entries: int) -> None:
         config.write_text(_settings(listener.getsockname()[1]))
         settings = load(config, {})
         async with _service(config):
-            broker = Broker(settings, StateDir(settings).redis_url)
+            broker = connect(settings)
             await _burst(broker, sink, entries)
             await _outage(broker, sink)
             await sink.until(lambda: not survey(broker).pending)
@@ -120,7 +121,7 @@ async def _service(config: Path) -> AsyncIterator[None]:
 
 
 async def _burst(broker: Broker, sink: _Sink, entries: int) -> None:
-    client = "curl" if this_host().has_curl else "requests (the extra `fast` is much faster)"
+    client = "curl" if is_installed("pycurl") else "requests (the extra `fast` is much faster)"
     _heading(f"{entries:,} attempts arrive; each is saved, judged, POSTed by {client} and acked")
     began = time.monotonic()
     for chunk in in_chunks(traffic.healthy(entries)):

@@ -4,14 +4,13 @@ import os
 import resource
 
 from pipeline.settings.sizing import Host
-from pipeline.settings.validate import installed
 
 _MOST_OPEN_FILES = 65536
 
 
 def this_host() -> Host:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return Host(len(os.sched_getaffinity(0)), min(hard, _MOST_OPEN_FILES), installed("pycurl"))
+    return Host(len(os.sched_getaffinity(0)), min(hard, _MOST_OPEN_FILES))
 
 
 def raise_file_limit() -> None:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from pipeline.broker.connection import Broker
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
@@ -18,4 +20,10 @@ class Node:
     strikes: dict[str, int] | None = None  # see flow/quarantine.py
 
     def broker(self) -> Broker:
-        return Broker(self.settings, self.state.redis_url, self.name)
+        return connect(self.settings, self.name)
+
+
+def connect(settings: Settings, node: str = "") -> Broker:
+    """To the Redis in the settings, or else to the private one."""
+    server = replace(settings.redis, url=StateDir(settings).redis_url)
+    return Broker(server, settings.broker, node)

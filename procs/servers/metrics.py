@@ -10,8 +10,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from pipeline.common.addresses import host_and_port
 from pipeline.errors import LogmqError
-from pipeline.settings.addresses import host_and_port
 from pipeline.telemetry.model import NodeReport
 from pipeline.telemetry.prometheus import families
 from procs.runtime import status_socket

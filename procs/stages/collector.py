@@ -2,14 +2,13 @@
 
 import contextlib
 from collections.abc import Iterable
-from random import Random
 from typing import Any
 
 from pipeline.broker.dead_letters import Stray, bury
 from pipeline.broker.settler import settle
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
-from pipeline.flow.backoff import RetryPolicy, spent_reason
+from pipeline.flow.backoff import spent_reason
 from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.flow.work import Credit, Report, is_retry, message_id_of
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
@@ -31,7 +30,7 @@ class Collector:
         self._child, self._broker = child, child.node.broker()
         self._reports = wiring.inlet("collector", Report)
         self._batcher: Outlet[Credit] = wiring.outlet("batcher")
-        self._fan_in = FanIn(RetryPolicy(child.node.settings.broker, Random()))
+        self._fan_in = FanIn(child.node.settings.broker.retry_policy())
         self._spent_buffers: set[str] = set()
         self._bury_at = -NEVER
 

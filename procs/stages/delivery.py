@@ -3,18 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
-from random import Random
 from typing import Any
 
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
-from pipeline.flow.backoff import RetryPolicy
 from pipeline.flow.outbox import Outbox
 from pipeline.flow.work import Fate, Label, Parcel, Report, Result, Shipment
 from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.disk import DamagedError, buffer_path
 from pipeline.sinks.buffer.sender import BufferedSender
-from pipeline.sinks.interface import open_transport
 from pipeline.sinks.sender import Sender
 from pipeline.telemetry.model import Beat, SinkState
 from procs.runtime.child import Child
@@ -95,14 +92,19 @@ class Delivery:
         limits = node.plan.limits(sink, self._child.index)
         buffered = sink.settings.buffer == "disk"
         outbox = Outbox(sink.triggers, limits, "defer" if buffered else sink.settings.when_full)
-        sender = Sender(outbox, open_transport(sink, limits.requests), partial(self._on_send, name))
+        sender = Sender(outbox, sink.settings.open(limits.requests), partial(self._on_send, name))
         if not buffered:
             return sender
-        path, policy = (
-            buffer_path(node.state.buffers, name),
-            RetryPolicy(node.settings.broker, Random()),
+        path, policy = buffer_path(node.state.buffers, name), node.settings.broker.retry_policy()
+        return BufferedSender(
+            sender,
+            sink.settings,
+            sink.triggers.items,
+            limits,
+            path,
+            policy,
+            partial(self._on_fault, name),
         )
-        return BufferedSender(sender, sink, limits, path, policy, partial(self._on_fault, name))
 
     def _accept(self, shipment: Shipment, now: float) -> None:
         for name, consignment in shipment.sinks.items():

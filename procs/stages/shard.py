@@ -34,7 +34,7 @@ class Shard:
             wiring.outlet("delivery", n) for n in range(self._plan.delivery)
         ]
         self._collector: Outlet[Report] = wiring.outlet("collector")
-        self._judge = Judge(child.node.broker())
+        self._judge = Judge(child.node.broker(), child.node.settings.alerts)
         self._router = Router(child.node.settings.sinks, child.node.settings.deployment_id)
         self._turns = dict.fromkeys(self._plan.sinks, child.index)
 

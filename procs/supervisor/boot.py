@@ -8,7 +8,7 @@ from pipeline.broker import survey
 from pipeline.broker.connection import Broker, LoadingError
 from pipeline.errors import UnavailableError
 from pipeline.settings.schema import Settings
-from pipeline.store import open_store
+from pipeline.store.types import open_store
 from procs.supervisor.private_redis import PrivateRedis
 
 _PRIVATE_START_TIMEOUT = 30.0

@@ -104,6 +104,7 @@ class Family:
             outages=self.outages(),
             totals=list(self.board.totals.items()),
             rates={name: self.board.rate(name) for name in COUNTERS},
+            sizings={name: sink.sizing for name, sink in plan.sinks.items()},
         )
 
     def _stage_counts(self) -> dict[str, int]:

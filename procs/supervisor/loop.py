@@ -21,7 +21,7 @@ from pipeline.telemetry.model import NodeReport, ProcessReport
 from procs.runtime.child import BEAT_INTERVAL, DRAIN, STOP
 from procs.runtime.host import raise_file_limit, this_host
 from procs.runtime.logs import make_logger
-from procs.runtime.node import Node
+from procs.runtime.node import Node, connect
 from procs.runtime.state_dir import StateDir
 from procs.runtime.status_socket import StatusServer
 from procs.supervisor import boot
@@ -61,7 +61,7 @@ def run(settings: Settings, job: Job) -> None:
             systemd.extend_start(time.monotonic())
             return not signals.stop
 
-        with contextlib.closing(Broker(settings, state.redis_url)) as broker:
+        with contextlib.closing(connect(settings)) as broker:
             if not boot.await_redis(broker, private, keep_waiting):
                 return
             warnings = redis_warnings(broker)

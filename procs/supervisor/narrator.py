@@ -2,7 +2,6 @@
 
 from pipeline.settings import advice
 from pipeline.sinks.buffer.survey import survey_buffers
-from pipeline.sinks.file import missing_folders
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import NodeReport
 from procs.runtime.logs import Logger
@@ -31,9 +30,9 @@ class Narrator:
                 self.log.warning(
                     "limited", advice=str(limit), setting=limit.setting, lift_to=limit.lift_to
                 )
-        for warning in advice.warnings(node.settings, node.plan) + missing_folders(node.settings):
+        for warning in advice.warnings(node.settings, node.plan):
             self.log.warning("advice", advice=warning)
-        for buffer in survey_buffers(node.state.buffers, node.settings):
+        for buffer in survey_buffers(node.state.buffers, node.settings.sinks):
             if problem := buffer.warning():
                 self.log.warning(f"buffer_{buffer.state}", sink=buffer.sink, error=problem)
 

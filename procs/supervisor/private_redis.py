@@ -6,12 +6,13 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from pipeline.broker.connection import Broker, LoadingError
+from pipeline.broker.connection import LoadingError
 from pipeline.errors import UnavailableError
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
 from pipeline.settings.schema import Settings
 from procs.runtime.child import die_with
+from procs.runtime.node import connect
 from procs.runtime.state_dir import StateDir
 from procs.supervisor.crew import HANG_TIMEOUT, describe_exit
 
@@ -109,7 +110,7 @@ class PrivateRedis:
         if now - self._silent_since < HANG_TIMEOUT / 2:
             return False
         self._silent_since = now
-        broker = Broker(self._settings, self._state.redis_url)
+        broker = connect(self._settings)
         try:
             with broker.commands() as client:
                 client.info("server")

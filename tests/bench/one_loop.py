@@ -18,19 +18,23 @@ from pipeline.entry.parsing import entry_key, parse
 from pipeline.events.routing import Router
 from pipeline.flow.fanin import Settlement
 from pipeline.settings.load import load
-from pipeline.settings.sizing import make_plan
-from pipeline.sinks.interface import open_transport
-from pipeline.store import open_store
-from procs.runtime.host import this_host
+from pipeline.store.types import open_store
 
 
 def main(config):
     settings = load(config, {})
     Path(settings.state_dir).mkdir()
-    broker, store = Broker(settings, settings.redis.url, "loop"), open_store(settings, create=True)
+    broker, store = (
+        Broker(settings.redis, settings.broker, "loop"),
+        open_store(settings, create=True),
+    )
     Lease(broker, NodeInfo(0, "", "", {})).renew(take_over=False)
-    reader, judge, router = Reader(broker), Judge(broker), Router(settings.sinks, "")
-    transport = open_transport(make_plan(settings, this_host()).sinks["ops"], 1)
+    reader, judge, router = (
+        Reader(broker),
+        Judge(broker, settings.alerts),
+        Router(settings.sinks, ""),
+    )
+    transport = settings.sinks[0].open(1)
     while (page := reader.read(settings.batch.size, 2**30, 2**30)).more or page.messages:
         entries = [parse(message.body, message.id, message.taken_ms) for message in page.messages]
         store.save(entries)

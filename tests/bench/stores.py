@@ -9,9 +9,10 @@ from pathlib import Path
 import psutil
 
 from pipeline.entry.parsing import parse
-from pipeline.settings.schema import Settings, Store
-from pipeline.store import open_store
+from pipeline.settings.schema import Settings
 from pipeline.store.base import Query
+from pipeline.store.settings import StoreSettings
+from pipeline.store.types import open_store
 from tests.bench.contenders import logmq
 from tests.bench.races import alternate, cpu, listed, rates
 from tests.support.entries import realistic
@@ -34,7 +35,7 @@ def stores():
     with contextlib.closing(PostgresServer()) as postgres, tempfile.TemporaryDirectory() as folder:
         server = psutil.Process(postgres.process.pid)
         for name, url in (("SQLite", ""), ("PostgreSQL", postgres.new_database())):
-            settings = Settings(state_dir=folder, store=Store(url=url))
+            settings = Settings(state_dir=folder, store=StoreSettings(url=url))
             with contextlib.closing(open_store(settings, create=True)) as store:
                 yield f"{name} alone: {count / fill(store, count):,.0f} a second"
                 used = sum(sum(process.cpu_times()[:2]) for process in server.children())

@@ -1,10 +1,9 @@
-import msgspec
 import pytest
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.lease import Lease
+from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.broker.survey import NodeInfo
-from pipeline.settings.schema import Settings
 from tests.support.servers import RedisServer
 
 
@@ -22,7 +21,8 @@ def join(shared_redis):
     def join(node="n1", *, flush=True, **table):
         if flush:
             shared_redis.client.flushall()
-        broker = Broker(msgspec.convert(table, Settings), shared_redis.url, node)
+        settings = BrokerSettings(**table)
+        broker = Broker(RedisSettings(url=shared_redis.url), settings, node)
         Lease(broker, NodeInfo(1, "", "", {})).renew(take_over=False)
         return broker
 

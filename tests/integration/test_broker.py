@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from pipeline.alerts.rules import AlertSettings
 from pipeline.broker import dead_letters
 from pipeline.broker.janitor import Janitor
 from pipeline.broker.judge import Judge
@@ -27,7 +28,7 @@ def read_and_judge(broker):
     messages = [m for _ in range(2) for m in reader.read(100, 10**9, 10**9).messages]
     entries = [parse(m.body, m.id, m.taken_ms) for m in messages]
     keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
-    found = Judge(broker).judge(entries, keys)
+    found = Judge(broker, AlertSettings()).judge(entries, keys)
     return [(m.id, keys[index], found.get(index)) for index, m in enumerate(messages)]
 
 
@@ -131,7 +132,7 @@ def test_a_replay_is_no_copy_of_a_message_that_another_group_keeps(join, shared_
 
 
 def test_a_node_that_was_taken_over_can_change_nothing(join, shared_redis):
-    paused = join(broker={"visibility_timeout": 1})
+    paused = join(visibility_timeout=1)
     shared_redis.publish(successes(2))
     parked, held = read_and_judge(paused)
     end(paused, *parked[:2], s=Progress(owed=1))

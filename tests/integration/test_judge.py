@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.alerts.rules import AlertSettings
 from pipeline.broker import destinations
 from pipeline.broker.janitor import Janitor
 from pipeline.broker.judge import Judge
@@ -26,11 +27,13 @@ RULES = st.fixed_dictionaries(
 )
 
 
-def judge(broker, entries):
+def judge(broker, entries, **rules):
     """Each entry's alerts, in the model's form."""
     now = int(time.time() * 1000)
     parsed = [parse(to_bytes(e), f"1-{e['attempt']['id']}", now) for e in entries]
-    found = Judge(broker).judge(parsed, [entry_key(e.tenant_id, e.attempt_id) for e in parsed])
+    found = Judge(broker, AlertSettings(**rules)).judge(
+        parsed, [entry_key(e.tenant_id, e.attempt_id) for e in parsed]
+    )
     alerts = [[] for _ in entries]
     for index, record in found.items():
         for alert in record.verdict:
@@ -46,7 +49,11 @@ def as_entries(attempts):
 
 
 def streaks(broker):
-    return {d.destination_id: d.failures for d in destinations.scan(broker) if d.failures}
+    return {
+        d.destination_id: d.failures
+        for d in destinations.scan(broker, AlertSettings())
+        if d.failures
+    }
 
 
 @given(ATTEMPTS, RULES, st.integers(1, 20), st.booleans())
@@ -55,11 +62,11 @@ def test_redis_agrees_with_the_serial_model_through_redeliveries(
 ):
     if in_order:
         attempts = sorted(attempts, key=lambda attempt: attempt[1])
-    broker, model, entries = join(alerts=rules), SerialModel(**rules), as_entries(attempts)
+    broker, model, entries = join(), SerialModel(**rules), as_entries(attempts)
     expected = [model.judge(*attempt) for attempt in attempts]
     for start in range(0, len(entries), size):
         again = slice(max(0, start - size), start + size)
-        assert judge(broker, entries[again]) == expected[again]
+        assert judge(broker, entries[again], **rules) == expected[again]
     assert streaks(broker) == model.streaks()
 
 
@@ -70,8 +77,8 @@ def test_any_order_of_arrival_ends_in_the_same_streak(join, attempts, random):
     for attempt in attempts:
         model.judge(*attempt)
     random.shuffle(entries)
-    broker = join(alerts={"consecutive_failures": 4})
-    judge(broker, entries)
+    broker = join()
+    judge(broker, entries, consecutive_failures=4)
     assert streaks(broker) == model.streaks()
 
 
@@ -89,18 +96,18 @@ def test_a_success_dated_in_the_future_hides_no_later_failure(join):
 
 
 def test_enable_clears_failures_up_to_now_and_rearms(join):
-    broker = join(alerts={"consecutive_failures": 1, "auto_disable": True})
+    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
     both = [("consecutive_failure", 100), ("disabled", None)]
-    assert judge(broker, [make(1), make(2)]) == [both, []]
+    assert judge(broker, [make(1), make(2)], **rules) == [both, []]
     assert destinations.switch(broker, "acme", "des", enable=True)
     assert not destinations.switch(broker, "acme", "typo", enable=True)
-    assert judge(broker, [make(3, ms=5), make(4, time=None)]) == [[], both]
+    assert judge(broker, [make(3, ms=5), make(4, time=None)], **rules) == [[], both]
 
 
 def test_raising_the_limit_rearms_the_thresholds(join):
-    judge(join(alerts={"consecutive_failures": 2}), [make(1), make(2)])
-    broker = join(flush=False, alerts={"consecutive_failures": 6})
-    assert judge(broker, [make(3)]) == [[("consecutive_failure", 50)]]
+    broker = join()
+    judge(broker, [make(1), make(2)], consecutive_failures=2)
+    assert judge(broker, [make(3)], consecutive_failures=6) == [[("consecutive_failure", 50)]]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +131,7 @@ def test_exhausted_retries(join, rules, raised):
         make(5, "success", attempt_number=11, to="z"),
         ineligible,
     ]
-    assert [n for n, alerts in enumerate(judge(join(alerts=rules), entries)) if alerts] == raised
+    assert [n for n, alerts in enumerate(judge(join(), entries, **rules)) if alerts] == raised
 
 
 def test_a_streak_is_forgotten_after_thirty_days(join, shared_redis):

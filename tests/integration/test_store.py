@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from pipeline.entry.parsing import parse
 from pipeline.errors import LogmqError, UnavailableError
-from pipeline.settings.schema import Settings, Store
-from pipeline.store import open_store
+from pipeline.settings.schema import Settings
 from pipeline.store.base import Query
+from pipeline.store.settings import StoreSettings
+from pipeline.store.types import open_store
 from tests.support.entries import YESTERDAY, make, to_bytes
 
 START_US = int(YESTERDAY.timestamp()) * 10**6
@@ -22,8 +23,8 @@ START_US = int(YESTERDAY.timestamp()) * 10**6
 @pytest.fixture(params=["sqlite", "postgres"])
 def settings(request, tmp_path):
     if request.param == "sqlite":
-        return Settings(store=Store(url=f"sqlite:///{tmp_path}/odd %3F name.db"))
-    return Settings(store=Store(url=request.getfixturevalue("postgres").new_database()))
+        return Settings(store=StoreSettings(url=f"sqlite:///{tmp_path}/odd %3F name.db"))
+    return Settings(store=StoreSettings(url=request.getfixturevalue("postgres").new_database()))
 
 
 @pytest.fixture

@@ -12,10 +12,8 @@ import trustme
 from standardwebhooks import Webhook
 
 from pipeline.flow.work import Fate, Label, Parcel, Result
-from pipeline.settings.schema import Settings, Sink
-from pipeline.settings.sizing import Host, make_plan
 from pipeline.sinks.file import append_lines
-from pipeline.sinks.interface import open_transport
+from pipeline.sinks.types import TYPES
 from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
 from tests.support.waiting import spare_port
 
@@ -24,8 +22,7 @@ OLD, NEW = "whsec_b2xkLWtleS1vbGQta2V5", "whsec_bmV3LWtleS1uZXcta2V5"
 
 def connect(**settings):
     """Returns a function that sends bodies as one batch, and returns the result."""
-    plan = make_plan(Settings(sinks=(Sink("s", **settings),)), Host(1, 1024, True))
-    transport = open_transport(plan.sinks["s"], 1)
+    transport = TYPES[settings.pop("type", "http")]("s", **settings).open(1)
 
     def send(*bodies):
         label = Label("", "", 1, "s", 1, 0, "")

@@ -13,8 +13,8 @@ import psutil
 import tomli_w
 
 from pipeline.settings.load import load
-from pipeline.store import open_store
 from pipeline.store.base import Query
+from pipeline.store.types import open_store
 from procs.runtime import status_socket
 from procs.runtime.state_dir import StateDir
 from tests.support.servers import spawn

@@ -2,6 +2,7 @@ from collections import defaultdict
 
 import pytest
 
+from pipeline.sinks.http.settings import HttpSettings
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import Depth, NodeReport, ProcessReport, SinkReport, WindowState
 
@@ -15,6 +16,7 @@ def report(*, backlog=9000, sink=(), busy=None, store=0.0, outages=(), window=80
         WindowState(window if backlog else 0, window, 0, 10**6, bool(backlog)),
         Depth(backlog=backlog), [SinkReport(**fields | dict(sink))], dict(outages), [],
         defaultdict(float, store_busy_seconds=store),
+        {"ops": HttpSettings("ops", client=dict(sink).get("client", "curl")).sizing()},
     )  # fmt: skip
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import fields
 
-from pipeline.settings import schema
+from pipeline.common.section import Section
+from pipeline.settings.schema import Settings
+from pipeline.sinks.types import TYPES
 from pipeline.telemetry.model import COUNTERS
 
 ROOT = Path(__file__).parents[2]
@@ -21,11 +23,10 @@ def quoted_in(page):
 
 
 def test_every_setting_is_documented():
-    sections = schema.Section.__subclasses__()
-    keys = {field.name for section in sections for field in fields(section)}
-    assert keys - {section.__name__.lower() for section in sections} - quoted_in("settings.md") == {
-        "sinks"
-    }
+    sections = [f.default for f in fields(Settings) if isinstance(f.default, Section)]
+    keys = {field.name for section in (*sections, *TYPES.values()) for field in fields(section)}
+    keys |= {field.name for field in fields(Settings) if field.default not in (*sections, ())}
+    assert len(keys) > 50 and keys - quoted_in("settings.md") == set()
 
 
 def test_every_log_event_and_counter_is_documented():

@@ -15,7 +15,6 @@ from pipeline.flow.quarantine import CrashHistory, Quarantine
 from pipeline.flow.record import Progress
 from pipeline.flow.window import Window
 from pipeline.flow.work import Fate, Label, Result
-from pipeline.settings.schema import Broker
 
 
 @dataclass
@@ -69,7 +68,7 @@ def test_batches_keep_order_and_limits(sizes, most):
     [(1, 0, 0.75, 1), (4, 0, 6, 8), (10**6, 0, 225, 300), (1, 40, 40, 40), (1, 1e9, 3600, 3600)],
 )
 def test_backoff_doubles_with_jitter_and_yields_to_retry_after(tries, retry_after, low, high):
-    policy = RetryPolicy(Broker(), Random(1))
+    policy = RetryPolicy(20, 1, 300, Random(1))
     delays = {policy.delay(tries, retry_after) for _ in range(20)}
     assert low <= min(delays) <= max(delays) <= high and (len(delays) > 1) == (low < high)
 
@@ -112,7 +111,7 @@ def test_an_open_lane_asks_for_one_probe_at_a_time():
 
 
 def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
-    fan_in, settlement = FanIn(RetryPolicy(Broker(max_deliveries=3), Random(1))), Settlement()
+    fan_in, settlement = FanIn(RetryPolicy(3, 1, 300, Random(1))), Settlement()
 
     def hear(fate, sink, kind, tries=0):
         fan_in.add(

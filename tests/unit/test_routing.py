@@ -4,9 +4,8 @@ import pytest
 
 from pipeline.entry.parsing import parse
 from pipeline.events.redaction import redact
-from pipeline.events.routing import Router
+from pipeline.events.routing import Route, Router
 from pipeline.flow.record import Progress, Record
-from pipeline.settings.schema import Sink
 from tests.support.entries import make, to_bytes
 
 
@@ -17,7 +16,7 @@ def route(sinks, record=None, deployment="", **fields):
 
 def test_the_envelope():
     entry = make("a", tenant='o"b\\é')
-    (parcel,) = route([Sink("s")], deployment="eu", tenant='o"b\\é')
+    (parcel,) = route([Route("s")], deployment="eu", tenant='o"b\\é')
     assert json.loads(parcel.body) == {
         "id": "key_1",
         "topic": "attempt.failed",
@@ -34,12 +33,12 @@ def test_the_envelope():
 
 
 def test_an_event_is_the_same_with_or_without_a_record():
-    assert route([Sink("s")]) == route([Sink("s")], Record(at=1500))
+    assert route([Route("s")]) == route([Route("s")], Record(at=1500))
 
 
 def test_alerts_carry_their_details():
     verdict = {"disabled_at": 2000, "level": {"threshold": 100, "max": 4, "current": 4}}
-    _, level, disabled = route([Sink("s")], Record(at=1, raised=verdict))
+    _, level, disabled = route([Route("s")], Record(at=1, raised=verdict))
     assert level.body.endswith(b'"consecutive_failures":{"current":4,"max":4,"threshold":100}}}')
     data = json.loads(disabled.body)["data"]
     assert (data["disabled_at"], data["reason"]) == (
@@ -50,10 +49,10 @@ def test_alerts_carry_their_details():
 
 
 SINKS = [
-    Sink("else", fallback=True),
-    Sink("else-too", fallback=True, tenants=("z*",)),
-    Sink("eu-failures", tenants=("eu-*",), topics=("attempt.failed",)),
-    Sink("one", destinations=("d?",)),
+    Route("else", fallback=True),
+    Route("else-too", fallback=True, tenants=("z*",)),
+    Route("eu-failures", tenants=("eu-*",), topics=("attempt.failed",)),
+    Route("one", destinations=("d?",)),
 ]
 
 
@@ -74,12 +73,12 @@ def test_every_filter_must_match_and_fallbacks_take_the_rest(fields, sinks):
 def test_a_replay_sends_only_what_is_owed():
     history = {"done": Progress(), "half": Progress(owed=8)}
     record = Record(at=1, raised={"recovered": True}, sinks=history)
-    labels = [parcel.label for parcel in route([Sink("done"), Sink("half")], record)]
+    labels = [parcel.label for parcel in route([Route("done"), Route("half")], record)]
     assert [(label.sink, label.kind, label.parts) for label in labels] == [("half", 8, 1)]
 
 
 def test_redaction_touches_one_sinks_copy_and_its_weight_stays():
-    sinks = [Sink("hidden", redact=("data.event.data",)), Sink("plain")]
+    sinks = [Route("hidden", redact=("data.event.data",)), Route("plain")]
     hidden, plain = route(sinks, data="x" * 5000)
     assert json.loads(hidden.body)["data"]["event"]["data"] == "[redacted]"
     assert json.loads(plain.body)["data"]["event"]["data"] == "x" * 5000

@@ -2,15 +2,15 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.broker.address import redis_address
 from pipeline.errors import SettingsError
 from pipeline.settings import advice, reload
-from pipeline.settings.addresses import redis_address
 from pipeline.settings.load import load
 from pipeline.settings.mask import masked
 from pipeline.settings.sizing import Host, make_plan
 
 SINK = '[[sinks]]\nname = "ops"\nurl = "https://ops.example/in"\n'
-HOST = Host(cores=2, open_files=65536, has_curl=True)
+HOST = Host(cores=2, open_files=65536)
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_secret_files_come_from_credentials_or_beside_the_settings(read, tmp_pat
         (SINK + 'headers = {X-Key = "hunter2\\r\\nX: y"}', "sinks[0].headers.X-Key"),
         (SINK + 'ca_file = "logmq.toml"', "sinks[0].ca_file"),
         (SINK + SINK, "the name ops is used 2 times"),
-        (SINK + 'type = "file"\npath = "out"', "sinks[0].url: only for an http sink"),
+        (SINK + 'type = "file"\npath = "out"', 'sinks[0].url: only for a sink with type = "http"'),
         ('[[sinks]]\nname = "a"\nurl = "http://me:hunter2#@host/"', "sinks[0].url"),
         ('[redis]\nurl = "redis://me:12/hunter2@host"', "redis.url"),
         ('[redis]\nurl = "redis://:hunter2"', "redis.url"),
@@ -146,7 +146,7 @@ def test_everything_follows_from_the_batch_size(read):
         8000,
         1000,
     )
-    plan = make_plan(read(SINK, LOG_BATCH_SIZE="4000"), Host(16, 65536, True))
+    plan = make_plan(read(SINK, LOG_BATCH_SIZE="4000"), Host(16, 65536))
     assert (plan.shards, plan.delivery, plan.window, plan.sinks["ops"].concurrency) == (
         2,
         8,
@@ -158,7 +158,7 @@ def test_everything_follows_from_the_batch_size(read):
 def test_concurrency_is_divided_exactly_and_fits_the_file_limit(read):
     plan = make_plan(read("[procs]\ndelivery = 4\n" + SINK + "concurrency = 7"), HOST)
     assert [plan.limits(plan.sinks["ops"], n).requests for n in range(4)] == [2, 2, 2, 1]
-    assert make_plan(read(SINK), Host(2, 1024, True)).sinks["ops"].concurrency == 896
+    assert make_plan(read(SINK), Host(2, 1024)).sinks["ops"].concurrency == 896
 
 
 @pytest.mark.parametrize(

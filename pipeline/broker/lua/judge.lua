@@ -13,8 +13,8 @@ local stored_health = call('HMGET', health_key, unpack(destinations))
 local written, healths, findings = {}, {}, {}
 
 local function is_first_exhaustion(scope)
-  if rules.exhausted_window == 0 then return true end
-  return call('SET', prefix .. 'exhausted:' .. scope, 1, 'NX', 'PX', rules.exhausted_window)
+  if rules.exhausted_window_ms == 0 then return true end
+  return call('SET', prefix .. 'exhausted:' .. scope, 1, 'NX', 'PX', rules.exhausted_window_ms)
 end
 
 -- Returns the verdict, unless it is empty.

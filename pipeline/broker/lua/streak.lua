@@ -24,11 +24,11 @@ local function encode_health(health)
     '%s %d %d %d %s', health.floor, today, health.count, health.announced, health.alerted)
 end
 
--- The highest threshold that a streak of `count` has reached. Each level is {threshold, count}.
+-- The highest threshold that a streak of `count` has reached.
 local function reached(levels, count)
   local highest = 0
   for _, level in ipairs(levels) do
-    if count >= level[2] then highest = level[1] end
+    if count >= level.failures then highest = level.threshold end
   end
   return highest
 end

@@ -15,8 +15,8 @@ from pipeline.flow.backoff import RetryPolicy
 from pipeline.flow.lane import Lane
 from pipeline.flow.outbox import Limits
 from pipeline.flow.work import Consignment, Fate, Parcel, Result
-from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.disk import SPENT, DamagedError, DiskBuffer, Stored, set_aside
+from pipeline.sinks.interface import SinkSettings
 from pipeline.sinks.sender import Sender, Settled
 
 _BUFFERED = Result(Fate.ACCEPTED, "buffered")
@@ -31,14 +31,15 @@ class BufferedSender:
     def __init__(
         self,
         sender: Sender,
-        sink: SinkPlan,
+        sink: SinkSettings,
+        batch_lines: int,
         limits: Limits,
         path: Path,
         policy: RetryPolicy,
         on_fault: Callable[[LogmqError | None], None],
     ) -> None:
         self._sender, self._limits, self._path = sender, limits, path
-        self._sink, self._batch_lines = sink.settings, sink.triggers.items
+        self._sink, self._batch_lines = sink, batch_lines
         self._policy, self._on_fault = policy, on_fault
         self.outbox, self.transport = sender.outbox, sender.transport
         self._disk: DiskBuffer | None = None

@@ -1,14 +1,15 @@
 """What lies in the buffers' folder, for `logmq buffer`, `status` and the log at start."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from pipeline.errors import LogmqError
-from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import SUFFIX, DiskBuffer, sink_of
+from pipeline.sinks.interface import SinkSettings
 
 
 class BufferInfo(Struct):
@@ -29,8 +30,8 @@ class BufferInfo(Struct):
         return None
 
 
-def survey_buffers(folder: Path, settings: Settings) -> list[BufferInfo]:
-    in_use = {sink.name for sink in settings.sinks if sink.buffer == "disk"}
+def survey_buffers(folder: Path, sinks: Sequence[SinkSettings]) -> list[BufferInfo]:
+    in_use = {sink.name for sink in sinks if sink.buffer == "disk"}
     found = []
     for path in sorted(folder.glob(f"*{SUFFIX}*")):
         if path.name.endswith(("-wal", "-shm", "-journal")):

@@ -15,7 +15,6 @@ import pycurl
 
 from pipeline.flow import NEVER
 from pipeline.flow.work import Fate, Parcel, Result
-from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.http.request import REPLY_CAP, TIMED_OUT, Endpoint, result_of
 from pipeline.sinks.interface import Sent
 
@@ -94,8 +93,8 @@ class _Pool:
 
 
 class CurlTransport:
-    def __init__(self, sink: SinkPlan, requests: int) -> None:
-        self._endpoint = Endpoint(sink)
+    def __init__(self, endpoint: Endpoint, requests: int) -> None:
+        self._endpoint = endpoint
         self._headers = [f"{name}: {value}" for name, value in self._endpoint.headers.items()]
         given = {name.lower() for name in self._endpoint.headers}
         self._headers += [f"{name}:" for name in ("accept", "expect") if name not in given]  # Off.
@@ -128,7 +127,7 @@ class CurlTransport:
                 if len(body) > _SMALL_BODY:
                     request.uploaded = 0
                     pool.large.add(request)
-                if endpoint.is_signed:
+                if endpoint.signer:
                     signature = [f"{k}: {v}" for k, v in endpoint.signature(batch, body).items()]
                     request.handle.setopt(pycurl.HTTPHEADER, self._headers + signature)
                 pool.multi.add_handle(request.handle)
@@ -168,7 +167,6 @@ class CurlTransport:
         }
         for option, value in options.items():
             request.handle.setopt(option, value)
-        request.handle.unsetopt(
-            pycurl.CAPATH
-        )  # Or the system's roots would be trusted beside ca_file.
+        # Or the system's roots would be trusted beside ca_file.
+        request.handle.unsetopt(pycurl.CAPATH)
         return request

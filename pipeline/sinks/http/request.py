@@ -2,7 +2,6 @@
 
 import base64
 import ssl
-import time
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from urllib.parse import unquote_to_bytes, urlsplit
@@ -11,8 +10,7 @@ import certifi
 
 from pipeline import __version__
 from pipeline.flow.work import Fate, Parcel, Result
-from pipeline.settings.sizing import SinkPlan
-from pipeline.sinks.http import signing
+from pipeline.sinks.http.signing import Signer
 from pipeline.sinks.interface import ndjson
 
 REPLY_CAP = 64 * 1024  # Past this much of a reply's body, the status stands and the line is closed.
@@ -22,41 +20,37 @@ _CONTENT_REFUSED = (400, 413, 422)
 
 
 class Endpoint:
-    def __init__(self, sink: SinkPlan) -> None:
-        settings = sink.settings
-        parts = urlsplit(settings.url)
+    def __init__(
+        self,
+        url: str,
+        headers: dict[str, str],
+        signer: Signer | None,
+        ca_file: str,
+        timeout: float,
+        is_batched: bool,
+    ) -> None:
+        parts = urlsplit(url)
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
-        self.timeout = settings.timeout
-        self.ca_file = settings.ca_file or ssl.get_default_verify_paths().cafile or certifi.where()
-        self.is_batched = sink.triggers.items > 1
-        self._standard = settings.signature == "standard"
-        self._keys = [
-            (signing.standard_key(secret) if self._standard else None) or secret.encode()
-            for secret in settings.secrets
-        ]
-        self.is_signed = bool(self._keys)
+        self.signer, self.timeout, self.is_batched = signer, timeout, is_batched
+        self.ca_file = ca_file or ssl.get_default_verify_paths().cafile or certifi.where()
 
-        headers = {
+        own = {
             "User-Agent": f"logmq/{__version__}",
             "Content-Type": "application/x-ndjson" if self.is_batched else "application/json",
         }
         if parts.username or parts.password:
             login = unquote_to_bytes(f"{parts.username or ''}:{parts.password or ''}")
-            headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-        given = {name.lower() for name in settings.headers}
-        self.headers = {name: v for name, v in headers.items() if name.lower() not in given}
-        self.headers |= settings.headers
+            own["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        given = {name.lower() for name in headers}
+        self.headers = {name: v for name, v in own.items() if name.lower() not in given} | headers
 
     def body(self, batch: list[Parcel]) -> bytes:
         return ndjson(batch) if self.is_batched else batch[0].body
 
     def signature(self, batch: list[Parcel], body: bytes) -> dict[str, str]:
-        if not self._keys:
-            return {}
-        if not self._standard:
-            return signing.outpost_headers(self._keys, body)
-        event_ids = [parcel.event_id for parcel in batch]
-        return signing.standard_headers(self._keys, event_ids, body, int(time.time()))
+        return (
+            self.signer.headers([parcel.event_id for parcel in batch], body) if self.signer else {}
+        )
 
 
 @lru_cache(maxsize=256)

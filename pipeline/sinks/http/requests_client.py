@@ -22,7 +22,6 @@ from pipeline.common.threads import Threads
 from pipeline.errors import first_line
 from pipeline.flow import NEVER
 from pipeline.flow.work import Fate, Parcel, Result
-from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.http.request import REPLY_CAP, TIMED_OUT, Endpoint, parse_retry_after, result_of
 from pipeline.sinks.interface import Sent
 
@@ -81,8 +80,8 @@ _POOLS = {
 
 
 class RequestsTransport:
-    def __init__(self, sink: SinkPlan, threads: int) -> None:
-        self._endpoint = Endpoint(sink)
+    def __init__(self, endpoint: Endpoint, threads: int) -> None:
+        self._endpoint = endpoint
         # With no Session there are no cookies, redirects, proxies or netrc.
         self._adapter = HTTPAdapter(pool_connections=1, pool_maxsize=threads)
         self._adapter.poolmanager.pool_classes_by_scheme = _POOLS

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import time
 from collections.abc import Sequence
 from hashlib import blake2b
 
@@ -17,7 +18,18 @@ def standard_key(secret: str) -> bytes | None:
         return None
 
 
-def standard_headers(
+class Signer:
+    def __init__(self, scheme: str, secrets: Sequence[str]) -> None:
+        self._standard = scheme == "standard"
+        self._keys = [(self._standard and standard_key(s)) or s.encode() for s in secrets]
+
+    def headers(self, event_ids: Sequence[str], body: bytes) -> dict[str, str]:
+        if self._standard:
+            return _standard_headers(self._keys, event_ids, body, int(time.time()))
+        return _outpost_headers(self._keys, body)
+
+
+def _standard_headers(
     keys: Sequence[bytes], event_ids: Sequence[str], body: bytes, timestamp: int
 ) -> dict[str, str]:
     """A batch's id follows from its events, so it too is the same on every try."""
@@ -33,6 +45,6 @@ def standard_headers(
     }
 
 
-def outpost_headers(keys: Sequence[bytes], body: bytes) -> dict[str, str]:
+def _outpost_headers(keys: Sequence[bytes], body: bytes) -> dict[str, str]:
     digests = [hmac.digest(key, body, "sha256").hex() for key in keys]
     return {"X-Outpost-Signature": f"v0={','.join(digests)}"}

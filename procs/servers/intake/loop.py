@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import logging
 
+from pipeline.common.addresses import host_and_port
 from pipeline.errors import LogmqError
-from pipeline.settings.addresses import host_and_port
-from pipeline.settings.validate import intake_tls
 from procs.runtime.child import BEAT_INTERVAL, Child
 from procs.servers.intake.http import HttpIntake
 from procs.servers.intake.publisher import Publisher
@@ -35,7 +34,7 @@ async def _serve(child: Child) -> None:
             return _Refusal(door.REFUSAL)
 
         host, port = host_and_port(address, f"intake.{name}")
-        tls = intake_tls(settings)
+        tls = settings.tls_context()
         handshake = settings.stall_timeout if tls else None
         try:
             return await loop.create_server(

@@ -9,8 +9,8 @@ from pipeline.common.threads import Threads
 from pipeline.entry.parsing import Entry
 from pipeline.errors import UnavailableError
 from pipeline.flow import NEVER
-from pipeline.store import open_store
 from pipeline.store.base import RefusedError, Store
+from pipeline.store.types import open_store
 from procs.runtime.child import RETRY_INTERVAL, Child
 
 Saved = tuple[list[Entry], dict[str, str], bool]  # a batch, its refusals, and its echo flag

@@ -1,18 +1,15 @@
-"""URLs and listening addresses. An error never quotes a URL: it may hold a password."""
+"""The forms of `redis.url`."""
 
-import ipaddress
 import re
-from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from msgspec import Struct
 
+from pipeline.common.addresses import ENCODE_HINT
 from pipeline.errors import SettingsError
-from pipeline.settings.schema import Settings
 
 _REDIS_OPTIONS = ("db", "username", "password", "sentinel_username", "sentinel_password",
                   "ssl_ca_certs", "ssl_certfile", "ssl_keyfile")  # fmt: skip
-_ENCODE_HINT = "percent-encode any of @ : / ? # in a password"
 
 
 class RedisAddress(Struct, frozen=True):
@@ -30,7 +27,7 @@ def redis_address(url: str) -> RedisAddress:
     except ValueError:
         raise SettingsError(
             "redis.url: expected redis[s]://host:port/db, unix:///path or "
-            f"redis[s]+sentinel://host:port,host:port/service/db; {_ENCODE_HINT}; "
+            f"redis[s]+sentinel://host:port,host:port/service/db; {ENCODE_HINT}; "
             f"the options are {', '.join(_REDIS_OPTIONS)}"
         ) from None
 
@@ -66,44 +63,3 @@ def _redis_address(url: str) -> RedisAddress:
     if not tls and any(key.startswith("ssl_") for key in options):
         raise ValueError("TLS options without TLS")
     return RedisAddress(pairs, "", unquote(service), tls, int(path or db), options)
-
-
-def sqlite_path(settings: Settings) -> Path | None:
-    """The log store's file, or None if the store is PostgreSQL."""
-    url = settings.store.url
-    if not url:
-        return Path(settings.state_dir, "logs.sqlite")
-    if match := re.fullmatch(r"sqlite:/{3,}(.+)", url):
-        return Path("/", unquote(match[1]))
-    if re.fullmatch(r"postgres(ql)?://([^/?@]*@)?[^@?]*(\?[^@]*)?", url):
-        return None
-    raise SettingsError(
-        "store.url: expected sqlite:///absolute/path or postgresql://user@host/database; "
-        + _ENCODE_HINT
-    )
-
-
-def check_sink_url(url: str, where: str) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not re.fullmatch(r"[!-~]+", url):
-        raise SettingsError(
-            f"{where}: expected an http:// or https:// URL in ASCII, with no spaces; {_ENCODE_HINT}"
-        )
-
-
-def host_and_port(address: str, where: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
-    if match is None or not 0 < int(match[3]) < 65536:
-        raise SettingsError(f'{where}: expected "host:port", such as "127.0.0.1:9400"')
-    return match[1] or match[2], int(match[3])
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,0 +1,47 @@
+"""The section [alerts], and the form in which the ledger is given it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from pipeline.common.section import CountOrOff, Seconds, Section
+from pipeline.entry.parsing import SEPARATOR, Entry, destination_key
+
+FORGET_AFTER = 30 * 86400  # the seconds without an attempt after which a streak is forgotten
+
+
+class AlertSettings(Section, frozen=True):
+    consecutive_failures: CountOrOff = 100
+    thresholds: tuple[Annotated[int, Meta(ge=1, le=100)], ...] = (50, 70, 90, 100)
+    auto_disable: bool = False
+    retry_limit: CountOrOff = 10
+    exhausted_window: Seconds = 3600
+    exhausted_scope: Literal["event", "destination"] = "event"
+
+
+class Level(Struct, frozen=True):
+    threshold: int  # in percent
+    failures: int  # the streak that reaches it
+
+
+class Rules(Struct, frozen=True):
+    max: int
+    levels: list[Level]  # lowest first
+    auto_disable: bool
+    exhausted_window_ms: int
+
+
+def make_rules(alerts: AlertSettings) -> Rules:
+    most = alerts.consecutive_failures
+    levels = [Level(t, -(-t * most // 100)) for t in sorted({*alerts.thresholds, 100})]
+    return Rules(most, levels, alerts.auto_disable, round(alerts.exhausted_window * 1000))
+
+
+def exhausted_scope(alerts: AlertSettings, entry: Entry) -> str | None:
+    """If the entry is past its last retry: what it shares one alert in a window with."""
+    if not (entry.failed and entry.eligible_for_retry):
+        return None
+    if not 0 < alerts.retry_limit < entry.attempt_number:
+        return None
+    scope = destination_key(entry.tenant_id, entry.destination_id)
+    return f"{scope}{SEPARATOR}{entry.event_id}" if alerts.exhausted_scope == "event" else scope

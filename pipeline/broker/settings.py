@@ -1,0 +1,51 @@
+"""The sections [redis] and [broker]."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from pipeline.broker.address import redis_address
+from pipeline.common.addresses import mask_url
+from pipeline.common.section import MIB, Count, Name, Seconds, Section, require
+from pipeline.common.tls import check_ca_file
+from pipeline.flow.backoff import RetryPolicy
+
+_LEAST_REDIS_MEMORY = 1_000_000  # An empty Redis takes about this much.
+
+
+class RedisSettings(Section, frozen=True):
+    PATHS = ("ca_file",)
+
+    url: str = ""
+    url_file: str = ""
+    ca_file: str = ""
+    max_memory: Annotated[int, Meta(ge=0, le=2**50)] = 0
+    prefix: str = ""
+
+    def validate(self, where: str) -> None:
+        if self.url:
+            redis_address(self.url)
+        require(
+            not 0 < self.max_memory < _LEAST_REDIS_MEMORY,
+            f"{where}.max_memory: is in bytes, and must be 0 or at least {_LEAST_REDIS_MEMORY}",
+        )
+        if self.ca_file:
+            require(self.url.startswith("rediss"), f"{where}.ca_file needs a rediss:// URL")
+            check_ca_file(self.ca_file, f"{where}.ca_file")
+
+    def masks(self) -> dict[str, object]:
+        return {"url": mask_url(self.url)}
+
+
+class BrokerSettings(Section, frozen=True):
+    stream: Name = "logmq"
+    group: Name = "logmq"
+    visibility_timeout: Annotated[float, Meta(ge=1, le=86400)] = 60
+    max_deliveries: Count = 20
+    retry_backoff: Seconds = 1
+    retry_backoff_max: Seconds = 300
+    dedup_ttl: Seconds = 120
+    max_entry_bytes: Annotated[int, Meta(ge=1, le=256 * MIB)] = 4 * MIB
+
+    def retry_policy(self) -> RetryPolicy:
+        return RetryPolicy(self.max_deliveries, self.retry_backoff, self.retry_backoff_max)

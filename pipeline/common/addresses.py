@@ -1,0 +1,37 @@
+"""URLs and listening addresses. An error never quotes a URL: it may hold a password."""
+
+import ipaddress
+import re
+
+from pipeline.common.section import MASK
+from pipeline.errors import SettingsError
+
+ENCODE_HINT = "percent-encode any of @ : / ? # in a password"
+
+
+def mask_url(url: str, *, keep_path: bool = True) -> str:
+    """Hides the user, the password and the query, even where they were badly escaped."""
+    if not url:
+        return ""
+    scheme, _, rest = url.partition("://")
+    rest, asked, query = rest.partition("?")
+    if "@" in query or not rest:
+        return MASK
+    user, _, rest = rest.rpartition("@")
+    if not keep_path and "/" in rest:
+        rest = f"{rest.partition('/')[0]}/{MASK}"
+    return f"{scheme}://{MASK + '@' if user else ''}{rest}{'?' + MASK if asked else ''}"
+
+
+def host_and_port(address: str, where: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
+    if match is None or not 0 < int(match[3]) < 65536:
+        raise SettingsError(f'{where}: expected "host:port", such as "127.0.0.1:9400"')
+    return match[1] or match[2], int(match[3])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,46 @@
+"""A section of the settings. Each part of logmq defines its own, and checks and masks it."""
+
+import importlib.util
+from typing import Annotated, ClassVar
+
+from msgspec import Meta, Struct
+
+from pipeline.errors import SettingsError
+
+MIB = 2**20
+MASK = "***"
+_YEAR = 365 * 86400
+
+Seconds = Annotated[float, Meta(ge=0, le=_YEAR)]
+Timeout = Annotated[float, Meta(ge=0.001, le=86400)]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+CountOrOff = Annotated[int, Meta(ge=0, le=10**9)]
+Bytes = Annotated[int, Meta(ge=1, le=2**50)]
+Processes = Annotated[int, Meta(ge=1, le=256)]
+Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z")]
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    """A key `x` with a twin `x_file` is a secret, which that file may hold instead."""
+
+    PATHS: ClassVar[tuple[str, ...]] = ()  # the keys that name a file
+
+    def validate(self, where: str) -> None:
+        """Checks what the types cannot say. An error names the key, and never quotes a secret."""
+
+    def masks(self) -> dict[str, object]:
+        """The keys that may hold a secret, each with what to print in its place."""
+        return {}
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise SettingsError(message)
+
+
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def require_extra(extra: str, module: str, what: str) -> None:
+    require(is_installed(module), f"{what} needs the extra `{extra}`: pip install '.[{extra}]'")

@@ -1,0 +1,117 @@
+"""An HTTP sink's settings, and the choice of its client."""
+
+import re
+from typing import Literal
+from urllib.parse import urlsplit
+
+from msgspec import field
+
+from pipeline.common.addresses import ENCODE_HINT, mask_url
+from pipeline.common.section import MASK, is_installed, require, require_extra
+from pipeline.common.tls import check_ca_file
+from pipeline.sinks.http.request import Endpoint
+from pipeline.sinks.http.signing import Signer, standard_key
+from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
+
+_OWN_HEADERS = ("content-length", "transfer-encoding", "webhook-id", "webhook-signature",
+                "webhook-timestamp", "x-outpost-signature")  # fmt: skip
+# The rates are round figures from docs/performance.md.
+_CURL = Sizing("curl", rate=20_000)
+_REQUESTS = Sizing(
+    "requests",
+    rate=1_500,
+    threads=64,  # More only contend for the interpreter.
+    when_cpu_bound=Advice("client", "install the extra `fast` for curl, or raise procs.delivery"),
+)
+
+
+class HttpSettings(SinkSettings, frozen=True, tag="http"):
+    PATHS = ("ca_file",)
+
+    url: str = ""
+    url_file: str = ""
+    secret: str | tuple[str, ...] = ()
+    secret_file: str = ""
+    signature: Literal["standard", "outpost"] = "standard"
+    headers: dict[str, str] = field(default_factory=dict)
+    ca_file: str = ""
+    client: Literal["auto", "curl", "requests"] = "auto"
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        if isinstance(self.secret, str):
+            return (self.secret,) if self.secret else ()
+        return self.secret
+
+    def validate(self, where: str) -> None:
+        super().validate(where)
+        _check_url(self.url, f"{where}.url")
+        if self.client == "curl":
+            require_extra("fast", "pycurl", f"{where}.client: curl")
+        for name, value in self.headers.items():
+            _check_header(name, value, f"{where}.headers")
+        for secret in self.secrets:
+            require(secret, f"{where}.secret: is empty")
+            require(
+                self.signature == "outpost" or standard_key(secret),
+                f'{where}.secret: expected whsec_ and base64; signature = "outpost" takes any text',
+            )
+        require(
+            self.signature != "outpost" or self.secrets, f"{where}.secret: the signature needs one"
+        )
+        if self.ca_file:
+            check_ca_file(self.ca_file, f"{where}.ca_file")
+
+    def masks(self) -> dict[str, object]:
+        return {
+            "url": mask_url(self.url, keep_path=False),  # A chat webhook's path is its secret.
+            "secret": MASK if self.secret else "",
+            "headers": dict.fromkeys(self.headers, MASK),
+        }
+
+    def warnings(self) -> list[str]:
+        if self.sizing() is _CURL:
+            return []
+        return [
+            f"sink {self.name} uses the requests client, some fifteen times slower than curl; "
+            'install the extra `fast` and leave client = "auto"'
+        ]
+
+    def sizing(self) -> Sizing:
+        return _CURL if self.client != "requests" and is_installed("pycurl") else _REQUESTS
+
+    def open(self, requests: int) -> Transport:
+        signer = Signer(self.signature, self.secrets) if self.secrets else None
+        is_batched = (self.batch_lines or 1) > 1
+        endpoint = Endpoint(self.url, self.headers, signer, self.ca_file, self.timeout, is_batched)
+        if self.sizing() is _CURL:
+            from pipeline.sinks.http.curl_client import CurlTransport
+
+            return CurlTransport(endpoint, requests)
+        from pipeline.sinks.http.requests_client import RequestsTransport
+
+        return RequestsTransport(endpoint, requests)
+
+
+def _check_url(url: str, where: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    require(
+        valid and re.fullmatch(r"[!-~]+", url),
+        f"{where}: expected an http:// or https:// URL in ASCII, with no spaces; {ENCODE_HINT}",
+    )
+
+
+def _check_header(name: str, value: str, where: str) -> None:
+    require(
+        re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII),
+        f"{where}: a name holds a character that HTTP does not allow",
+    )
+    require(name.lower() not in _OWN_HEADERS, f"{where}: logmq sets {name} itself")
+    require(
+        re.fullmatch(r"[!-~]([ -~]*[!-~])?", value),
+        f"{where}.{name}: expected printable ASCII with no space at either end",
+    )

@@ -1,0 +1,26 @@
+"""The types of sink. Nothing else in logmq names one."""
+
+from pipeline.sinks.file import FileSettings
+from pipeline.sinks.http.settings import HttpSettings
+from pipeline.sinks.interface import SinkSettings
+
+_TYPES = (
+    HttpSettings,
+    FileSettings,
+)
+TYPES: dict[str, type[SinkSettings]] = {str(t.__struct_config__.tag): t for t in _TYPES}
+DEFAULT_TYPE = "http"
+
+# Programs rely on `check --json` giving every sink these keys. So a type that lacks one prints it
+# with this value, and accepts it with this value.
+SHARED_DEFAULTS: dict[str, object] = {
+    "url": "",
+    "url_file": "",
+    "path": "",
+    "secret": "",
+    "secret_file": "",
+    "signature": "standard",
+    "headers": {},
+    "ca_file": "",
+    "client": "auto",
+}
