@@ -1,51 +1,60 @@
-"""Opening and migrating a SQLite file, for the log store and the disk buffers."""
+"""A SQLite file with a versioned schema, for the log store and the disk buffers."""
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from pipeline.store.base import check_version, migrations
+from pipeline.common.migrations import Schema
 
-BUSY_TIMEOUT = 2.0
-
-
-def connect(path: Path, schema: str, *, create: bool) -> sqlite3.Connection:
-    """Every commit is synced. Without `create`, the file must exist and is only read."""
-    uri = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
-    db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=BUSY_TIMEOUT)
-    try:
-        steps = migrations(schema)
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        check_version(str(path), version, len(steps))
-        if not create:
-            db.execute("PRAGMA query_only = ON")
-            return db
-        if version == 0 and schema == "buffer":
-            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        db.execute("PRAGMA journal_mode = WAL")
-        db.execute("PRAGMA synchronous = FULL")  # NORMAL may lose a commit when the power fails.
-        if version < len(steps):
-            _migrate(db, steps)
-    except BaseException:
-        db.close()
-        raise
-    return db
+_BUSY_TIMEOUT = 2.0
 
 
-@contextlib.contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield
+class SqliteFile:
+    """Every commit is synced. Unless `writable`, the file must exist and is only read.
 
+    `pragmas` run before the schema is made.
+    """
 
-def _migrate(db: sqlite3.Connection, steps: list[str]) -> None:
-    with transaction(db):
-        (version,) = db.execute(
-            "PRAGMA user_version"
-        ).fetchone()  # Another may have got here first.
-        for step in steps[version:]:
-            for statement in step.split(";\n"):  # executescript would end the transaction.
-                db.execute(statement)
-        db.execute(f"PRAGMA user_version = {len(steps)}")
+    def __init__(
+        self, path: Path, schema: Schema, *, writable: bool, pragmas: Sequence[str] = ()
+    ) -> None:
+        self.name = str(path)
+        uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
+        self._db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=_BUSY_TIMEOUT)
+        self.execute, self.execute_many = self._db.execute, self._db.executemany
+        self.execute_script = self._db.executescript
+        # With synchronous = NORMAL, a commit may be lost when the power fails.
+        own = ("journal_mode = WAL", "synchronous = FULL") if writable else ("query_only = ON",)
+        try:
+            schema.version_of(self)
+            for pragma in (*pragmas, *own):
+                self.execute(f"PRAGMA {pragma}")
+            if writable:
+                schema.migrate(self)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def value(self, select: str) -> Any:
+        return self.execute(select).fetchone()[0]
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield
+
+    migrating = transaction
+
+    def version(self) -> int:
+        return int(self.value("PRAGMA user_version"))
+
+    def apply(self, step: str, version: int) -> None:
+        for statement in step.split(";\n"):  # executescript would end the transaction.
+            self.execute(statement)
+        self.execute(f"PRAGMA user_version = {version}")

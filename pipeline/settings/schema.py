@@ -1,7 +1,9 @@
 """All the settings. A part of logmq that has a section defines it; the rest are here."""
 
+import os
 from collections import Counter
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 from msgspec import Meta
 
@@ -49,6 +51,10 @@ class Settings(Section, frozen=True):
     intake: IntakeSettings = IntakeSettings()
     metrics: MetricsSettings = MetricsSettings()
     log: LogSettings = LogSettings()
+
+    @property
+    def store_url(self) -> str:
+        return self.store.url or f"sqlite:///{quote(os.fsencode(self.state_dir))}/logs.sqlite"
 
     def validate(self, where: str) -> None:
         """Only what spans sections."""

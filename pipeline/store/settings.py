@@ -1,16 +1,14 @@
 """The section [store]."""
 
 import re
-from pathlib import Path
 from typing import Annotated
-from urllib.parse import unquote
 
 from msgspec import Meta
 
 from pipeline.common.addresses import ENCODE_HINT, mask_url
 from pipeline.common.section import Section, require, require_extra
 
-_SQLITE_URL = re.compile(r"sqlite:/{3,}(.+)")
+_SQLITE_URL = re.compile(r"sqlite:/{3,}.+")
 _POSTGRES_URL = re.compile(r"postgres(ql)?://([^/?@]*@)?[^@?]*(\?[^@]*)?")
 
 
@@ -19,15 +17,8 @@ class StoreSettings(Section, frozen=True):
     url_file: str = ""
     retention_days: Annotated[float, Meta(ge=0, le=36500)] = 0
 
-    def sqlite_path(self, state_dir: str) -> Path | None:
-        """The store's file, or None if the store is PostgreSQL."""
-        if not self.url:
-            return Path(state_dir, "logs.sqlite")
-        match = _SQLITE_URL.fullmatch(self.url)
-        return Path("/", unquote(match[1])) if match else None
-
     def validate(self, where: str) -> None:
-        if self.sqlite_path("") is None:
+        if self.url and not _SQLITE_URL.fullmatch(self.url):
             require(
                 _POSTGRES_URL.fullmatch(self.url),
                 f"{where}.url: expected sqlite:///absolute/path or "

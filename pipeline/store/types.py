@@ -1,15 +1,26 @@
-"""The log store: one interface, over SQLite or PostgreSQL."""
+"""The types of store, by the scheme of their URL. Only the one in use is imported."""
 
-from pipeline.settings.schema import Settings
-from pipeline.store.base import Store
+from importlib import import_module
+
+from pipeline.store.interface import Reader, Writer
+
+# Each package has the modules `writer` and `reader`, and each of those a function `connect`.
+_PACKAGES = {
+    "sqlite": "pipeline.store.sqlite",
+    "postgres": "pipeline.store.postgres",
+    "postgresql": "pipeline.store.postgres",
+}
 
 
-def open_store(settings: Settings, *, create: bool) -> Store:
-    """With `create` it makes or migrates the schema; without, it only reads."""
-    if path := settings.store.sqlite_path(settings.state_dir):
-        from pipeline.store.sqlite import SqliteStore
+def open_writer(url: str) -> Writer:
+    writer: Writer = import_module(f"{_package(url)}.writer").connect(url)
+    return writer
 
-        return SqliteStore(path, create=create)
-    from pipeline.store.postgres import PostgresStore
 
-    return PostgresStore(settings.store.url, create=create)
+def open_reader(url: str) -> Reader:
+    reader: Reader = import_module(f"{_package(url)}.reader").connect(url)
+    return reader
+
+
+def _package(url: str) -> str:
+    return _PACKAGES[url.partition(":")[0]]

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 import click
 
 from pipeline.entry.times import EPOCH, format_ms
-from pipeline.store.base import Query, Row
-from pipeline.store.types import open_store
+from pipeline.store.interface import Query, Row
+from pipeline.store.types import open_reader
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, moment, text
 
@@ -48,7 +48,7 @@ def command(
         since_us=_microseconds(since),
         until_us=_microseconds(until),
     )
-    with contextlib.closing(open_store(context.load_settings(), create=False)) as store:
+    with contextlib.closing(open_reader(context.load_settings().store_url)) as store:
         if count:
             matches = store.count(query)
             output.write_json([{"count": matches} if as_json else matches])

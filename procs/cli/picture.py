@@ -10,8 +10,8 @@ from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.survey import survey_buffers
-from pipeline.store.base import Query
-from pipeline.store.types import open_store
+from pipeline.store.interface import Query
+from pipeline.store.types import open_reader
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import ProcessReport, SinkReport, WindowState
 from procs.cli import context
@@ -65,7 +65,7 @@ def take_picture(settings: Settings) -> Picture:
             setattr(picture, name, getattr(report, name))
     else:
         try:
-            with contextlib.closing(open_store(settings, create=False)) as store:
+            with contextlib.closing(open_reader(settings.store_url)) as store:
                 picture.saved = store.count(Query())
         except LogmqError as error:
             picture.warnings.append(str(error))

@@ -13,8 +13,8 @@ from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow.record import Progress
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
-from pipeline.store.base import Query, Row
-from pipeline.store.types import open_store
+from pipeline.store.interface import Query, Row
+from pipeline.store.types import open_reader
 from procs.cli import context, output
 from procs.cli.dlq import Summary, summarise
 from procs.cli.options import config_option, json_option, text
@@ -63,7 +63,7 @@ _STATES = {
 def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
     """Tell one attempt's story: saved, verdict, each sink's tries and last reply, dead letter."""
     settings = context.load_settings()
-    with contextlib.closing(open_store(settings, create=False)) as store:
+    with contextlib.closing(open_reader(settings.store_url)) as store:
         rows = store.search(Query(tenant_id=tenant, attempt_id=attempt_id))
         stories = {row.tenant_id: _begin(row) for row in rows}
     for story in stories.values():

@@ -25,8 +25,8 @@ from pipeline.broker.survey import survey
 from pipeline.common.section import is_installed
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.settings.load import load
-from pipeline.store.base import Query
-from pipeline.store.types import open_store
+from pipeline.store.interface import Query
+from pipeline.store.types import open_reader
 from procs.demo import traffic
 from procs.runtime.child import die_with
 from procs.runtime.host import raise_file_limit
@@ -73,7 +73,7 @@ async def play(entries: int) -> None:
             await _burst(broker, sink, entries)
             await _outage(broker, sink)
             await sink.until(lambda: not survey(broker).pending)
-            with contextlib.closing(open_store(settings, create=False)) as store:
+            with contextlib.closing(open_reader(settings.store_url)) as store:
                 saved, left = store.count(Query()), survey(broker)
         await server.shutdown()
     _heading("In all")

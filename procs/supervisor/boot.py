@@ -8,7 +8,7 @@ from pipeline.broker import survey
 from pipeline.broker.connection import Broker, LoadingError
 from pipeline.errors import UnavailableError
 from pipeline.settings.schema import Settings
-from pipeline.store.types import open_store
+from pipeline.store.types import open_writer
 from procs.supervisor.private_redis import PrivateRedis
 
 _PRIVATE_START_TIMEOUT = 30.0
@@ -38,5 +38,5 @@ def await_redis(
 
 def prepare_store(settings: Settings) -> str:
     """Creates or migrates it, and returns its identity."""
-    with contextlib.closing(open_store(settings, create=True)) as store:
+    with contextlib.closing(open_writer(settings.store_url)) as store:
         return store.identity()

@@ -18,7 +18,7 @@ from pipeline.entry.parsing import entry_key, parse
 from pipeline.events.routing import Router
 from pipeline.flow.fanin import Settlement
 from pipeline.settings.load import load
-from pipeline.store.types import open_store
+from pipeline.store.types import open_writer
 
 
 def main(config):
@@ -26,7 +26,7 @@ def main(config):
     Path(settings.state_dir).mkdir()
     broker, store = (
         Broker(settings.redis, settings.broker, "loop"),
-        open_store(settings, create=True),
+        open_writer(settings.store_url),
     )
     Lease(broker, NodeInfo(0, "", "", {})).renew(take_over=False)
     reader, judge, router = (

@@ -9,36 +9,36 @@ from pathlib import Path
 import psutil
 
 from pipeline.entry.parsing import parse
-from pipeline.settings.schema import Settings
-from pipeline.store.base import Query
-from pipeline.store.settings import StoreSettings
-from pipeline.store.types import open_store
+from pipeline.store.interface import Query
+from pipeline.store.types import open_reader, open_writer
 from tests.bench.contenders import logmq
 from tests.bench.races import alternate, cpu, listed, rates
 from tests.support.entries import realistic
 from tests.support.servers import PostgresServer
 
 
-def fill(store, count):
-    """Returns the seconds spent in `save`."""
-    entries, seconds = map(parse, realistic(count)), 0
+def fill(url, count):
+    """Returns the seconds spent in `save`, and the writer, which is still open."""
+    writer, entries, seconds = open_writer(url), map(parse, realistic(count)), 0
     while batch := list(islice(entries, 1000)):
         began = time.monotonic()
-        store.save(batch)
+        writer.save(batch)
         seconds += time.monotonic() - began
-    assert store.count(Query()) == count
-    return seconds
+    with contextlib.closing(open_reader(url)) as reader:
+        assert reader.count(Query()) == count
+    return seconds, writer
 
 
 def stores():
     count = 200_000
     with contextlib.closing(PostgresServer()) as postgres, tempfile.TemporaryDirectory() as folder:
         server = psutil.Process(postgres.process.pid)
-        for name, url in (("SQLite", ""), ("PostgreSQL", postgres.new_database())):
-            settings = Settings(state_dir=folder, store=StoreSettings(url=url))
-            with contextlib.closing(open_store(settings, create=True)) as store:
-                yield f"{name} alone: {count / fill(store, count):,.0f} a second"
-                used = sum(sum(process.cpu_times()[:2]) for process in server.children())
+        urls = {"SQLite": f"sqlite:///{folder}/logs.sqlite", "PostgreSQL": postgres.new_database()}
+        for name, url in urls.items():
+            seconds, writer = fill(url, count)
+            used = sum(sum(process.cpu_times()[:2]) for process in server.children())
+            writer.close()
+            yield f"{name} alone: {count / seconds:,.0f} a second"
         yield f"PostgreSQL's own CPU: {used / count * 1e6:.0f} µs per entry"
         bodies = list(realistic(60_000))
         runs = alternate({"PostgreSQL": lambda: logmq(bodies, 0.05, postgres=postgres)})
@@ -49,8 +49,8 @@ def search():
     count = 10_000_000
     sample = parse(next(realistic(1, count // 2)))
     with tempfile.TemporaryDirectory() as folder:
-        store = open_store(Settings(state_dir=folder), create=True)
-        rate = count / fill(store, count)
+        url = f"sqlite:///{folder}/logs.sqlite"
+        rate, store = count / fill(url, count)[0], open_reader(url)
         size = Path(folder, "logs.sqlite").stat().st_size / count
         yield f"{count:,} rows in SQLite: saved at {rate:,.0f} a second, {size:,.0f} bytes each"
         queries = {"no filter": Query(), "status": Query(failed=True)}

@@ -1,4 +1,4 @@
-"""One suite for both stores."""
+"""The contract that every type of store passes."""
 
 import contextlib
 import sqlite3
@@ -11,35 +11,39 @@ from msgspec.structs import replace
 
 from pipeline.entry.parsing import parse
 from pipeline.errors import LogmqError, UnavailableError
-from pipeline.settings.schema import Settings
-from pipeline.store.base import Query
-from pipeline.store.settings import StoreSettings
-from pipeline.store.types import open_store
+from pipeline.store.interface import Query
+from pipeline.store.refusals import save_all_but_refused
+from pipeline.store.types import open_reader, open_writer
 from tests.support.entries import YESTERDAY, make, to_bytes
 
 START_US = int(YESTERDAY.timestamp()) * 10**6
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def settings(request, tmp_path):
+def url(request, tmp_path):
     if request.param == "sqlite":
-        return Settings(store=StoreSettings(url=f"sqlite:///{tmp_path}/odd %3F name.db"))
-    return Settings(store=StoreSettings(url=request.getfixturevalue("postgres").new_database()))
+        return f"sqlite:///{tmp_path}/odd %3F name.db"
+    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture
-def store(settings, own):
-    return own(open_store(settings, create=True))
+def writer(url, own):
+    return own(open_writer(url))
 
 
 @pytest.fixture
-def run_sql(settings, tmp_path):
+def reader(url, writer, own):
+    return own(open_reader(url))
+
+
+@pytest.fixture
+def run_sql(url, tmp_path):
     def run(*, sqlite, postgres):
-        if settings.store.url.startswith("sqlite"):
+        if url.startswith("sqlite"):
             with contextlib.closing(sqlite3.connect(tmp_path / "odd ? name.db")) as db:
                 db.executescript(sqlite)
         else:
-            with psycopg.connect(settings.store.url) as db:
+            with psycopg.connect(url) as db:
                 db.execute(postgres)
 
     return run
@@ -49,42 +53,42 @@ def parsed(entries, taken_ms=0):
     return [parse(to_bytes(entry), f"1-{n}", taken_ms) for n, entry in enumerate(entries)]
 
 
-def found(store, limit=None, **filters):
-    return [row.attempt_id for row in store.search(Query(**filters), limit)]
+def found(reader, limit=None, **filters):
+    return [row.attempt_id for row in reader.search(Query(**filters), limit)]
 
 
-def test_payloads_and_odd_ids_come_back_as_they_went_in(store):
+def test_payloads_and_odd_ids_come_back_as_they_went_in(writer, reader):
     tenant = "'; DROP TABLE entries; -- %s ? \\ 東京"
     body = to_bytes(make("a", tenant=tenant, data="@")).replace(b'"@"', rb'[1E400,"\u0000\ud83d"]')
     (entry,) = parsed([body])
-    store.save([entry])
-    (row,) = store.search(Query(tenant_id=tenant))
+    writer.save([entry])
+    (row,) = reader.search(Query(tenant_id=tenant))
     assert (row.event, row.attempt) == (entry.event, entry.attempt)
 
 
-def test_the_first_copy_is_the_one_kept_even_with_no_time(store):
+def test_the_first_copy_is_the_one_kept_even_with_no_time(writer, reader):
     first, second = make("a", time=None, data=1), make("a", time=None, data=2)
-    store.save(parsed([first, second, make("a", tenant="other")], taken_ms=1000))
-    store.save(parsed([second], taken_ms=10**12))
-    assert store.count(Query()) == 2
-    assert b'"data": 1' in next(store.search(Query(tenant_id="acme"))).event
+    writer.save(parsed([first, second, make("a", tenant="other")], taken_ms=1000))
+    writer.save(parsed([second], taken_ms=10**12))
+    assert reader.count(Query()) == 2
+    assert b'"data": 1' in next(reader.search(Query(tenant_id="acme"))).event
 
 
-def test_copies_are_caught_and_forgotten_in_a_large_table(store):
+def test_copies_are_caught_and_forgotten_in_a_large_table(writer, reader):
     def batch(start):
         return [replace(first, attempt_id=str(n), time_us=n) for n in range(start, start + 1000)]
 
     (first,) = parsed([make(0)])
     for start in (*range(0, 34_000, 1000), 0, 32_500, 33_500):
-        store.save(batch(start))
-    assert store.count(Query()) == 34_500 and found(store, attempt_id="5") == ["5"]
-    assert store.delete_before(10**6, 10**6) == 34_500
+        writer.save(batch(start))
+    assert reader.count(Query()) == 34_500 and found(reader, attempt_id="5") == ["5"]
+    assert writer.delete_before(10**6, 10**6) == 34_500
     for start in (33_000, 0):
-        store.save(batch(start))
-    assert store.count(Query()) == 2000 and found(store, attempt_id="5") == ["5"]
+        writer.save(batch(start))
+    assert reader.count(Query()) == 2000 and found(reader, attempt_id="5") == ["5"]
 
 
-def test_every_filter_agrees_with_a_plain_scan_across_pages(store):
+def test_every_filter_agrees_with_a_plain_scan_across_pages(writer, reader):
     random = Random(1)
     entries = parsed(
         make(n, random.choice(["success", "failed"]), to=f"d{n % 3}", tenant=f"t{n % 2}",
@@ -92,7 +96,7 @@ def test_every_filter_agrees_with_a_plain_scan_across_pages(store):
         for n in range(9000)
     )  # fmt: skip
     for start in range(0, 9000, 777):
-        store.save(entries[start : start + 777])
+        writer.save(entries[start : start + 777])
     newest_first = sorted(entries, key=lambda entry: entry.time_us)[::-1]
     since, until = START_US + 100_000, START_US + 400_000
     for equal in (
@@ -105,57 +109,57 @@ def test_every_filter_agrees_with_a_plain_scan_across_pages(store):
         {"tenant_id": ""},
     ):
         matches = [e for e in newest_first if all(getattr(e, k) == v for k, v in equal.items())]
-        assert found(store, **equal) == [e.attempt_id for e in matches]
+        assert found(reader, **equal) == [e.attempt_id for e in matches]
         within = [e.attempt_id for e in matches if since <= e.time_us < until]
-        assert found(store, 1100, since_us=since, until_us=until, **equal) == within[:1100]
-        assert store.count(Query(since_us=since, until_us=until, **equal)) == len(within)
+        assert found(reader, 1100, since_us=since, until_us=until, **equal) == within[:1100]
+        assert reader.count(Query(since_us=since, until_us=until, **equal)) == len(within)
 
 
-def test_retention_deletes_old_rows_a_step_at_a_time(store):
-    store.save(parsed(make(n, ms=n) for n in range(10)))
-    assert [store.delete_before(START_US + 7000, 4) for _ in range(3)] == [4, 3, 0]
-    assert found(store) == ["9", "8", "7"]
+def test_retention_deletes_old_rows_a_step_at_a_time(writer, reader):
+    writer.save(parsed(make(n, ms=n) for n in range(10)))
+    assert [writer.delete_before(START_US + 7000, 4) for _ in range(3)] == [4, 3, 0]
+    assert found(reader) == ["9", "8", "7"]
 
 
-def test_a_refused_entry_is_singled_out(store, run_sql):
+def test_a_refused_entry_is_singled_out(writer, reader, run_sql):
     run_sql(
         sqlite="CREATE TRIGGER no BEFORE INSERT ON entries WHEN new.attempt_id = '13' "
         "BEGIN SELECT RAISE(ABORT, 'unlucky'); END",
         postgres="ALTER TABLE logmq_entries ADD CONSTRAINT unlucky CHECK (attempt_id <> '13')",
     )
-    refused = store.save_all_but_refused(parsed(map(make, range(40))))
+    refused = save_all_but_refused(writer, parsed(map(make, range(40))))
     assert list(refused) == ["1-13"] and "unlucky" in refused["1-13"]
-    assert store.count(Query()) == 39
+    assert reader.count(Query()) == 39
 
 
-def test_a_broken_store_refuses_no_entry(store, run_sql):
+def test_a_broken_store_refuses_no_entry(writer, reader, run_sql):
     run_sql(sqlite="DROP TABLE entries", postgres="DROP TABLE logmq_entries")
     with pytest.raises(UnavailableError):
-        store.save_all_but_refused(parsed([make(1)]))
+        save_all_but_refused(writer, parsed([make(1)]))
 
 
-def test_nodes_start_together_and_save_overlapping_batches(settings, own):
+def test_nodes_start_together_and_save_overlapping_batches(url, own):
     def node(seed):
         entries = parsed(map(make, range(1500)))
         Random(seed).shuffle(entries)
-        with contextlib.closing(open_store(settings, create=True)) as store:
+        with contextlib.closing(open_writer(url)) as writer:
             for start in range(0, 1500, 500):
-                store.save(entries[start : start + 500])
-            return store.identity()
+                writer.save(entries[start : start + 500])
+            return writer.identity()
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(node, range(4)))) == 1
-    assert own(open_store(settings, create=False)).count(Query()) == 1500
+    assert own(open_reader(url)).count(Query()) == 1500
 
 
-def test_a_newer_schema_is_refused(settings, store, run_sql):
+def test_a_newer_schema_is_refused(url, writer, run_sql):
     run_sql(sqlite="PRAGMA user_version = 99", postgres="UPDATE logmq_schema SET version = 99")
-    for create in (True, False):
+    for open_store in (open_writer, open_reader):
         with pytest.raises(LogmqError, match="schema version 99"):
-            open_store(settings, create=create)
+            open_store(url)
 
 
-def test_reading_creates_nothing(settings):
+def test_reading_creates_nothing(url):
     for _ in range(2):
         with pytest.raises(LogmqError, match="there is no log store at"):
-            open_store(settings, create=False)
+            open_reader(url)

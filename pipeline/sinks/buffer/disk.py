@@ -8,7 +8,8 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from pipeline.common import sqlite as sqlite_files
+from pipeline.common.migrations import Schema
+from pipeline.common.sqlite import SqliteFile
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow import NEVER
 from pipeline.flow.lane import Ask
@@ -17,6 +18,8 @@ from pipeline.flow.work import Label, Parcel
 READY, SPENT = 0, -1
 SUFFIX = ".sqlite"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_SCHEMA = Schema(__package__)
+_PRAGMAS = ("auto_vacuum = INCREMENTAL", f"journal_size_limit = {8 * 2**20}")
 _COLUMNS = "id, due, tries, reply, key, kind, subject, event_id, body"
 
 
@@ -71,9 +74,9 @@ class DiskBuffer:
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
         with self._errors():
-            self._db = sqlite_files.connect(path, "buffer", create=create)
+            pragmas = _PRAGMAS if create else ()
+            self._db = SqliteFile(path, _SCHEMA, writable=create, pragmas=pragmas)
             self._db.execute("PRAGMA busy_timeout = 100")  # Other sinks wait while this does.
-            self._db.execute(f"PRAGMA journal_size_limit = {8 * 2**20}")
 
     def close(self) -> None:
         self._db.close()
@@ -93,10 +96,10 @@ class DiskBuffer:
             if e.id is None
         ]
         changed = [(e.due, e.tries, e.reply, e.id) for e in events if e.id is not None]
-        with self._errors(), sqlite_files.transaction(self._db):
-            self._db.executemany("DELETE FROM events WHERE id = ?", [(row,) for row in remove])
-            self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", new)
-            self._db.executemany(
+        with self._errors(), self._db.transaction():
+            self._db.execute_many("DELETE FROM events WHERE id = ?", [(row,) for row in remove])
+            self._db.execute_many("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", new)
+            self._db.execute_many(
                 "UPDATE events SET due = ?, tries = ?, reply = coalesce(nullif(?, ''), reply) "
                 "WHERE id = ?",
                 changed,
@@ -145,14 +148,14 @@ class DiskBuffer:
     def give_space_back(self) -> bool:
         """One small step. Returns whether there is more to give."""
         with self._errors():
-            self._db.executescript("PRAGMA incremental_vacuum(2000)")
+            self._db.execute_script("PRAGMA incremental_vacuum(2000)")
             if self._number("PRAGMA freelist_count"):
                 return True
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             return False
 
     def _backoff_ends(self) -> float:
-        soonest = self._db.execute("SELECT min(due) FROM events WHERE due > 0").fetchone()[0]
+        soonest = self._db.value("SELECT min(due) FROM events WHERE due > 0")
         return float(soonest or NEVER)
 
     def _select(self, where: str, values: Sequence[object]) -> list[Stored]:
@@ -162,7 +165,7 @@ class DiskBuffer:
 
     def _number(self, select: str) -> int:
         with self._errors():
-            return int(self._db.execute(select).fetchone()[0])
+            return int(self._db.value(select))
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:

@@ -9,8 +9,9 @@ from pipeline.common.threads import Threads
 from pipeline.entry.parsing import Entry
 from pipeline.errors import UnavailableError
 from pipeline.flow import NEVER
-from pipeline.store.base import RefusedError, Store
-from pipeline.store.types import open_store
+from pipeline.store.interface import RefusedError, Writer
+from pipeline.store.refusals import save_all_but_refused
+from pipeline.store.types import open_writer
 from procs.runtime.child import RETRY_INTERVAL, Child
 
 Saved = tuple[list[Entry], dict[str, str], bool]  # a batch, its refusals, and its echo flag
@@ -25,7 +26,7 @@ class Saver:
     def __init__(self, child: Child) -> None:
         self._child, self._settings = child, child.node.settings
         self._thread = Threads[Saved | int](1)
-        self._store: Store | None = None
+        self._store: Writer | None = None
         self._error: str | None = None
         self._busy_since = NEVER
         self._busy_total = self._busy_counted = 0.0
@@ -44,7 +45,7 @@ class Saver:
     def save(self, entries: list[Entry], *, echo: bool = False) -> None:
         self._batches += 1
         self.unsaved += len(entries)
-        self._submit(lambda store: (entries, store.save_all_but_refused(entries), echo))
+        self._submit(lambda store: (entries, save_all_but_refused(store, entries), echo))
 
     def do_chores(self, now: float, unix_time: float | None) -> None:
         """Deletes one small step of expired rows, or else only checks that the store answers."""
@@ -57,7 +58,7 @@ class Saver:
             cutoff = round((unix_time - days * 86400) * 1e6)
             self._submit(lambda store: self._expire(store, cutoff, limit))
         else:
-            self._submit(lambda store: len(store.save_all_but_refused([])))
+            self._submit(lambda store: len(save_all_but_refused(store, [])))
         self._saved_since_chore = 0
 
     def collect(self, now: float) -> list[Saved]:
@@ -86,21 +87,21 @@ class Saver:
         if self._store and not self.outage:
             self._thread.run(self._store.close)
 
-    def _expire(self, store: Store, cutoff_us: int, limit: int) -> int:
+    def _expire(self, store: Writer, cutoff_us: int, limit: int) -> int:
         try:
             return store.delete_before(cutoff_us, limit)
         except RefusedError as error:  # That must not stop saving.
             self._child.log.warning("retention_failed", error=str(error))
             return 0
 
-    def _submit(self, job: Callable[[Store], Saved | int]) -> None:
+    def _submit(self, job: Callable[[Writer], Saved | int]) -> None:
         self._thread.start(partial(self._until_done, job))
 
-    def _until_done(self, job: Callable[[Store], T]) -> T:
+    def _until_done(self, job: Callable[[Writer], T]) -> T:
         while True:
             self._busy_since = time.monotonic()
             try:
-                self._store = self._store or open_store(self._settings, create=True)
+                self._store = self._store or open_writer(self._settings.store_url)
                 result = job(self._store)
             except UnavailableError as error:
                 self._error = str(error)

@@ -3,7 +3,7 @@ CREATE TABLE entries (
     -- Counts up as rows are added. An index that starts with it is written only near its end,
     -- however large the table; a search probes each segment in turn.
     segment INTEGER NOT NULL,
-    -- Of the attempt id and tenant; see fingerprint() in store/sqlite.py.
+    -- Of the attempt id and tenant; see fingerprint() in ../table.py.
     fingerprint INTEGER NOT NULL,
     time_us INTEGER NOT NULL,
     tenant_id TEXT NOT NULL,

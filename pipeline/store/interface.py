@@ -1,0 +1,60 @@
+"""What a type of store provides. Each method raises UnavailableError if it cannot serve now."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from pipeline.entry.parsing import Entry
+from pipeline.errors import LogmqError
+
+
+class RefusedError(LogmqError):
+    """The store works, but will not take something in this batch."""
+
+
+class Query(Struct, frozen=True):
+    tenant_id: str | None = None
+    destination_id: str | None = None
+    event_id: str | None = None
+    attempt_id: str | None = None
+    failed: bool | None = None
+    since_us: int | None = None
+    until_us: int | None = None  # exclusive
+
+
+class Row(Struct, gc=False):
+    time_us: int
+    tenant_id: str
+    destination_id: str
+    event_id: str
+    attempt_id: str
+    failed: bool
+    event: bytes
+    attempt: bytes
+
+
+class Writer(Protocol):
+    """The batcher's side. Opening one creates or migrates the schema."""
+
+    def save(self, entries: Sequence[Entry]) -> None:
+        """One durable write that skips attempts saved before. May raise RefusedError."""
+
+    def delete_before(self, time_us: int, limit: int) -> int:
+        """Deletes at most `limit` older rows, and returns how many."""
+
+    def identity(self) -> str:
+        """Text that is equal for nodes that save to the same place."""
+
+    def close(self) -> None: ...
+
+
+class Reader(Protocol):
+    """The commands' side. Opening one changes nothing."""
+
+    def search(self, query: Query, limit: int | None = None) -> Iterator[Row]:
+        """Newest first, in constant memory. No transaction stays open while the caller is slow."""
+
+    def count(self, query: Query) -> int: ...
+
+    def close(self) -> None: ...

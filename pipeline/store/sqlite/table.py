@@ -1,0 +1,46 @@
+"""What the writer and the reader both know of the file."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from hashlib import blake2b
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+from zlib import crc32
+
+from pipeline.common.migrations import Schema
+from pipeline.errors import UnavailableError
+from pipeline.store.interface import RefusedError
+
+SCHEMA = Schema(__package__)
+TENANT_BITS = 23
+
+
+def path_of(url: str) -> Path:
+    return Path("/", os.fsdecode(unquote_to_bytes(url.removeprefix("sqlite:").lstrip("/"))))
+
+
+def fingerprint(attempt_id: str, tenant_id: str) -> int:
+    """Only narrows a search, so collisions are harmless. Part of the stored format.
+
+    The tenant has the low bits, so that one range holds an attempt id under every tenant.
+    """
+    high = int.from_bytes(blake2b(attempt_id.encode(), digest_size=5).digest())
+    return high << TENANT_BITS | crc32(tenant_id.encode()) >> (32 - TENANT_BITS)
+
+
+def entries_with(test: str) -> str:
+    """Selects the ids of the rows whose fingerprint passes `test`."""
+    tables = ("new_attempts", "old_attempts")
+    return " UNION ALL ".join(f"SELECT entry FROM {t} WHERE fingerprint {test}" for t in tables)
+
+
+@contextlib.contextmanager
+def errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.IntegrityError, sqlite3.DataError) as error:
+        raise RefusedError(str(error)) from None
+    except sqlite3.Error as error:
+        raise UnavailableError(f"the store at {path}: {error}") from None

@@ -1,0 +1,95 @@
+"""Saves to the SQLite store, at a cost for each entry that does not grow with the table."""
+
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from pipeline.common.sqlite import SqliteFile
+from pipeline.entry.parsing import Entry
+from pipeline.store.interface import Row, Writer
+from pipeline.store.search import COLUMNS
+from pipeline.store.sqlite.table import SCHEMA, entries_with, errors, fingerprint, path_of
+
+_PRAGMAS = (
+    "cache_size = -32768",
+    "wal_autocheckpoint = 4096",
+    f"journal_size_limit = {64 * 2**20}",
+)
+_SEGMENT_ROWS = 4096
+_ATTEMPTS_PER_MOVE = 32768
+_FIELDS = 2 + len(Row.__struct_fields__)
+# One statement inserts many rows, so SQLite works on them without the interpreter's lock. Sizes
+# are powers of two, so that few statements are ever prepared. OR FAIL spares SQLite a journal for
+# each statement: the transaction is rolled back whole anyway.
+_INSERTS = {
+    rows: f"INSERT OR FAIL INTO entries (segment, fingerprint, {COLUMNS}) VALUES "
+    + ", ".join([f"({', '.join('?' * _FIELDS)})"] * rows)
+    for rows in (512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
+}
+
+
+_FIND_SAVED = f"""
+    WITH wanted AS MATERIALIZED (SELECT value FROM json_each(?))
+    SELECT attempt_id, tenant_id FROM entries WHERE id IN ({entries_with("IN wanted")})
+"""
+
+
+def connect(url: str) -> Writer:
+    return SqliteWriter(path_of(url))
+
+
+class SqliteWriter:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with errors(path):
+            self._db = SqliteFile(path, SCHEMA, writable=True, pragmas=_PRAGMAS)
+
+    def save(self, entries: Sequence[Entry]) -> None:
+        with errors(self._path), self._db.transaction():
+            last = self._db.value("SELECT coalesce(max(id), 0) FROM entries")
+            fresh = self._unsaved(entries)
+            self._insert(fresh, last)
+            self._db.execute(
+                "INSERT OR FAIL INTO new_attempts SELECT fingerprint, id FROM entries WHERE id > ?",
+                (last,),
+            )
+            if (last + len(fresh)) // _ATTEMPTS_PER_MOVE > last // _ATTEMPTS_PER_MOVE:
+                self._db.execute("INSERT OR FAIL INTO old_attempts SELECT * FROM new_attempts")
+                self._db.execute("DELETE FROM new_attempts")
+
+    def delete_before(self, time_us: int, limit: int) -> int:
+        old = "SELECT id FROM entries WHERE failed IN (0, 1) AND time_us < ? LIMIT ?"
+        with errors(self._path):
+            delete = f"DELETE FROM entries WHERE id IN ({old})"
+            return self._db.execute(delete, (time_us, limit)).rowcount
+
+    def identity(self) -> str:
+        return f"sqlite {socket.gethostname()}:{self._path.resolve()}"
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _unsaved(self, entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
+        """The first copy of each attempt that is not in the table, with its fingerprint."""
+        prints = [fingerprint(e.attempt_id, e.tenant_id) for e in entries]
+        seen = set(self._db.execute(_FIND_SAVED, (msgspec.json.encode(prints).decode(),)))
+        fresh = []
+        for mark, e in zip(prints, entries, strict=True):
+            if (identity := (e.attempt_id, e.tenant_id)) not in seen:
+                seen.add(identity)
+                fresh.append((mark, e))
+        return fresh
+
+    def _insert(self, fresh: list[tuple[int, Entry]], last_id: int) -> None:
+        done = 0
+        while done < len(fresh):
+            rows = next(size for size in _INSERTS if size <= len(fresh) - done)
+            segment = (last_id + done) // _SEGMENT_ROWS
+            values: list[object] = []
+            for mark, e in fresh[done : done + rows]:
+                values += (segment, mark, e.time_us, e.tenant_id, e.destination_id, e.event_id,
+                           e.attempt_id, int(e.failed), e.event, e.attempt)  # fmt: skip
+            self._db.execute(_INSERTS[rows], values)
+            done += rows
