@@ -9,7 +9,7 @@ from pipeline.broker.connection import Broker
 from pipeline.entry.parsing import too_large
 from pipeline.entry.times import message_ms
 from pipeline.flow import NEVER
-from pipeline.flow.lane import Ask
+from pipeline.flow.parked import Wanted
 from pipeline.flow.record import decode_record
 from pipeline.flow.work import Rejection, Retry
 
@@ -84,8 +84,8 @@ class Reader:
                     message.taken_ms = min(int(note), message.taken_ms)
                 page.messages.append(message)
 
-    def take(self, sink: str, ask: Ask, *, ignore_backoff: bool = False) -> Taken:
-        args = {"sink": sink, "count": ask.count, "bytes": ask.bytes, "probe": ask.probe}
+    def take(self, sink: str, wanted: Wanted, *, ignore_backoff: bool = False) -> Taken:
+        args = {"sink": sink, "count": wanted.count, "bytes": wanted.bytes, "probe": wanted.probe}
         args |= {"all": ignore_backoff, "serial": secrets.token_hex(4)}
         wait_ms, rows = self._broker.run("take", args)
         taken = Taken([], [], NEVER if wait_ms < 0 else wait_ms / 1000)
@@ -96,7 +96,7 @@ class Reader:
                 taken.trimmed.append((ticket, key))
             else:
                 taken.retries.append(
-                    Retry(ticket, key, sink, body, decode_record(record), ask.probe)
+                    Retry(ticket, key, sink, body, decode_record(record), wanted.probe)
                 )
         return taken
 

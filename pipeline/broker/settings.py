@@ -8,7 +8,7 @@ from pipeline.broker.address import redis_address
 from pipeline.common.addresses import mask_url
 from pipeline.common.section import MIB, Count, Name, Seconds, Section, require
 from pipeline.common.tls import check_ca_file
-from pipeline.flow.backoff import RetryPolicy
+from pipeline.flow.retry import RetryPolicy
 
 _LEAST_REDIS_MEMORY = 1_000_000  # An empty Redis takes about this much.
 

@@ -14,7 +14,7 @@ from pipeline.entry.times import format_ms, message_ms
 from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, FIELDS, TOPICS, Envelopes, event_id
 from pipeline.events.redaction import redact
 from pipeline.flow.record import Record
-from pipeline.flow.work import Label, Parcel, Retry
+from pipeline.flow.work import Event, EventRef, Retry
 
 _MAX_NAME_BYTES = 64
 
@@ -92,13 +92,13 @@ class Router:
         sinks = self._by_topic.get(topic)
         return self._match(topic, entry.tenant_id, entry.destination_id) if sinks is None else sinks
 
-    def first_pass(self, entry: Entry, key: str, record: Record | None) -> list[Parcel]:
+    def first_pass(self, entry: Entry, key: str, record: Record | None) -> list[Event]:
         """`record` is None for an entry that raised no alert and has no history."""
         if record is None:
             topic = ATTEMPT_TOPICS[entry.failed]
             sinks = self.sinks_for(topic, entry)
-            label = Label(entry.message_id, key, len(sinks), "", ATTEMPT, 0, _subject(entry))
-            return self._pack(entry, label, sinks, topic, format_ms(message_ms(entry.message_id)))
+            ref = EventRef(entry.message_id, key, len(sinks), "", ATTEMPT, 0, _subject(entry))
+            return self._pack(entry, ref, sinks, topic, format_ms(message_ms(entry.message_id)))
         plan = []
         for raised in _raised(entry, record):
             routed = self.sinks_for(raised.topic, entry)
@@ -107,7 +107,7 @@ class Router:
             plan.append((raised, sinks))
         return self._pack_all(entry, entry.message_id, key, record, plan, tries=0)
 
-    def retry(self, retry: Retry, entry: Entry) -> list[Parcel]:
+    def retry(self, retry: Retry, entry: Entry) -> list[Event]:
         progress = retry.record.sinks[retry.sink]
         plan = [(r, [retry.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
         return self._pack_all(entry, retry.ticket, retry.key, retry.record, plan, progress.tries)
@@ -130,43 +130,43 @@ class Router:
         record: Record,
         plan: list[tuple[_Raised, list[str]]],
         tries: int,
-    ) -> list[Parcel]:
-        parts, time, parcels = sum(len(sinks) for _, sinks in plan), format_ms(record.at), []
+    ) -> list[Event]:
+        parts, time, events = sum(len(sinks) for _, sinks in plan), format_ms(record.at), []
         for raised, sinks in plan:
-            label = Label(ticket, key, parts, "", raised.kind, tries, _subject(entry))
-            parcels += self._pack(entry, label, sinks, raised.topic, time, raised.details)
-        return parcels
+            ref = EventRef(ticket, key, parts, "", raised.kind, tries, _subject(entry))
+            events += self._pack(entry, ref, sinks, raised.topic, time, raised.details)
+        return events
 
     def _pack(
         self,
         entry: Entry,
-        label: Label,
+        ref: EventRef,
         sinks: list[str],
         topic: str,
         time: str,
         details: Details | None = None,
-    ) -> list[Parcel]:
-        """One event for each of `sinks`. `label` lacks only the sink."""
+    ) -> list[Event]:
+        """One event for each of `sinks`. `ref` lacks only the sink."""
         if not sinks:
             return []
-        id_ = event_id(label.key, label.kind)
+        id_ = event_id(ref.key, ref.kind)
         plain = self._envelopes.build(entry, id_, topic, time, details)
-        parcels: list[Parcel] = []
+        events: list[Event] = []
         for sink in sinks:
-            if parcels:
-                label = replace(label)
-            label.sink = sink
+            if events:
+                ref = replace(ref)
+            ref.sink = sink
             body = redact(plain, self._redact[sink]) if sink in self._redact else plain
             size = len(body) + 1
-            parcels.append(Parcel(label, id_, body, size, max(size, entry.size)))
-        return parcels
+            events.append(Event(ref, id_, body, size, max(size, entry.size)))
+        return events
 
 
 def _subject(entry: Entry) -> str:
     return f"{entry.tenant_id}{SEPARATOR}{entry.destination_id}{SEPARATOR}{entry.attempt_id}"
 
 
-def whole_label(retry: Retry) -> Label:
-    """One label that stands for all that a retry owes its sink."""
+def whole_ref(retry: Retry) -> EventRef:
+    """One ref that stands for all that a retry owes its sink."""
     progress = retry.record.sinks[retry.sink]
-    return Label(retry.ticket, retry.key, 1, retry.sink, progress.owed, progress.tries, "")
+    return EventRef(retry.ticket, retry.key, 1, retry.sink, progress.owed, progress.tries, "")

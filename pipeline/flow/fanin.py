@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from pipeline.flow.backoff import RetryPolicy, spent_reason
 from pipeline.flow.record import Progress
-from pipeline.flow.work import Fate, Label, Rejection, Result, is_retry
+from pipeline.flow.retry import RetryPolicy, spent_reason
+from pipeline.flow.work import EventRef, Outcome, Rejection, Result, is_retry
 
-_DONE = (Fate.ACCEPTED, Fate.DROPPED)
+_DONE = (Outcome.ACCEPTED, Outcome.DROPPED)
 
 
 class Pass(Struct, gc=False):
@@ -36,44 +36,44 @@ class Settlement(Struct):
 class FanIn:
     def __init__(self, policy: RetryPolicy) -> None:
         self._policy = policy
-        self._open: dict[str, list[tuple[Label, Result]]] = {}
-        # A label of each ticket in `settlement.passes`, to name the entry in the logs.
-        self.labels: dict[str, Label] = {}
+        self._open: dict[str, list[tuple[EventRef, Result]]] = {}
+        # A ref of each ticket in `settlement.passes`, to name the entry in the logs.
+        self.refs: dict[str, EventRef] = {}
 
-    def add(self, result: Result, labels: list[Label], settlement: Settlement) -> None:
-        done = result.fate in _DONE
-        for label in labels:
-            ticket = label.ticket
-            if label.parts == 1 and done and not is_retry(ticket):
-                settlement.acks.append((ticket, label.key))
+    def add(self, result: Result, refs: list[EventRef], settlement: Settlement) -> None:
+        done = result.outcome in _DONE
+        for ref in refs:
+            ticket = ref.ticket
+            if ref.parts == 1 and done and not is_retry(ticket):
+                settlement.acks.append((ticket, ref.key))
                 continue
             outcomes = self._open.setdefault(ticket, [])
-            outcomes.append((label, result))
-            if len(outcomes) < label.parts:
+            outcomes.append((ref, result))
+            if len(outcomes) < ref.parts:
                 continue
             del self._open[ticket]
-            if not is_retry(ticket) and all(part.fate in _DONE for _, part in outcomes):
-                settlement.acks.append((ticket, label.key))
+            if not is_retry(ticket) and all(part.outcome in _DONE for _, part in outcomes):
+                settlement.acks.append((ticket, ref.key))
             else:
                 settlement.passes.append(self._conclude(outcomes))
-                self.labels[ticket] = label
+                self.refs[ticket] = ref
 
-    def _conclude(self, outcomes: list[tuple[Label, Result]]) -> Pass:
+    def _conclude(self, outcomes: list[tuple[EventRef, Result]]) -> Pass:
         ended = Pass(outcomes[0][0].ticket, outcomes[0][0].key, {}, {})
-        for label, result in outcomes:
-            progress = ended.sinks.setdefault(label.sink, Progress(tries=label.tries))
-            if result.fate not in _DONE:
-                progress.owed |= label.kind
-            if result.fate in (Fate.FAILED, Fate.REFUSED):
+        for ref, result in outcomes:
+            progress = ended.sinks.setdefault(ref.sink, Progress(tries=ref.tries))
+            if result.outcome not in _DONE:
+                progress.owed |= ref.kind
+            if result.outcome in (Outcome.FAILED, Outcome.REFUSED):
                 # However many of its events failed, a pass spends one try.
-                progress.tries, progress.reply = label.tries + 1, result.reply
+                progress.tries, progress.reply = ref.tries + 1, result.reply
                 delay = self._policy.delay(progress.tries, result.retry_after)
-                ended.delays[label.sink] = max(delay, ended.delays.get(label.sink, 0))
+                ended.delays[ref.sink] = max(delay, ended.delays.get(ref.sink, 0))
                 if self._policy.is_spent(progress.tries):
-                    progress.given_up = spent_reason(label.sink, progress.tries, result.reply)
-            elif result.fate is Fate.UNDELIVERABLE:
+                    progress.given_up = spent_reason(ref.sink, progress.tries, result.reply)
+            elif result.outcome is Outcome.UNDELIVERABLE:
                 progress.given_up = result.reply
-            elif result.fate in _DONE and label.sink not in ended.delays:
-                dropped = result.fate is Fate.DROPPED
+            elif result.outcome in _DONE and ref.sink not in ended.delays:
+                dropped = result.outcome is Outcome.DROPPED
                 progress.reply = f"dropped: {result.reply}" if dropped else result.reply
         return ended

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pipeline.flow import NEVER
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.circuit import Circuit
-from pipeline.flow.work import Consignment, Fate, Parcel, Result
+from pipeline.flow.work import Event, Outcome, Result, SinkEvents
 
 # A sink that would not take its waiting events within this time has fallen behind.
 PATIENCE = 1.0
@@ -18,7 +18,7 @@ PATIENCE = 1.0
 # that mode waits the full PATIENCE.
 GLANCE = 0.25
 
-_STOPPING = Result(Fate.DEFERRED, "stopping")
+_STOPPING = Result(Outcome.DEFERRED, "stopping")
 
 
 class Limits(Struct, frozen=True):
@@ -33,13 +33,13 @@ class Limits(Struct, frozen=True):
 class Outbox:
     def __init__(self, triggers: Triggers, limits: Limits, when_full: str) -> None:
         self._limits, self._when_full, self._singly = limits, when_full, triggers.items == 1
-        self._fresh = BatchQueue[Parcel](triggers)
-        self._retries = BatchQueue[Parcel](replace(triggers, timeout=0))
-        self._express: deque[list[Parcel]] = deque()  # the halves of refused batches
-        self._probes: deque[list[Parcel]] = deque()
-        self._requests: dict[int, list[Parcel]] = {}
+        self._fresh = BatchQueue[Event](triggers)
+        self._retries = BatchQueue[Event](replace(triggers, timeout=0))
+        self._express: deque[list[Event]] = deque()  # the halves of refused batches
+        self._probes: deque[list[Event]] = deque()
+        self._requests: dict[int, list[Event]] = {}
         self.circuit = Circuit()
-        self.settled: list[tuple[Result, list[Parcel]]] = []
+        self.settled: list[tuple[Result, list[Event]]] = []
         self.sending = self._held = self._weight = 0
         self.behind = False
         self._probe_at = NEVER
@@ -59,27 +59,27 @@ class Outbox:
         """Whether events are due but cannot be sent."""
         return self._saturated_since < NEVER
 
-    def add(self, consignment: Consignment, now: float) -> None:
-        for parcels in (consignment.fresh, consignment.retries, consignment.probes):
-            self._held += len(parcels)
-            self._weight += sum([parcel.weight for parcel in parcels])
-        self._fresh.extend(consignment.fresh, now)
-        self._retries.extend(consignment.retries, now)
+    def add(self, offered: SinkEvents, now: float) -> None:
+        for events in (offered.fresh, offered.retries, offered.probes):
+            self._held += len(events)
+            self._weight += sum([event.weight for event in events])
+        self._fresh.extend(offered.fresh, now)
+        self._retries.extend(offered.retries, now)
         if self._when_full == "block":  # It picks its probe from all that it holds.
-            self._retries.extend(consignment.probes, now)
+            self._retries.extend(offered.probes, now)
         else:
-            self._probes.extend([parcel] for parcel in consignment.probes)
+            self._probes.extend([event] for event in offered.probes)
 
     def flush(self) -> None:
         self._fresh.flush()
 
-    def room_for(self, parcels: list[Parcel]) -> int:
+    def room_for(self, events: list[Event]) -> int:
         """How many of these fit within the share."""
-        totals = list(accumulate(parcel.size for parcel in parcels))
+        totals = list(accumulate(event.size for event in events))
         by_weight = bisect_right(totals, self._limits.share_bytes - self._weight)
         return max(0, min(by_weight, self._limits.share - self._held))
 
-    def dispatch(self, now: float) -> list[list[Parcel]]:
+    def dispatch(self, now: float) -> list[list[Event]]:
         """The batches to send now. Each must come back through `finish`."""
         if self.circuit.is_open:
             return self._dispatch_probes(now)
@@ -90,29 +90,29 @@ class Outbox:
         self._watch_pace(now)
         return batches
 
-    def finish(self, result: Result, batches: list[list[Parcel]]) -> None:
+    def finish(self, result: Result, batches: list[list[Event]]) -> None:
         """Takes back batches that ended alike. One that was abandoned is ignored."""
         batches = [batch for batch in batches if self._requests.pop(id(batch), None)]
         self.sending -= sum(map(len, batches))
-        if result.fate is Fate.ACCEPTED:
+        if result.outcome is Outcome.ACCEPTED:
             self.circuit.succeeded()
-        elif result.fate is Fate.FAILED:
+        elif result.outcome is Outcome.FAILED:
             for batch in batches:
-                self.circuit.failed(batch[0].label.key)
-        elif result.fate is Fate.REFUSED:
+                self.circuit.failed(batch[0].ref.key)
+        elif result.outcome is Outcome.REFUSED:
             for batch in batches:
                 if middle := len(batch) // 2:
                     self._express.extend((batch[:middle], batch[middle:]))
             batches = [batch for batch in batches if len(batch) == 1]
-        self._settle(result, [parcel for batch in batches for parcel in batch])
+        self._settle(result, [event for batch in batches for event in batch])
 
-    def surrender(self) -> None:
+    def defer_waiting(self) -> None:
         """At a stop: gives back all that waits, whatever `when_full` says."""
         self._express += self._probes
         self._probes.clear()
         self._settle(_STOPPING, self._clear())
 
-    def abandon(self) -> None:
+    def defer_sending(self) -> None:
         """At the end of a stop's time: gives back what is still being sent. It may repeat."""
         self.finish(_STOPPING, list(self._requests.values()))
 
@@ -137,28 +137,28 @@ class Outbox:
             return 0
         return self._held if self._when_full == "block" else max(0, self._share() - self.sending)
 
-    def _next_batches(self, room: int, now: float) -> list[list[Parcel]]:
+    def _next_batches(self, room: int, now: float) -> list[list[Event]]:
         if self._probes or self._express:
             return [(self._probes or self._express).popleft()]
         queue = self._retries if self._retries.items else self._fresh
         if self._singly:
             slots = self._limits.requests - len(self._requests)
-            return [[parcel] for parcel in queue.take_singly(min(room, slots))]
+            return [[event] for event in queue.take_singly(min(room, slots))]
         batch = queue.take(now, room)
         return [batch] if batch else []
 
-    def _start(self, batches: list[list[Parcel]]) -> list[list[Parcel]]:
+    def _start(self, batches: list[list[Event]]) -> list[list[Event]]:
         self._requests.update(zip(map(id, batches), batches, strict=True))
         count = sum(map(len, batches))
         self.sending += count
         self._taken_since += count
         return batches
 
-    def _settle(self, result: Result, parcels: list[Parcel]) -> None:
-        if parcels:
-            self._held -= len(parcels)
-            self._weight -= sum([parcel.weight for parcel in parcels])
-            self.settled.append((result, parcels))
+    def _settle(self, result: Result, events: list[Event]) -> None:
+        if events:
+            self._held -= len(events)
+            self._weight -= sum([event.weight for event in events])
+            self.settled.append((result, events))
 
     def _watch_pace(self, now: float) -> None:
         if not (self._retries.items or self._express or self._fresh.due_at() <= now):
@@ -182,7 +182,7 @@ class Outbox:
         # Its best possible pace: as if every request now open were answered this instant.
         return self.waiting > self._taken_since / watched * PATIENCE
 
-    def _dispatch_probes(self, now: float) -> list[list[Parcel]]:
+    def _dispatch_probes(self, now: float) -> list[list[Event]]:
         self.behind, self._saturated_since = True, NEVER
         if self._probe_at == NEVER:
             self._probe_at = now + self._limits.probe_interval
@@ -196,7 +196,7 @@ class Outbox:
             batches += self._start([self._probes.popleft()])
         return batches
 
-    def _own_probe(self, now: float) -> Parcel | None:
+    def _own_probe(self, now: float) -> Event | None:
         """The least tried event, newest first. A deferring sink's probes come from the broker."""
         if self._when_full == "defer":
             return None
@@ -206,14 +206,14 @@ class Outbox:
             return None
         while self._express:
             self._retries.extend(self._express.popleft(), now)
-        ranks = [(parcel.label.tries, -index) for index, parcel in enumerate(self._retries.items)]
+        ranks = [(event.ref.tries, -index) for index, event in enumerate(self._retries.items)]
         return self._retries.remove(-min(ranks)[1]) if ranks else None
 
-    def _clear(self) -> list[Parcel]:
-        halves = [parcel for batch in self._express for parcel in batch]
+    def _clear(self) -> list[Event]:
+        halves = [event for batch in self._express for event in batch]
         self._express.clear()
         return halves + self._retries.clear() + self._fresh.clear()
 
-    def _let_go(self, parcels: list[Parcel], reason: str) -> None:
-        fate = Fate.DROPPED if self._when_full == "drop" else Fate.DEFERRED
-        self._settle(Result(fate, reason), parcels)
+    def _let_go(self, events: list[Event], reason: str) -> None:
+        outcome = Outcome.DROPPED if self._when_full == "drop" else Outcome.DEFERRED
+        self._settle(Result(outcome, reason), events)

@@ -11,10 +11,10 @@ from typing import BinaryIO
 from pipeline.common.section import require
 from pipeline.common.threads import Threads
 from pipeline.flow import NEVER
-from pipeline.flow.work import Fate, Parcel, Result
+from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.interface import Advice, Sent, SinkSettings, Sizing, Transport, ndjson
 
-_WRITTEN = Result(Fate.ACCEPTED, "written")
+_WRITTEN = Result(Outcome.ACCEPTED, "written")
 _LINE_START = b'{"id":"'
 _STEP = 64 * 1024
 _SIZING = Sizing(
@@ -64,7 +64,7 @@ class FileTransport:
     def wake_at(self) -> float:
         return NEVER
 
-    def start(self, batches: Sequence[list[Parcel]], now: float) -> None:
+    def start(self, batches: Sequence[list[Event]], now: float) -> None:
         for batch in batches:
             self._writer.start(partial(self._append, batch))
 
@@ -72,11 +72,11 @@ class FileTransport:
         ended = [future.result() for future in self._writer.ended()]
         return [(batch, result) for batch, result in ended if batch]
 
-    def _append(self, batch: list[Parcel]) -> Sent:
+    def _append(self, batch: list[Event]) -> Sent:
         try:
             append_lines(self._path, ndjson(batch))
         except OSError as error:
-            return batch, Result(Fate.FAILED, f"{self._path}: {error.strerror or error}")
+            return batch, Result(Outcome.FAILED, f"{self._path}: {error.strerror or error}")
         return batch, _WRITTEN
 
 

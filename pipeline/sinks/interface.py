@@ -7,15 +7,15 @@ from msgspec import Meta, Struct
 
 from pipeline.common.section import MIB, Bytes, Count, Seconds, Timeout
 from pipeline.events.routing import Route
-from pipeline.flow.work import Parcel, Result
+from pipeline.flow.work import Event, Result
 
-Sent = tuple[list[Parcel], Result]
+Sent = tuple[list[Event], Result]
 
 
 class Transport(Protocol):
     """No method blocks, and none raises for what the sink does: that is a result."""
 
-    def start(self, batches: Sequence[list[Parcel]], now: float) -> None: ...
+    def start(self, batches: Sequence[list[Event]], now: float) -> None: ...
 
     def collect(self, now: float) -> list[Sent]:
         """The sends that have ended. Each batch that was started comes back once."""
@@ -70,5 +70,5 @@ class SinkSettings(Route, frozen=True, tag_field="type"):
         return []
 
 
-def ndjson(batch: Sequence[Parcel]) -> bytes:
-    return b"\n".join([*[parcel.body for parcel in batch], b""])
+def ndjson(batch: Sequence[Event]) -> bytes:
+    return b"\n".join([*[event.body for event in batch], b""])

@@ -5,11 +5,11 @@ from itertools import groupby
 from operator import itemgetter
 
 from pipeline.flow.outbox import Outbox
-from pipeline.flow.work import Consignment, Parcel, Result
+from pipeline.flow.work import Event, Result, SinkEvents
 from pipeline.sinks.interface import Transport
 
-Settled = list[tuple[Result, list[Parcel]]]
-OnSend = Callable[[Result, list[list[Parcel]]], None]
+Settled = list[tuple[Result, list[Event]]]
+OnSend = Callable[[Result, list[list[Event]]], None]
 
 
 class Sender:
@@ -18,18 +18,18 @@ class Sender:
     def __init__(self, outbox: Outbox, transport: Transport, on_send: OnSend) -> None:
         self.outbox, self.transport, self._on_send = outbox, transport, on_send
 
-    def offer(self, consignment: Consignment, now: float) -> None:
-        self.outbox.add(consignment, now)
+    def offer(self, offered: SinkEvents, now: float) -> None:
+        self.outbox.add(offered, now)
 
-    def pump(self, now: float, *, surrender: bool = False) -> Settled:
+    def pump(self, now: float, *, stopping: bool = False) -> Settled:
         """Moves everything on. Returns the outcomes that the collector must hear of."""
         outbox = self.outbox
         for result, alike in groupby(self.transport.collect(now), key=itemgetter(1)):
             batches = [batch for batch, _ in alike]
             self._on_send(result, batches)
             outbox.finish(result, batches)
-        if surrender:
-            outbox.surrender()
+        if stopping:
+            outbox.defer_waiting()
         self.transport.start(outbox.dispatch(now), now)
         settled, outbox.settled = outbox.settled, []
         return settled

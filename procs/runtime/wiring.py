@@ -12,7 +12,7 @@ T = TypeVar("T")
 _LINGER_MS = 1000
 
 
-class Inlet(Generic[T]):
+class Pull(Generic[T]):
     def __init__(self, socket: "zmq.Socket[bytes]", frame: type[T]) -> None:
         self.socket, self._decoder = socket, msgspec.msgpack.Decoder(frame)
 
@@ -23,7 +23,7 @@ class Inlet(Generic[T]):
             yield self._decoder.decode(self.socket.recv(copy=False).buffer)
 
 
-class Outlet(Generic[T]):
+class Push(Generic[T]):
     def __init__(self, socket: "zmq.Socket[bytes]") -> None:
         self._socket, self._encoder = socket, msgspec.msgpack.Encoder()
 
@@ -40,16 +40,16 @@ class Wiring:
         self._context.setsockopt(zmq.LINGER, _LINGER_MS)
         self._context.setsockopt(zmq.RECONNECT_IVL, 10)
 
-    def inlet(self, role: str, frame: type[T], index: int = 0) -> Inlet[T]:
+    def pull(self, role: str, frame: type[T], index: int = 0) -> Pull[T]:
         socket = self._context.socket(zmq.PULL)
         socket.bind(self._state.ipc(f"{role}-{index}"))
-        return Inlet(socket, frame)
+        return Pull(socket, frame)
 
-    def outlet(self, role: str, index: int = 0) -> Outlet[Any]:
+    def push(self, role: str, index: int = 0) -> Push[Any]:
         """One socket for each peer: a shared PUSH could neither route by key nor reach them all."""
         socket = self._context.socket(zmq.PUSH)
         socket.connect(self._state.ipc(f"{role}-{index}"))
-        return Outlet(socket)
+        return Push(socket)
 
     def __enter__(self) -> Self:
         return self

@@ -8,13 +8,14 @@ from pipeline.broker.dead_letters import Stray, bury
 from pipeline.broker.settler import settle
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
-from pipeline.flow.backoff import spent_reason
 from pipeline.flow.fanin import FanIn, Settlement
-from pipeline.flow.work import Credit, Report, is_retry, message_id_of
+from pipeline.flow.retry import spent_reason
+from pipeline.flow.work import is_retry, message_id_of
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
 from pipeline.telemetry.model import Beat
 from procs.runtime.child import Child
-from procs.runtime.wiring import Outlet, Wiring
+from procs.runtime.frames import ToBatcher, ToCollector
+from procs.runtime.wiring import Push, Wiring
 
 _BURIALS_PER_STEP = 100
 _REST_AFTER_FAULT = 1.0
@@ -28,26 +29,26 @@ def main(child: Child) -> None:
 class Collector:
     def __init__(self, child: Child, wiring: Wiring) -> None:
         self._child, self._broker = child, child.node.broker()
-        self._reports = wiring.inlet("collector", Report)
-        self._batcher: Outlet[Credit] = wiring.outlet("batcher")
+        self._inbox = wiring.pull("collector", ToCollector)
+        self._batcher: Push[ToBatcher] = wiring.push("batcher")
         self._fan_in = FanIn(child.node.settings.broker.retry_policy())
         self._spent_buffers: set[str] = set()
         self._bury_at = -NEVER
 
     def sources(self) -> Iterable[Any]:
-        return [self._reports.socket]
+        return [self._inbox.socket]
 
     def describe(self, beat: Beat) -> None:
         """What it waits for is in the window, which the batcher reports."""
 
     def step(self, now: float) -> float | None:
-        settlement, credit = Settlement(), Credit()
-        for report in self._reports.frames():
+        settlement, credit = Settlement(), ToBatcher()
+        for report in self._inbox.frames():
             self._gather(report, settlement, credit)
         if tickets := settlement.tickets():
             self._settle(settlement, credit)
             credit.tickets += tickets
-        if credit != Credit() and not self._child.stopping:
+        if credit != ToBatcher() and not self._child.stopping:
             self._batcher.send(credit)
         if self._spent_buffers and now >= self._bury_at:
             self._bury_spent(now)
@@ -55,9 +56,9 @@ class Collector:
             return None
         return self._bury_at if self._spent_buffers else NEVER
 
-    def _gather(self, report: Report, settlement: Settlement, credit: Credit) -> None:
-        for result, labels in report.outcomes:
-            self._fan_in.add(result, labels, settlement)
+    def _gather(self, report: ToCollector, settlement: Settlement, credit: ToBatcher) -> None:
+        for result, refs in report.outcomes:
+            self._fan_in.add(result, refs, settlement)
         settlement.acks += report.finished
         settlement.rejections += report.rejections
         self._spent_buffers.update(report.spent_buffers)
@@ -66,13 +67,13 @@ class Collector:
         for sink, generation in report.circuits.items():
             credit.circuits[sink] = max(generation, credit.circuits.get(sink, 0))
 
-    def _settle(self, settlement: Settlement, credit: Credit) -> None:
-        child, labels = self._child, self._fan_in.labels
+    def _settle(self, settlement: Settlement, credit: ToBatcher) -> None:
+        child, refs = self._child, self._fan_in.refs
         acked, letters = child.with_redis(lambda: settle(self._broker, settlement))
         child.counts["entries_acked",] += acked
         rejected = {rejection.message_id: rejection.ids for rejection in settlement.rejections}
         for ticket, reason in letters.items():
-            ids = labels[ticket].ids() if ticket in labels else rejected[ticket]
+            ids = refs[ticket].ids() if ticket in refs else rejected[ticket]
             self._note_letter(reason, message_id=message_id_of(ticket), **ids)
         for ended in settlement.passes:
             waiting = [name for name, p in ended.sinks.items() if p.owed and not p.given_up]
@@ -81,8 +82,8 @@ class Collector:
                 delay = ended.delays.get(sink, 0)
                 credit.parked[sink] = min(delay, credit.parked.get(sink, delay))
                 if is_retry(ended.ticket) and sink not in ended.delays:
-                    credit.bounced.add(sink)
-        labels.clear()
+                    credit.unsent.add(sink)
+        refs.clear()
 
     def _bury_spent(self, now: float) -> None:
         """Moves buffered events that are out of tries to the dead letters, then deletes them."""
@@ -104,7 +105,7 @@ class Collector:
             self._bury_at = now + _REST_AFTER_FAULT
             return
         for event, stray in zip(spent, strays, strict=True):
-            self._note_letter(stray.reason, sink=sink, **event.parcel(sink).label.ids())
+            self._note_letter(stray.reason, sink=sink, **event.event(sink).ref.ids())
 
     def _note_letter(self, reason: str, **fields: Any) -> None:
         self._child.counts["dead_letters",] += 1

@@ -8,14 +8,15 @@ from typing import Any
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Outbox
-from pipeline.flow.work import Fate, Label, Parcel, Report, Result, Shipment
+from pipeline.flow.work import Event, EventRef, Outcome, Result
 from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.disk import DamagedError, buffer_path
 from pipeline.sinks.buffer.sender import BufferedSender
 from pipeline.sinks.sender import Sender
 from pipeline.telemetry.model import Beat, SinkState
 from procs.runtime.child import Child
-from procs.runtime.wiring import Outlet, Wiring
+from procs.runtime.frames import ToCollector, ToDelivery
+from procs.runtime.wiring import Push, Wiring
 
 # In a drain, events that are still unsent after this long go back to the broker.
 _DRAIN_SENDING = 2.0
@@ -31,8 +32,8 @@ def main(child: Child) -> None:
 class Delivery:
     def __init__(self, child: Child, wiring: Wiring) -> None:
         self._child = child
-        self._shipments = wiring.inlet("delivery", Shipment, child.index)
-        self._collector: Outlet[Report] = wiring.outlet("collector")
+        self._inbox = wiring.pull("delivery", ToDelivery, child.index)
+        self._collector: Push[ToCollector] = wiring.push("collector")
         self._senders = {
             name: self._make_sender(name, sink)
             for name, sink in child.node.plan.sinks.items()
@@ -40,15 +41,15 @@ class Delivery:
         }
         self._known_circuits = dict.fromkeys(self._senders, 0)
         self._last_errors: dict[str, str] = {}
-        self._outcomes: defaultdict[Result, list[Label]] = defaultdict(list)
-        self._report = Report()
+        self._outcomes: defaultdict[Result, list[EventRef]] = defaultdict(list)
+        self._report = ToCollector()
         self._report_at = NEVER
         self._gather_count = min(
             _GATHER_COUNT, child.node.plan.window // 8 // child.node.plan.delivery
         )
 
     def sources(self) -> Iterable[Any]:
-        return [self._shipments.socket, *(s.transport.fileno() for s in self._senders.values())]
+        return [self._inbox.socket, *(s.transport.fileno() for s in self._senders.values())]
 
     def describe(self, beat: Beat) -> None:
         for name, sender in self._senders.items():
@@ -62,21 +63,21 @@ class Delivery:
                 state.buffer_full = sender.is_full
 
     def step(self, now: float) -> float | None:
-        for shipment in self._shipments.frames():
-            self._accept(shipment, now)
+        for frame in self._inbox.frames():
+            self._accept(frame, now)
         child, timeout = self._child, self._child.node.settings.shutdown_timeout
         give_up_at = child.drain_began + timeout
-        surrender_at = child.drain_began + min(_DRAIN_SENDING, timeout / 2)
+        stop_sending_at = child.drain_began + min(_DRAIN_SENDING, timeout / 2)
         for name, sender in self._senders.items():
             outbox = sender.outbox
             if now >= child.drain_began:
                 outbox.flush()
             if now >= give_up_at:
-                outbox.abandon()
+                outbox.defer_sending()
             hopeless = now >= child.drain_began and outbox.circuit.is_open
-            surrender = now >= surrender_at or child.stopping or hopeless
-            for result, parcels in sender.pump(now, surrender=surrender):
-                self._note_outcome(name, result, parcels, now)
+            stopping = now >= stop_sending_at or child.stopping or hopeless
+            for result, events in sender.pump(now, stopping=stopping):
+                self._note_outcome(name, result, events, now)
             self._note_changes(name, sender)
 
         busy = any(sender.outbox.requests for sender in self._senders.values())
@@ -85,7 +86,9 @@ class Delivery:
             self._count_losses()
             return None
         times = [sender.wake_at(now) for sender in self._senders.values()]
-        return min([self._report_at, *times, *(t for t in (surrender_at, give_up_at) if t > now)])
+        return min(
+            [self._report_at, *times, *(t for t in (stop_sending_at, give_up_at) if t > now)]
+        )
 
     def _make_sender(self, name: str, sink: SinkPlan) -> Sender | BufferedSender:
         node = self._child.node
@@ -106,10 +109,10 @@ class Delivery:
             partial(self._on_fault, name),
         )
 
-    def _accept(self, shipment: Shipment, now: float) -> None:
-        for name, consignment in shipment.sinks.items():
-            self._senders[name].offer(consignment, now)
-        if (signals := shipment.signals) is None:
+    def _accept(self, frame: ToDelivery, now: float) -> None:
+        for name, offered in frame.sinks.items():
+            self._senders[name].offer(offered, now)
+        if (signals := frame.signals) is None:
             return
         self._report.echoes += signals.echo
         for name, sender in self._senders.items():
@@ -118,16 +121,16 @@ class Delivery:
             if sender.outbox.circuit.learn(signals.circuits.get(name, 0)):
                 self._known_circuits[name] = sender.outbox.circuit.generation
 
-    def _on_send(self, sink: str, result: Result, batches: list[list[Parcel]]) -> None:
-        counts, events = self._child.counts, sum(map(len, batches))
+    def _on_send(self, sink: str, result: Result, batches: list[list[Event]]) -> None:
+        counts, count = self._child.counts, sum(map(len, batches))
         counts["sink_requests", sink] += len(batches)
-        if result.fate is Fate.ACCEPTED:
-            counts["sink_accepted", sink] += events
-        elif result.fate is not Fate.DEFERRED:
-            counts["sink_failed", sink] += events
+        if result.outcome is Outcome.ACCEPTED:
+            counts["sink_accepted", sink] += count
+        elif result.outcome is not Outcome.DEFERRED:
+            counts["sink_failed", sink] += count
             self._last_errors[sink] = result.reply
-            ids = batches[0][0].label.ids()
-            self._child.repeats.warning("send_failed", events, sink=sink, error=result.reply, **ids)
+            ids = batches[0][0].ref.ids()
+            self._child.repeats.warning("send_failed", count, sink=sink, error=result.reply, **ids)
 
     def _on_fault(self, sink: str, error: LogmqError | None) -> None:
         if isinstance(error, DamagedError):
@@ -135,13 +138,13 @@ class Delivery:
         else:
             self._child.set_outage(f"buffer {sink}", error)
 
-    def _note_outcome(self, sink: str, result: Result, parcels: list[Parcel], now: float) -> None:
-        self._outcomes[result] += [parcel.label for parcel in parcels]
+    def _note_outcome(self, sink: str, result: Result, events: list[Event], now: float) -> None:
+        self._outcomes[result] += [event.ref for event in events]
         self._report_at = min(self._report_at, now + _GATHER_TIME)
-        if result.fate is Fate.DEFERRED:
-            self._child.counts["sink_deferred", sink, result.reply] += len(parcels)
-        elif result.fate is Fate.DROPPED:
-            self._count_drop(sink, result.reply, len(parcels), **parcels[0].label.ids())
+        if result.outcome is Outcome.DEFERRED:
+            self._child.counts["sink_deferred", sink, result.reply] += len(events)
+        elif result.outcome is Outcome.DROPPED:
+            self._count_drop(sink, result.reply, len(events), **events[0].ref.ids())
 
     def _count_drop(self, sink: str, reason: str, count: int, **ids: str) -> None:
         self._child.counts["sink_dropped", sink, reason] += count
@@ -174,9 +177,9 @@ class Delivery:
         urgent = report.echoes or report.circuits or report.spent_buffers
         ripe = not busy or now >= self._report_at or gathered >= self._gather_count
         if urgent or (gathered and ripe):
-            if any(result.fate is Fate.DROPPED for result in self._outcomes):
+            if any(result.outcome is Outcome.DROPPED for result in self._outcomes):
                 self._child.beat()  # A drop is counted before it is acked.
             report.outcomes = list(self._outcomes.items())
             self._collector.send(report)
             self._outcomes.clear()
-            self._report, self._report_at = Report(), NEVER
+            self._report, self._report_at = ToCollector(), NEVER

@@ -11,14 +11,15 @@ from pipeline.broker.judge import Judge
 from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.errors import InvalidEntryError
 from pipeline.events.envelope import event_id
-from pipeline.events.routing import Router, whole_label
+from pipeline.events.routing import Router, whole_ref
 from pipeline.flow import NEVER
-from pipeline.flow.work import Batch, Consignment, Fate, Parcel, Report, Result, Retry, Shipment
+from pipeline.flow.work import Event, Outcome, Result, Retry, SinkEvents
 from pipeline.telemetry.model import Beat
 from procs.runtime.child import Child
-from procs.runtime.wiring import Outlet, Wiring
+from procs.runtime.frames import ToCollector, ToDelivery, ToShard
+from procs.runtime.wiring import Push, Wiring
 
-_NOT_HERE = Result(Fate.DEFERRED, "unknown_sink")
+_NOT_HERE = Result(Outcome.DEFERRED, "unknown_sink")
 
 
 def main(child: Child) -> None:
@@ -29,50 +30,50 @@ def main(child: Child) -> None:
 class Shard:
     def __init__(self, child: Child, wiring: Wiring) -> None:
         self._child, self._plan = child, child.node.plan
-        self._batches = wiring.inlet("shard", Batch, child.index)
-        self._deliveries: list[Outlet[Shipment]] = [
-            wiring.outlet("delivery", n) for n in range(self._plan.delivery)
+        self._inbox = wiring.pull("shard", ToShard, child.index)
+        self._deliveries: list[Push[ToDelivery]] = [
+            wiring.push("delivery", n) for n in range(self._plan.delivery)
         ]
-        self._collector: Outlet[Report] = wiring.outlet("collector")
+        self._collector: Push[ToCollector] = wiring.push("collector")
         self._judge = Judge(child.node.broker(), child.node.settings.alerts)
         self._router = Router(child.node.settings.sinks, child.node.settings.deployment_id)
         self._turns = dict.fromkeys(self._plan.sinks, child.index)
 
     def sources(self) -> Iterable[Any]:
-        return [self._batches.socket]
+        return [self._inbox.socket]
 
     def describe(self, beat: Beat) -> None:
         """A shard holds nothing between batches."""
 
     def step(self, now: float) -> float | None:
-        for batch in self._batches.frames(most=1):
+        for batch in self._inbox.frames(most=1):
             self._handle(batch)
         return None if self._child.stopping else NEVER
 
-    def _handle(self, batch: Batch) -> None:
-        report = Report()
-        sinks: defaultdict[str, Consignment] = defaultdict(Consignment)
-        for parcel in self._first_pass(batch.entries, report):
-            sinks[parcel.label.sink].fresh.append(parcel)
+    def _handle(self, batch: ToShard) -> None:
+        report = ToCollector()
+        sinks: defaultdict[str, SinkEvents] = defaultdict(SinkEvents)
+        for event in self._first_pass(batch.entries, report):
+            sinks[event.ref.sink].fresh.append(event)
         for retry in batch.retries:
-            consignment = sinks[retry.sink]
-            (consignment.probes if retry.probe else consignment.retries).extend(
+            offered = sinks[retry.sink]
+            (offered.probes if retry.probe else offered.retries).extend(
                 self._rebuild(retry, report)
             )
 
-        shipments = [Shipment(signals=batch.signals) for _ in self._deliveries]
-        for sink, consignment in sinks.items():
+        frames = [ToDelivery(signals=batch.signals) for _ in self._deliveries]
+        for sink, offered in sinks.items():
             if sink in self._plan.sinks:
-                self._spread(sink, consignment, shipments)
+                self._spread(sink, offered, frames)
             else:  # A replay owes it to a sink that another node may have.
-                report.outcomes.append((_NOT_HERE, [parcel.label for parcel in consignment.fresh]))
-        for delivery, shipment in zip(self._deliveries, shipments, strict=True):
-            if shipment.sinks or shipment.signals:
-                delivery.send(shipment)
-        if report != Report():
+                report.outcomes.append((_NOT_HERE, [event.ref for event in offered.fresh]))
+        for delivery, frame in zip(self._deliveries, frames, strict=True):
+            if frame.sinks or frame.signals:
+                delivery.send(frame)
+        if report != ToCollector():
             self._collector.send(report)
 
-    def _first_pass(self, entries: list[Entry], report: Report) -> list[Parcel]:
+    def _first_pass(self, entries: list[Entry], report: ToCollector) -> list[Event]:
         if not entries:
             return []
         keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
@@ -81,7 +82,7 @@ class Shard:
         self._child.counts["shard_redis_seconds",] += time.monotonic() - began
         self._child.counts["entries_judged",] += len(entries)
 
-        parcels = []
+        events = []
         for index, (entry, key) in enumerate(zip(entries, keys, strict=True)):
             finding = findings.get(index)
             if isinstance(finding, str):
@@ -93,34 +94,34 @@ class Shard:
             if finding and not finding.sinks:
                 self._log_alerts(entry, key, finding.verdict)
             if own := self._router.first_pass(entry, key, finding):
-                parcels += own
+                events += own
             else:
                 report.finished.append((entry.message_id, key))
-        return parcels
+        return events
 
-    def _rebuild(self, retry: Retry, report: Report) -> list[Parcel]:
+    def _rebuild(self, retry: Retry, report: ToCollector) -> list[Event]:
         if retry.record.event:
             size = len(retry.body) + 1
-            return [Parcel(whole_label(retry), retry.record.event, retry.body, size, size)]
+            return [Event(whole_ref(retry), retry.record.event, retry.body, size, size)]
         try:
             return self._router.retry(retry, parse(retry.body))
         except InvalidEntryError as error:
-            report.outcomes.append((Result(Fate.UNDELIVERABLE, str(error)), [whole_label(retry)]))
+            report.outcomes.append((Result(Outcome.UNDELIVERABLE, str(error)), [whole_ref(retry)]))
             return []
 
-    def _spread(self, sink: str, whole: Consignment, shipments: list[Shipment]) -> None:
+    def _spread(self, sink: str, whole: SinkEvents, frames: list[ToDelivery]) -> None:
         """Gives each of the sink's processes an equal part, starting with a new one each time."""
         processes = self._plan.sinks[sink].processes
         turn = self._turns[sink] = self._turns[sink] + 1
         for n in range(len(processes)):
-            part = Consignment(
+            part = SinkEvents(
                 *(
-                    _part(parcels, n, len(processes))
-                    for parcels in (whole.fresh, whole.retries, whole.probes)
+                    _part(events, n, len(processes))
+                    for events in (whole.fresh, whole.retries, whole.probes)
                 )
             )
             if part.fresh or part.retries or part.probes:
-                shipments[processes[(turn + n) % len(processes)]].sinks[sink] = part
+                frames[processes[(turn + n) % len(processes)]].sinks[sink] = part
 
     def _log_alerts(self, entry: Entry, key: str, verdict: Verdict) -> None:
         for alert in verdict:
@@ -129,6 +130,6 @@ class Shard:
             self._child.log.warning("alert", topic=topic, id=id_, **entry.ids(), **alert.details)
 
 
-def _part(parcels: list[Parcel], number: int, parts: int) -> list[Parcel]:
-    size = ceil(len(parcels) / parts)
-    return parcels[number * size : (number + 1) * size]
+def _part(events: list[Event], number: int, parts: int) -> list[Event]:
+    size = ceil(len(events) / parts)
+    return events[number * size : (number + 1) * size]

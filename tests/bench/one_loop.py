@@ -40,8 +40,8 @@ def main(config):
         store.save(entries)
         for entry in entries:
             key = entry_key(entry.tenant_id, entry.attempt_id)
-            for parcel in router.first_pass(entry, key, judge.judge([entry], [key]).get(0)):
-                transport.start([[parcel]], time.monotonic())
+            for event in router.first_pass(entry, key, judge.judge([entry], [key]).get(0)):
+                transport.start([[event]], time.monotonic())
                 while not transport.collect(time.monotonic()):
                     select.select([transport], [], [], 0.1)
             settle(broker, Settlement([(entry.message_id, key)]))

@@ -8,11 +8,11 @@ from tests.chaos.scenario import draw
 
 ACK_BEFORE_SENDING = """
 from pipeline.sinks.sender import Sender
-from pipeline.flow.work import Fate, Result
+from pipeline.flow.work import Outcome, Result
 offer = Sender.offer
-def ack_first(self, consignment, now):
-    self.outbox.settled.append((Result(Fate.ACCEPTED), list(consignment.fresh)))
-    offer(self, consignment, now)
+def ack_first(self, offered, now):
+    self.outbox.settled.append((Result(Outcome.ACCEPTED), list(offered.fresh)))
+    offer(self, offered, now)
 Sender.offer = ack_first
 """
 

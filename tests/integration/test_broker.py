@@ -13,13 +13,13 @@ from pipeline.broker.survey import NodeInfo, inspect, survey
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.errors import FencedError, LogmqError
 from pipeline.flow.fanin import Pass, Settlement
-from pipeline.flow.lane import Ask
+from pipeline.flow.parked import Wanted
 from pipeline.flow.record import Progress
 from pipeline.flow.work import Rejection
 from tests.support.entries import make, successes
 from tests.support.waiting import eventually
 
-PLENTY = Ask(100, 10**9)
+PLENTY = Wanted(100, 10**9)
 
 
 def read_and_judge(broker):
@@ -80,7 +80,7 @@ def test_the_probe_is_the_newest_of_the_least_tried_that_are_due(join, shared_re
     for (id_, key, _), tries, delay in zip(read, (1, 1, 2, 0), (0, 0, 0, 60), strict=True):
         end(broker, id_, key, delay, s=Progress(owed=1, tries=tries))
     reader = Reader(broker)
-    probes = [reader.take("s", Ask(1, 10**9, probe=True)) for _ in range(4)]
+    probes = [reader.take("s", Wanted(1, 10**9, probe=True)) for _ in range(4)]
     assert [r.key for taken in probes for r in taken.retries] == [read[n][1] for n in (1, 0, 2)]
     assert 0 < probes[-1].next_due_in <= 60
 

@@ -11,7 +11,7 @@ import pytest
 import trustme
 from standardwebhooks import Webhook
 
-from pipeline.flow.work import Fate, Label, Parcel, Result
+from pipeline.flow.work import Event, EventRef, Outcome, Result
 from pipeline.sinks.file import append_lines
 from pipeline.sinks.types import TYPES
 from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
@@ -25,8 +25,8 @@ def connect(**settings):
     transport = TYPES[settings.pop("type", "http")]("s", **settings).open(1)
 
     def send(*bodies):
-        label = Label("", "", 1, "s", 1, 0, "")
-        batch = [Parcel(label, f"id{n}", body, 1, 1) for n, body in enumerate(bodies or [b"{}"])]
+        ref = EventRef("", "", 1, "s", 1, 0, "")
+        batch = [Event(ref, f"id{n}", body, 1, 1) for n, body in enumerate(bodies or [b"{}"])]
         transport.start([batch], time.monotonic())
         while not (sent := transport.collect(time.monotonic())):
             select.select(
@@ -45,14 +45,14 @@ def client(request):
 @pytest.mark.parametrize(
     ("answer", "expected"),
     [
-        (202, Result(Fate.ACCEPTED, "HTTP 202")),
-        (CUT, Result(Fate.ACCEPTED, "HTTP 200")),
-        (FLOOD, Result(Fate.ACCEPTED, "HTTP 200")),
-        (Answer(103, header="\r\nHTTP/1.1 200 OK"), Result(Fate.ACCEPTED, "HTTP 200")),
-        (Answer(307, header="Location: /other"), Result(Fate.FAILED, "HTTP 307")),
-        (413, Result(Fate.REFUSED, "HTTP 413")),
-        (Answer(429, header="Retry-After: 7"), Result(Fate.FAILED, "HTTP 429", 7)),
-        (Answer(503, header="Retry-After: soon"), Result(Fate.FAILED, "HTTP 503")),
+        (202, Result(Outcome.ACCEPTED, "HTTP 202")),
+        (CUT, Result(Outcome.ACCEPTED, "HTTP 200")),
+        (FLOOD, Result(Outcome.ACCEPTED, "HTTP 200")),
+        (Answer(103, header="\r\nHTTP/1.1 200 OK"), Result(Outcome.ACCEPTED, "HTTP 200")),
+        (Answer(307, header="Location: /other"), Result(Outcome.FAILED, "HTTP 307")),
+        (413, Result(Outcome.REFUSED, "HTTP 413")),
+        (Answer(429, header="Retry-After: 7"), Result(Outcome.FAILED, "HTTP 429", 7)),
+        (Answer(503, header="Retry-After: soon"), Result(Outcome.FAILED, "HTTP 503")),
     ],
 )
 def test_answers(new_sink, client, answer, expected):
@@ -72,14 +72,14 @@ def test_retry_after_may_be_a_date(new_sink, client):
 def test_the_timeout_bounds_the_exchange_and_frees_the_slot(new_sink, client, answer):
     sink = new_sink(answer)
     send = connect(url=sink.url, client=client, timeout=1)
-    assert send() == Result(Fate.FAILED, "timeout")
+    assert send() == Result(Outcome.FAILED, "timeout")
     sink.answer = 200
-    assert send().fate is Fate.ACCEPTED
+    assert send().outcome is Outcome.ACCEPTED
 
 
 def test_an_error_does_not_quote_the_url(client):
     result = connect(url=f"http://me:hunter2@127.0.0.1:{spare_port()}/hunter2", client=client)()
-    assert result.fate is Fate.FAILED and "hunter2" not in result.reply
+    assert result.outcome is Outcome.FAILED and "hunter2" not in result.reply
 
 
 def test_headers_a_name_to_resolve_and_no_cookies_or_proxies(new_sink, client, monkeypatch):
@@ -87,7 +87,7 @@ def test_headers_a_name_to_resolve_and_no_cookies_or_proxies(new_sink, client, m
     sink = new_sink(Answer(200, header="Set-Cookie: a=b"))
     url = sink.url.replace("127.0.0.1", "me:p%40ss@localhost")
     send = connect(url=url, client=client, headers={"X-Team": "ops"})
-    assert send().fate is send(b'"%b"' % (b"x" * 3_000_000)).fate is Fate.ACCEPTED
+    assert send().outcome is send(b'"%b"' % (b"x" * 3_000_000)).outcome is Outcome.ACCEPTED
     headers = sink.posts[1].headers
     assert (headers["authorization"], headers["x-team"]) == ("Basic bWU6cEBzcw==", "ops")
     assert headers["content-type"] == "application/json"
@@ -117,14 +117,14 @@ def test_outposts_signature(new_sink, client):
 
 
 @pytest.mark.parametrize(
-    ("name", "trusted", "fate"),
+    ("name", "trusted", "outcome"),
     [
-        ("127.0.0.1", True, Fate.ACCEPTED),
-        ("127.0.0.1", False, Fate.FAILED),
-        ("else.test", True, Fate.FAILED),
+        ("127.0.0.1", True, Outcome.ACCEPTED),
+        ("127.0.0.1", False, Outcome.FAILED),
+        ("else.test", True, Outcome.FAILED),
     ],
 )
-def test_tls_is_verified(new_sink, client, tmp_path, name, trusted, fate):
+def test_tls_is_verified(new_sink, client, tmp_path, name, trusted, outcome):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert(name).configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
@@ -132,8 +132,8 @@ def test_tls_is_verified(new_sink, client, tmp_path, name, trusted, fate):
     assert (
         connect(url=new_sink(tls=context).url, client=client, ca_file=ca_file)(
             b"1" * 3_000_000
-        ).fate
-        is fate
+        ).outcome
+        is outcome
     )
 
 
@@ -154,4 +154,4 @@ def test_a_file_loses_a_torn_event_and_nothing_else(tmp_path, before, kept):
 
 def test_a_full_disk_is_a_failed_send():
     result = connect(type="file", path="/dev/full")()
-    assert result == Result(Fate.FAILED, "/dev/full: No space left on device")
+    assert result == Result(Outcome.FAILED, "/dev/full: No space left on device")

@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.flow import NEVER
-from pipeline.flow.backoff import RetryPolicy
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.circuit import PROBE_INTERVAL, Circuit
 from pipeline.flow.fanin import FanIn, Settlement
-from pipeline.flow.lane import Ask, Lane
+from pipeline.flow.parked import RetryWindow, Wanted
 from pipeline.flow.quarantine import CrashHistory, Quarantine
 from pipeline.flow.record import Progress
+from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.window import Window
-from pipeline.flow.work import Fate, Label, Result
+from pipeline.flow.work import EventRef, Outcome, Result
 
 
 @dataclass
@@ -87,44 +87,46 @@ def test_only_a_run_of_different_entries_opens_the_circuit():
     assert not circuit.learn(1) and not circuit.is_open  # Old news cannot reopen it.
 
 
-def test_a_lane_speeds_up_only_as_retries_come_back():
-    lane, asked = Lane(200, 10**6, 1, Circuit()), []
+def test_retries_speed_up_only_as_they_come_back():
+    window, asked = RetryWindow(200, 10**6, 1, Circuit()), []
     for _ in range(5):
-        asked.append(lane.ask(0).count)
+        asked.append(window.wanted(0).count)
         tickets = {str(n): 1 for n in range(asked[-1])}
-        lane.took(tickets, 0, now=0)
-        assert lane.ask(0) is None
-        lane.release(list(tickets), now=0)
+        window.took(tickets, 0, now=0)
+        assert window.wanted(0) is None
+        window.release(list(tickets), now=0)
     assert asked == [32, 64, 128, 200, 200]
-    lane.bounced(now=0)
-    assert (lane.ask(0.5), lane.ask(1).count) == (None, 32)
+    window.unsent(now=0)
+    assert (window.wanted(0.5), window.wanted(1).count) == (None, 32)
 
 
-def test_an_open_lane_asks_for_one_probe_at_a_time():
-    lane = Lane(200, 999, 1, Circuit())
-    lane.circuit.learn(1)
-    assert lane.ask(0) == Ask(1, 999, probe=True)
-    lane.took({"probe": 1}, 0, now=0)
-    assert lane.ask_at() == NEVER
-    lane.release(["probe"], now=5)
-    assert lane.ask_at() == 5 + PROBE_INTERVAL
+def test_an_open_circuit_reads_one_probe_at_a_time():
+    window = RetryWindow(200, 999, 1, Circuit())
+    window.circuit.learn(1)
+    assert window.wanted(0) == Wanted(1, 999, probe=True)
+    window.took({"probe": 1}, 0, now=0)
+    assert window.read_at() == NEVER
+    window.release(["probe"], now=5)
+    assert window.read_at() == 5 + PROBE_INTERVAL
 
 
 def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
     fan_in, settlement = FanIn(RetryPolicy(3, 1, 300, Random(1))), Settlement()
 
-    def hear(fate, sink, kind, tries=0):
+    def hear(outcome, sink, kind, tries=0):
         fan_in.add(
-            Result(fate, fate.name), [Label("1-0", "k", 6, sink, kind, tries, "")], settlement
+            Result(outcome, outcome.name),
+            [EventRef("1-0", "k", 6, sink, kind, tries, "")],
+            settlement,
         )
 
-    hear(Fate.FAILED, "flaky", 1)
-    hear(Fate.FAILED, "flaky", 2)
-    hear(Fate.ACCEPTED, "flaky", 4)
-    hear(Fate.DEFERRED, "slow", 1, tries=2)
-    hear(Fate.REFUSED, "spent", 1, tries=2)
+    hear(Outcome.FAILED, "flaky", 1)
+    hear(Outcome.FAILED, "flaky", 2)
+    hear(Outcome.ACCEPTED, "flaky", 4)
+    hear(Outcome.DEFERRED, "slow", 1, tries=2)
+    hear(Outcome.REFUSED, "spent", 1, tries=2)
     assert not settlement.tickets()
-    hear(Fate.ACCEPTED, "fine", 1)
+    hear(Outcome.ACCEPTED, "fine", 1)
     assert settlement.passes[0].sinks == {
         "flaky": Progress(owed=3, tries=1, reply="FAILED"),
         "slow": Progress(owed=1, tries=2),

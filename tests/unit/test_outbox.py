@@ -6,32 +6,34 @@ from hypothesis import strategies as st
 
 from pipeline.flow.batching import Triggers
 from pipeline.flow.outbox import Limits, Outbox
-from pipeline.flow.work import Consignment, Fate, Label, Parcel, Result
+from pipeline.flow.work import Event, EventRef, Outcome, Result, SinkEvents
 
-OK, FAILED, REFUSED = (Result(fate) for fate in (Fate.ACCEPTED, Fate.FAILED, Fate.REFUSED))
+OK, FAILED, REFUSED = (
+    Result(outcome) for outcome in (Outcome.ACCEPTED, Outcome.FAILED, Outcome.REFUSED)
+)
 MODES = ["defer", "block", "drop"]
 
 
-def parcels(count, start=0, tries=0, weight=10):
-    labels = (Label(str(n), str(n), 1, "s", 1, tries, "") for n in range(start, start + count))
-    return [Parcel(label, label.key, b"", 10, weight) for label in labels]
+def events(count, start=0, tries=0, weight=10):
+    refs = (EventRef(str(n), str(n), 1, "s", 1, tries, "") for n in range(start, start + count))
+    return [Event(ref, ref.key, b"", 10, weight) for ref in refs]
 
 
 def outbox(when_full="defer", requests=10, lines=1):
     return Outbox(Triggers(lines, 10**6, 60, 0), Limits(requests, 100, 10**6, 2), when_full)
 
 
-def fates(box):
-    return Counter(result.fate for result, group in box.settled for _ in group)
+def outcomes_of(box):
+    return Counter(result.outcome for result, group in box.settled for _ in group)
 
 
 def names(batches):
-    return [parcel.event_id for batch in batches for parcel in batch]
+    return [event.id for batch in batches for event in batch]
 
 
 def opened(when_full):
     box = outbox(when_full)
-    box.add(Consignment(parcels(10, start=900)), 0)
+    box.add(SinkEvents(events(10, start=900)), 0)
     box.finish(FAILED, box.dispatch(0))
     box.dispatch(0)
     box.settled.clear()
@@ -41,60 +43,62 @@ def opened(when_full):
 @pytest.mark.parametrize("when_full", MODES)
 def test_a_burst_to_a_healthy_sink_is_not_falling_behind(when_full):
     box = outbox(when_full)
-    box.add(Consignment(parcels(900)), 0)
+    box.add(SinkEvents(events(900)), 0)
     for tick in range(90):
         box.finish(OK, box.dispatch(tick / 100))
         assert not box.behind
-    assert fates(box) == {Fate.ACCEPTED: 900}
+    assert outcomes_of(box) == {Outcome.ACCEPTED: 900}
 
 
 @pytest.mark.parametrize(
     ("when_full", "let_go"),
-    [("defer", {Fate.DEFERRED: 800}), ("drop", {Fate.DROPPED: 800}), ("block", {})],
+    [("defer", {Outcome.DEFERRED: 800}), ("drop", {Outcome.DROPPED: 800}), ("block", {})],
 )
 def test_a_hanging_sink_keeps_only_its_share(when_full, let_go):
     box = outbox(when_full)
-    box.add(Consignment(parcels(900)), 0)
+    box.add(SinkEvents(events(900)), 0)
     assert len(box.dispatch(0)) == 10 and not box.dispatch(1.1)
-    assert box.behind and fates(box) == let_go
+    assert box.behind and outcomes_of(box) == let_go
 
 
 def test_the_share_counts_the_window_that_small_events_hold():
     box = outbox()
-    box.add(Consignment(parcels(50, weight=50_000)), 0)
+    box.add(SinkEvents(events(50, weight=50_000)), 0)
     box.dispatch(0)
     box.dispatch(1.1)
-    assert fates(box) == {Fate.DEFERRED: 30}
+    assert outcomes_of(box) == {Outcome.DEFERRED: 30}
 
 
 def test_no_batch_holds_more_than_the_share():
     box = outbox(lines=500)
-    box.add(Consignment(parcels(200)), 0)
+    box.add(SinkEvents(events(200)), 0)
     box.flush()
     assert list(map(len, box.dispatch(0))) == [100]
 
 
 def test_a_refused_batch_is_split_until_the_culprit_is_alone():
     box = outbox(lines=64)
-    box.add(Consignment(parcels(64)), 0)
+    box.add(SinkEvents(events(64)), 0)
     while batches := box.dispatch(0):
         for batch in batches:
             box.finish(REFUSED if "41" in names([batch]) else OK, [batch])
-    assert fates(box) == {Fate.ACCEPTED: 63, Fate.REFUSED: 1} and not box.circuit.is_open
+    assert (
+        outcomes_of(box) == {Outcome.ACCEPTED: 63, Outcome.REFUSED: 1} and not box.circuit.is_open
+    )
 
 
 def test_an_open_circuit_defers_all_but_the_brokers_probe():
     box = opened("defer")
-    box.add(Consignment(parcels(5), parcels(5, 5), probes=parcels(1, 10)), 9)
+    box.add(SinkEvents(events(5), events(5, 5), probes=events(1, 10)), 9)
     probes = box.dispatch(9)
-    assert names(probes) == ["10"] and fates(box) == {Fate.DEFERRED: 10}
+    assert names(probes) == ["10"] and outcomes_of(box) == {Outcome.DEFERRED: 10}
     box.finish(OK, probes)
     assert not box.circuit.is_open
 
 
 def test_a_blocking_sink_probes_with_the_least_tried_newest_first():
     box = opened("block")
-    box.add(Consignment(parcels(2), parcels(2, 2, tries=1) + parcels(1, 4, tries=5)), 0)
+    box.add(SinkEvents(events(2), events(2, 2, tries=1) + events(1, 4, tries=5)), 0)
     assert not box.dispatch(1)
     assert [names(box.dispatch(now)) for now in (2, 4, 6, 8)] == [["1"], ["0"], ["3"], ["2"]]
     assert not box.settled
@@ -102,8 +106,8 @@ def test_a_blocking_sink_probes_with_the_least_tried_newest_first():
 
 def test_a_dropping_sink_probes_with_a_fresh_event():
     box = opened("drop")
-    box.add(Consignment(parcels(3), parcels(3, 3)), 5)
-    assert names(box.dispatch(5)) == ["2"] and fates(box) == {Fate.DROPPED: 5}
+    box.add(SinkEvents(events(3), events(3, 3)), 5)
+    assert names(box.dispatch(5)) == ["2"] and outcomes_of(box) == {Outcome.DROPPED: 5}
 
 
 @given(
@@ -116,15 +120,15 @@ def test_every_event_is_settled_exactly_once_and_no_wake_up_spins(when_full, lin
     for tick, step in enumerate(steps):
         now = tick * 0.4
         if isinstance(step, int):
-            box.add(Consignment(parcels(step, added)), now)
+            box.add(SinkEvents(events(step, added)), now)
             added += step
         elif step:
             box.finish(step, flying)
             flying = []
         flying += box.dispatch(now)
         assert len(flying) <= 10 and box.wake_at(now) > now
-    box.surrender()
-    box.abandon()
+    box.defer_waiting()
+    box.defer_sending()
     box.finish(OK, flying)
     assert sorted(map(int, names(group for _, group in box.settled))) == list(range(added))
     assert box.waiting == box.sending == 0

@@ -16,8 +16,8 @@ def route(sinks, record=None, deployment="", **fields):
 
 def test_the_envelope():
     entry = make("a", tenant='o"b\\é')
-    (parcel,) = route([Route("s")], deployment="eu", tenant='o"b\\é')
-    assert json.loads(parcel.body) == {
+    (event,) = route([Route("s")], deployment="eu", tenant='o"b\\é')
+    assert json.loads(event.body) == {
         "id": "key_1",
         "topic": "attempt.failed",
         "time": "1970-01-01T00:00:01.500Z",
@@ -45,7 +45,7 @@ def test_alerts_carry_their_details():
         "1970-01-01T00:00:02.000Z",
         "consecutive_failure",
     )
-    assert level.label.parts == 3
+    assert level.ref.parts == 3
 
 
 SINKS = [
@@ -67,14 +67,14 @@ SINKS = [
     ],
 )
 def test_every_filter_must_match_and_fallbacks_take_the_rest(fields, sinks):
-    assert [parcel.label.sink for parcel in route(SINKS, **fields)] == sinks
+    assert [event.ref.sink for event in route(SINKS, **fields)] == sinks
 
 
 def test_a_replay_sends_only_what_is_owed():
     history = {"done": Progress(), "half": Progress(owed=8)}
     record = Record(at=1, raised={"recovered": True}, sinks=history)
-    labels = [parcel.label for parcel in route([Route("done"), Route("half")], record)]
-    assert [(label.sink, label.kind, label.parts) for label in labels] == [("half", 8, 1)]
+    refs = [event.ref for event in route([Route("done"), Route("half")], record)]
+    assert [(ref.sink, ref.kind, ref.parts) for ref in refs] == [("half", 8, 1)]
 
 
 def test_redaction_touches_one_sinks_copy_and_its_weight_stays():

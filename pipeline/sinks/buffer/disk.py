@@ -12,8 +12,8 @@ from pipeline.common.migrations import Schema
 from pipeline.common.sqlite import SqliteFile
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow import NEVER
-from pipeline.flow.lane import Ask
-from pipeline.flow.work import Label, Parcel
+from pipeline.flow.parked import Wanted
+from pipeline.flow.work import Event, EventRef
 
 READY, SPENT = 0, -1
 SUFFIX = ".sqlite"
@@ -39,16 +39,16 @@ class Stored(Struct, gc=False):
     body: bytes
 
     @classmethod
-    def of(cls, parcel: Parcel) -> "Stored":
-        label = parcel.label
-        return cls(None, READY, label.tries, "", label.key, label.kind, label.subject,
-                   parcel.event_id, parcel.body)  # fmt: skip
+    def of(cls, event: Event) -> "Stored":
+        ref = event.ref
+        return cls(None, READY, ref.tries, "", ref.key, ref.kind, ref.subject,
+                   event.id, event.body)  # fmt: skip
 
-    def parcel(self, sink: str) -> Parcel:
+    def event(self, sink: str) -> Event:
         ticket = "" if self.id is None else str(self.id)
-        label = Label(ticket, self.key, 1, sink, self.kind, self.tries, self.subject)
+        ref = EventRef(ticket, self.key, 1, sink, self.kind, self.tries, self.subject)
         size = len(self.body) + 1
-        return Parcel(label, self.event_id, self.body, size, size)
+        return Event(ref, self.event_id, self.body, size, size)
 
 
 def buffer_path(folder: Path, sink: str) -> Path:
@@ -88,14 +88,14 @@ class DiskBuffer:
         pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
         return pages * self._number("PRAGMA page_size")
 
-    def write(self, events: Sequence[Stored], remove: Sequence[int] = ()) -> None:
+    def write(self, rows: Sequence[Stored], remove: Sequence[int] = ()) -> None:
         """Adds or updates `events` and removes rows, in one synced commit."""
         new = [
             (e.due, e.tries, e.reply, e.key, e.kind, e.subject, e.event_id, e.body)
-            for e in events
+            for e in rows
             if e.id is None
         ]
-        changed = [(e.due, e.tries, e.reply, e.id) for e in events if e.id is not None]
+        changed = [(e.due, e.tries, e.reply, e.id) for e in rows if e.id is not None]
         with self._errors(), self._db.transaction():
             self._db.execute_many("DELETE FROM events WHERE id = ?", [(row,) for row in remove])
             self._db.execute_many("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", new)
@@ -105,7 +105,7 @@ class DiskBuffer:
                 changed,
             )
 
-    def take(self, ask: Ask, held: Collection[str], now: float) -> list[Stored]:
+    def take(self, wanted: Wanted, held: Collection[str], now: float) -> list[Stored]:
         """The least tried events that are due, but for those whose ids are `held`."""
         with self._errors():
             if self._backoff_ends() <= now:
@@ -116,14 +116,14 @@ class DiskBuffer:
                 )
             order = "tries, id"
             where = "due = 0"
-            if ask.probe:
-                where += " AND tries = (SELECT min(tries) FROM events WHERE due = 0)"
+            if wanted.probe:
+                where += " AND tries = (SELECT min(tries) FROM rows WHERE due = 0)"
                 order = "id DESC"
             select = f"SELECT id FROM events WHERE {where} ORDER BY {order} LIMIT ?"
-            rows = self._db.execute(select, (ask.count + len(held),)).fetchall()
+            rows = self._db.execute(select, (wanted.count + len(held),)).fetchall()
             taken, size = [], 0
-            for row in [row for row in rows if str(row[0]) not in held][: ask.count]:
-                if size >= ask.bytes:
+            for row in [row for row in rows if str(row[0]) not in held][: wanted.count]:
+                if size >= wanted.bytes:
                     break
                 taken += self._select("id = ?", row)
                 size += len(taken[-1].body)

@@ -1,7 +1,7 @@
 """A sender whose ack point is a disk buffer.
 
 To the collector, an event is accepted once the buffer has it. From there the buffer stands in for
-the broker: what the outbox nacks or defers goes back to it, and a lane reads it out again.
+the broker: what the outbox nacks or defers goes back to it, and is read out again as a retry.
 """
 
 import time
@@ -11,15 +11,15 @@ from pathlib import Path
 
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow import NEVER
-from pipeline.flow.backoff import RetryPolicy
-from pipeline.flow.lane import Lane
 from pipeline.flow.outbox import Limits
-from pipeline.flow.work import Consignment, Fate, Parcel, Result
+from pipeline.flow.parked import RetryWindow
+from pipeline.flow.retry import RetryPolicy
+from pipeline.flow.work import Event, Outcome, Result, SinkEvents
 from pipeline.sinks.buffer.disk import SPENT, DamagedError, DiskBuffer, Stored, set_aside
 from pipeline.sinks.interface import SinkSettings
 from pipeline.sinks.sender import Sender, Settled
 
-_BUFFERED = Result(Fate.ACCEPTED, "buffered")
+_BUFFERED = Result(Outcome.ACCEPTED, "buffered")
 _COMMIT_INTERVAL = 0.1  # for the results of sends; a crash repeats at most this much
 _REST_AFTER_FAULT = 1.0
 _ROW_OVERHEAD = 200
@@ -43,49 +43,53 @@ class BufferedSender:
         self._policy, self._on_fault = policy, on_fault
         self.outbox, self.transport = sender.outbox, sender.transport
         self._disk: DiskBuffer | None = None
-        self._lane = self._new_lane()
-        self._offered: deque[Parcel] = deque()  # not acked yet
-        self._read: dict[str, Parcel] = {}  # from the disk, and now in the outbox
+        self._retry_window = self._new_retry_window()
+        self._offered: deque[Event] = deque()  # not acked yet
+        self._read: dict[str, Event] = {}  # from the disk, and now in the outbox
         self._unwritten: list[Stored] = []
         self._delivered: list[int] = []
         self._commit_at = self._shrink_at = NEVER
         self._admit_from = self._chores_from = -NEVER
         self.stored = self.used_bytes = 0
-        self.is_full = self.has_spent = self._surrendered = False
+        self.is_full = self.has_spent = self._stopping = False
 
     @property
     def in_memory(self) -> int:
         """Acked events that are not on disk, as far as the outbox has let go of them."""
-        return sum(event.id is None for event in self._unwritten)
+        return sum(row.id is None for row in self._unwritten)
 
-    def offer(self, consignment: Consignment, now: float) -> None:
-        self._offered.extend(consignment.retries + consignment.probes + consignment.fresh)
+    def offer(self, offered: SinkEvents, now: float) -> None:
+        self._offered.extend(offered.retries + offered.probes + offered.fresh)
 
-    def pump(self, now: float, *, surrender: bool = False) -> Settled:
+    def pump(self, now: float, *, stopping: bool = False) -> Settled:
         settled: Settled = []
-        self._surrendered = surrender
+        self._stopping = stopping
         # A disk too full to add to may still be read and emptied, so the two rest separately.
         if now >= self._admit_from and not self._try(lambda disk: self._admit(disk, settled, now)):
             self._admit_from = now + _REST_AFTER_FAULT
-        if not surrender:
+        if not stopping:
             self._chore(self._feed, now)
-        for result, parcels in self._sender.pump(now, surrender=surrender):
-            self._note(result, parcels, now)
-        if surrender or now >= self._commit_at or self._lane.is_starved_by(len(self._delivered)):
+        for result, events in self._sender.pump(now, stopping=stopping):
+            self._note(result, events, now)
+        if (
+            stopping
+            or now >= self._commit_at
+            or self._retry_window.is_held_up_by(len(self._delivered))
+        ):
             self._chore(self._commit, now)
         if now >= self._shrink_at:
             self._chore(self._shrink, now)
-        return settled + self._overflow(surrender)
+        return settled + self._overflow(stopping)
 
     def wake_at(self, now: float) -> float:
-        feed_at = NEVER if self._surrendered else self._lane.ask_at()
+        feed_at = NEVER if self._stopping else self._retry_window.read_at()
         chores_at = max(min(feed_at, self._commit_at, self._shrink_at), self._chores_from)
         may_fit = self._offered and (not self.is_full or now < self._admit_from)
         return min(self._sender.wake_at(now), chores_at, self._admit_from if may_fit else NEVER)
 
-    def _new_lane(self) -> Lane:
+    def _new_retry_window(self) -> RetryWindow:
         limits = self._limits
-        return Lane(limits.share, limits.share_bytes, self._batch_lines, self.outbox.circuit)
+        return RetryWindow(limits.share, limits.share_bytes, self._batch_lines, self.outbox.circuit)
 
     def _chore(self, action: Callable[[DiskBuffer, float], None], now: float) -> None:
         if now >= self._chores_from and not self._try(lambda disk: action(disk, now)):
@@ -116,98 +120,98 @@ class BufferedSender:
             self._disk.close()
         self._disk = None
         # Row ids mean nothing in the new file, so what was read from the old one counts as new.
-        self._lane = self._new_lane()
+        self._retry_window = self._new_retry_window()
         self._read.clear()
         self._delivered.clear()
-        for event in self._unwritten:
-            event.id = None
+        for row in self._unwritten:
+            row.id = None
         self._on_fault(DamagedError(f"{error}; it is kept as {kept.name}"))
 
     def _admit(self, disk: DiskBuffer, settled: Settled, now: float) -> None:
         if not self._offered:
             return
         room = self._sink.buffer_bytes - self.used_bytes
-        fitting: list[Parcel] = []
-        for parcel in self._offered:
-            room -= parcel.size + _ROW_OVERHEAD
+        fitting: list[Event] = []
+        for event in self._offered:
+            room -= event.size + _ROW_OVERHEAD
             if room < 0 and (fitting or self.stored):  # One too large for it goes alone.
                 break
-            fitting.append(parcel)
-        events = [Stored.of(parcel) for parcel in fitting]
+            fitting.append(event)
+        rows = [Stored.of(event) for event in fitting]
         in_memory = 0
         if not (self._sink.buffer_reliable or self.outbox.circuit.is_open or self.in_memory):
             in_memory = self.outbox.room_for(fitting)
-        if events[in_memory:]:
-            self._write(disk, events[in_memory:], [], now)
-        copies = [event.parcel(self._sink.name) for event in events[:in_memory]]
-        self._sender.offer(Consignment(fresh=copies), now)
+        if rows[in_memory:]:
+            self._write(disk, rows[in_memory:], [], now)
+        copies = [row.event(self._sink.name) for row in rows[:in_memory]]
+        self._sender.offer(SinkEvents(fresh=copies), now)
         for _ in fitting:
             self._offered.popleft()
         self.is_full = bool(self._offered)
         if fitting:
             settled.append((_BUFFERED, fitting))
 
-    def _overflow(self, surrender: bool) -> Settled:
+    def _overflow(self, stopping: bool) -> Settled:
         """What the buffer had no room for."""
         blocks = self._sink.when_full == "block"
-        if not self._offered or not (surrender or (self.is_full and not blocks)):
+        if not self._offered or not (stopping or (self.is_full and not blocks)):
             return []
         drops = self._sink.when_full == "drop" and self.is_full
-        parcels = list(self._offered)
+        events = list(self._offered)
         self._offered.clear()
-        return [(Result(Fate.DROPPED if drops else Fate.DEFERRED, "buffer_full"), parcels)]
+        return [(Result(Outcome.DROPPED if drops else Outcome.DEFERRED, "buffer_full"), events)]
 
     def _feed(self, disk: DiskBuffer, now: float) -> None:
-        lane = self._lane
-        if (ask := lane.ask(now)) is None:
+        window = self._retry_window
+        if (wanted := window.wanted(now)) is None:
             return
         unix_time = time.time()
-        events = disk.take(ask, lane.held, unix_time)
-        parcels = [event.parcel(self._sink.name) for event in events]
-        more = len(parcels) == ask.count or sum(parcel.size for parcel in parcels) >= ask.bytes
+        rows = disk.take(wanted, window.held, unix_time)
+        events = [row.event(self._sink.name) for row in rows]
+        more = len(events) == wanted.count or sum(event.size for event in events) >= wanted.bytes
         due_in = 0 if more else disk.next_due_in(unix_time)
-        lane.took({parcel.label.ticket: parcel.size for parcel in parcels}, due_in, now)
-        self._read |= {parcel.label.ticket: parcel for parcel in parcels}
-        consignment = Consignment(probes=parcels) if ask.probe else Consignment(fresh=parcels)
-        self._sender.offer(consignment, now)
-        if lane.ask_at() == NEVER and len(lane.held) < self._batch_lines:
-            self.outbox.flush()  # The lane is the window here, and no more can come.
+        window.took({event.ref.ticket: event.size for event in events}, due_in, now)
+        self._read |= {event.ref.ticket: event for event in events}
+        offered = SinkEvents(probes=events) if wanted.probe else SinkEvents(fresh=events)
+        self._sender.offer(offered, now)
+        if window.read_at() == NEVER and len(window.held) < self._batch_lines:
+            self.outbox.flush()  # This is the only window here, and no more can come.
 
-    def _note(self, result: Result, parcels: list[Parcel], now: float) -> None:
-        for parcel in parcels:
-            event = Stored.of(parcel)
-            if self._read.get(parcel.label.ticket) is parcel:
-                event.id = int(self._read.pop(parcel.label.ticket).label.ticket)
-            if result.fate is Fate.ACCEPTED:
-                if event.id is not None:
-                    self._delivered.append(event.id)
+    def _note(self, result: Result, events: list[Event], now: float) -> None:
+        for event in events:
+            row = Stored.of(event)
+            if self._read.get(event.ref.ticket) is event:
+                row.id = int(self._read.pop(event.ref.ticket).ref.ticket)
+            if result.outcome is Outcome.ACCEPTED:
+                if row.id is not None:
+                    self._delivered.append(row.id)
                 continue
-            if result.fate is not Fate.DEFERRED:
-                event.tries, event.reply = event.tries + 1, result.reply
-                delay = self._policy.delay(event.tries, result.retry_after)
-                event.due = SPENT if self._policy.is_spent(event.tries) else time.time() + delay
-            self._unwritten.append(event)
+            if result.outcome is not Outcome.DEFERRED:
+                row.tries, row.reply = row.tries + 1, result.reply
+                delay = self._policy.delay(row.tries, result.retry_after)
+                row.due = SPENT if self._policy.is_spent(row.tries) else time.time() + delay
+            self._unwritten.append(row)
         if self._unwritten or self._delivered:
             self._commit_at = min(self._commit_at, now + _COMMIT_INTERVAL)
 
     def _commit(self, disk: DiskBuffer, now: float) -> None:
         if self._unwritten or self._delivered:
             self._write(disk, self._unwritten, self._delivered, now)
-            rows = self._delivered + [event.id for event in self._unwritten if event.id is not None]
-            self._lane.release([str(row) for row in rows], now)
+            rows = self._delivered + [row.id for row in self._unwritten if row.id is not None]
+            self._retry_window.release([str(row) for row in rows], now)
             self._unwritten, self._delivered = [], []
             self._shrink_at = min(self._shrink_at, now + 1)
             self.is_full = False
         self._commit_at = NEVER
 
-    def _write(self, disk: DiskBuffer, events: list[Stored], remove: list[int], now: float) -> None:
-        disk.write(events, remove)
-        spent = sum(event.due == SPENT for event in events)
-        self.stored += sum(event.id is None for event in events) - spent - len(remove)
+    def _write(self, disk: DiskBuffer, rows: list[Stored], remove: list[int], now: float) -> None:
+        disk.write(rows, remove)
+        spent = sum(row.due == SPENT for row in rows)
+        self.stored += sum(row.id is None for row in rows) - spent - len(remove)
         self.used_bytes = disk.used_bytes()
         self.has_spent |= spent > 0
-        if events:
-            self._lane.parked(max(0, min(event.due for event in events) - time.time()), now)
+        if rows:
+            self._retry_window.parked(max(0, min(row.due for row in rows) - time.time()), now)
         self._on_fault(None)
 
     def _shrink(self, disk: DiskBuffer, now: float) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import pycurl
 
 from pipeline.flow import NEVER
-from pipeline.flow.work import Fate, Parcel, Result
+from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.http.request import REPLY_CAP, TIMED_OUT, Endpoint, result_of
 from pipeline.sinks.interface import Sent
 
@@ -31,7 +31,7 @@ class _Request:
 
     def __init__(self) -> None:
         self.handle = pycurl.Curl()
-        self.batch: list[Parcel] = []
+        self.batch: list[Event] = []
         self.received = self.uploaded = 0
 
     def upload_advanced(self) -> bool:
@@ -47,7 +47,7 @@ class _Request:
             return TIMED_OUT
         status = self.handle.getinfo(pycurl.RESPONSE_CODE)
         if error and status < 200:  # Once there is a status, a body cut short does not undo it.
-            return Result(Fate.FAILED, message or f"curl error {error}")
+            return Result(Outcome.FAILED, message or f"curl error {error}")
         if 200 <= status < 300:
             return result_of(status)
         return result_of(status, self.handle.getinfo(pycurl.RETRY_AFTER))
@@ -112,7 +112,7 @@ class CurlTransport:
     def wake_at(self) -> float:
         return min([pool.wake_at for pool in self._pools])
 
-    def start(self, batches: Sequence[list[Parcel]], now: float) -> None:
+    def start(self, batches: Sequence[list[Event]], now: float) -> None:
         endpoint, done = self._endpoint, 0
         for pool in self._pools:  # Always the first pools, so that a light load reuses its lines.
             if done == len(batches):

@@ -9,12 +9,12 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import certifi
 
 from pipeline import __version__
-from pipeline.flow.work import Fate, Parcel, Result
+from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.http.signing import Signer
 from pipeline.sinks.interface import ndjson
 
 REPLY_CAP = 64 * 1024  # Past this much of a reply's body, the status stands and the line is closed.
-TIMED_OUT = Result(Fate.FAILED, "timeout")
+TIMED_OUT = Result(Outcome.FAILED, "timeout")
 
 _CONTENT_REFUSED = (400, 413, 422)
 
@@ -44,21 +44,19 @@ class Endpoint:
         given = {name.lower() for name in headers}
         self.headers = {name: v for name, v in own.items() if name.lower() not in given} | headers
 
-    def body(self, batch: list[Parcel]) -> bytes:
+    def body(self, batch: list[Event]) -> bytes:
         return ndjson(batch) if self.is_batched else batch[0].body
 
-    def signature(self, batch: list[Parcel], body: bytes) -> dict[str, str]:
-        return (
-            self.signer.headers([parcel.event_id for parcel in batch], body) if self.signer else {}
-        )
+    def signature(self, batch: list[Event], body: bytes) -> dict[str, str]:
+        return self.signer.headers([event.id for event in batch], body) if self.signer else {}
 
 
 @lru_cache(maxsize=256)
 def result_of(status: int, retry_after: float = 0) -> Result:
     if 200 <= status < 300:
-        return Result(Fate.ACCEPTED, f"HTTP {status}")
-    fate = Fate.REFUSED if status in _CONTENT_REFUSED else Fate.FAILED
-    return Result(fate, f"HTTP {status}", retry_after)
+        return Result(Outcome.ACCEPTED, f"HTTP {status}")
+    outcome = Outcome.REFUSED if status in _CONTENT_REFUSED else Outcome.FAILED
+    return Result(outcome, f"HTTP {status}", retry_after)
 
 
 def parse_retry_after(header: str, unix_time: float) -> float:

@@ -21,7 +21,7 @@ from requests.adapters import HTTPAdapter
 from pipeline.common.threads import Threads
 from pipeline.errors import first_line
 from pipeline.flow import NEVER
-from pipeline.flow.work import Fate, Parcel, Result
+from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.http.request import REPLY_CAP, TIMED_OUT, Endpoint, parse_retry_after, result_of
 from pipeline.sinks.interface import Sent
 
@@ -29,7 +29,7 @@ _thread = threading.local()
 
 
 class _Exchange:
-    def __init__(self, batch: list[Parcel], deadline: float) -> None:
+    def __init__(self, batch: list[Event], deadline: float) -> None:
         self.batch, self.deadline = batch, deadline
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
@@ -95,7 +95,7 @@ class RequestsTransport:
     def wake_at(self) -> float:
         return next((exchange.deadline for exchange in self._open.values()), NEVER)
 
-    def start(self, batches: Sequence[list[Parcel]], now: float) -> None:
+    def start(self, batches: Sequence[list[Event]], now: float) -> None:
         for batch in batches:
             exchange = _Exchange(batch, now + self._endpoint.timeout)
             self._open[self._threads.start(partial(self._post, exchange))] = exchange
@@ -109,7 +109,9 @@ class RequestsTransport:
             exchange.abort()
             # One that never got a thread was never sent, and spends no try.
             unsent = future.cancel()
-            sent.append((exchange.batch, Result(Fate.DEFERRED, "behind") if unsent else TIMED_OUT))
+            sent.append(
+                (exchange.batch, Result(Outcome.DEFERRED, "behind") if unsent else TIMED_OUT)
+            )
         return sent
 
     def _post(self, exchange: _Exchange) -> Result:
@@ -143,4 +145,6 @@ def _failure(error: BaseException) -> Result:
     """Gives the root cause alone: the outer errors quote the URL."""
     while cause := error.__cause__ or error.__context__:
         error = cause
-    return TIMED_OUT if isinstance(error, TimeoutError) else Result(Fate.FAILED, first_line(error))
+    return (
+        TIMED_OUT if isinstance(error, TimeoutError) else Result(Outcome.FAILED, first_line(error))
+    )

@@ -10,25 +10,16 @@ from pipeline.entry import parsing
 from pipeline.entry.parsing import Entry
 from pipeline.entry.salvage import identify
 from pipeline.errors import InvalidEntryError
-from pipeline.events.routing import whole_label
+from pipeline.events.routing import whole_ref
 from pipeline.flow import NEVER, quarantine
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.window import Window
-from pipeline.flow.work import (
-    Batch,
-    Credit,
-    Fate,
-    Rejection,
-    Report,
-    Result,
-    Retry,
-    Signals,
-    message_id_of,
-)
+from pipeline.flow.work import Outcome, Rejection, Result, Retry, message_id_of
 from pipeline.telemetry.model import Beat, WindowState
 from procs.runtime.child import Child
-from procs.runtime.wiring import Outlet, Wiring
+from procs.runtime.frames import Signals, ToBatcher, ToCollector, ToShard
+from procs.runtime.wiring import Push, Wiring
 from procs.stages.batcher.reader import Feed
 from procs.stages.batcher.saver import Saver
 
@@ -42,9 +33,9 @@ class Batcher:
     def __init__(self, child: Child, wiring: Wiring) -> None:
         self._child = child
         plan, batch, strikes = child.node.plan, child.node.settings.batch, child.node.strikes
-        self._credits = wiring.inlet("batcher", Credit)
-        self._shards: list[Outlet[Batch]] = [wiring.outlet("shard", n) for n in range(plan.shards)]
-        self._collector: Outlet[Report] = wiring.outlet("collector")
+        self._inbox = wiring.pull("batcher", ToBatcher)
+        self._shards: list[Push[ToShard]] = [wiring.push("shard", n) for n in range(plan.shards)]
+        self._collector: Push[ToCollector] = wiring.push("collector")
         self._window = Window(plan.window, plan.window_bytes, refill=batch.size)
         self._feed = Feed(child, self._window)
         self._saver = Saver(child)
@@ -53,13 +44,13 @@ class Batcher:
         )
         until = -NEVER if strikes is None else time.monotonic() + quarantine.DURATION
         self._quarantine = Quarantine[Message | Retry](strikes or {}, until)
-        self._report = Report()
+        self._report = ToCollector()
         self._circuits: dict[str, int] = {}
         self._unflushed = False  # whether a sink's partial batch may be waiting downstream
         self._next_shard = 0
 
     def sources(self) -> Iterable[Any]:
-        return self._credits.socket, self._saver.fileno()
+        return self._inbox.socket, self._saver.fileno()
 
     def describe(self, beat: Beat) -> None:
         window = self._window
@@ -70,7 +61,7 @@ class Batcher:
 
     def step(self, now: float) -> float | None:
         draining = self._child.drain_began <= now
-        for credit in self._credits.frames():
+        for credit in self._inbox.frames():
             self._take_credit(credit, now)
         for entries, refused, echo in self._saver.collect(now):
             self._hand_on(
@@ -91,9 +82,9 @@ class Batcher:
         if self._window.exhausted and self._unflushed and not self._saver.unsaved:
             self._hand_on([])
         self._saver.do_chores(now, self._feed.broker_time(now))
-        if self._report != Report():
+        if self._report != ToCollector():
             self._collector.send(self._report)
-            self._report = Report()
+            self._report = ToCollector()
 
         if draining and self._is_drained():
             if self._child.stopping:  # In a reload the node keeps its lease.
@@ -108,14 +99,14 @@ class Batcher:
         stuck = self._saver.unsaved + len(self._queue) if self._saver.outage else 0
         return len(self._window.held) <= stuck
 
-    def _take_credit(self, credit: Credit, now: float) -> None:
+    def _take_credit(self, credit: ToBatcher, now: float) -> None:
         self._feed.credit(credit, now)
         if self._quarantine.hear(credit.echoes):
             self._child.beat(dose=[])
         news = {s: n for s, n in credit.circuits.items() if n > self._circuits.get(s, 0)}
         if news:
             self._circuits |= news
-            self._shards[0].send(Batch(signals=Signals(circuits=news)))
+            self._shards[0].send(ToShard(signals=Signals(circuits=news)))
 
     def _parse(self, messages: list[Message]) -> list[Entry]:
         entries = []
@@ -142,7 +133,7 @@ class Batcher:
         self._unflushed = not flush
         for shard, part in zip(self._shards, self._by_shard(entries), strict=True):
             if part or signals:
-                shard.send(Batch(entries=part, signals=signals))
+                shard.send(ToShard(entries=part, signals=signals))
 
     def _by_shard(self, entries: list[Entry]) -> list[list[Entry]]:
         if len(self._shards) == 1:
@@ -157,7 +148,7 @@ class Batcher:
         """They are saved and judged already, so any shard will do."""
         if retries:
             self._next_shard = (self._next_shard + 1) % len(self._shards)
-            self._shards[self._next_shard].send(Batch(retries=retries))
+            self._shards[self._next_shard].send(ToShard(retries=retries))
 
     def _dose(self, messages: list[Message], retries: list[Retry]) -> None:
         held, plan = self._quarantine, self._child.node.plan
@@ -168,8 +159,8 @@ class Batcher:
                 held.admit([(message.id, message)])
         for retry in retries:
             if held.is_convicted(message_id_of(retry.ticket)):
-                result = Result(Fate.UNDELIVERABLE, quarantine.REASON)
-                self._report.outcomes.append((result, [whole_label(retry)]))
+                result = Result(Outcome.UNDELIVERABLE, quarantine.REASON)
+                self._report.outcomes.append((result, [whole_ref(retry)]))
             else:
                 held.admit([(message_id_of(retry.ticket), retry)])
         if dose := held.next_dose(echoes=plan.shards * plan.delivery):

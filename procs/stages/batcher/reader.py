@@ -4,14 +4,15 @@ import contextlib
 
 from pipeline.broker.reader import Message, Reader
 from pipeline.errors import UnavailableError
-from pipeline.events.routing import whole_label
+from pipeline.events.routing import whole_ref
 from pipeline.flow import NEVER
 from pipeline.flow.circuit import Circuit
-from pipeline.flow.lane import Ask, Lane
+from pipeline.flow.parked import RetryWindow, Wanted
 from pipeline.flow.window import Window
-from pipeline.flow.work import Credit, Fate, Report, Result, Retry, message_id_of
+from pipeline.flow.work import Outcome, Result, Retry, message_id_of
 from pipeline.telemetry.model import Depth
 from procs.runtime.child import RETRY_INTERVAL, Child
+from procs.runtime.frames import ToBatcher, ToCollector
 from procs.stages.batcher.membership import Membership
 
 # A blocking read cannot be bounded in bytes, so the stream is polled: often while entries come,
@@ -25,8 +26,9 @@ class Feed:
         self._plan, self._batch = child.node.plan, child.node.settings.batch
         broker = child.node.broker()
         self._reader, self._membership = Reader(broker), Membership(child, broker)
-        self._lanes = {
-            name: self._new_lane(sink.triggers.items) for name, sink in self._plan.sinks.items()
+        self._retry_windows = {
+            name: self._new_retry_window(sink.triggers.items)
+            for name, sink in self._plan.sinks.items()
         }
         self._put_back_due = True
         self._read_at = self._rest_until = self._last_arrival = -NEVER
@@ -41,24 +43,27 @@ class Feed:
     def wake_at(self, *, reading: bool) -> float:
         times = [self._membership.due_at]
         if reading and not self._window.exhausted:
-            times += [self._read_at, *(lane.ask_at() for _, lane in self._open_lanes())]
+            times += [
+                self._read_at,
+                *(retries_out.read_at() for _, retries_out in self._open_retry_windows()),
+            ]
         return max(min(times), self._rest_until)
 
-    def credit(self, credit: Credit, now: float) -> None:
+    def credit(self, credit: ToBatcher, now: float) -> None:
         self._window.release(credit.tickets)
-        for name, lane in self._lanes.items():
-            if lane.held:
-                lane.release(credit.tickets, now)
+        for name, retries_out in self._retry_windows.items():
+            if retries_out.held:
+                retries_out.release(credit.tickets, now)
             if name in credit.parked:
-                lane.parked(credit.parked[name], now)
-            if name in credit.bounced:
-                lane.bounced(now)
+                retries_out.parked(credit.parked[name], now)
+            if name in credit.unsent:
+                retries_out.unsent(now)
             # A dropping sink's retries are read even while it fails, to be dropped.
             if name in credit.circuits and self._plan.sinks[name].settings.when_full != "drop":
-                lane.circuit.learn(credit.circuits[name])
+                retries_out.circuit.learn(credit.circuits[name])
 
     def poll(
-        self, now: float, report: Report, *, reading: bool
+        self, now: float, report: ToCollector, *, reading: bool
     ) -> tuple[list[Message], list[Retry]]:
         """Returns what it read, now held in the window. What needs no stage goes in `report`."""
         messages: list[Message] = []
@@ -69,8 +74,8 @@ class Feed:
             if now >= self._membership.due_at:
                 self._renew(now)
             if reading:
-                for name, lane in self._open_lanes():
-                    retries += self._take(name, lane, report, now)
+                for name, retries_out in self._open_retry_windows():
+                    retries += self._take(name, retries_out, report, now)
             if reading and now >= self._read_at and not self._window.exhausted:
                 messages = self._read(report, now)
         except UnavailableError as error:
@@ -88,21 +93,24 @@ class Feed:
         with contextlib.suppress(UnavailableError):  # Then the lease runs out by itself.
             self._membership.leave()
 
-    def _new_lane(self, batch_lines: int) -> Lane:
-        return Lane(self._plan.share, self._plan.share_bytes, batch_lines, Circuit())
+    def _new_retry_window(self, batch_lines: int) -> RetryWindow:
+        return RetryWindow(self._plan.share, self._plan.share_bytes, batch_lines, Circuit())
 
-    def _open_lanes(self) -> list[tuple[str, Lane]]:
+    def _open_retry_windows(self) -> list[tuple[str, RetryWindow]]:
         for name in self._membership.orphans:
-            if name not in self._lanes:
-                self._lanes[name] = self._new_lane(1)
+            if name not in self._retry_windows:
+                self._retry_windows[name] = self._new_retry_window(1)
         return [
-            (name, self._lanes[name]) for name in (*self._plan.sinks, *self._membership.orphans)
+            (name, self._retry_windows[name])
+            for name in (*self._plan.sinks, *self._membership.orphans)
         ]
 
     def _renew(self, now: float) -> None:
         renewal = self._membership.renew(now)
         # Whatever Redis says this node has, beyond what it holds, is read again.
-        retries = [ticket for lane in self._lanes.values() for ticket in lane.held]
+        retries = [
+            ticket for retries_out in self._retry_windows.values() for ticket in retries_out.held
+        ]
         strays = renewal.pending > len(self._window.held) - len(retries)
         if any(renewal.taken_over.values()) or (strays and not self._reader.is_rewound):
             self._reader.rewind()
@@ -111,26 +119,30 @@ class Feed:
             self._reader.put_back_all_but(retries)
             self._put_back_due = False
 
-    def _take(self, sink: str, lane: Lane, report: Report, now: float) -> list[Retry]:
-        if self._window.exhausted or (ask := lane.ask(now)) is None:
+    def _take(
+        self, sink: str, retries_out: RetryWindow, report: ToCollector, now: float
+    ) -> list[Retry]:
+        if self._window.exhausted or (wanted := retries_out.wanted(now)) is None:
             return []
         count, size = self._window.room()
-        ask = Ask(min(ask.count, count, self._batch.size), min(ask.bytes, size), ask.probe)
+        wanted = Wanted(
+            min(wanted.count, count, self._batch.size), min(wanted.bytes, size), wanted.probe
+        )
         orphaned = sink not in self._plan.sinks
-        taken = self._reader.take(sink, ask, ignore_backoff=orphaned)
+        taken = self._reader.take(sink, wanted, ignore_backoff=orphaned)
         sizes = {retry.ticket: len(retry.body) for retry in taken.retries}
         sizes |= {ticket: 0 for ticket, _ in taken.trimmed}
         self._window.hold(sizes)
-        lane.took(sizes, taken.next_due_in, now)
+        retries_out.took(sizes, taken.next_due_in, now)
         self._ack_trimmed(taken.trimmed, report)
         if not orphaned:
             return taken.retries
         if taken.retries:
-            result = Result(Fate.UNDELIVERABLE, f"sink {sink} is no longer in the settings")
-            report.outcomes.append((result, [whole_label(retry) for retry in taken.retries]))
+            result = Result(Outcome.UNDELIVERABLE, f"sink {sink} is no longer in the settings")
+            report.outcomes.append((result, [whole_ref(retry) for retry in taken.retries]))
         return []
 
-    def _read(self, report: Report, now: float) -> list[Message]:
+    def _read(self, report: ToCollector, now: float) -> list[Message]:
         count, size = self._window.room()
         page = self._reader.read(min(count, self._batch.size), self._batch.bytes, size)
         if page.group_made:
@@ -156,7 +168,7 @@ class Feed:
         self._read_at = now if page.more else now + pause
         return messages
 
-    def _ack_trimmed(self, trimmed: list[tuple[str, str]], report: Report) -> None:
+    def _ack_trimmed(self, trimmed: list[tuple[str, str]], report: ToCollector) -> None:
         report.finished += trimmed
         for ticket, _ in trimmed:
             self._child.counts["entries_trimmed",] += 1

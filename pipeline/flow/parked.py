@@ -6,17 +6,17 @@ from pipeline.flow import NEVER
 from pipeline.flow.circuit import PROBE_INTERVAL, Circuit
 
 FIRST_ALLOWANCE = 32
-# Another node may park entries too, so a quiet lane still looks this often.
+# Another node may park entries too, so a quiet one still looks this often.
 LOOK_INTERVAL = 1.0
 
 
-class Ask(Struct, frozen=True):
+class Wanted(Struct, frozen=True):
     count: int
     bytes: int
     probe: bool = False
 
 
-class Lane:
+class RetryWindow:
     """Its allowance starts small and doubles with each round trip, up to the sink's share.
 
     A sink that hangs returns nothing, so its retries never take much of the window.
@@ -29,21 +29,21 @@ class Lane:
         self._allowance = self._first = min(max(FIRST_ALLOWANCE, 2 * batch_lines), share)
         self._look_at = self._rest_until = self._probe_at = -NEVER
 
-    def ask_at(self) -> float:
+    def read_at(self) -> float:
         if self.circuit.is_open:
             return NEVER if self.held else max(self._look_at, self._probe_at)
         if len(self.held) > self._allowance * 3 // 4 or self._bytes >= self._share_bytes:
             return NEVER
         return max(self._look_at, self._rest_until)
 
-    def ask(self, now: float) -> Ask | None:
-        if self.ask_at() > now:
+    def wanted(self, now: float) -> Wanted | None:
+        if self.read_at() > now:
             return None
         if self.circuit.is_open:
-            return Ask(1, self._share_bytes, probe=True)
-        return Ask(self._allowance - len(self.held), self._share_bytes - self._bytes)
+            return Wanted(1, self._share_bytes, probe=True)
+        return Wanted(self._allowance - len(self.held), self._share_bytes - self._bytes)
 
-    def is_starved_by(self, unreleased: int) -> bool:
+    def is_held_up_by(self, unreleased: int) -> bool:
         """Whether so many finished entries, not yet released, keep it from asking for more."""
         return unreleased > self._allowance // 4
 
@@ -65,7 +65,7 @@ class Lane:
     def parked(self, due_in: float, now: float) -> None:
         self._look_at = min(self._look_at, now + due_in)
 
-    def bounced(self, now: float) -> None:
+    def unsent(self, now: float) -> None:
         """A retry came back unsent. Reading it again at once would spin."""
         self._allowance = self._first
         self._rest_until = now + LOOK_INTERVAL

@@ -1,0 +1,45 @@
+"""What the stages send each other. Each frame is named for the stage that gets it."""
+
+from msgspec import Struct
+
+from pipeline.entry.parsing import Entry
+from pipeline.flow.work import EventRef, Rejection, Result, Retry, SinkEvents
+
+
+class Signals(Struct, array_like=True):
+    """Control that travels in line with the work, so that it cannot overtake it."""
+
+    flush: bool = False  # the window is exhausted: partial batches go at once
+    echo: bool = False  # to be passed on to the batcher once the work before it is in hand
+    circuits: dict[str, int] = {}
+
+
+class ToShard(Struct, array_like=True):
+    entries: list[Entry] = []
+    retries: list[Retry] = []
+    signals: Signals | None = None
+
+
+class ToDelivery(Struct, array_like=True):
+    sinks: dict[str, SinkEvents] = {}
+    signals: Signals | None = None
+
+
+class ToCollector(Struct, array_like=True):
+    outcomes: list[tuple[Result, list[EventRef]]] = []
+    finished: list[tuple[str, str]] = []  # (ticket, record key or ""): nothing to send, so ack
+    released: list[str] = []  # tickets of entries that turned out to be parked already
+    rejections: list[Rejection] = []
+    spent_buffers: list[str] = []  # sinks whose disk buffer holds events that are out of tries
+    circuits: dict[str, int] = {}
+    echoes: int = 0
+
+
+class ToBatcher(Struct, array_like=True):
+    """ToBatcher for the window."""
+
+    tickets: list[str] = []
+    parked: dict[str, float] = {}  # by sink, the seconds until its soonest newly parked entry
+    unsent: set[str] = set()  # sinks that sent a retry back unsent
+    circuits: dict[str, int] = {}
+    echoes: int = 0
