@@ -68,8 +68,8 @@ class Beat(Struct):
     window: WindowState | None = None
     depth: Depth | None = None
     sinks: dict[str, SinkState] = {}
-    dose: list[str] | None = None  # see flow/quarantine.py
-    failure: tuple[int, str] | None = None  # the exit code and cause, as the last word
+    suspects: list[str] | None = None  # see flow/quarantine.py
+    failure: tuple[int, str] | None = None  # the exit code and cause, in its last beat
 
 
 class ProcessReport(Struct):

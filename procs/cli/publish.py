@@ -15,7 +15,7 @@ from procs.cli import context, output
 from procs.cli.options import config_option, json_option
 
 
-class Spool(NamedTuple):
+class CheckedFile(NamedTuple):
     file: IO[bytes]
     entries: int
 
@@ -31,16 +31,16 @@ def command(file: BinaryIO, as_json: bool) -> None:
     """
     settings = context.load_settings()
     broker = context.open_broker(settings)
-    with checked_entries(file, settings) as spool:
-        publish_all(broker, spool)
+    with checked_entries(file, settings) as checked:
+        publish_all(broker, checked)
     if as_json:
-        output.write_json([{"published": spool.entries}])
+        output.write_json([{"published": checked.entries}])
     else:
-        output.say(f"published {output.plural(spool.entries, 'entry', 'entries')}")
+        output.say(f"published {output.plural(checked.entries, 'entry', 'entries')}")
 
 
 @contextlib.contextmanager
-def checked_entries(file: BinaryIO, settings: Settings) -> Iterator[Spool]:
+def checked_entries(file: BinaryIO, settings: Settings) -> Iterator[CheckedFile]:
     """Checks a whole file before any of it is published. The copy lets stdin be read twice."""
     with tempfile.TemporaryFile() as copy:
         count = 0
@@ -54,13 +54,15 @@ def checked_entries(file: BinaryIO, settings: Settings) -> Iterator[Spool]:
         except InvalidEntryError as error:
             raise InvalidEntryError(f"{file.name}: {error}; nothing was published") from None
         copy.seek(0)
-        yield Spool(copy, count)
+        yield CheckedFile(copy, count)
 
 
-def publish_all(broker: Broker, spool: Spool) -> None:
+def publish_all(broker: Broker, checked: CheckedFile) -> None:
     done = 0
     try:
-        with _progress("publishing", (line[:-1] for line in spool.file), spool.entries) as bodies:
+        with _progress(
+            "publishing", (line[:-1] for line in checked.file), checked.entries
+        ) as bodies:
             for chunk in in_chunks(bodies):
                 publish(broker, chunk)
                 done += len(chunk)

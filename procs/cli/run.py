@@ -25,11 +25,11 @@ def command(file: BinaryIO | None, drain: bool) -> None:
     settings = load_settings()
     shows_progress = drain and sys.stderr.isatty()
     with contextlib.ExitStack() as stack:
-        spool = stack.enter_context(checked_entries(file, settings)) if file else None
+        checked = stack.enter_context(checked_entries(file, settings)) if file else None
 
         def publish_input(broker: Broker) -> None:
-            if spool:
-                publish_all(broker, spool)
+            if checked:
+                publish_all(broker, checked)
             stack.close()
 
         on_report = _show_progress if shows_progress else lambda report: None

@@ -6,8 +6,8 @@ import click
 from pipeline.errors import UnavailableError
 from pipeline.telemetry.model import SinkReport
 from procs.cli import context, output
+from procs.cli.node_status import NodeStatus, gather_status
 from procs.cli.options import config_option, json_option
-from procs.cli.picture import Picture, take_picture
 
 SINK_HEADER = ("SINK", "STATE", "SENT/S", "IN FLIGHT", "WAITING", "PARKED", "ON DISK", "DROPPED")
 
@@ -17,16 +17,16 @@ SINK_HEADER = ("SINK", "STATE", "SENT/S", "IN FLIGHT", "WAITING", "PARKED", "ON 
 @config_option
 def command(as_json: bool) -> None:
     """Show the backlog, the processes, the sinks, where to publish, and the bottleneck in words."""
-    picture = take_picture(context.load_settings())
+    status = gather_status(context.load_settings())
     if as_json:
-        output.write_json([picture])
+        output.write_json([status])
     else:
-        output.facts(_facts(picture))
-        if picture.sinks:
+        output.facts(_facts(status))
+        if status.sinks:
             click.echo()
-            output.table(SINK_HEADER, map(sink_cells, picture.sinks))
-    if not picture.running and "redis" in picture.outages:
-        raise UnavailableError(picture.outages["redis"])
+            output.table(SINK_HEADER, map(sink_cells, status.sinks))
+    if not status.running and "redis" in status.outages:
+        raise UnavailableError(status.outages["redis"])
 
 
 def sink_cells(sink: SinkReport) -> tuple[str, ...]:
@@ -34,37 +34,39 @@ def sink_cells(sink: SinkReport) -> tuple[str, ...]:
     return sink.name, sink.state, *(f"{number:,.0f}" for number in numbers)
 
 
-def _facts(picture: Picture) -> Iterator[tuple[str, object]]:
-    if picture.running:
-        up = output.duration(picture.uptime or 0)
-        yield "service", f"{picture.state}, pid {picture.pid}, up {up}, version {picture.version}"
-        yield "bottleneck", picture.bottleneck
-        for error in picture.outages.values():
-            if error not in picture.bottleneck:
+def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
+    if status.running:
+        up = output.duration(status.uptime or 0)
+        yield "service", f"{status.state}, pid {status.pid}, up {up}, version {status.version}"
+        yield "bottleneck", status.bottleneck
+        for error in status.outages.values():
+            if error not in status.bottleneck:
                 yield "outage", error
     else:
         yield "service", "not running"
-    if picture.backlog is not None:
-        yield "backlog", f"{picture.backlog:,} unread"
-        oldest = f"; the oldest unfinished is {output.duration(picture.oldest_age or 0)} old"
-        yield "pending", f"{picture.pending:,}{oldest if picture.oldest_age else ''}"
-        yield "dead", f"{picture.dead:,}{'; see `logmq dlq list`' if picture.dead else ''}"
-    if picture.saved is not None:
-        yield "saved", f"{picture.saved:,}"
-    if window := picture.window:
-        rates = picture.rates
+    if status.backlog is not None:
+        yield "backlog", f"{status.backlog:,} unread"
+        oldest = f"; the oldest unfinished is {output.duration(status.oldest_age or 0)} old"
+        yield "pending", f"{status.pending:,}{oldest if status.oldest_age else ''}"
+        yield "dead", f"{status.dead:,}{'; see `logmq dlq list`' if status.dead else ''}"
+    if status.saved is not None:
+        yield "saved", f"{status.saved:,}"
+    if window := status.window:
+        rates = status.rates
         yield (
             "rates",
             f"{rates['entries_saved']:,.0f} saved, {rates['entries_acked']:,.0f} acked a second",
         )
         held = f"{output.size(window.bytes)} of {output.size(window.byte_limit)}"
         yield "window", f"{window.held:,} of {window.limit:,} entries, {held}"
-        roles = Counter(process.role for process in reversed(picture.processes))
+        roles = Counter(process.role for process in reversed(status.processes))
         yield "processes", ", ".join(f"{count} {role}" for role, count in roles.items())
-    for peer in picture.nodes:
+    for peer in status.nodes:
         state = "alive" if peer.alive else "lease ran out"
-        yield "node", f"{peer.name}: {state}{' (this one)' if peer.name == picture.node else ''}"
-    doors = picture.publish
-    yield "publish", f"stream {doors['stream']} at {doors['redis']}"
-    yield from (("publish", f"{name} {doors[name]}") for name in ("http", "tcp") if name in doors)
-    yield from (("warning", warning) for warning in picture.warnings)
+        yield "node", f"{peer.name}: {state}{' (this one)' if peer.name == status.node else ''}"
+    addresses = status.publish
+    yield "publish", f"stream {addresses['stream']} at {addresses['redis']}"
+    yield from (
+        ("publish", f"{name} {addresses[name]}") for name in ("http", "tcp") if name in addresses
+    )
+    yield from (("warning", warning) for warning in status.warnings)

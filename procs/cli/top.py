@@ -15,8 +15,8 @@ from pipeline.broker.destinations import Destination
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
 from procs.cli import context, output
+from procs.cli.node_status import NodeStatus, gather_status
 from procs.cli.options import config_option, seconds
-from procs.cli.picture import Picture, take_picture
 from procs.cli.status import SINK_HEADER, sink_cells
 from procs.runtime.terminal import printable
 
@@ -65,18 +65,18 @@ class _View:
         self._worst_at = 0.0
 
     def frame(self) -> RenderableType:
-        picture = take_picture(self._settings)
-        calm = picture.running and picture.bottleneck.startswith("none")
+        status = gather_status(self._settings)
+        calm = status.running and status.bottleneck.startswith("none")
         parts: list[RenderableType] = [
-            Text(_headline(picture), style="bold", no_wrap=True),
+            Text(_headline(status), style="bold", no_wrap=True),
             Text(
-                printable(f"bottleneck: {picture.bottleneck}"), style="green" if calm else "yellow"
+                printable(f"bottleneck: {status.bottleneck}"), style="green" if calm else "yellow"
             ),
         ]
-        if picture.running:
-            parts += ["", self._stages(picture)]
-        if picture.sinks:
-            parts += ["", _table(SINK_HEADER, map(sink_cells, picture.sinks), text_columns=2)]
+        if status.running:
+            parts += ["", self._stages(status)]
+        if status.sinks:
+            parts += ["", _table(SINK_HEADER, map(sink_cells, status.sinks), text_columns=2)]
         if worst := self._worst_destinations():
             rows = [
                 (d.tenant_id, d.destination_id, d.disabled_at or "-", f"{d.failures:,}")
@@ -88,9 +88,9 @@ class _View:
             parts += ["", Text("Ctrl-C quits", style="dim")]
         return Group(*parts)
 
-    def _stages(self, picture: Picture) -> Table:
+    def _stages(self, status: NodeStatus) -> Table:
         for name, (counter, _) in _STAGES.items():
-            self._history[name].append(picture.rates[counter])
+            self._history[name].append(status.rates[counter])
         width = max(5, self._console.width - 28)
         recent = {name: list(self._history[name])[-width:] for name in _STAGES}
         peak = max(map(max, recent.values()))
@@ -99,10 +99,10 @@ class _View:
             table.add_column(justify=justify, no_wrap=True)
         table.add_row("STAGE", "PER SECOND", "CPU", "", style="bold")
         for name, (counter, role) in _STAGES.items():
-            cpu = sum(process.cpu for process in picture.processes if process.role == role)
+            cpu = sum(process.cpu for process in status.processes if process.role == role)
             line = Text(sparkline(recent[name], peak), style="cyan")
-            table.add_row(name, f"{picture.rates[counter]:,.0f}", f"{cpu:.0%}", line)
-        if window := picture.window:
+            table.add_row(name, f"{status.rates[counter]:,.0f}", f"{cpu:.0%}", line)
+        if window := status.window:
             filled = min(window.held / window.limit, 1)
             bar = ("█" * round(filled * 20)).ljust(20, "·")
             table.add_row("window", f"{window.held:,}", "", f"{bar} of {window.limit:,}")
@@ -118,11 +118,11 @@ class _View:
         return self._worst
 
 
-def _headline(picture: Picture) -> str:
-    if picture.backlog is None:
-        return f"logmq {picture.state}   Redis is unreachable"
-    depth = f"backlog {picture.backlog:,}   pending {picture.pending:,}   dead {picture.dead:,}"
-    return f"logmq {picture.state}   {depth}   oldest {output.duration(picture.oldest_age or 0)}"
+def _headline(status: NodeStatus) -> str:
+    if status.backlog is None:
+        return f"logmq {status.state}   Redis is unreachable"
+    depth = f"backlog {status.backlog:,}   pending {status.pending:,}   dead {status.dead:,}"
+    return f"logmq {status.state}   {depth}   oldest {output.duration(status.oldest_age or 0)}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Table:

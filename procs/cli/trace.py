@@ -21,7 +21,7 @@ from procs.cli.options import config_option, json_option, text
 from procs.runtime.state_dir import StateDir
 
 
-class SinkStory(Struct):
+class SinkTrace(Struct):
     sink: str
     state: str  # done, sending, waiting, buffered or given up
     tries: int
@@ -29,7 +29,7 @@ class SinkStory(Struct):
     next_try_in: float | None = None
 
 
-class Story(Struct):
+class Trace(Struct):
     """The fields of `trace --json`."""
 
     attempt_id: str
@@ -41,7 +41,7 @@ class Story(Struct):
     time: str | None = None
     state: str = "unknown"
     alerts: list[str] | None = None  # null if the verdict is no longer recorded
-    sinks: list[SinkStory] = []
+    sinks: list[SinkTrace] = []
     dead_letters: list[Summary] = []
 
 
@@ -65,68 +65,68 @@ def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
     settings = context.load_settings()
     with contextlib.closing(open_reader(settings.store_url)) as store:
         rows = store.search(Query(tenant_id=tenant, attempt_id=attempt_id))
-        stories = {row.tenant_id: _begin(row) for row in rows}
-    for story in stories.values():
-        story.sinks += _buffered(settings, story)
+        traces = {row.tenant_id: _begin(row) for row in rows}
+    for trace in traces.values():
+        trace.sinks += _buffered(settings, trace)
     try:
-        _add_broker(context.open_broker(settings), stories, attempt_id, tenant)
+        _add_broker(context.open_broker(settings), traces, attempt_id, tenant)
     except UnavailableError:
-        _print(list(stories.values()), as_json)  # What the store knows is still worth having.
+        _print(list(traces.values()), as_json)  # What the store knows is still worth having.
         raise
-    if not stories:
+    if not traces:
         raise LogmqError(
             f"attempt {attempt_id} is neither saved nor a dead letter; it may be unread "
             "(see `logmq status`), or past store.retention_days"
         )
-    _print(list(stories.values()), as_json)
+    _print(list(traces.values()), as_json)
 
 
-def _begin(row: Row) -> Story:
+def _begin(row: Row) -> Trace:
     status, time = "failed" if row.failed else "success", format_ms(row.time_us // 1000)
-    return Story(
+    return Trace(
         row.attempt_id, row.tenant_id, True, row.destination_id, row.event_id, status, time
     )
 
 
-def _buffered(settings: Settings, story: Story) -> Iterator[SinkStory]:
+def _buffered(settings: Settings, trace: Trace) -> Iterator[SinkTrace]:
     for sink in settings.sinks:
         path = buffer_path(StateDir(settings).buffers, sink.name)
         if path.exists():
             with contextlib.closing(DiskBuffer(path, create=False)) as buffer:
-                for event in buffer.with_key(entry_key(story.tenant_id, story.attempt_id))[:1]:
-                    yield SinkStory(sink.name, "buffered", event.tries, event.reply)
+                for event in buffer.with_key(entry_key(trace.tenant_id, trace.attempt_id))[:1]:
+                    yield SinkTrace(sink.name, "buffered", event.tries, event.reply)
 
 
 def _add_broker(
-    broker: Broker, stories: dict[str, Story], attempt_id: str, tenant: str | None
+    broker: Broker, traces: dict[str, Trace], attempt_id: str, tenant: str | None
 ) -> None:
     for letter in map(summarise, dead_letters.scan(broker)):
         if letter.attempt_id == attempt_id and tenant in (None, letter.tenant_id):
             owner = letter.tenant_id or ""
-            stories.setdefault(owner, Story(attempt_id, owner)).dead_letters.append(letter)
-    for story in stories.values():
-        if found := inspect(broker, entry_key(story.tenant_id, attempt_id)):
-            _add_record(story, found)
+            traces.setdefault(owner, Trace(attempt_id, owner)).dead_letters.append(letter)
+    for trace in traces.values():
+        if found := inspect(broker, entry_key(trace.tenant_id, attempt_id)):
+            _add_record(trace, found)
         else:
-            story.state = "dead" if story.dead_letters else "no record"
+            trace.state = "dead" if trace.dead_letters else "no record"
 
 
-def _add_record(story: Story, found: Inspection) -> None:
+def _add_record(trace: Trace, found: Inspection) -> None:
     record = found.record
     if record.id is None:
-        story.state = "dead"
+        trace.state = "dead"
     elif record.done or found.ttl >= 0:
-        story.state = "acked"
+        trace.state = "acked"
     else:
-        story.state = "parked" if record.parked else "in flight"
-    story.alerts = [alert.kind.topic for alert in record.verdict]
-    buffered = {sink.sink for sink in story.sinks}
+        trace.state = "parked" if record.parked else "in flight"
+    trace.alerts = [alert.kind.topic for alert in record.verdict]
+    buffered = {sink.sink for sink in trace.sinks}
     for name, progress in sorted(record.sinks.items()):
         if name not in buffered:
             wait = found.waits.get(name)
-            state = "done" if story.state == "acked" else _sink_state(progress, wait)
+            state = "done" if trace.state == "acked" else _sink_state(progress, wait)
             seconds = None if wait is None else wait / 1000
-            story.sinks.append(SinkStory(name, state, progress.tries, progress.reply, seconds))
+            trace.sinks.append(SinkTrace(name, state, progress.tries, progress.reply, seconds))
 
 
 def _sink_state(progress: Progress, wait: int | None) -> str:
@@ -137,27 +137,27 @@ def _sink_state(progress: Progress, wait: int | None) -> str:
     return "sending" if wait is None else "waiting"
 
 
-def _print(stories: list[Story], as_json: bool) -> None:
+def _print(traces: list[Trace], as_json: bool) -> None:
     if as_json:
-        output.write_json(stories)
+        output.write_json(traces)
         return
-    for index, story in enumerate(stories):
+    for index, trace in enumerate(traces):
         if index:
             click.echo()
-        output.facts(_facts(story))
+        output.facts(_facts(trace))
 
 
-def _facts(story: Story) -> Iterator[tuple[str, object]]:
-    yield "attempt", f"{story.attempt_id} of tenant {story.tenant_id or '(none)'}"
-    if story.saved:
-        what = f"event {story.event_id} to destination {story.destination_id}"
-        yield "saved", f"{story.status} at {story.time}, {what}"
+def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
+    yield "attempt", f"{trace.attempt_id} of tenant {trace.tenant_id or '(none)'}"
+    if trace.saved:
+        what = f"event {trace.event_id} to destination {trace.destination_id}"
+        yield "saved", f"{trace.status} at {trace.time}, {what}"
     else:
         yield "saved", "no"
-    if story.alerts is not None:
-        yield "verdict", ", ".join(story.alerts) or "no alert"
-    yield "state", _STATES[story.state]
-    for sink in story.sinks:
+    if trace.alerts is not None:
+        yield "verdict", ", ".join(trace.alerts) or "no alert"
+    yield "state", _STATES[trace.state]
+    for sink in trace.sinks:
         details = [sink.state, output.plural(sink.tries, "failed try", "failed tries")]
         if sink.last_reply:
             details.append(f"last reply: {sink.last_reply}")
@@ -165,5 +165,5 @@ def _facts(story: Story) -> Iterator[tuple[str, object]]:
             wait = sink.next_try_in
             details.append(f"next try in {output.duration(wait)}" if wait else "next try is due")
         yield "sink", f"{sink.sink}: {'; '.join(details)}"
-    for letter in story.dead_letters:
+    for letter in trace.dead_letters:
         yield "dead letter", f"{letter.id}: {letter.reason}"

@@ -74,7 +74,7 @@ class Child:
             ready = dict(poller.poll(ceil(max(0, wait) * 1000)))
             if self.fileno() in ready:
                 self.take_orders()
-            self.pulse()
+            self.beat_if_due()
 
     def take_orders(self, wait: float = 0) -> None:
         if select.select([self._channel], [], [], wait)[0]:
@@ -82,16 +82,18 @@ class Child:
             self.drain_began = min(self.drain_began, time.monotonic())
             self.stopping |= order != DRAIN
 
-    def pulse(self) -> None:
+    def beat_if_due(self) -> None:
         """Beats if it is time. A child that does not call this for long is taken to be hung."""
         if (now := time.monotonic()) >= self._beat_at + BEAT_INTERVAL:
             self.repeats.flush(now)
             self.beat()
 
-    def beat(self, *, dose: list[str] | None = None) -> None:
+    def beat(self, *, suspects: list[str] | None = None) -> None:
         now, cpu = time.monotonic(), time.process_time()
         share = (cpu - self._cpu) / max(now - self._beat_at, BEAT_INTERVAL)
-        beat = Beat(now, round(share, 3), list(self.counts.items()), dict(self._outages), dose=dose)
+        beat = Beat(
+            now, round(share, 3), list(self.counts.items()), dict(self._outages), suspects=suspects
+        )
         self._describe(beat)
         self._beat_at, self._cpu = now, cpu
         with contextlib.suppress(BlockingIOError):  # The counts go with a later beat.
@@ -116,12 +118,12 @@ class Child:
             except UnavailableError as error:
                 self.set_outage("redis", error)
                 time.sleep(RETRY_INTERVAL)
-                self.pulse()
+                self.beat_if_due()
             else:
                 self.set_outage("redis", None)
                 return result
 
-    def say_last_word(self, code: int, cause: str) -> None:
+    def report_failure(self, code: int, cause: str) -> None:
         with contextlib.suppress(OSError):
             beat = Beat(counts=list(self.counts.items()), failure=(code, cause[:1000]))
             self._channel.send(msgspec.msgpack.encode(beat), socket.MSG_DONTWAIT)
@@ -133,7 +135,7 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
-def live(child: Child, main: Callable[[Child], None], parent: int) -> NoReturn:
+def run_child(child: Child, main: Callable[[Child], None], parent: int) -> NoReturn:
     """All that a forked child does. It never returns into the supervisor's code."""
     code = 1
     try:
@@ -152,9 +154,9 @@ def live(child: Child, main: Callable[[Child], None], parent: int) -> NoReturn:
         code = 0
     except LogmqError as error:
         code = error.exit_code
-        child.say_last_word(code, str(error))
+        child.report_failure(code, str(error))
     except BaseException as error:
         child.log.error("crashed", exc_info=True)
-        child.say_last_word(code, f"{type(error).__name__}: {error}")
+        child.report_failure(code, f"{type(error).__name__}: {error}")
     finally:
         os._exit(code)

@@ -10,7 +10,7 @@ class Signals(Struct, array_like=True):
     """Control that travels in line with the work, so that it cannot overtake it."""
 
     flush: bool = False  # the window is exhausted: partial batches go at once
-    echo: bool = False  # to be passed on to the batcher once the work before it is in hand
+    barrier: bool = False  # to be passed on to the batcher once the work before it is in hand
     circuits: dict[str, int] = {}
 
 
@@ -32,7 +32,7 @@ class ToCollector(Struct, array_like=True):
     rejections: list[Rejection] = []
     spent_buffers: list[str] = []  # sinks whose disk buffer holds events that are out of tries
     circuits: dict[str, int] = {}
-    echoes: int = 0
+    barriers: int = 0
 
 
 class ToBatcher(Struct, array_like=True):
@@ -42,4 +42,4 @@ class ToBatcher(Struct, array_like=True):
     parked: dict[str, float] = {}  # by sink, the seconds until its soonest newly parked entry
     unsent: set[str] = set()  # sinks that sent a retry back unsent
     circuits: dict[str, int] = {}
-    echoes: int = 0
+    barriers: int = 0

@@ -17,7 +17,7 @@ class Node:
     plan: Plan
     state: StateDir
     store_identity: str
-    strikes: dict[str, int] | None = None  # see flow/quarantine.py
+    crashes_by_id: dict[str, int] | None = None  # see flow/quarantine.py
 
     def broker(self) -> Broker:
         return connect(self.settings, self.name)

@@ -82,4 +82,4 @@ def main(child: Child) -> None:
     child.beat()
     while not child.stopping:
         child.take_orders(wait=BEAT_INTERVAL)
-        child.pulse()
+        child.beat_if_due()

@@ -63,7 +63,7 @@ class Collector:
         settlement.rejections += report.rejections
         self._spent_buffers.update(report.spent_buffers)
         credit.tickets += report.released
-        credit.echoes += report.echoes
+        credit.barriers += report.barriers
         for sink, generation in report.circuits.items():
             credit.circuits[sink] = max(generation, credit.circuits.get(sink, 0))
 

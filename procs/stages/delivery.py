@@ -114,7 +114,7 @@ class Delivery:
             self._senders[name].offer(offered, now)
         if (signals := frame.signals) is None:
             return
-        self._report.echoes += signals.echo
+        self._report.barriers += signals.barrier
         for name, sender in self._senders.items():
             if signals.flush:
                 sender.outbox.flush()
@@ -174,7 +174,7 @@ class Delivery:
 
     def _send_report(self, now: float, busy: bool) -> None:
         report, gathered = self._report, sum(map(len, self._outcomes.values()))
-        urgent = report.echoes or report.circuits or report.spent_buffers
+        urgent = report.barriers or report.circuits or report.spent_buffers
         ripe = not busy or now >= self._report_at or gathered >= self._gather_count
         if urgent or (gathered and ripe):
             if any(result.outcome is Outcome.DROPPED for result in self._outcomes):

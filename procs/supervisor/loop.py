@@ -25,10 +25,10 @@ from procs.runtime.node import Node, connect
 from procs.runtime.state_dir import StateDir
 from procs.runtime.status_socket import StatusServer
 from procs.supervisor import boot
-from procs.supervisor.crew import Crew
-from procs.supervisor.family import Family
-from procs.supervisor.narrator import Narrator
+from procs.supervisor.children import Children
+from procs.supervisor.node_log import NodeLog
 from procs.supervisor.private_redis import PrivateRedis
+from procs.supervisor.process import RestartGroup
 from procs.supervisor.signals import Signals
 from procs.supervisor.systemd import Systemd
 
@@ -77,14 +77,14 @@ class Supervisor:
     ) -> None:
         self._job, self._redis, self._signals, self._systemd = job, redis, signals, systemd
         self._log = make_logger("supervisor", node.settings.log.level)
-        self._family = Family(node, self._log)
-        self._narrator = Narrator(self._log, time.monotonic())
+        self._children = Children(node, self._log)
+        self._node_log = NodeLog(self._log, time.monotonic())
         self._status = StatusServer(node.state)
         self._state = "starting"
         self._tick_at, self._empty_since = -NEVER, NEVER
 
     def serve(self, redis_warnings: list[str]) -> None:
-        family = self._family
+        children = self._children
         try:
             self._start(redis_warnings)
             while not (self._signals.stop or (self._job.until_drained and self._is_drained())):
@@ -94,29 +94,29 @@ class Supervisor:
             self._state = "stopping"
             self._systemd.notify("STOPPING=1")
             self._log.info("stopping")
-            self._wind_down(family.crews)
-            self._narrator.tell_end(self._report(), time.monotonic())
+            self._wind_down(children.groups)
+            self._node_log.note_end(self._report(), time.monotonic())
         finally:
-            for crew in family.crews:
-                family.kill(crew)
+            for group in children.groups:
+                children.kill(group)
 
     def _start(self, redis_warnings: list[str]) -> None:
-        family, node = self._family, self._family.node
-        self._narrator.tell_settings(node)
+        children, node = self._children, self._children.node
+        self._node_log.note_settings(node)
         for warning in redis_warnings:
             self._log.warning("advice", advice=warning)
-        for crew in family.crews:
-            family.start(crew)
-        self._wait(lambda: family.is_up, NEVER)
-        family.has_booted, self._state = True, "ready"
+        for group in children.groups:
+            children.start(group)
+        self._wait(lambda: children.is_up, NEVER)
+        children.has_booted, self._state = True, "ready"
         self._log.info("ready", node=node.name, version=__version__, **self._sizes())
         self._systemd.notify("READY=1")
 
     def _reload(self) -> None:
         """Drains the stages and starts new ones, so order holds whatever the new shard count."""
-        family = self._family
+        children = self._children
         try:
-            settings, held_back = reload.merge(family.node.settings, self._job.load_settings())
+            settings, held_back = reload.merge(children.node.settings, self._job.load_settings())
         except LogmqError as error:
             self._log.error("reload_refused", error=str(error))
             return
@@ -124,101 +124,103 @@ class Supervisor:
             self._log.warning("restart_needed", settings=held_back)
         self._state = "reloading"
         self._systemd.notify("RELOADING=1")
-        self._wind_down([family.stages], leaving=False)
+        self._wind_down([children.stages], leaving=False)
         if self._signals.stop:
             return
         plan = make_plan(settings, this_host())
-        family.node = dataclasses.replace(family.node, settings=settings, plan=plan)
-        self._log = family.log = self._narrator.log = make_logger("supervisor", settings.log.level)
-        self._narrator.tell_settings(family.node)
-        family.start(family.stages)
-        self._wait(lambda: family.stages.is_up or self._signals.stop, NEVER)
+        children.node = dataclasses.replace(children.node, settings=settings, plan=plan)
+        self._log = children.log = self._node_log.log = make_logger(
+            "supervisor", settings.log.level
+        )
+        self._node_log.note_settings(children.node)
+        children.start(children.stages)
+        self._wait(lambda: children.stages.is_up or self._signals.stop, NEVER)
         self._state = "ready"
         self._log.info("reloaded", **self._sizes())
         self._systemd.notify("READY=1")
 
-    def _wind_down(self, crews: list[Crew], *, leaving: bool = True) -> None:
+    def _wind_down(self, groups: list[RestartGroup], *, leaving: bool = True) -> None:
         """Stops in flow order. The batcher ends when its window is empty, and the rest follow."""
-        family = self._family
-        family.retiring.update(crews)
-        deadline = time.monotonic() + family.node.settings.shutdown_timeout + _LAST_ACKS
+        children = self._children
+        children.retiring.update(groups)
+        deadline = time.monotonic() + children.node.settings.shutdown_timeout + _LAST_ACKS
 
         def finish(order: bytes, *roles: str) -> None:
-            workers = [worker for crew in crews for worker in crew.living(*roles)]
-            for worker in workers:
-                worker.tell(order, may_exit=True)
-            self._wait(lambda: not any(worker.is_alive for worker in workers), deadline)
+            processes = [process for group in groups for process in group.living(*roles)]
+            for process in processes:
+                process.order(order, may_exit=True)
+            self._wait(lambda: not any(process.is_alive for process in processes), deadline)
 
-        for worker in family.living("delivery"):
-            worker.tell(DRAIN, may_exit=False)
+        for process in children.living("delivery"):
+            process.order(DRAIN, may_exit=False)
         finish(STOP if leaving else DRAIN, "intake", "batcher")
         finish(STOP, "shard", "delivery")
         finish(STOP, "collector", "metrics")
-        for crew in crews:
-            for worker in crew.living():
-                self._log.warning("child_killed", child=worker.role, child_pid=worker.pid)
-            family.kill(crew)
+        for group in groups:
+            for process in group.living():
+                self._log.warning("child_killed", child=process.role, child_pid=process.pid)
+            children.kill(group)
 
     def _wait(self, is_done: Callable[[], bool], deadline: float) -> None:
         while not (is_done() or self._signals.impatient) and time.monotonic() < deadline:
             self._turn()
 
     def _turn(self) -> None:
-        family = self._family
-        workers = {worker.fileno(): worker for worker in family.living()}
+        children = self._children
+        processes = {process.fileno(): process for process in children.living()}
         poller = select.poll()
-        for fd in (*workers, self._signals.fileno(), self._status.fileno()):
+        for fd in (*processes, self._signals.fileno(), self._status.fileno()):
             poller.register(fd, select.POLLIN)
-        restarts = [crew.start_at for crew in family.crews if crew not in family.retiring]
+        restarts = [group.start_at for group in children.groups if group not in children.retiring]
         wait = min([self._tick_at, *restarts]) - time.monotonic()
         for fd, _ in poller.poll(max(0, wait) * 1000):
-            if fd in workers:
-                family.hear(workers[fd])
+            if fd in processes:
+                children.read_beats(processes[fd])
             elif fd == self._status.fileno():
                 self._status.answer(self._report)
             else:
                 self._signals.clear_wakeups()
         now = time.monotonic()
-        family.supervise(now)
-        if family.stages.is_up:
-            self._narrator.tell_outages(family.outages(), now)
+        children.supervise(now)
+        if children.stages.is_up:
+            self._node_log.note_outages(children.outages(), now)
         if now >= self._tick_at:
             self._tick_at = now + BEAT_INTERVAL
             self._tick(now)
 
     def _tick(self, now: float) -> None:
-        family = self._family
-        suspect = "redis" in family.outages()
+        children = self._children
+        suspect = "redis" in children.outages()
         if self._redis and (cause := self._redis.supervise(now, suspect=suspect)):
-            family.board.add([(("restarts", "redis"), 1)])
+            children.counters.add([(("restarts", "redis"), 1)])
             self._log.error("child_died", child="redis", cause=cause)
-        family.board.sample(now)
+        children.counters.sample(now)
         report = self._report()
-        self._narrator.tell(report, now)
+        self._node_log.note_report(report, now)
         self._job.on_report(report)
-        if family.is_making_progress(now) or family.stages in family.retiring:
+        if children.is_making_progress(now) or children.stages in children.retiring:
             self._systemd.feed_watchdog(now)
 
     def _report(self) -> NodeReport:
-        report = self._family.report(self._state)
+        report = self._children.report(self._state)
         if self._redis and self._redis.pid:
             report.processes.append(ProcessReport("redis", 0, self._redis.pid, self._redis.cpu))
         return report
 
     def _is_drained(self) -> bool:
-        depth = self._family.depth
-        if not depth.at or depth.backlog or depth.pending or not self._family.is_up:
+        depth = self._children.depth
+        if not depth.at or depth.backlog or depth.pending or not self._children.is_up:
             self._empty_since = NEVER
             return False
         # The buffers must be seen empty after the broker was, or events could be on their way in.
         self._empty_since = min(self._empty_since, depth.at)
         return all(
-            worker.beat
-            and worker.beat.at > self._empty_since
-            and not any(s.buffered or s.waiting or s.sending for s in worker.beat.sinks.values())
-            for worker in self._family.living("delivery")
+            process.beat
+            and process.beat.at > self._empty_since
+            and not any(s.buffered or s.waiting or s.sending for s in process.beat.sinks.values())
+            for process in self._children.living("delivery")
         )
 
     def _sizes(self) -> dict[str, int]:
-        plan = self._family.node.plan
+        plan = self._children.node.plan
         return {"shards": plan.shards, "delivery": plan.delivery, "window": plan.window}

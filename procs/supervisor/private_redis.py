@@ -14,7 +14,7 @@ from pipeline.settings.schema import Settings
 from procs.runtime.child import die_with
 from procs.runtime.node import connect
 from procs.runtime.state_dir import StateDir
-from procs.supervisor.crew import HANG_TIMEOUT, describe_exit
+from procs.supervisor.process import HANG_TIMEOUT, describe_exit
 
 _STOP_TIMEOUT = 10.0
 

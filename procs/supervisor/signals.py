@@ -9,8 +9,8 @@ class Signals:
         self.stop = False
         self.impatient = False  # a second Ctrl-C: do not wait for what is in flight
         self._reload = False
-        self._wakeups, bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
+        self._wakeups, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._note)
 

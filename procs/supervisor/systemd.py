@@ -17,9 +17,9 @@ class Systemd:
     def notify(self, message: str, patience: float = 2) -> None:
         if not self._address:
             return
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-            line.settimeout(patience)
-            line.sendto(message.encode(), self._address)
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+            sock.settimeout(patience)
+            sock.sendto(message.encode(), self._address)
 
     def extend_start(self, now: float) -> None:
         """A large Redis takes longer to load than systemd waits."""

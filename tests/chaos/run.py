@@ -94,11 +94,11 @@ def _expected(scenario: Scenario):
     for number, (to, ms, failed) in enumerate(scenario.attempts):
         events = [("attempt", "failed" if failed else "success", None)]
         events += [("alert.destination", *alert) for alert in model.judge(to, ms, failed)]
-        for family, word, threshold in events:
+        for children, word, threshold in events:
             matching = [
                 sink
                 for sink in scenario.sinks
-                if any(fnmatchcase(f"{family}.{word}", glob) for glob in sink["topics"])
+                if any(fnmatchcase(f"{children}.{word}", glob) for glob in sink["topics"])
                 and any(fnmatchcase(to, glob) for glob in sink["destinations"])
             ]
             for sink in [sink for sink in matching if not sink["fallback"]] or matching:

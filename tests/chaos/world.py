@@ -78,7 +78,7 @@ class World:
         return node, eventually(lambda: node.pids(role))[-1]
 
     def _signal(self, pid, number):
-        with contextlib.suppress(ProcessLookupError):  # Its crew may have been restarted.
+        with contextlib.suppress(ProcessLookupError):  # Its group may have been restarted.
             os.kill(pid, number)
 
     def _answer(self, answer):

@@ -137,28 +137,32 @@ def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
 
 
 @given(st.integers(0, 999))
-def test_quarantine_convicts_the_culprit_alone(culprit):
+def test_quarantine_blames_the_culprit_alone(culprit):
     history, ids = CrashHistory(), [str(n) for n in range(1000)]
     for _ in range(20):
-        quarantine = Quarantine(history.strikes() or {}, until=1)
-        if convicted := [id_ for id_ in ids if quarantine.is_convicted(id_)]:
+        quarantine = Quarantine(history.crashes_by_id() or {}, until=1)
+        if blamed := [id_ for id_ in ids if quarantine.is_culprit(id_)]:
             break
-        quarantine.admit((id_, None) for id_ in ids)
-        while history.strikes() is not None:
-            dose = [id_ for id_, _ in quarantine.next_dose(echoes=2)]
-            history.dosed(dose)
-            if str(culprit) in dose:
+        quarantine.add((id_, None) for id_ in ids)
+        while history.crashes_by_id() is not None:
+            suspects = [id_ for id_, _ in quarantine.next_suspects(barriers=2)]
+            history.suspect(suspects)
+            if str(culprit) in suspects:
                 break
-            assert not quarantine.hear(1) and not quarantine.next_dose(2) and quarantine.hear(1)
+            assert (
+                not quarantine.count_barriers(1)
+                and not quarantine.next_suspects(2)
+                and quarantine.count_barriers(1)
+            )
         history.crashed(worked_for=0, in_outage=False)
-    assert (convicted, history.crashes) == ([str(culprit)], 6)
+    assert (blamed, history.crashes) == ([str(culprit)], 6)
 
 
 def test_restarts_back_off_and_a_calm_spell_is_remembered():
     history = CrashHistory()
     delays = [history.crashed(0, in_outage=False) for _ in range(7)]
     assert delays == [0.1, 0.2, 0.4, 0.8, 1.6, 3, 3]
-    history.dosed(["stuck"])
+    history.suspect(["stuck"])
     history.crashed(0, in_outage=True)
-    assert history.strikes() == {}
-    assert history.crashed(60, in_outage=False) == 0.1 and history.strikes() is None
+    assert history.crashes_by_id() == {}
+    assert history.crashed(60, in_outage=False) == 0.1 and history.crashes_by_id() is None

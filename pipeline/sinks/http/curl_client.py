@@ -114,7 +114,7 @@ class CurlTransport:
 
     def start(self, batches: Sequence[list[Event]], now: float) -> None:
         endpoint, done = self._endpoint, 0
-        for pool in self._pools:  # Always the first pools, so that a light load reuses its lines.
+        for pool in self._pools:  # The first pools first, so that a light load reuses connections.
             if done == len(batches):
                 return
             if not (part := batches[done : done + _POOL_SIZE - pool.busy]):

@@ -13,7 +13,8 @@ from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.http.signing import Signer
 from pipeline.sinks.interface import ndjson
 
-REPLY_CAP = 64 * 1024  # Past this much of a reply's body, the status stands and the line is closed.
+# Past this much of a reply's body, the status stands and the connection is closed.
+REPLY_CAP = 64 * 1024
 TIMED_OUT = Result(Outcome.FAILED, "timeout")
 
 _CONTENT_REFUSED = (400, 413, 422)

@@ -35,10 +35,10 @@ class _Exchange:
         self._socket: socket.socket | None = None
         self._aborted = False
 
-    def use(self, line: socket.socket | None) -> None:
+    def use(self, sock: socket.socket | None) -> None:
         with self._lock:
-            self._socket = line
-            if self._aborted and line:
+            self._socket = sock
+            if self._aborted and sock:
                 raise TimeoutError
 
     def abort(self) -> None:

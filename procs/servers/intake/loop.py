@@ -25,13 +25,13 @@ async def _serve(child: Child) -> None:
     tcp, http = TcpIntake(child, publisher), HttpIntake(child, publisher)
     await http.start()
 
-    async def listen(name: str, address: str, door: TcpIntake | HttpIntake) -> asyncio.Server:
+    async def listen(name: str, address: str, server: TcpIntake | HttpIntake) -> asyncio.Server:
         def admit() -> asyncio.BaseProtocol:
             if tcp.connections + http.connections < settings.max_connections:
-                return door.protocol()
+                return server.protocol()
             child.counts["intake_refused", name, "max_connections"] += 1
             child.repeats.warning("connection_refused", setting="intake.max_connections")
-            return _Refusal(door.REFUSAL)
+            return _Refusal(server.REFUSAL)
 
         host, port = host_and_port(address, f"intake.{name}")
         tls = settings.tls_context()
@@ -43,8 +43,8 @@ async def _serve(child: Child) -> None:
         except OSError as error:
             raise LogmqError(f"intake.{name}: cannot listen on {address}: {error}") from None
 
-    doors = (("tcp", settings.tcp, tcp), ("http", settings.http, http))
-    servers = [await listen(*door) for door in doors if door[1]]
+    ports = (("tcp", settings.tcp, tcp), ("http", settings.http, http))
+    servers = [await listen(*port) for port in ports if port[1]]
     child.announce(tcp=settings.tcp, http=settings.http)
 
     async def close_when_told() -> None:
@@ -60,17 +60,17 @@ async def _serve(child: Child) -> None:
     while not (closer.done() or writer.done()):
         await asyncio.wait([writer, closer], timeout=BEAT_INTERVAL, return_when="FIRST_COMPLETED")
         child.take_orders()
-        child.pulse()
+        child.beat_if_due()
         if not child.stopping:
             http.close_stalled()
     (closer if closer.done() else writer).result()
 
 
 class _Refusal(asyncio.Protocol):
-    def __init__(self, last_words: bytes) -> None:
-        self._last_words = last_words
+    def __init__(self, reply: bytes) -> None:
+        self._reply = reply
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         with contextlib.closing(transport):
             if isinstance(transport, asyncio.WriteTransport):
-                transport.write(self._last_words)
+                transport.write(self._reply)

@@ -22,7 +22,7 @@ class Answer(Enum):
     UNAVAILABLE = "unavailable"
 
 
-class _Lot(Struct):
+class _Part(Struct):
     bodies: list[bytes]
     size: int
     reasons: list[str] | None = None  # set if the bodies are to be dead-lettered
@@ -35,8 +35,8 @@ class Publisher:
     def __init__(self, child: Child) -> None:
         self._child, self._settings = child, child.node.settings.intake
         self._broker = child.node.broker()
-        self._lines: deque[_Lot] = deque()
-        self._requests: deque[_Lot] = deque()
+        self._lines: deque[_Part] = deque()
+        self._requests: deque[_Part] = deque()
         self._held = self._held_bytes = 0
         self._turn = asyncio.Lock()
         self._work, self._freed = asyncio.Event(), asyncio.Event()
@@ -45,19 +45,19 @@ class Publisher:
     async def add_request(self, bodies: list[bytes]) -> Answer:
         """All of them or none. The sender is told, so nothing waits for room."""
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._hold(self._requests, _Lot(bodies, sum(map(len, bodies)), answer=answer))
+        self._hold(self._requests, _Part(bodies, sum(map(len, bodies)), answer=answer))
         return await answer
 
     async def add_lines(self, bodies: list[bytes], reasons: list[str] | None = None) -> None:
         """Returns once the window has taken them. Until then their connection is not read."""
         step = min(self._settings.window, _ENTRIES_PER_CALL)
         for first in range(0, len(bodies), step):
-            part = bodies[first : first + step]
-            lot = _Lot(part, sum(map(len, part)), reasons and reasons[first : first + step])
+            chunk = bodies[first : first + step]
+            part = _Part(chunk, sum(map(len, chunk)), reasons and reasons[first : first + step])
             async with self._turn:
-                while self._held and not self._fits(lot):
+                while self._held and not self._fits(part):
                     await self._next_release()
-                self._hold(self._lines, lot)
+                self._hold(self._lines, part)
 
     async def emptied(self) -> None:
         while self._held:
@@ -73,55 +73,55 @@ class Publisher:
             elif not self._requests:
                 await self._work.wait()
 
-    def _fits(self, lot: _Lot) -> bool:
-        within_count = self._held + len(lot.bodies) <= self._settings.window
-        return within_count and self._held_bytes + lot.size <= _WINDOW_BYTES
+    def _fits(self, part: _Part) -> bool:
+        within_count = self._held + len(part.bodies) <= self._settings.window
+        return within_count and self._held_bytes + part.size <= _WINDOW_BYTES
 
     async def _next_release(self) -> None:
         self._freed.clear()
         await self._freed.wait()
 
-    def _hold(self, queue: deque[_Lot], lot: _Lot) -> None:
-        queue.append(lot)
-        self._held += len(lot.bodies)
-        self._held_bytes += lot.size
+    def _hold(self, queue: deque[_Part], part: _Part) -> None:
+        queue.append(part)
+        self._held += len(part.bodies)
+        self._held_bytes += part.size
         self._work.set()
 
-    def _release(self, queue: deque[_Lot], lots: list[_Lot]) -> None:
-        for lot in lots:
+    def _release(self, queue: deque[_Part], call: list[_Part]) -> None:
+        for part in call:
             queue.popleft()
-            self._held -= len(lot.bodies)
-            self._held_bytes -= lot.size
+            self._held -= len(part.bodies)
+            self._held_bytes -= part.size
         self._freed.set()
 
     async def _answer_requests(self) -> None:
-        lots = _next_call(self._requests)
-        answer = await self._write(lots)
-        self._release(self._requests, lots)
-        for lot in lots:
-            if lot.answer and not lot.answer.done():
-                lot.answer.set_result(answer)
+        call = _next_call(self._requests)
+        answer = await self._write(call)
+        self._release(self._requests, call)
+        for part in call:
+            if part.answer and not part.answer.done():
+                part.answer.set_result(answer)
 
     async def _write_lines(self) -> None:
-        lots = _next_call(self._lines)
-        answer, count = await self._write(lots), sum(len(lot.bodies) for lot in lots)
+        call = _next_call(self._lines)
+        answer, count = await self._write(call), sum(len(part.bodies) for part in call)
         if answer is Answer.TAKEN:
-            key = ("dead_letters",) if lots[0].reasons else ("intake_accepted", "tcp")
+            key = ("dead_letters",) if call[0].reasons else ("intake_accepted", "tcp")
             self._child.counts[key] += count
         elif answer is Answer.BACKLOG and not self._settings.flow_control:
             self.count_drop("tcp", count)
         else:
             await asyncio.sleep(_BACKLOG_POLL if answer is Answer.BACKLOG else RETRY_INTERVAL)
             return
-        self._release(self._lines, lots)
+        self._release(self._lines, call)
 
     def count_drop(self, protocol: str, count: int) -> None:
         self._child.counts["intake_dropped", protocol, Answer.BACKLOG.value] += count
         self._child.repeats.warning("entries_dropped", count, setting="intake.max_backlog")
 
-    async def _write(self, lots: list[_Lot]) -> Answer:
-        bodies = [body for lot in lots for body in lot.bodies]
-        strays = [Stray(reason) for lot in lots for reason in lot.reasons or ()]
+    async def _write(self, call: list[_Part]) -> Answer:
+        bodies = [body for part in call for body in part.bodies]
+        strays = [Stray(reason) for part in call for reason in part.reasons or ()]
         limit = None if self.is_closing else self._settings.max_backlog
         try:
             if strays:
@@ -136,14 +136,14 @@ class Publisher:
         return Answer.TAKEN
 
 
-def _next_call(queue: deque[_Lot]) -> list[_Lot]:
-    """Whole lots of one kind from the head of the queue."""
-    lots: list[_Lot] = []
+def _next_call(queue: deque[_Part]) -> list[_Part]:
+    """Whole parts of one kind from the head of the queue."""
+    call: list[_Part] = []
     count = size = 0
-    for lot in queue:
-        count, size = count + len(lot.bodies), size + lot.size
+    for part in queue:
+        count, size = count + len(part.bodies), size + part.size
         too_much = count > _ENTRIES_PER_CALL or size > _BYTES_PER_CALL
-        if lots and (too_much or bool(lot.reasons) != bool(lots[0].reasons)):
+        if call and (too_much or bool(part.reasons) != bool(call[0].reasons)):
             break
-        lots.append(lot)
-    return lots
+        call.append(part)
+    return call

@@ -16,7 +16,7 @@ _READ = 64 * 1024
 # Lines longer than one read take turns, so that together they hold no more than this.
 _LONG_LINES_BYTES = 128 * 2**20
 _NAMED = 20  # bad lines of one read that are logged by their own reason
-_GOODBYE = 1.0  # At a stop, senders get this long to finish.
+_TIME_TO_FINISH = 1.0  # At a stop, senders get this long to finish.
 
 
 class TcpIntake:
@@ -42,7 +42,7 @@ class TcpIntake:
                 with contextlib.suppress(OSError):
                     writer.write_eof()
         if self._open:
-            await asyncio.wait(self._open, timeout=_GOODBYE)
+            await asyncio.wait(self._open, timeout=_TIME_TO_FINISH)
         for writer in self._open.values():
             writer.transport.abort()
         await asyncio.gather(*self._open)

@@ -20,7 +20,7 @@ from pipeline.telemetry.model import Beat, WindowState
 from procs.runtime.child import Child
 from procs.runtime.frames import Signals, ToBatcher, ToCollector, ToShard
 from procs.runtime.wiring import Push, Wiring
-from procs.stages.batcher.reader import Feed
+from procs.stages.batcher.reader import Reading
 from procs.stages.batcher.saver import Saver
 
 
@@ -32,18 +32,22 @@ def main(child: Child) -> None:
 class Batcher:
     def __init__(self, child: Child, wiring: Wiring) -> None:
         self._child = child
-        plan, batch, strikes = child.node.plan, child.node.settings.batch, child.node.strikes
+        plan, batch, crashes = (
+            child.node.plan,
+            child.node.settings.batch,
+            child.node.crashes_by_id,
+        )
         self._inbox = wiring.pull("batcher", ToBatcher)
         self._shards: list[Push[ToShard]] = [wiring.push("shard", n) for n in range(plan.shards)]
         self._collector: Push[ToCollector] = wiring.push("collector")
         self._window = Window(plan.window, plan.window_bytes, refill=batch.size)
-        self._feed = Feed(child, self._window)
+        self._reading = Reading(child, self._window)
         self._saver = Saver(child)
         self._queue = BatchQueue[Entry](
             Triggers(batch.size, batch.bytes, batch.timeout, batch.idle_timeout)
         )
-        until = -NEVER if strikes is None else time.monotonic() + quarantine.DURATION
-        self._quarantine = Quarantine[Message | Retry](strikes or {}, until)
+        until = -NEVER if crashes is None else time.monotonic() + quarantine.DURATION
+        self._quarantine = Quarantine[Message | Retry](crashes or {}, until)
         self._report = ToCollector()
         self._circuits: dict[str, int] = {}
         self._unflushed = False  # whether a sink's partial batch may be waiting downstream
@@ -57,20 +61,20 @@ class Batcher:
         beat.window = WindowState(
             len(window.held), window.limit, window.bytes, window.byte_limit, window.exhausted
         )
-        beat.depth = self._feed.depth
+        beat.depth = self._reading.depth
 
     def step(self, now: float) -> float | None:
         draining = self._child.drain_began <= now
         for credit in self._inbox.frames():
             self._take_credit(credit, now)
-        for entries, refused, echo in self._saver.collect(now):
+        for entries, refused, barrier in self._saver.collect(now):
             self._hand_on(
-                self._without_refused(entries, refused) if refused else entries, echo=echo
+                self._without_refused(entries, refused) if refused else entries, barrier=barrier
             )
 
-        messages, retries = self._feed.poll(now, self._report, reading=not draining)
+        messages, retries = self._reading.poll(now, self._report, reading=not draining)
         if self._quarantine.is_active(now):
-            self._dose(messages, retries)
+            self._isolate(messages, retries)
         else:
             self._queue.extend(self._parse(messages), now)
             self._send_retries(retries)
@@ -81,18 +85,18 @@ class Batcher:
             self._saver.save(batch)
         if self._window.exhausted and self._unflushed and not self._saver.unsaved:
             self._hand_on([])
-        self._saver.do_chores(now, self._feed.broker_time(now))
+        self._saver.keep_house(now, self._reading.broker_time(now))
         if self._report != ToCollector():
             self._collector.send(self._report)
             self._report = ToCollector()
 
         if draining and self._is_drained():
             if self._child.stopping:  # In a reload the node keeps its lease.
-                self._feed.leave()
+                self._reading.leave()
             self._saver.close()
             return None
         batch_due = self._queue.due_at() if self._saver.has_room else NEVER
-        return min(self._feed.wake_at(reading=not draining), batch_due)
+        return min(self._reading.wake_at(reading=not draining), batch_due)
 
     def _is_drained(self) -> bool:
         # What a broken store has not saved stays pending for the next start.
@@ -100,9 +104,9 @@ class Batcher:
         return len(self._window.held) <= stuck
 
     def _take_credit(self, credit: ToBatcher, now: float) -> None:
-        self._feed.credit(credit, now)
-        if self._quarantine.hear(credit.echoes):
-            self._child.beat(dose=[])
+        self._reading.credit(credit, now)
+        if self._quarantine.count_barriers(credit.barriers):
+            self._child.beat(suspects=[])
         news = {s: n for s, n in credit.circuits.items() if n > self._circuits.get(s, 0)}
         if news:
             self._circuits |= news
@@ -127,9 +131,9 @@ class Batcher:
         ]
         return [e for e in entries if e.message_id not in refused]
 
-    def _hand_on(self, entries: list[Entry], *, echo: bool = False) -> None:
-        flush = self._window.exhausted or echo
-        signals = Signals(flush, echo) if flush else None
+    def _hand_on(self, entries: list[Entry], *, barrier: bool = False) -> None:
+        flush = self._window.exhausted or barrier
+        signals = Signals(flush, barrier) if flush else None
         self._unflushed = not flush
         for shard, part in zip(self._shards, self._by_shard(entries), strict=True):
             if part or signals:
@@ -150,21 +154,21 @@ class Batcher:
             self._next_shard = (self._next_shard + 1) % len(self._shards)
             self._shards[self._next_shard].send(ToShard(retries=retries))
 
-    def _dose(self, messages: list[Message], retries: list[Retry]) -> None:
+    def _isolate(self, messages: list[Message], retries: list[Retry]) -> None:
         held, plan = self._quarantine, self._child.node.plan
         for message in messages:
-            if held.is_convicted(message.id):
+            if held.is_culprit(message.id):
                 self._report.rejections.append(Rejection(message.id, quarantine.REASON))
             else:
-                held.admit([(message.id, message)])
+                held.add([(message.id, message)])
         for retry in retries:
-            if held.is_convicted(message_id_of(retry.ticket)):
+            if held.is_culprit(message_id_of(retry.ticket)):
                 result = Result(Outcome.UNDELIVERABLE, quarantine.REASON)
                 self._report.outcomes.append((result, [whole_ref(retry)]))
             else:
-                held.admit([(message_id_of(retry.ticket), retry)])
-        if dose := held.next_dose(echoes=plan.shards * plan.delivery):
-            self._child.beat(dose=[message_id for message_id, _ in dose])
-            self._send_retries([item for _, item in dose if isinstance(item, Retry)])
-            entries = self._parse([item for _, item in dose if isinstance(item, Message)])
-            self._saver.save(entries, echo=True)
+                held.add([(message_id_of(retry.ticket), retry)])
+        if suspects := held.next_suspects(barriers=plan.shards * plan.delivery):
+            self._child.beat(suspects=[message_id for message_id, _ in suspects])
+            self._send_retries([item for _, item in suspects if isinstance(item, Retry)])
+            entries = self._parse([item for _, item in suspects if isinstance(item, Message)])
+            self._saver.save(entries, barrier=True)

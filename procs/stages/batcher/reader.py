@@ -20,7 +20,7 @@ from procs.stages.batcher.membership import Membership
 _BUSY_POLL, _IDLE_POLL = 0.005, 0.1
 
 
-class Feed:
+class Reading:
     def __init__(self, child: Child, window: Window) -> None:
         self._child, self._window = child, window
         self._plan, self._batch = child.node.plan, child.node.settings.batch

@@ -14,11 +14,11 @@ from pipeline.store.refusals import save_all_but_refused
 from pipeline.store.types import open_writer
 from procs.runtime.child import RETRY_INTERVAL, Child
 
-Saved = tuple[list[Entry], dict[str, str], bool]  # a batch, its refusals, and its echo flag
+Saved = tuple[list[Entry], dict[str, str], bool]  # a batch, its refusals, and its barrier flag
 T = TypeVar("T")
 
 _SILENCE = 5.0
-_CHORE_INTERVAL = 2.0
+_HOUSEKEEPING_INTERVAL = 2.0
 _RETENTION_STEP = 500
 
 
@@ -30,8 +30,8 @@ class Saver:
         self._error: str | None = None
         self._busy_since = NEVER
         self._busy_total = self._busy_counted = 0.0
-        self._batches = self.unsaved = self._saved_since_chore = 0
-        self._chore_at = -NEVER
+        self._batches = self.unsaved = self._saved_since = 0
+        self._housekeeping_at = -NEVER
         self.outage: str | None = None
 
     def fileno(self) -> int:
@@ -42,24 +42,24 @@ class Saver:
         """One batch is written while the next waits. Later entries gather into a larger one."""
         return self._batches < 2
 
-    def save(self, entries: list[Entry], *, echo: bool = False) -> None:
+    def save(self, entries: list[Entry], *, barrier: bool = False) -> None:
         self._batches += 1
         self.unsaved += len(entries)
-        self._submit(lambda store: (entries, save_all_but_refused(store, entries), echo))
+        self._submit(lambda store: (entries, save_all_but_refused(store, entries), barrier))
 
-    def do_chores(self, now: float, unix_time: float | None) -> None:
+    def keep_house(self, now: float, unix_time: float | None) -> None:
         """Deletes one small step of expired rows, or else only checks that the store answers."""
-        if now < self._chore_at or unix_time is None:
+        if now < self._housekeeping_at or unix_time is None:
             return
-        self._chore_at = NEVER
+        self._housekeeping_at = NEVER
         if days := self._settings.store.retention_days:
             # More than was saved since the last step, so that it keeps up under any load.
-            limit = _RETENTION_STEP + min(self._saved_since_chore, 2 * self._settings.batch.size)
+            limit = _RETENTION_STEP + min(self._saved_since, 2 * self._settings.batch.size)
             cutoff = round((unix_time - days * 86400) * 1e6)
             self._submit(lambda store: self._expire(store, cutoff, limit))
         else:
             self._submit(lambda store: len(save_all_but_refused(store, [])))
-        self._saved_since_chore = 0
+        self._saved_since = 0
 
     def collect(self, now: float) -> list[Saved]:
         saved, counts = [], self._child.counts
@@ -67,12 +67,14 @@ class Saver:
             result = future.result()
             if isinstance(result, int):
                 counts["entries_expired",] += result
-                self._chore_at = now if result >= _RETENTION_STEP else now + _CHORE_INTERVAL
+                self._housekeeping_at = (
+                    now if result >= _RETENTION_STEP else now + _HOUSEKEEPING_INTERVAL
+                )
                 continue
             entries, refused, _ = result
             self._batches -= 1
             self.unsaved -= len(entries)
-            self._saved_since_chore += len(entries)
+            self._saved_since += len(entries)
             counts["entries_saved",] += len(entries) - len(refused)
             saved.append(result)
         busy = self._busy_total

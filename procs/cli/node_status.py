@@ -26,7 +26,7 @@ class Peer(Struct):
     lease_ends: str
 
 
-class Picture(Struct, kw_only=True):
+class NodeStatus(Struct, kw_only=True):
     """The fields of `status --json`. What cannot be found out is null."""
 
     running: bool = False
@@ -52,52 +52,52 @@ class Picture(Struct, kw_only=True):
     publish: dict[str, str] = {}
 
 
-def take_picture(settings: Settings) -> Picture:
+def gather_status(settings: Settings) -> NodeStatus:
     state = StateDir(settings)
     if not settings.redis.url:
         context.require_state(state)
-    picture = Picture(publish=_doors(settings, state))
+    status = NodeStatus(publish=_addresses(settings, state))
     if report := status_socket.ask(state):
         found = diagnose(report)
-        picture.running, picture.bottleneck, picture.setting = True, found.words, found.setting
+        status.running, status.bottleneck, status.setting = True, found.words, found.setting
         for name in ("state", "node", "pid", "version", "uptime", "window", "rates", "processes",
                      "sinks", "outages"):  # fmt: skip
-            setattr(picture, name, getattr(report, name))
+            setattr(status, name, getattr(report, name))
     else:
         try:
             with contextlib.closing(open_reader(settings.store_url)) as store:
-                picture.saved = store.count(Query())
+                status.saved = store.count(Query())
         except LogmqError as error:
-            picture.warnings.append(str(error))
+            status.warnings.append(str(error))
     try:
         with contextlib.closing(context.open_broker(settings)) as broker:
-            _add_survey(picture, survey(broker))
-            picture.warnings += redis_warnings(broker)
+            _add_survey(status, survey(broker))
+            status.warnings += redis_warnings(broker)
     except UnavailableError as error:
-        picture.outages.setdefault("redis", str(error))
+        status.outages.setdefault("redis", str(error))
     buffers = survey_buffers(state.buffers, settings.sinks)
-    picture.warnings += [warning for buffer in buffers if (warning := buffer.warning())]
-    return picture
+    status.warnings += [warning for buffer in buffers if (warning := buffer.warning())]
+    return status
 
 
-def _add_survey(picture: Picture, seen: Survey) -> None:
-    picture.backlog, picture.pending, picture.dead = seen.backlog, seen.pending, seen.dead
-    picture.oldest_age = seen.oldest_age
+def _add_survey(status: NodeStatus, seen: Survey) -> None:
+    status.backlog, status.pending, status.dead = seen.backlog, seen.pending, seen.dead
+    status.oldest_age = seen.oldest_age
     live = seen.live_nodes()
-    picture.nodes = [
+    status.nodes = [
         Peer(name, info.pid, name in live, format_ms(info.expires))
         for name, info in sorted(seen.nodes.items())
     ]
-    for sink in picture.sinks:
+    for sink in status.sinks:
         sink.parked = seen.queues.get(sink.name, 0)
-    picture.warnings += seen.disagreements()
+    status.warnings += seen.disagreements()
 
 
-def _doors(settings: Settings, state: StateDir) -> dict[str, str]:
+def _addresses(settings: Settings, state: StateDir) -> dict[str, str]:
     intake = settings.intake
-    doors = {"redis": mask_url(state.redis_url), "stream": settings.broker.stream}
+    addresses = {"redis": mask_url(state.redis_url), "stream": settings.broker.stream}
     if intake.http:
-        doors["http"] = f"http{'s' if intake.tls_cert else ''}://{intake.http}/entries"
+        addresses["http"] = f"http{'s' if intake.tls_cert else ''}://{intake.http}/entries"
     if intake.tcp:
-        doors["tcp"] = intake.tcp
-    return doors
+        addresses["tcp"] = intake.tcp
+    return addresses

@@ -14,17 +14,17 @@ _SUMMARISED = ("entries_saved", "entries_acked", "entries_nacked", "dead_letters
                "sink_accepted", "sink_failed", "sink_deferred", "sink_dropped")  # fmt: skip
 
 
-class Narrator:
+class NodeLog:
     def __init__(self, log: Logger, now: float) -> None:
         self.log = log
         self._outages: dict[str, tuple[float, float]] = {}  # when it began, and was last logged
         self._behind: set[str] = set()
         self._cause, self._cause_since = "none", now
-        self._told_at: dict[str, float] = {}
+        self._logged_at: dict[str, float] = {}
         self._summary_at = now + _SUMMARY_INTERVAL
         self._totals = dict.fromkeys(_SUMMARISED, 0)
 
-    def tell_settings(self, node: Node) -> None:
+    def note_settings(self, node: Node) -> None:
         for limit in advice.limits(node.settings, node.plan):
             if limit.lift_to:
                 self.log.warning(
@@ -36,13 +36,13 @@ class Narrator:
             if problem := buffer.warning():
                 self.log.warning(f"buffer_{buffer.state}", sink=buffer.sink, error=problem)
 
-    def tell_outages(self, outages: dict[str, str], now: float) -> None:
+    def note_outages(self, outages: dict[str, str], now: float) -> None:
         for dependency, error in outages.items():
             if dependency not in self._outages:
                 self._outages[dependency] = (now, now)
                 self.log.error("outage_began", dependency=dependency, error=error)
-            began, told = self._outages[dependency]
-            if now - told >= _OUTAGE_REMINDER:
+            began, logged = self._outages[dependency]
+            if now - logged >= _OUTAGE_REMINDER:
                 self._outages[dependency] = (began, now)
                 seconds = round(now - began)
                 self.log.error(
@@ -52,7 +52,7 @@ class Narrator:
             began, _ = self._outages.pop(dependency)
             self.log.info("outage_ended", dependency=dependency, seconds=round(now - began, 1))
 
-    def tell(self, report: NodeReport, now: float) -> None:
+    def note_report(self, report: NodeReport, now: float) -> None:
         for sink in report.sinks:
             if sink.behind and sink.name not in self._behind:
                 self._behind.add(sink.name)
@@ -60,11 +60,11 @@ class Narrator:
             elif sink.name in self._behind and not (sink.behind or sink.parked or sink.buffered):
                 self._behind.remove(sink.name)
                 self.log.info("sink_caught_up", sink=sink.name)
-        self._tell_bottleneck(report, now)
+        self._note_bottleneck(report, now)
         if now >= self._summary_at:
             self._summarise(report, now)
 
-    def tell_end(self, report: NodeReport, now: float) -> None:
+    def note_end(self, report: NodeReport, now: float) -> None:
         """The counters end with the process, so the ones that mean trouble are logged in full."""
         self._summarise(report, now)
         dropped = {sink.name: sink.dropped for sink in report.sinks if sink.dropped}
@@ -81,7 +81,7 @@ class Narrator:
         )
         self._totals, self._summary_at = totals, now + _SUMMARY_INTERVAL
 
-    def _tell_bottleneck(self, report: NodeReport, now: float) -> None:
+    def _note_bottleneck(self, report: NodeReport, now: float) -> None:
         found = diagnose(report)
         if found.cause != self._cause:
             self._cause, self._cause_since = found.cause, now
@@ -92,9 +92,9 @@ class Narrator:
         )
         if (
             lasting
-            and now >= self._told_at.get(found.cause, -_SUMMARY_INTERVAL) + _SUMMARY_INTERVAL
+            and now >= self._logged_at.get(found.cause, -_SUMMARY_INTERVAL) + _SUMMARY_INTERVAL
         ):
-            self._told_at[found.cause] = now
+            self._logged_at[found.cause] = now
             self.log.warning(
                 "bottleneck", cause=found.cause, advice=found.words, setting=found.setting
             )

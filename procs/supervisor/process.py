@@ -1,4 +1,4 @@
-"""Children that start, die and restart together."""
+"""The supervisor's handle on a child, and on a group of them that restart together."""
 
 import contextlib
 import importlib
@@ -12,7 +12,7 @@ import msgspec
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
 from pipeline.telemetry.model import Beat
-from procs.runtime.child import Child, live
+from procs.runtime.child import Child, run_child
 from procs.runtime.node import Node
 
 # Longer than any one call that a child makes, each of which has a timeout.
@@ -29,16 +29,14 @@ _MODULES = {
 _decode_beat = msgspec.msgpack.Decoder(Beat).decode
 
 
-class Worker:
-    """The supervisor's handle on one child."""
-
+class Process:
     def __init__(self, node: Node, role: str, index: int) -> None:
         self.role, self.index = role, index
         self.beat: Beat | None = None
         self.silence = 0.0
         self.may_exit = False
         self.exit_code: int | None = None
-        self.last_word: tuple[int, str] | None = None
+        self.failure: tuple[int, str] | None = None
         # Imported before the fork, so that a restart is quick and the code's memory is shared.
         main = importlib.import_module(_MODULES[role]).main
         self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -46,7 +44,7 @@ class Worker:
         self.pid = os.fork()
         if self.pid == 0:
             self._channel.close()
-            live(Child(node, role, index, theirs), main, parent)
+            run_child(Child(node, role, index, theirs), main, parent)
         theirs.close()
         self._channel.setblocking(False)
 
@@ -63,14 +61,14 @@ class Worker:
             return f"silent for {HANG_TIMEOUT:.0f} s" if self.silence > HANG_TIMEOUT else None
         if self.may_exit and self.exit_code == 0:
             return None
-        return self.last_word[1] if self.last_word else describe_exit(self.exit_code or 0)
+        return self.failure[1] if self.failure else describe_exit(self.exit_code or 0)
 
-    def tell(self, order: bytes, *, may_exit: bool) -> None:
+    def order(self, order: bytes, *, may_exit: bool) -> None:
         self.may_exit |= may_exit
         with contextlib.suppress(OSError):
             self._channel.send(order)
 
-    def listen(self) -> Iterator[Beat]:
+    def beats(self) -> Iterator[Beat]:
         """The beats that have come. The end of the channel is how its death is noticed."""
         while self.is_alive:
             try:
@@ -85,7 +83,7 @@ class Worker:
                 return
             beat, self.silence = _decode_beat(message), 0
             if beat.failure:
-                self.last_word = beat.failure
+                self.failure = beat.failure
             else:
                 self.beat = beat
             yield beat
@@ -93,12 +91,12 @@ class Worker:
     def kill(self) -> None:
         if self.is_alive:
             os.kill(self.pid, signal.SIGKILL)
-            self._channel.setblocking(True)  # `listen` now runs until it is gone.
+            self._channel.setblocking(True)  # `beats` now runs until it is gone.
 
 
-class Crew:
+class RestartGroup:
     def __init__(self) -> None:
-        self.workers: list[Worker] = []
+        self.processes: list[Process] = []
         self.history = CrashHistory()
         self.started_at = 0.0
         self.start_at = NEVER
@@ -106,14 +104,14 @@ class Crew:
     def start(self, node: Node, roles: dict[str, int], now: float) -> None:
         self.started_at, self.start_at = now, NEVER
         for role, count in roles.items():
-            self.workers += [Worker(node, role, index) for index in range(count)]
+            self.processes += [Process(node, role, index) for index in range(count)]
 
-    def living(self, *roles: str) -> list[Worker]:
-        return [w for w in self.workers if w.is_alive and (not roles or w.role in roles)]
+    def living(self, *roles: str) -> list[Process]:
+        return [w for w in self.processes if w.is_alive and (not roles or w.role in roles)]
 
     @property
     def is_up(self) -> bool:
-        return bool(self.workers) and all(worker.beat for worker in self.workers)
+        return bool(self.processes) and all(process.beat for process in self.processes)
 
 
 def describe_exit(code: int) -> str:

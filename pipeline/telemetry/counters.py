@@ -9,7 +9,7 @@ from pipeline.telemetry.model import Beat, CounterKey, SinkReport
 _RATE_SPAN = 3.0
 
 
-class Board:
+class Counters:
     def __init__(self) -> None:
         self.totals: defaultdict[CounterKey, float] = defaultdict(float)
         self._history: deque[tuple[float, dict[CounterKey, float]]] = deque()

@@ -1,0 +1,133 @@
+"""The supervisor's children: starts them, reads their beats, and replaces the dead and the hung."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable
+
+from pipeline import __version__
+from pipeline.errors import LogmqError
+from pipeline.flow import NEVER
+from pipeline.telemetry.counters import Counters
+from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, ProcessReport, WindowState
+from procs.runtime.logs import Logger
+from procs.runtime.node import Node
+from procs.supervisor.process import Process, RestartGroup
+
+_CRASH_LOOP = 10
+
+
+class Children:
+    """The stages are one group: frames sent to a dead peer are lost, so when one stage dies all
+    restart, and the new batcher reads the node's pending entries again."""
+
+    def __init__(self, node: Node, log: Logger) -> None:
+        self.node, self.log = node, log
+        self.counters = Counters()
+        self.stages = RestartGroup()
+        self._groups: dict[RestartGroup, Callable[[], dict[str, int]]] = {
+            self.stages: self._stage_counts
+        }
+        if node.settings.intake.tcp or node.settings.intake.http:
+            self._groups[RestartGroup()] = lambda: {"intake": 1}
+        if node.settings.metrics.listen:
+            self._groups[RestartGroup()] = lambda: {"metrics": 1}
+        self._born = self._checked_at = time.monotonic()
+        self.depth = Depth()
+        self.has_booted = False
+        self.retiring: set[RestartGroup] = set()  # groups that are not to be restarted
+
+    @property
+    def groups(self) -> list[RestartGroup]:
+        return list(self._groups)
+
+    def living(self, *roles: str) -> list[Process]:
+        return [process for group in self._groups for process in group.living(*roles)]
+
+    @property
+    def is_up(self) -> bool:
+        return all(group.is_up for group in self._groups)
+
+    def is_making_progress(self, now: float) -> bool:
+        stages = self.stages
+        looping = stages.history.crashes >= _CRASH_LOOP and now - stages.started_at < 10
+        return stages.is_up and not looping and all(w.silence < 2 for w in stages.living())
+
+    def outages(self) -> dict[str, str]:
+        beats = [process.beat for process in self.living() if process.beat]
+        return {name: error for beat in beats for name, error in beat.outages.items()}
+
+    def start(self, group: RestartGroup) -> None:
+        self.retiring.discard(group)
+        node = dataclasses.replace(self.node, crashes_by_id=group.history.crashes_by_id())
+        group.start(node, self._groups[group](), time.monotonic())
+
+    def read_beats(self, process: Process) -> None:
+        for beat in process.beats():
+            self.counters.add(beat.counts)
+            self.depth = beat.depth or self.depth
+            if beat.suspects is not None:
+                self.stages.history.suspect(beat.suspects)
+
+    def supervise(self, now: float) -> None:
+        # Time that the supervisor itself was stopped for is not held against a child.
+        elapsed, self._checked_at = min(now - self._checked_at, 1.0), now
+        for process in self.living():
+            process.silence += elapsed
+        for group in self._groups:
+            if now >= group.start_at and group not in self.retiring:
+                self.start(group)
+            if culprit := next((process for process in group.processes if process.fault), None):
+                self._replace(group, culprit, now)
+
+    def kill(self, group: RestartGroup) -> None:
+        for process in group.processes:
+            process.kill()
+        for process in group.processes:
+            self.read_beats(process)
+        group.processes, group.start_at = [], NEVER
+
+    def report(self, state: str) -> NodeReport:
+        heard = [(process, process.beat) for process in self.living() if process.beat]
+        beats, plan = [beat for _, beat in heard], self.node.plan
+        idle = WindowState(limit=plan.window, byte_limit=plan.window_bytes)
+        return NodeReport(
+            node=self.node.name,
+            pid=os.getpid(),
+            version=__version__,
+            state="restarting" if state == "ready" and not self.is_up else state,
+            uptime=round(time.monotonic() - self._born, 1),
+            cores=len(os.sched_getaffinity(0)),
+            batch_size=self.node.settings.batch.size,
+            processes=[ProcessReport(w.role, w.index, w.pid, beat.cpu) for w, beat in heard],
+            window=next((beat.window for beat in beats if beat.window), idle),
+            depth=self.depth,
+            sinks=self.counters.sinks(plan, beats, self.depth.parked),
+            outages=self.outages(),
+            totals=list(self.counters.totals.items()),
+            rates={name: self.counters.rate(name) for name in COUNTERS},
+            sizings={name: sink.sizing for name, sink in plan.sinks.items()},
+        )
+
+    def _stage_counts(self) -> dict[str, int]:
+        plan = self.node.plan
+        return {"collector": 1, "delivery": plan.delivery, "shard": plan.shards, "batcher": 1}
+
+    def _replace(self, group: RestartGroup, culprit: Process, now: float) -> None:
+        cause, in_outage = culprit.fault, bool(self.outages())
+        self.kill(group)
+        if not self.has_booted:
+            failure = LogmqError(f"the {culprit.role} failed to start: {cause}")
+            failure.exit_code = culprit.failure[0] if culprit.failure else 1
+            raise failure
+        worked_for = (culprit.beat.at if culprit.beat else 0) - group.started_at
+        delay = group.history.crashed(worked_for, in_outage=in_outage)
+        group.start_at = now + delay
+        self.counters.add([(("restarts", culprit.role), 1)])
+        self.log.error(
+            "child_died",
+            child=culprit.role,
+            child_pid=culprit.pid,
+            cause=cause,
+            restart_in=None if group in self.retiring else delay,
+        )
