@@ -1,6 +1,7 @@
 """The connection to Redis, and the one way that scripts are run on it."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any
@@ -21,21 +22,12 @@ from pipeline.errors import FencedError, UnavailableError, first_line
 SILENCE_TIMEOUT = 3.0
 _SENTINEL_TIMEOUT = 0.5
 
-_INCLUDES = {
-    "judge": ["streak"],
-    "switch": ["streak"],
-    "forget": ["streak"],
-    "settle": ["letter"],
-    "bury": ["letter"],
-    "publish": ["depth"],
-    "survey": ["depth"],
-}
 # A full Redis must still be drained, so only what adds entries is refused for lack of memory.
 _FLAGS = {
-    "publish": "",
-    "bury": "",
+    "stream/publish": "",
+    "stream/add_letters": "",
     "survey": " flags=no-writes",
-    "inspect": " flags=no-writes",
+    "ledger/inspect": " flags=no-writes",
 }
 
 
@@ -84,9 +76,16 @@ def _describe(error: redis.RedisError) -> str:
 
 
 def _source(script: str) -> str:
-    parts = ["common", *_INCLUDES.get(script, []), script]
-    texts = [(files(__package__) / "lua" / f"{part}.lua").read_text() for part in parts]
-    return "\n".join([f"#!lua{_FLAGS.get(script, ' flags=allow-oom')}", *texts])
+    head = f"#!lua{_FLAGS.get(script, ' flags=allow-oom')}"
+    return "\n".join([head, *_with_includes(["common.lua", f"{script}.lua"]).values()])
+
+
+def _with_includes(paths: list[str]) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for path in paths:
+        text = (files(__package__) / path).read_text()
+        texts |= _with_includes(re.findall(r"^--include (.*)", text, re.MULTILINE)) | {path: text}
+    return texts
 
 
 def _connect(url: str, ca_file: str) -> redis.Redis:

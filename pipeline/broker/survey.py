@@ -72,7 +72,7 @@ def survey(broker: Broker) -> Survey:
 
 
 def inspect(broker: Broker, key: str) -> Inspection | None:
-    text = broker.run("inspect", {"key": key})
+    text = broker.run("ledger/inspect", {"key": key})
     return msgspec.json.decode(text, type=Inspection) if text else None
 
 

@@ -1,6 +1,6 @@
 import click
 
-from pipeline.broker import destinations
+from pipeline.broker.ledger import destinations
 from pipeline.entry.parsing import check_id
 from pipeline.errors import LogmqError
 from procs.cli import context, output

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from pipeline.broker import dead_letters
 from pipeline.broker.connection import Broker
-from pipeline.broker.dead_letters import Letter
+from pipeline.broker.stream import dead_letters
+from pipeline.broker.stream.dead_letters import Letter
 from pipeline.entry import parsing, salvage
 from pipeline.entry.times import format_ms, message_ms
 from pipeline.errors import InvalidEntryError, LogmqError

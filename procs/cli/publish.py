@@ -7,7 +7,7 @@ from typing import IO, BinaryIO, NamedTuple
 import click
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.publisher import in_chunks, publish
+from pipeline.broker.stream.publish import in_chunks, publish
 from pipeline.entry.files import read_entries
 from pipeline.errors import InvalidEntryError, UnavailableError
 from pipeline.settings.schema import Settings

@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from pipeline.broker import destinations
-from pipeline.broker.destinations import Destination
+from pipeline.broker.ledger import destinations
+from pipeline.broker.ledger.destinations import Destination
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
 from procs.cli import context, output

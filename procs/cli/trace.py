@@ -4,8 +4,8 @@ from collections.abc import Iterator
 import click
 from msgspec import Struct
 
-from pipeline.broker import dead_letters
 from pipeline.broker.connection import Broker
+from pipeline.broker.stream import dead_letters
 from pipeline.broker.survey import Inspection, inspect
 from pipeline.entry.parsing import entry_key
 from pipeline.entry.times import format_ms

@@ -18,9 +18,9 @@ import click
 import tomli_w
 from aiohttp import web
 
-from pipeline.broker import destinations
 from pipeline.broker.connection import Broker
-from pipeline.broker.publisher import in_chunks, publish
+from pipeline.broker.ledger import destinations
+from pipeline.broker.stream.publish import in_chunks, publish
 from pipeline.broker.survey import survey
 from pipeline.common.section import is_installed
 from pipeline.errors import LogmqError, UnavailableError

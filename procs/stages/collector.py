@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from pipeline.broker.dead_letters import Stray, bury
-from pipeline.broker.settler import settle
+from pipeline.broker.stream.dead_letters import Stray, bury
+from pipeline.broker.stream.settle import settle
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.flow.fanin import FanIn, Settlement

@@ -7,7 +7,7 @@ from math import ceil
 from typing import Any
 
 from pipeline.alerts.verdict import Verdict
-from pipeline.broker.judge import Judge
+from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.errors import InvalidEntryError
 from pipeline.events.envelope import event_id

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.judge import Judge
-from pipeline.broker.lease import Lease
-from pipeline.broker.reader import Reader
-from pipeline.broker.settler import settle
+from pipeline.broker.ledger.judge import Judge
+from pipeline.broker.nodes.lease import Lease
+from pipeline.broker.stream.read import Reader
+from pipeline.broker.stream.settle import settle
 from pipeline.broker.survey import NodeInfo
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.events.routing import Router

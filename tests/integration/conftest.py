@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.lease import Lease
+from pipeline.broker.nodes.lease import Lease
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.broker.survey import NodeInfo
 from tests.support.servers import RedisServer

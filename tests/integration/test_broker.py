@@ -3,12 +3,12 @@ import time
 import pytest
 
 from pipeline.alerts.rules import AlertSettings
-from pipeline.broker import dead_letters
-from pipeline.broker.janitor import Janitor
-from pipeline.broker.judge import Judge
-from pipeline.broker.lease import Lease
-from pipeline.broker.reader import Reader
-from pipeline.broker.settler import settle
+from pipeline.broker.housekeeping import Janitor
+from pipeline.broker.ledger.judge import Judge
+from pipeline.broker.nodes.lease import Lease
+from pipeline.broker.stream import dead_letters
+from pipeline.broker.stream.read import Reader
+from pipeline.broker.stream.settle import settle
 from pipeline.broker.survey import NodeInfo, inspect, survey
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.errors import FencedError, LogmqError

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.alerts.rules import AlertSettings
-from pipeline.broker import destinations
-from pipeline.broker.janitor import Janitor
-from pipeline.broker.judge import Judge
+from pipeline.broker.housekeeping import Janitor
+from pipeline.broker.ledger import destinations
+from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import entry_key, parse
 from tests.support.entries import make, to_bytes
 from tests.support.model import SerialModel, alert_of

@@ -6,8 +6,8 @@ from enum import Enum
 
 from msgspec import Struct
 
-from pipeline.broker.dead_letters import Stray, bury
-from pipeline.broker.publisher import publish
+from pipeline.broker.stream.dead_letters import Stray, bury
+from pipeline.broker.stream.publish import publish
 from pipeline.errors import UnavailableError
 from procs.runtime.child import RETRY_INTERVAL, Child
 

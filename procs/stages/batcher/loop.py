@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 from zlib import crc32
 
-from pipeline.broker.reader import Message
+from pipeline.broker.stream.read import Message
 from pipeline.entry import parsing
 from pipeline.entry.parsing import Entry
 from pipeline.entry.salvage import identify

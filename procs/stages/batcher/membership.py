@@ -6,8 +6,8 @@ from hashlib import blake2b
 import msgspec
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.janitor import Janitor
-from pipeline.broker.lease import Lease, Renewal
+from pipeline.broker.housekeeping import Janitor
+from pipeline.broker.nodes.lease import Lease, Renewal
 from pipeline.broker.survey import NodeInfo, survey
 from pipeline.flow import NEVER
 from pipeline.telemetry.model import Depth

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from pipeline.broker.reader import Message, Reader
+from pipeline.broker.stream.read import Message, Reader
 from pipeline.errors import UnavailableError
 from pipeline.events.routing import whole_ref
 from pipeline.flow import NEVER

@@ -26,7 +26,9 @@ class Judge:
         findings: dict[int, Finding] = {}
         for first in range(0, len(entries), _ENTRIES_PER_CALL):
             part = slice(first, first + _ENTRIES_PER_CALL)
-            for index, text in self._broker.run("judge", self._args(entries[part], keys[part])):
+            for index, text in self._broker.run(
+                "ledger/judge", self._args(entries[part], keys[part])
+            ):
                 findings[first + index] = (
                     text.decode() if text in (b"copy", b"parked") else decode_record(text)
                 )

@@ -10,7 +10,7 @@ _CHUNK_ENTRIES, _CHUNK_BYTES = 1000, 4 * 2**20
 def publish(broker: Broker, bodies: Sequence[bytes], max_backlog: int | None = None) -> bool:
     """Adds all the bodies, or none if the stream holds more than `max_backlog` unfinished."""
     args = {} if max_backlog is None else {"max_backlog": max_backlog}
-    return bool(broker.run("publish", args, bodies))
+    return bool(broker.run("stream/publish", args, bodies))
 
 
 def in_chunks(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:

@@ -1,6 +1,10 @@
 -- Judges entries in order, each once: the verdict is recorded in the step that changes the streak.
 -- Returns a row of index and finding for each entry that is not new and free of alerts. A finding
 -- is 'copy', 'parked' or the record.
+--include nodes/fence.lua
+--include stream/messages.lua
+--include ledger/records.lua
+--include ledger/streak.lua
 
 check_lease()
 local rules, ids, keys, destinations = args.rules, args.ids, args.keys, args.destinations

@@ -1,4 +1,5 @@
 -- Replays or purges dead letters, each in one step. Returns how many were there.
+--include ledger/records.lua
 
 local count = 0
 for _, id in ipairs(args.ids) do

@@ -15,7 +15,7 @@ class Janitor:
         """Returns whether the next step should come soon."""
         if now >= self._forget_at:
             self._forget_at = now + _FORGET_INTERVAL
-            self._cursor = self._broker.run("forget", {"cursor": self._cursor}).decode()
-        rank: int = self._broker.run("sweep", {"from": self._rank})
+            self._cursor = self._broker.run("ledger/forget", {"cursor": self._cursor}).decode()
+        rank: int = self._broker.run("stream/sweep", {"from": self._rank})
         self._rank = max(0, rank)
         return rank >= 0

@@ -55,7 +55,7 @@ class Reader:
         args["max_entry_bytes"] = self._max_entry_bytes
         if self._after is not None:
             args["after"] = self._after
-        ids, bodies, notes, last, more, made = self._broker.run("read", args)
+        ids, bodies, notes, last, more, made = self._broker.run("stream/read", args)
         page = Page(more=bool(more) or self.is_rewound, group_made=bool(made))
         if self._after is not None:
             self._after = last.decode() if more else None
@@ -87,7 +87,7 @@ class Reader:
     def take(self, sink: str, wanted: Wanted, *, ignore_backoff: bool = False) -> Taken:
         args = {"sink": sink, "count": wanted.count, "bytes": wanted.bytes, "probe": wanted.probe}
         args |= {"all": ignore_backoff, "serial": secrets.token_hex(4)}
-        wait_ms, rows = self._broker.run("take", args)
+        wait_ms, rows = self._broker.run("stream/take", args)
         taken = Taken([], [], NEVER if wait_ms < 0 else wait_ms / 1000)
         for raw_ticket, record, body in rows:
             ticket = raw_ticket.decode()
@@ -101,4 +101,4 @@ class Reader:
         return taken
 
     def put_back_all_but(self, held: Iterable[str]) -> None:
-        self._broker.run("put_back", {"held": list(held)})
+        self._broker.run("stream/put_back", {"held": list(held)})

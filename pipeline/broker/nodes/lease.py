@@ -27,9 +27,9 @@ class Lease:
             "ttl": round(self._broker.settings.visibility_timeout * 1000),
             "take_over": take_over,
         }
-        now_ms, pending, taken, rows = self._broker.run("lease", args)
+        now_ms, pending, taken, rows = self._broker.run("nodes/renew", args)
         self._joined = True
         return Renewal(now_ms, pending, taken, {name.decode(): count for name, count in rows})
 
     def leave(self) -> None:
-        self._broker.run("leave", {})
+        self._broker.run("nodes/leave", {})

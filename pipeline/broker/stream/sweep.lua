@@ -1,5 +1,6 @@
 -- Removes acked entries that were kept for other groups, once those have finished them. Goes on
 -- from rank `from`, and returns the rank to go on from, or -1 at the end.
+--include stream/messages.lua
 
 local ids = call('ZRANGE', kept_key, args.from, args.from + 1999)
 if #ids == 0 then return -1 end

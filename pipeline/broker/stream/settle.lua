@@ -1,5 +1,10 @@
 -- Acks, nacks and dead-letters. Safe to run again after a lost reply. Returns how many entries were
 -- acked as done, and a row of ticket and reason for each new dead letter.
+--include nodes/fence.lua
+--include stream/messages.lua
+--include ledger/records.lua
+--include stream/queues.lua
+--include stream/letters.lua
 
 check_lease()
 local acked, parked, letters, queues = {}, {}, {}, {}

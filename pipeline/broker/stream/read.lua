@@ -1,6 +1,10 @@
 -- Reads up to `count` entries and about `bytes`: new ones, or with `after` this node's own pending.
 -- Returns their ids, their bodies, notes on the unusual ones, the last id read, whether there may
 -- be more, and whether the group had to be made.
+--include nodes/fence.lua
+--include stream/messages.lua
+--include ledger/records.lua
+--include stream/queues.lua
 
 check_lease()
 local made = read_groups() == nil

@@ -1,4 +1,5 @@
 -- Dead-letters bodies that are not on the stream: bad intake lines, and buffered events.
+--include stream/letters.lua
 
 for i, letter in ipairs(args.letters) do
   write_letter(ARGV[4 + i], letter.reason, {sink = letter.sink, event = letter.event})

@@ -1,4 +1,6 @@
 -- One entry's record as JSON, with the ms until it expires and until each sink's next try.
+--include ledger/records.lua
+--include stream/queues.lua
 
 local record = load_record(args.key)
 if not record then return false end

@@ -44,4 +44,4 @@ def worst_first(broker: Broker, alerts: AlertSettings) -> list[Destination]:
 def switch(broker: Broker, tenant_id: str, destination_id: str, *, enable: bool) -> bool:
     """Returns False if there is no such destination to enable."""
     args = {"destination": destination_key(tenant_id, destination_id), "enable": enable}
-    return bool(broker.run("switch", args))
+    return bool(broker.run("ledger/switch", args))

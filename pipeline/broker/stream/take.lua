@@ -1,6 +1,10 @@
 -- Takes a sink's parked entries that are due, least tried first. A probe is the newest of the least
 -- tried; `all` ignores backoffs. Returns the ms until more are due, or -1, and rows of ticket,
 -- record and body. A row with no body was trimmed from the stream.
+--include nodes/fence.lua
+--include stream/messages.lua
+--include ledger/records.lua
+--include stream/queues.lua
 
 check_lease()
 local sink = args.sink

@@ -1,5 +1,8 @@
 -- Takes or renews this node's lease, and with `take_over` claims what dead nodes held. Returns the
 -- time, this node's pending and taken counts, and a row of name and count for each node taken over.
+--include nodes/fence.lua
+--include stream/messages.lua
+--include stream/queues.lua
 
 if args.join then call('SET', prefix .. 'format', args.format, 'NX') else check_lease() end
 args.info.expires = now + args.ttl

@@ -36,7 +36,7 @@ class _Replay(Struct):
 
 
 def bury(broker: Broker, letters: Sequence[Stray], bodies: Sequence[bytes]) -> None:
-    broker.run("bury", {"letters": letters}, bodies)
+    broker.run("stream/add_letters", {"letters": letters}, bodies)
 
 
 def find(broker: Broker, letter_id: str) -> Letter | None:
@@ -58,7 +58,9 @@ def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
     ttl = round(broker.settings.dedup_ttl * 1000)
     remaining, count = iter(ids), 0
     while page := list(islice(remaining, _PAGE)):
-        count += broker.run("reopen", {"ids": page, "replay": replay, "dedup_ttl": ttl})
+        count += broker.run(
+            "stream/remove_letters", {"ids": page, "replay": replay, "dedup_ttl": ttl}
+        )
     return count
 
 

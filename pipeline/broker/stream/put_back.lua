@@ -1,4 +1,6 @@
 -- Returns to their queues the retries that this node took but does not hold.
+--include nodes/fence.lua
+--include stream/queues.lua
 
 check_lease()
 local held = {}

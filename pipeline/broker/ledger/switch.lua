@@ -1,4 +1,5 @@
 -- Enables or disables a destination by hand. Returns 0 if there is none to enable.
+--include ledger/streak.lua
 
 local destination = args.destination
 if not args.enable then

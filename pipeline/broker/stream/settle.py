@@ -17,7 +17,7 @@ def settle(broker: Broker, settlement: Settlement) -> tuple[int, dict[str, str]]
     letters: dict[str, str] = {}
     while acks or passes or rejections:
         count, rows = broker.run(
-            "settle",
+            "stream/settle",
             {
                 "tickets": [ticket for ticket, _ in acks[:_ACKS_PER_CALL]],
                 "keys": [key for _, key in acks[:_ACKS_PER_CALL]],

@@ -5,6 +5,9 @@
 -- set, each a stamp and a record key. Only the newest `max` are kept: a late success clears from
 -- the oldest end, so those are all that the count can ever depend on.
 
+local health_key, disabled_key = prefix .. 'health', prefix .. 'disabled'
+local function failures_key(destination) return prefix .. 'failures:' .. destination end
+
 local FORGET_AFTER = 30 * 86400
 local today = tonumber(clock[1])
 

@@ -1,4 +1,7 @@
 -- A clean stop. If the node still owns entries, its lease ends now so that another takes them.
+--include nodes/fence.lua
+--include stream/messages.lua
+--include stream/queues.lua
 
 local text = call('HGET', nodes_key, node)
 if not text then return end

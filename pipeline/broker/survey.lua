@@ -1,4 +1,7 @@
 -- A read-only picture of the stream, the sinks' queues and the nodes, as JSON.
+--include nodes/fence.lua
+--include stream/messages.lua
+--include stream/queues.lua
 
 local own = read_groups()
 local survey = {now = now, pending = own and own.pending or 0, backlog = 0, queues = {}, nodes = {}}

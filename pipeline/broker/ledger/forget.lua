@@ -1,4 +1,5 @@
 -- One step of the scan that removes streaks with no attempt for 30 days. Returns the next cursor.
+--include ledger/streak.lua
 
 local page = call('HSCAN', health_key, args.cursor, 'COUNT', 500)
 for destination, text in pairs(as_map(page[2])) do

@@ -1,0 +1,1 @@
+"""The ledger: each destination's streak, and each entry's verdict."""

@@ -1,0 +1,1 @@
+"""The nodes that share a stream, each under a lease."""

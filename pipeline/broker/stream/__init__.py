@@ -1,0 +1,1 @@
+"""The stream: entries from their publishing to their ack or dead letter."""

@@ -1,0 +1,31 @@
+-- Each sink's queue of parked entries, and the retries that each node has taken from them.
+--include ledger/records.lua
+
+local queues_key = prefix .. 'queues'
+
+local function due_key(sink) return prefix .. 'due:' .. sink end
+local function ready_key(sink) return prefix .. 'ready:' .. sink end
+local function taken_key(owner) return prefix .. 'taken:' .. owner end
+
+-- Puts an entry in a sink's queue: at once, by tries, or after `delay` ms.
+local function enqueue(sink, id, key, tries, delay)
+  if delay then
+    call('ZADD', due_key(sink), now + delay, tries .. ' ' .. id .. ' ' .. key)
+  else
+    call('ZADD', ready_key(sink), tries, id .. ' ' .. key)
+  end
+end
+
+-- Puts the retries that `owner` took back in their queues, but for those in `keep`.
+local function put_back(owner, keep)
+  for _, ticket in ipairs(call('SMEMBERS', taken_key(owner))) do
+    if not keep[ticket] then
+      local id, key, sink = string.match(ticket, '^(%S+) (%S+) %S+ (.*)$')
+      local record = load_record(key)
+      local progress = record and record.sinks and record.sinks[sink]
+      enqueue(sink, id, key, progress and progress.tries or 0)
+      call('SADD', queues_key, sink)
+      call('SREM', taken_key(owner), ticket)
+    end
+  end
+end
