@@ -7,8 +7,6 @@ from msgspec import Meta, Struct
 from pipeline.common.section import CountOrOff, Seconds, Section
 from pipeline.entry.parsing import SEPARATOR, Entry, destination_key
 
-FORGET_AFTER = 30 * 86400  # the seconds without an attempt after which a streak is forgotten
-
 
 class AlertSettings(Section, frozen=True):
     consecutive_failures: CountOrOff = 100
@@ -37,11 +35,9 @@ def make_rules(alerts: AlertSettings) -> Rules:
     return Rules(most, levels, alerts.auto_disable, round(alerts.exhausted_window * 1000))
 
 
-def exhausted_scope(alerts: AlertSettings, entry: Entry) -> str | None:
-    """If the entry is past its last retry: what it shares one alert in a window with."""
-    if not (entry.failed and entry.eligible_for_retry):
-        return None
-    if not 0 < alerts.retry_limit < entry.attempt_number:
-        return None
+def exhausted_scope(alerts: AlertSettings, entry: Entry) -> str:
+    """For a failure past its last retry, the scope that gets one alert in a window; else empty."""
+    if not (entry.eligible_for_retry and 0 < alerts.retry_limit < entry.attempt_number):
+        return ""
     scope = destination_key(entry.tenant_id, entry.destination_id)
     return f"{scope}{SEPARATOR}{entry.event_id}" if alerts.exhausted_scope == "event" else scope

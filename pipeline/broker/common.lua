@@ -1,4 +1,5 @@
--- The head of every script: its arguments, the time, and helpers.
+-- The head of every script: its arguments, the time, and helpers. What a script takes and
+-- returns is declared beside it, in Python; see script.py.
 
 local stream, dead_stream = KEYS[1], KEYS[2]
 local prefix, group, node = ARGV[1], ARGV[2], ARGV[3]
@@ -20,4 +21,16 @@ local function as_map(pairs_list)
   local map = {}
   for i = 1, #pairs_list, 2 do map[pairs_list[i]] = pairs_list[i + 1] end
   return map
+end
+
+-- The bodies that came beside the arguments.
+local body_count = #ARGV - 4
+local function body_at(index) return ARGV[4 + index] end
+
+-- Encodes what a script returned. cjson would write an empty list as an object, so it is left out.
+local function answer(reply, bodies)
+  for name, value in pairs(reply or {}) do
+    if type(value) == 'table' and next(value) == nil then reply[name] = nil end
+  end
+  return {cjson.encode(reply or {}), bodies or {}}
 end

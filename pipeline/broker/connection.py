@@ -1,13 +1,10 @@
 """The connection to Redis, and the one way that scripts are run on it."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
-from importlib.resources import files
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
 import redis
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
@@ -19,16 +16,9 @@ from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.addresses import mask_url
 from pipeline.errors import FencedError, UnavailableError, first_line
 
+FORMAT = "1"  # of everything that logmq keeps in Redis
 SILENCE_TIMEOUT = 3.0
 _SENTINEL_TIMEOUT = 0.5
-
-# A full Redis must still be drained, so only what adds entries is refused for lack of memory.
-_FLAGS = {
-    "stream/publish": "",
-    "stream/add_letters": "",
-    "survey": " flags=no-writes",
-    "ledger/inspect": " flags=no-writes",
-}
 
 
 class LoadingError(UnavailableError):
@@ -45,13 +35,14 @@ class Broker:
         self._client = _connect(server.url, server.ca_file)
         self._scripts: dict[str, Script] = {}
 
-    def run(self, script: str, args: object, bodies: Sequence[bytes] = ()) -> Any:
-        if script not in self._scripts:
-            self._scripts[script] = self._client.register_script(_source(script))
-        broker = self.settings
-        head = (self.prefix, broker.group, self.node, msgspec.json.encode(args))
+    def evaluate(self, source: str, args: bytes, bodies: Sequence[bytes]) -> Any:
+        if source not in self._scripts:
+            self._scripts[source] = self._client.register_script(source)
+        keys = (self.settings.stream, self.dead_stream)
         with self.commands():
-            return self._scripts[script]((broker.stream, self.dead_stream), (*head, *bodies))
+            return self._scripts[source](
+                keys, (self.prefix, self.settings.group, self.node, args, *bodies)
+            )
 
     @contextlib.contextmanager
     def commands(self) -> Iterator[Any]:
@@ -73,19 +64,6 @@ def _describe(error: redis.RedisError) -> str:
     if isinstance(error, redis.sentinel.MasterNotFoundError):
         return "no sentinel names a primary"  # Its own text lists connection arguments.
     return first_line(error)
-
-
-def _source(script: str) -> str:
-    head = f"#!lua{_FLAGS.get(script, ' flags=allow-oom')}"
-    return "\n".join([head, *_with_includes(["common.lua", f"{script}.lua"]).values()])
-
-
-def _with_includes(paths: list[str]) -> dict[str, str]:
-    texts: dict[str, str] = {}
-    for path in paths:
-        text = (files(__package__) / path).read_text()
-        texts |= _with_includes(re.findall(r"^--include (.*)", text, re.MULTILINE)) | {path: text}
-    return texts
 
 
 def _connect(url: str, ca_file: str) -> redis.Redis:

@@ -47,5 +47,9 @@ class BrokerSettings(Section, frozen=True):
     dedup_ttl: Seconds = 120
     max_entry_bytes: Annotated[int, Meta(ge=1, le=256 * MIB)] = 4 * MIB
 
+    @property
+    def dedup_ms(self) -> int:
+        return round(self.dedup_ttl * 1000)
+
     def retry_policy(self) -> RetryPolicy:
         return RetryPolicy(self.max_deliveries, self.retry_backoff, self.retry_backoff_max)

@@ -1,4 +1,4 @@
--- A read-only picture of the stream, the sinks' queues and the nodes, as JSON.
+-- A read-only view of the stream, the sinks' queues and the nodes.
 --include nodes/fence.lua
 --include stream/messages.lua
 --include stream/queues.lua
@@ -19,4 +19,4 @@ end
 for name, text in pairs(as_map(call('HGETALL', nodes_key))) do
   survey.nodes[name] = cjson.decode(text)
 end
-return cjson.encode(survey)
+return survey

@@ -1,32 +1,19 @@
-"""Read-only views of the broker, for `status`, `trace`, the metrics and the batcher."""
+"""A read-only view of the whole broker, for `status`, the metrics and the batcher."""
 
-import msgspec
-from msgspec import Struct
-
-from pipeline.broker.connection import Broker
+from pipeline.broker.connection import FORMAT, Broker
+from pipeline.broker.nodes.lease import NodeInfo
+from pipeline.broker.script import Fields, Script
 from pipeline.entry.times import message_ms
-from pipeline.errors import LogmqError, UnavailableError
-from pipeline.flow.record import Record
-
-FORMAT = "1"  # of everything that logmq keeps in Redis
-_SHORT_OF_ROOM = 0.8
+from pipeline.errors import LogmqError
 
 
-class NodeInfo(Struct):
-    pid: int
-    store: str  # equal on nodes that save to the same place
-    rules: str  # equal on nodes with the same alert rules
-    sinks: dict[str, bool]  # a set; Lua would turn an empty list into an object
-    expires: int = 0
-
-
-class Survey(Struct):
+class Survey(Fields):
     now: int
     backlog: int
     pending: int
     dead: int
-    queues: dict[str, int]  # by sink, the parked entries
-    nodes: dict[str, NodeInfo]
+    queues: dict[str, int] = {}  # by sink, the parked entries
+    nodes: dict[str, NodeInfo] = {}
     oldest: str | None = None
     format: str = FORMAT
 
@@ -55,49 +42,14 @@ class Survey(Struct):
         return said
 
 
-class Inspection(Struct):
-    record: Record
-    waits: dict[str, int]  # by sink, the ms until the next try
-    ttl: int  # in ms; negative until the entry is acked
+_SURVEY = Script("survey.lua", Fields, Survey, "reads")
 
 
 def survey(broker: Broker) -> Survey:
-    found = msgspec.json.decode(broker.run("survey", {}), type=Survey)
+    found = _SURVEY.run(broker, Fields())
     if found.format != FORMAT:
         raise LogmqError(
             f"Redis holds logmq state in format {found.format}, and this release reads format "
             f"{FORMAT}; upgrade logmq"
         )
     return found
-
-
-def inspect(broker: Broker, key: str) -> Inspection | None:
-    text = broker.run("ledger/inspect", {"key": key})
-    return msgspec.json.decode(text, type=Inspection) if text else None
-
-
-def check_version(broker: Broker) -> None:
-    with broker.commands() as client:
-        version = str(client.info("server")["redis_version"])
-    if int(version.partition(".")[0]) < 7:
-        raise UnavailableError(f"Redis at {broker.address} is {version}; logmq needs 7.0 or later")
-
-
-def redis_warnings(broker: Broker) -> list[str]:
-    with broker.commands() as client:
-        info = client.info("memory") | client.info("persistence")
-    said = []
-    limit = info["maxmemory"] or info.get("total_system_memory")
-    if limit and info["used_memory"] > limit * _SHORT_OF_ROOM:
-        said.append(
-            f"Redis is short of room: it uses {info['used_memory'] / limit:.0%} of its memory, and "
-            "refuses new entries when full; raise maxmemory (redis.max_memory for the private one)"
-        )
-    if info["maxmemory_policy"] != "noeviction":
-        said.append(
-            f"Redis may evict keys and lose entries (maxmemory-policy {info['maxmemory_policy']}); "
-            "set it to noeviction"
-        )
-    if not info["aof_enabled"]:
-        said.append("Redis does not persist each write, so a restart loses entries; set appendonly")
-    return said

@@ -14,7 +14,7 @@ from pipeline.entry.times import format_ms, message_ms
 from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, FIELDS, TOPICS, Envelopes, event_id
 from pipeline.events.redaction import redact
 from pipeline.flow.record import Record
-from pipeline.flow.work import Event, EventRef, Retry
+from pipeline.flow.work import Event, EventRef, Retry, Ticket
 
 _MAX_NAME_BYTES = 64
 
@@ -94,10 +94,11 @@ class Router:
 
     def first_pass(self, entry: Entry, key: str, record: Record | None) -> list[Event]:
         """`record` is None for an entry that raised no alert and has no history."""
+        ticket = Ticket(entry.message_id)
         if record is None:
             topic = ATTEMPT_TOPICS[entry.failed]
             sinks = self.sinks_for(topic, entry)
-            ref = EventRef(entry.message_id, key, len(sinks), "", ATTEMPT, 0, _subject(entry))
+            ref = EventRef(ticket, key, len(sinks), "", ATTEMPT, 0, _subject(entry))
             return self._pack(entry, ref, sinks, topic, format_ms(message_ms(entry.message_id)))
         plan = []
         for raised in _raised(entry, record):
@@ -105,12 +106,12 @@ class Router:
             sinks = [sink for sink in routed if sink not in record.sinks]
             sinks += [sink for sink, had in record.sinks.items() if had.owed & raised.kind]
             plan.append((raised, sinks))
-        return self._pack_all(entry, entry.message_id, key, record, plan, tries=0)
+        return self._pack_all(entry, ticket, key, record, plan, tries=0)
 
     def retry(self, retry: Retry, entry: Entry) -> list[Event]:
-        progress = retry.record.sinks[retry.sink]
-        plan = [(r, [retry.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
-        return self._pack_all(entry, retry.ticket, retry.key, retry.record, plan, progress.tries)
+        ticket, progress = retry.ticket, retry.progress
+        plan = [(r, [ticket.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
+        return self._pack_all(entry, ticket, ticket.key, retry.record, plan, progress.tries)
 
     def _match(self, topic: str, tenant_id: str, destination_id: str) -> list[str]:
         sinks, matched = [], False
@@ -125,7 +126,7 @@ class Router:
     def _pack_all(
         self,
         entry: Entry,
-        ticket: str,
+        ticket: Ticket,
         key: str,
         record: Record,
         plan: list[tuple[_Raised, list[str]]],
@@ -164,9 +165,3 @@ class Router:
 
 def _subject(entry: Entry) -> str:
     return f"{entry.tenant_id}{SEPARATOR}{entry.destination_id}{SEPARATOR}{entry.attempt_id}"
-
-
-def whole_ref(retry: Retry) -> EventRef:
-    """One ref that stands for all that a retry owes its sink."""
-    progress = retry.record.sinks[retry.sink]
-    return EventRef(retry.ticket, retry.key, 1, retry.sink, progress.owed, progress.tries, "")

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from pipeline.flow.record import Progress
-from pipeline.flow.retry import RetryPolicy, spent_reason
-from pipeline.flow.work import EventRef, Outcome, Rejection, Result, is_retry
+from pipeline.flow.retry import RetryPolicy
+from pipeline.flow.work import Ack, EventRef, Outcome, Rejection, Result, Ticket
 
 _DONE = (Outcome.ACCEPTED, Outcome.DROPPED)
 
@@ -12,7 +12,7 @@ _DONE = (Outcome.ACCEPTED, Outcome.DROPPED)
 class Pass(Struct, gc=False):
     """The end of a pass that must be written to the entry's record."""
 
-    ticket: str
+    ticket: Ticket
     key: str
     sinks: dict[str, Progress]
     delays: dict[str, float]  # by sink, the backoff after a failed send
@@ -21,39 +21,39 @@ class Pass(Struct, gc=False):
 class Settlement(Struct):
     """One atomic call to the broker."""
 
-    acks: list[tuple[str, str]] = []  # ticket, and record key or ""
+    acks: list[Ack] = []
     passes: list[Pass] = []
     rejections: list[Rejection] = []
 
-    def tickets(self) -> list[str]:
+    def tickets(self) -> list[Ticket]:
         return (
-            [ticket for ticket, _ in self.acks]
+            [ack.ticket for ack in self.acks]
             + [ended.ticket for ended in self.passes]
-            + [rejection.message_id for rejection in self.rejections]
+            + [Ticket(rejection.message_id) for rejection in self.rejections]
         )
 
 
 class FanIn:
     def __init__(self, policy: RetryPolicy) -> None:
         self._policy = policy
-        self._open: dict[str, list[tuple[EventRef, Result]]] = {}
+        self._open: dict[Ticket, list[tuple[EventRef, Result]]] = {}
         # A ref of each ticket in `settlement.passes`, to name the entry in the logs.
-        self.refs: dict[str, EventRef] = {}
+        self.refs: dict[Ticket, EventRef] = {}
 
     def add(self, result: Result, refs: list[EventRef], settlement: Settlement) -> None:
         done = result.outcome in _DONE
         for ref in refs:
             ticket = ref.ticket
-            if ref.parts == 1 and done and not is_retry(ticket):
-                settlement.acks.append((ticket, ref.key))
+            if ref.parts == 1 and done and not ticket.is_retry:
+                settlement.acks.append(Ack(ticket, ref.key))
                 continue
             outcomes = self._open.setdefault(ticket, [])
             outcomes.append((ref, result))
             if len(outcomes) < ref.parts:
                 continue
             del self._open[ticket]
-            if not is_retry(ticket) and all(part.outcome in _DONE for _, part in outcomes):
-                settlement.acks.append((ticket, ref.key))
+            if not ticket.is_retry and all(part.outcome in _DONE for _, part in outcomes):
+                settlement.acks.append(Ack(ticket, ref.key))
             else:
                 settlement.passes.append(self._conclude(outcomes))
                 self.refs[ticket] = ref
@@ -62,18 +62,15 @@ class FanIn:
         ended = Pass(outcomes[0][0].ticket, outcomes[0][0].key, {}, {})
         for ref, result in outcomes:
             progress = ended.sinks.setdefault(ref.sink, Progress(tries=ref.tries))
-            if result.outcome not in _DONE:
-                progress.owed |= ref.kind
-            if result.outcome in (Outcome.FAILED, Outcome.REFUSED):
-                # However many of its events failed, a pass spends one try.
-                progress.tries, progress.reply = ref.tries + 1, result.reply
-                delay = self._policy.delay(progress.tries, result.retry_after)
-                ended.delays[ref.sink] = max(delay, ended.delays.get(ref.sink, 0))
-                if self._policy.is_spent(progress.tries):
-                    progress.given_up = spent_reason(ref.sink, progress.tries, result.reply)
-            elif result.outcome is Outcome.UNDELIVERABLE:
-                progress.given_up = result.reply
-            elif result.outcome in _DONE and ref.sink not in ended.delays:
-                dropped = result.outcome is Outcome.DROPPED
-                progress.reply = f"dropped: {result.reply}" if dropped else result.reply
+            if result.outcome in _DONE:
+                if ref.sink not in ended.delays:  # A failure's reply says more.
+                    dropped = result.outcome is Outcome.DROPPED
+                    progress.reply = f"dropped: {result.reply}" if dropped else result.reply
+                continue
+            next_try = self._policy.next_try(ref, result)
+            progress.owed |= ref.kind
+            progress.given_up = next_try.given_up or progress.given_up
+            if next_try.delay is not None:  # However many events failed, a pass spends one try.
+                progress.tries, progress.reply = next_try.tries, result.reply
+                ended.delays[ref.sink] = max(next_try.delay, ended.delays.get(ref.sink, 0))
         return ended

@@ -1,4 +1,7 @@
-"""When, and how many, of one sink's parked entries to read again."""
+"""Reading one sink's parked work again, from the broker or from a disk buffer alike."""
+
+from collections.abc import Hashable, Iterable
+from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -6,25 +9,40 @@ from pipeline.flow import NEVER
 from pipeline.flow.circuit import PROBE_INTERVAL, Circuit
 
 FIRST_ALLOWANCE = 32
-# Another node may park entries too, so a quiet one still looks this often.
+# Another node may park entries too, so even an empty queue is looked at this often.
 LOOK_INTERVAL = 1.0
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
 
 
 class Wanted(Struct, frozen=True):
     count: int
-    bytes: int
+    bytes: int  # The item that reaches this is the last.
     probe: bool = False
 
 
-class RetryWindow:
-    """Its allowance starts small and doubles with each round trip, up to the sink's share.
+class Taken(Struct, Generic[K, T]):
+    items: dict[K, T]
+    sizes: dict[K, int]
+    next_due_in: float  # 0 if more are due already
 
-    A sink that hangs returns nothing, so its retries never take much of the window.
+
+class ParkedQueue(Protocol[K, T]):
+    def take(self, wanted: Wanted) -> Taken[K, T]:
+        """What is due and not taken yet, least tried first. A probe is the newest of those."""
+
+
+class RetryWindow(Generic[K]):
+    """Bounds what is taken and not yet back, and times the probes while the circuit is open.
+
+    Its allowance starts small and doubles with each round trip, up to the sink's share. A sink that
+    hangs returns nothing, so its retries never take much of the node's window.
     """
 
     def __init__(self, share: int, share_bytes: int, batch_lines: int, circuit: Circuit) -> None:
         self._share, self._share_bytes, self.circuit = share, share_bytes, circuit
-        self.held: dict[str, int] = {}
+        self.held: dict[K, int] = {}
         self._bytes = 0
         self._allowance = self._first = min(max(FIRST_ALLOWANCE, 2 * batch_lines), share)
         self._look_at = self._rest_until = self._probe_at = -NEVER
@@ -36,36 +54,37 @@ class RetryWindow:
             return NEVER
         return max(self._look_at, self._rest_until)
 
-    def wanted(self, now: float) -> Wanted | None:
-        if self.read_at() > now:
-            return None
-        if self.circuit.is_open:
-            return Wanted(1, self._share_bytes, probe=True)
-        return Wanted(self._allowance - len(self.held), self._share_bytes - self._bytes)
+    def read(
+        self, queue: ParkedQueue[K, T], now: float, room: tuple[int, int] | None = None
+    ) -> Taken[K, T]:
+        """Call it from `read_at` on. `room` is a further bound, in items and bytes."""
+        probe = self.circuit.is_open
+        count = 1 if probe else self._allowance - len(self.held)
+        size = self._share_bytes - self._bytes
+        most, most_bytes = room or (count, size)
+        taken = queue.take(Wanted(min(count, most), min(size, most_bytes), probe))
+        if not taken.items and not self.held:
+            self._allowance = self._first
+        self.held.update(taken.sizes)
+        self._bytes += sum(taken.sizes.values())
+        self._look_at = now + min(taken.next_due_in, LOOK_INTERVAL)
+        return taken
 
     def is_held_up_by(self, unreleased: int) -> bool:
-        """Whether so many finished entries, not yet released, keep it from asking for more."""
+        """Whether so many finished items, not yet released, keep it from reading more."""
         return unreleased > self._allowance // 4
 
-    def took(self, sizes: dict[str, int], next_due_in: float, now: float) -> None:
-        """`next_due_in` is 0 if more are due already."""
-        if not sizes and not self.held:
-            self._allowance = self._first
-        self.held.update(sizes)
-        self._bytes += sum(sizes.values())
-        self._look_at = now + min(next_due_in, LOOK_INTERVAL)
-
-    def release(self, tickets: list[str], now: float) -> None:
-        back = [self.held.pop(ticket) for ticket in tickets if ticket in self.held]
+    def release(self, keys: Iterable[K], now: float) -> None:
+        back = [self.held.pop(key) for key in keys if key in self.held]
         if back:
             self._bytes -= sum(back)
             self._allowance = min(self._allowance + len(back), self._share)
             self._probe_at = now + PROBE_INTERVAL
 
-    def parked(self, due_in: float, now: float) -> None:
+    def note_parked(self, due_in: float, now: float) -> None:
         self._look_at = min(self._look_at, now + due_in)
 
-    def unsent(self, now: float) -> None:
+    def note_unsent(self, now: float) -> None:
         """A retry came back unsent. Reading it again at once would spin."""
         self._allowance = self._first
         self._rest_until = now + LOOK_INTERVAL

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Struct, field
 
 from pipeline.alerts.verdict import Verdict, read_verdict
@@ -30,6 +29,3 @@ class Record(Struct):
     @property
     def verdict(self) -> Verdict:
         return read_verdict(self.raised)
-
-
-decode_record = msgspec.json.Decoder(Record).decode

@@ -1,8 +1,18 @@
-"""What a failed send costs an entry."""
+"""What a send's result means for an event's next try, in the broker and in a disk buffer alike."""
 
 from random import Random
 
+from msgspec import Struct
+
+from pipeline.flow.work import EventRef, Outcome, Result
+
 MAX_RETRY_AFTER = 3600.0
+
+
+class NextTry(Struct, frozen=True):
+    tries: int  # spent so far
+    delay: float | None = None  # None if no send was made, so that it is due at once
+    given_up: str = ""  # why there will be no next try
 
 
 class RetryPolicy:
@@ -12,14 +22,20 @@ class RetryPolicy:
         self._max_tries, self._backoff, self._backoff_max = max_tries, backoff, backoff_max
         self._random = random or Random()
 
-    def is_spent(self, tries: int) -> bool:
-        return tries >= self._max_tries
-
-    def delay(self, tries: int, retry_after: float) -> float:
-        """The seconds to wait after failed send number `tries`."""
-        doubled = self._backoff * 2.0 ** min(tries - 1, 64)
+    def next_try(self, ref: EventRef, result: Result) -> NextTry:
+        """For an event that was neither accepted nor dropped. Only a real send spends a try."""
+        if result.outcome is Outcome.DEFERRED:
+            return NextTry(ref.tries)
+        if result.outcome is Outcome.UNDELIVERABLE:
+            return NextTry(ref.tries, given_up=result.reply)
+        tries = ref.tries + 1
+        doubled = self._backoff * 2.0 ** min(ref.tries, 64)
         backoff = min(doubled, self._backoff_max) * self._random.uniform(0.75, 1)
-        return max(backoff, min(retry_after, MAX_RETRY_AFTER))
+        delay = max(backoff, min(result.retry_after, MAX_RETRY_AFTER))
+        is_spent = tries >= self._max_tries
+        return NextTry(
+            tries, delay, spent_reason(ref.sink, tries, result.reply) if is_spent else ""
+        )
 
 
 def spent_reason(sink: str, tries: int, reply: str) -> str:

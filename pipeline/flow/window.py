@@ -1,5 +1,7 @@
 """The bound on what is held between a read and its ack or nack."""
 
+from pipeline.flow.work import Ticket
+
 
 class Window:
     """Once full, it stays exhausted until `refill` entries and a quarter of the bytes are free."""
@@ -7,7 +9,7 @@ class Window:
     def __init__(self, entries: int, size: int, refill: int) -> None:
         self.limit, self.byte_limit = entries, size
         self._refill = max(1, min(refill, entries // 4))
-        self.held: dict[str, int] = {}
+        self.held: dict[Ticket, int] = {}
         self.bytes = 0
         self.exhausted = False
 
@@ -17,14 +19,14 @@ class Window:
             return 0, 0
         return self.limit - len(self.held), self.byte_limit - self.bytes
 
-    def hold(self, sizes: dict[str, int]) -> None:
+    def hold(self, sizes: dict[Ticket, int]) -> None:
         """Takes tickets that are not held yet, each with its entry's size."""
         self.held.update(sizes)
         self.bytes += sum(sizes.values())
         if len(self.held) >= self.limit or self.bytes >= self.byte_limit:
             self.exhausted = True
 
-    def release(self, tickets: list[str]) -> None:
+    def release(self, tickets: list[Ticket]) -> None:
         forget = self.held.pop
         self.bytes -= sum([forget(ticket, 0) for ticket in tickets])
         entries_free = self.limit - len(self.held) >= self._refill

@@ -1,15 +1,11 @@
-"""What travels between the stages.
-
-A ticket names one pass of one entry through the window. On a first pass it is the message id. On a
-retry it is "<message id> <record key> <serial> <sink>", since each sink retries by itself.
-"""
+"""The values that the stages work on."""
 
 from enum import IntEnum
 
 from msgspec import Struct
 
 from pipeline.entry.parsing import ID_NAMES, SEPARATOR
-from pipeline.flow.record import Record
+from pipeline.flow.record import Progress, Record
 
 
 class Outcome(IntEnum):
@@ -27,12 +23,25 @@ class Result(Struct, array_like=True, frozen=True, gc=False):
     retry_after: float = 0
 
 
+class Ticket(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+    """Names one pass of one entry through the window. A first pass has only the message id."""
+
+    message_id: str
+    key: str = ""  # of the entry's record
+    sink: str = ""  # Each sink retries by itself.
+    serial: str = ""  # tells this retry from the entry's earlier ones
+
+    @property
+    def is_retry(self) -> bool:
+        return bool(self.sink)
+
+
 class EventRef(Struct, array_like=True, gc=False):
     """All that the collector needs to know about one event for one sink."""
 
-    ticket: str
+    ticket: Ticket
     key: str
-    parts: int  # how many refs the ticket has
+    parts: int  # how many events the pass has, over all sinks
     sink: str
     kind: int
     tries: int
@@ -55,15 +64,29 @@ class Event(Struct, array_like=True, gc=False):
 class Retry(Struct, array_like=True):
     """A parked entry, read again for one sink."""
 
-    ticket: str
-    key: str
-    sink: str
+    ticket: Ticket
     body: bytes
     record: Record
     probe: bool = False
 
+    @property
+    def progress(self) -> Progress:
+        return self.record.sinks[self.ticket.sink]
 
-class Rejection(Struct, array_like=True):
+    def whole_ref(self) -> EventRef:
+        """Stands for all that the entry owes the sink."""
+        ticket, progress = self.ticket, self.progress
+        return EventRef(ticket, ticket.key, 1, ticket.sink, progress.owed, progress.tries, "")
+
+
+class Ack(Struct, array_like=True, gc=False):
+    ticket: Ticket
+    key: str = ""  # of the record that starts to expire, unless another message carries the entry
+
+
+class Rejection(Struct):
+    """An entry that is to be dead-lettered at once."""
+
     message_id: str
     reason: str
     ids: dict[str, str] = {}  # of the tenant, destination and attempt, for the logs
@@ -75,11 +98,3 @@ class SinkEvents(Struct, array_like=True):
     fresh: list[Event] = []
     retries: list[Event] = []
     probes: list[Event] = []
-
-
-def is_retry(ticket: str) -> bool:
-    return " " in ticket
-
-
-def message_id_of(ticket: str) -> str:
-    return ticket.partition(" ")[0]

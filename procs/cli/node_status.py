@@ -4,7 +4,8 @@ import contextlib
 
 from msgspec import Struct
 
-from pipeline.broker.survey import Survey, redis_warnings, survey
+from pipeline.broker.server import redis_warnings
+from pipeline.broker.survey import Survey, survey
 from pipeline.common.addresses import mask_url
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, UnavailableError

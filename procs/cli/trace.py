@@ -5,8 +5,8 @@ import click
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.ledger.records import Inspection, inspect
 from pipeline.broker.stream import dead_letters
-from pipeline.broker.survey import Inspection, inspect
 from pipeline.entry.parsing import entry_key
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, UnavailableError

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from pipeline.entry.parsing import Entry
-from pipeline.flow.work import EventRef, Rejection, Result, Retry, SinkEvents
+from pipeline.flow.work import Ack, EventRef, Rejection, Result, Retry, SinkEvents, Ticket
 
 
 class Signals(Struct, array_like=True):
@@ -27,8 +27,8 @@ class ToDelivery(Struct, array_like=True):
 
 class ToCollector(Struct, array_like=True):
     outcomes: list[tuple[Result, list[EventRef]]] = []
-    finished: list[tuple[str, str]] = []  # (ticket, record key or ""): nothing to send, so ack
-    released: list[str] = []  # tickets of entries that turned out to be parked already
+    finished: list[Ack] = []  # entries with nothing to send
+    released: list[Ticket] = []  # entries that turned out to be parked already
     rejections: list[Rejection] = []
     spent_buffers: list[str] = []  # sinks whose disk buffer holds events that are out of tries
     circuits: dict[str, int] = {}
@@ -38,7 +38,7 @@ class ToCollector(Struct, array_like=True):
 class ToBatcher(Struct, array_like=True):
     """ToBatcher for the window."""
 
-    tickets: list[str] = []
+    tickets: list[Ticket] = []
     parked: dict[str, float] = {}  # by sink, the seconds until its soonest newly parked entry
     unsent: set[str] = set()  # sinks that sent a retry back unsent
     circuits: dict[str, int] = {}

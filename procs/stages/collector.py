@@ -4,20 +4,20 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from pipeline.broker.stream.dead_letters import Stray, bury
+from pipeline.broker.stream import dead_letters
+from pipeline.broker.stream.dead_letters import OffStream
 from pipeline.broker.stream.settle import settle
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.flow.retry import spent_reason
-from pipeline.flow.work import is_retry, message_id_of
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
 from pipeline.telemetry.model import Beat
 from procs.runtime.child import Child
 from procs.runtime.frames import ToBatcher, ToCollector
 from procs.runtime.wiring import Push, Wiring
 
-_BURIALS_PER_STEP = 100
+_SPENT_PER_STEP = 100
 _REST_AFTER_FAULT = 1.0
 
 
@@ -33,7 +33,7 @@ class Collector:
         self._batcher: Push[ToBatcher] = wiring.push("batcher")
         self._fan_in = FanIn(child.node.settings.broker.retry_policy())
         self._spent_buffers: set[str] = set()
-        self._bury_at = -NEVER
+        self._move_at = -NEVER
 
     def sources(self) -> Iterable[Any]:
         return [self._inbox.socket]
@@ -50,11 +50,11 @@ class Collector:
             credit.tickets += tickets
         if credit != ToBatcher() and not self._child.stopping:
             self._batcher.send(credit)
-        if self._spent_buffers and now >= self._bury_at:
-            self._bury_spent(now)
+        if self._spent_buffers and now >= self._move_at:
+            self._move_spent(now)
         if self._child.stopping:
             return None
-        return self._bury_at if self._spent_buffers else NEVER
+        return self._move_at if self._spent_buffers else NEVER
 
     def _gather(self, report: ToCollector, settlement: Settlement, credit: ToBatcher) -> None:
         for result, refs in report.outcomes:
@@ -69,43 +69,44 @@ class Collector:
 
     def _settle(self, settlement: Settlement, credit: ToBatcher) -> None:
         child, refs = self._child, self._fan_in.refs
-        acked, letters = child.with_redis(lambda: settle(self._broker, settlement))
-        child.counts["entries_acked",] += acked
+        settled = child.with_redis(lambda: settle(self._broker, settlement))
+        child.counts["entries_acked",] += settled.acked
         rejected = {rejection.message_id: rejection.ids for rejection in settlement.rejections}
-        for ticket, reason in letters.items():
-            ids = refs[ticket].ids() if ticket in refs else rejected[ticket]
-            self._note_letter(reason, message_id=message_id_of(ticket), **ids)
+        for letter in settled.letters:
+            ticket = letter.ticket
+            ids = refs[ticket].ids() if ticket in refs else rejected[ticket.message_id]
+            self._note_letter(letter.reason, message_id=ticket.message_id, **ids)
         for ended in settlement.passes:
             waiting = [name for name, p in ended.sinks.items() if p.owed and not p.given_up]
             child.counts["entries_nacked",] += bool(waiting)
             for sink in waiting:
                 delay = ended.delays.get(sink, 0)
                 credit.parked[sink] = min(delay, credit.parked.get(sink, delay))
-                if is_retry(ended.ticket) and sink not in ended.delays:
+                if ended.ticket.is_retry and sink not in ended.delays:
                     credit.unsent.add(sink)
         refs.clear()
 
-    def _bury_spent(self, now: float) -> None:
+    def _move_spent(self, now: float) -> None:
         """Moves buffered events that are out of tries to the dead letters, then deletes them."""
         sink = self._spent_buffers.pop()
         path = buffer_path(self._child.node.state.buffers, sink)
         try:
             with contextlib.closing(DiskBuffer(path, create=True)) as buffer:
-                spent = buffer.spent(_BURIALS_PER_STEP)
-                strays = [
-                    Stray(spent_reason(sink, e.tries, e.reply), sink, e.event_id) for e in spent
+                spent = buffer.spent(_SPENT_PER_STEP)
+                letters = [
+                    OffStream(spent_reason(sink, e.tries, e.reply), sink, e.event_id) for e in spent
                 ]
                 if spent:
-                    bury(self._broker, strays, [event.body for event in spent])
+                    dead_letters.add(self._broker, letters, [event.body for event in spent])
                     buffer.write([], remove=[event.id for event in spent if event.id is not None])
                     self._spent_buffers.add(sink)
         except LogmqError as error:
             self._child.repeats.warning("dead_letter_delayed", sink=sink, error=str(error))
             self._spent_buffers.add(sink)
-            self._bury_at = now + _REST_AFTER_FAULT
+            self._move_at = now + _REST_AFTER_FAULT
             return
-        for event, stray in zip(spent, strays, strict=True):
-            self._note_letter(stray.reason, sink=sink, **event.event(sink).ref.ids())
+        for event, letter in zip(spent, letters, strict=True):
+            self._note_letter(letter.reason, sink=sink, **event.event(sink).ref.ids())
 
     def _note_letter(self, reason: str, **fields: Any) -> None:
         self._child.counts["dead_letters",] += 1

@@ -11,9 +11,9 @@ from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.errors import InvalidEntryError
 from pipeline.events.envelope import event_id
-from pipeline.events.routing import Router, whole_ref
+from pipeline.events.routing import Router
 from pipeline.flow import NEVER
-from pipeline.flow.work import Event, Outcome, Result, Retry, SinkEvents
+from pipeline.flow.work import Ack, Event, Outcome, Result, Retry, SinkEvents, Ticket
 from pipeline.telemetry.model import Beat
 from procs.runtime.child import Child
 from procs.runtime.frames import ToCollector, ToDelivery, ToShard
@@ -56,7 +56,7 @@ class Shard:
         for event in self._first_pass(batch.entries, report):
             sinks[event.ref.sink].fresh.append(event)
         for retry in batch.retries:
-            offered = sinks[retry.sink]
+            offered = sinks[retry.ticket.sink]
             (offered.probes if retry.probe else offered.retries).extend(
                 self._rebuild(retry, report)
             )
@@ -87,26 +87,26 @@ class Shard:
             finding = findings.get(index)
             if isinstance(finding, str):
                 if finding == "copy":
-                    report.finished.append((entry.message_id, ""))
+                    report.finished.append(Ack(Ticket(entry.message_id)))
                 else:
-                    report.released.append(entry.message_id)
+                    report.released.append(Ticket(entry.message_id))
                 continue
             if finding and not finding.sinks:
                 self._log_alerts(entry, key, finding.verdict)
             if own := self._router.first_pass(entry, key, finding):
                 events += own
             else:
-                report.finished.append((entry.message_id, key))
+                report.finished.append(Ack(Ticket(entry.message_id), key))
         return events
 
     def _rebuild(self, retry: Retry, report: ToCollector) -> list[Event]:
         if retry.record.event:
             size = len(retry.body) + 1
-            return [Event(whole_ref(retry), retry.record.event, retry.body, size, size)]
+            return [Event(retry.whole_ref(), retry.record.event, retry.body, size, size)]
         try:
             return self._router.retry(retry, parse(retry.body))
         except InvalidEntryError as error:
-            report.outcomes.append((Result(Outcome.UNDELIVERABLE, str(error)), [whole_ref(retry)]))
+            report.outcomes.append((Result(Outcome.UNDELIVERABLE, str(error)), [retry.whole_ref()]))
             return []
 
     def _spread(self, sink: str, whole: SinkEvents, frames: list[ToDelivery]) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from pipeline.broker import survey
+from pipeline.broker import server, survey
 from pipeline.broker.connection import Broker, LoadingError
 from pipeline.errors import UnavailableError
 from pipeline.settings.schema import Settings
@@ -21,7 +21,7 @@ def await_redis(
     deadline = time.monotonic() + _PRIVATE_START_TIMEOUT
     while keep_waiting():
         try:
-            survey.check_version(broker)
+            server.check_version(broker)
             survey.survey(broker)
         except LoadingError:
             pass

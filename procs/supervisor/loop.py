@@ -11,7 +11,7 @@ from setproctitle import setproctitle
 
 from pipeline import __version__
 from pipeline.broker.connection import Broker
-from pipeline.broker.survey import redis_warnings
+from pipeline.broker.server import redis_warnings
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.settings import reload

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.judge import Judge
-from pipeline.broker.nodes.lease import Lease
-from pipeline.broker.stream.read import Reader
+from pipeline.broker.nodes.lease import Lease, NodeInfo
+from pipeline.broker.stream.read import StreamReader
 from pipeline.broker.stream.settle import settle
-from pipeline.broker.survey import NodeInfo
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.events.routing import Router
 from pipeline.flow.fanin import Settlement
+from pipeline.flow.work import Ack, Ticket
 from pipeline.settings.load import load
 from pipeline.store.types import open_writer
 
@@ -30,7 +30,7 @@ def main(config):
     )
     Lease(broker, NodeInfo(0, "", "", {})).renew(take_over=False)
     reader, judge, router = (
-        Reader(broker),
+        StreamReader(broker),
         Judge(broker, settings.alerts),
         Router(settings.sinks, ""),
     )
@@ -44,7 +44,7 @@ def main(config):
                 transport.start([[event]], time.monotonic())
                 while not transport.collect(time.monotonic()):
                     select.select([transport], [], [], 0.1)
-            settle(broker, Settlement([(entry.message_id, key)]))
+            settle(broker, Settlement([Ack(Ticket(entry.message_id), key)]))
 
 
 main(Path(sys.argv[1]))

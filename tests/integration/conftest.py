@@ -1,9 +1,8 @@
 import pytest
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.nodes.lease import Lease
+from pipeline.broker.nodes.lease import Lease, NodeInfo
 from pipeline.broker.settings import BrokerSettings, RedisSettings
-from pipeline.broker.survey import NodeInfo
 from tests.support.servers import RedisServer
 
 

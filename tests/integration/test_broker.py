@@ -2,43 +2,24 @@ import time
 
 import pytest
 
-from pipeline.alerts.rules import AlertSettings
-from pipeline.broker.housekeeping import Janitor
-from pipeline.broker.ledger.judge import Judge
-from pipeline.broker.nodes.lease import Lease
+from pipeline.broker.housekeeping import Housekeeping
+from pipeline.broker.ledger.records import inspect
+from pipeline.broker.nodes.lease import Lease, NodeInfo
 from pipeline.broker.stream import dead_letters
-from pipeline.broker.stream.read import Reader
+from pipeline.broker.stream.read import StreamReader
 from pipeline.broker.stream.settle import settle
-from pipeline.broker.survey import NodeInfo, inspect, survey
-from pipeline.entry.parsing import entry_key, parse
+from pipeline.broker.survey import survey
 from pipeline.errors import FencedError, LogmqError
 from pipeline.flow.fanin import Pass, Settlement
-from pipeline.flow.parked import Wanted
 from pipeline.flow.record import Progress
-from pipeline.flow.work import Rejection
+from pipeline.flow.work import Ack, Rejection
+from tests.support.broker import end, read_and_judge, take
 from tests.support.entries import make, successes
 from tests.support.waiting import eventually
 
-PLENTY = Wanted(100, 10**9)
-
-
-def read_and_judge(broker):
-    """Returns each message's id, record key and finding."""
-    reader = Reader(broker)
-    messages = [m for _ in range(2) for m in reader.read(100, 10**9, 10**9).messages]
-    entries = [parse(m.body, m.id, m.taken_ms) for m in messages]
-    keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
-    found = Judge(broker, AlertSettings()).judge(entries, keys)
-    return [(m.id, keys[index], found.get(index)) for index, m in enumerate(messages)]
-
-
-def end(broker, ticket, key, delay=None, **sinks):
-    delays = {} if delay is None else dict.fromkeys(sinks, delay)
-    return settle(broker, Settlement(passes=[Pass(ticket, key, sinks, delays)]))
-
 
 def test_a_read_overshoots_the_byte_limit_by_four_entries_at_most(join, shared_redis):
-    reader = Reader(join())
+    reader = StreamReader(join())
     shared_redis.publish(successes(40) + [make(n, data="x" * 100_000) for n in range(50)])
     reader.read(1, 1, 1)
     page = reader.read(1000, 10**9, room=50_000)
@@ -50,13 +31,13 @@ def test_settling_twice_after_a_lost_reply_changes_nothing(join, shared_redis):
     shared_redis.publish(successes(3))
     done, retried, bad = read_and_judge(broker)
     nack = Pass(*retried[:2], {"s": Progress(owed=1, tries=1)}, {"s": 0})
-    settlement = Settlement([done[:2]], [nack], [Rejection(bad[0], "bad")])
+    settlement = Settlement([Ack(*done[:2])], [nack], [Rejection(bad[0].message_id, "bad")])
     settle(broker, settlement)
-    (retry,) = Reader(broker).take("s", PLENTY).retries
+    (retry,) = take(broker, "s")
     settle(broker, settlement)
-    assert not Reader(broker).take("s", PLENTY).retries
+    assert not take(broker, "s")
     for _ in range(2):
-        end(broker, retry.ticket, retry.key, s=Progress(1, 2, "", "spent"))
+        end(broker, retry.ticket, retry.ticket.key, s=Progress(1, 2, "", "spent"))
     assert (shared_redis.dead_reasons(), shared_redis.length()) == (["bad", "spent"], 0)
 
 
@@ -66,23 +47,11 @@ def test_sinks_retry_apart_and_the_last_one_ends_the_entry(join, shared_redis):
     ((id_, key, _),) = read_and_judge(broker)
     end(broker, id_, key, a=Progress(owed=1), b=Progress(owed=1))
     assert read_and_judge(broker) == []  # A restart does not read what is parked.
-    (a,), (b,) = (Reader(broker).take(sink, PLENTY).retries for sink in "ab")
+    (a,), (b,) = (take(broker, sink) for sink in "ab")
     end(broker, a.ticket, key, a=Progress(1, 9, "", "a is spent"))
     assert (shared_redis.pending(), shared_redis.dead_reasons()) == (1, [])
     end(broker, b.ticket, key, b=Progress())
     assert (shared_redis.pending(), shared_redis.dead_reasons()) == (0, ["a is spent"])
-
-
-def test_the_probe_is_the_newest_of_the_least_tried_that_are_due(join, shared_redis):
-    broker = join()
-    shared_redis.publish(successes(4))
-    read = read_and_judge(broker)
-    for (id_, key, _), tries, delay in zip(read, (1, 1, 2, 0), (0, 0, 0, 60), strict=True):
-        end(broker, id_, key, delay, s=Progress(owed=1, tries=tries))
-    reader = Reader(broker)
-    probes = [reader.take("s", Wanted(1, 10**9, probe=True)) for _ in range(4)]
-    assert [r.key for taken in probes for r in taken.retries] == [read[n][1] for n in (1, 0, 2)]
-    assert 0 < probes[-1].next_due_in <= 60
 
 
 def test_a_record_lasts_until_the_ack_or_the_last_dead_letter_and_then_expires(join, shared_redis):
@@ -90,13 +59,13 @@ def test_a_record_lasts_until_the_ack_or_the_last_dead_letter_and_then_expires(j
     shared_redis.publish([make(1)] * 2)
     (id_, key, _), (copy, _, finding) = read_and_judge(broker)
     assert finding == "copy"
-    settle(broker, Settlement([(copy, "")]))
+    settle(broker, Settlement([Ack(copy)]))
     end(broker, id_, key, fine=Progress(), s=Progress(1, 3, "", "spent"))
 
     shared_redis.publish([make(1)])
     ((id_, _, record),) = read_and_judge(broker)
     assert record.sinks == {"fine": Progress(), "s": Progress(owed=1)}
-    settle(broker, Settlement([(id_, key)]))
+    settle(broker, Settlement([Ack(id_, key)]))
     assert inspect(broker, key).ttl == -1
 
     dead_letters.remove(broker, [letter.id for letter in dead_letters.scan(broker)], replay=True)
@@ -110,13 +79,13 @@ def test_an_entry_stays_until_every_other_group_has_finished_it(join, shared_red
     client.xgroup_create("logmq", "audit", 0)
     client.xreadgroup("audit", "c", {"logmq": ">"}, count=2)
     client.xack("logmq", "audit", ids[1])
-    settle(broker, Settlement([row[:2] for row in read_and_judge(broker)]))
+    settle(broker, Settlement([Ack(*row[:2]) for row in read_and_judge(broker)]))
     assert [id_ for id_, _ in client.xrange("logmq")] == [ids[0], ids[2]]
     assert survey(broker).backlog == 0
 
     client.xreadgroup("audit", "c", {"logmq": ">"})
     client.xack("logmq", "audit", ids[2])
-    Janitor(broker).step(now=1)
+    Housekeeping(broker).step(now=1)
     assert [id_ for id_, _ in client.xrange("logmq")] == [ids[0]]
 
 
@@ -125,10 +94,10 @@ def test_a_replay_is_no_copy_of_a_message_that_another_group_keeps(join, shared_
     shared_redis.publish([make(1)])
     shared_redis.client.xgroup_create("logmq", "audit", 0)
     ((id_, _, _),) = read_and_judge(broker)
-    settle(broker, Settlement(rejections=[Rejection(id_, "crashed a stage")]))
+    settle(broker, Settlement(rejections=[Rejection(id_.message_id, "crashed a stage")]))
     dead_letters.remove(broker, [letter.id for letter in dead_letters.scan(broker)], replay=True)
     ((replay, _, record),) = read_and_judge(broker)
-    assert record.id == replay
+    assert record.id == replay.message_id
 
 
 def test_a_node_that_was_taken_over_can_change_nothing(join, shared_redis):
@@ -136,15 +105,15 @@ def test_a_node_that_was_taken_over_can_change_nothing(join, shared_redis):
     shared_redis.publish(successes(2))
     parked, held = read_and_judge(paused)
     end(paused, *parked[:2], s=Progress(owed=1))
-    assert Reader(paused).take("s", PLENTY).retries
+    assert take(paused, "s")
 
     heir = join("n2", flush=False)
     lease = Lease(heir, NodeInfo(2, "", "", {}))
     assert eventually(lambda: lease.renew(take_over=True).taken_over) == {"n1": 1}
     with pytest.raises(FencedError):
-        settle(paused, Settlement([held[:2]]))
+        settle(paused, Settlement([Ack(*held[:2])]))
     assert [row[0] for row in read_and_judge(heir)] == [held[0]]
-    assert [retry.key for retry in Reader(heir).take("s", PLENTY).retries] == [parked[1]]
+    assert [retry.ticket.key for retry in take(heir, "s")] == [parked[1]]
     assert not shared_redis.client.keys("*taken:n1") and list(survey(heir).nodes) == ["n2"]
 
 

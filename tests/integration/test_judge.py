@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.alerts.rules import AlertSettings
-from pipeline.broker.housekeeping import Janitor
+from pipeline.broker.housekeeping import Housekeeping
 from pipeline.broker.ledger import destinations
 from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import entry_key, parse
@@ -143,5 +143,5 @@ def test_a_streak_is_forgotten_after_thirty_days(join, shared_redis):
         client.hset(f"{broker.prefix}health", f"acme\t{name}", b" ".join(fields))
     judge(broker, [make(4, to="back", ms=1)])
     assert streaks(broker) == {"back": 1, "recent": 1}
-    Janitor(broker).step(now=1)
+    Housekeeping(broker).step(now=1)
     assert client.hlen(f"{broker.prefix}health") == 2 and not client.keys("*gone")

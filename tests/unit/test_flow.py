@@ -9,12 +9,12 @@ from pipeline.flow import NEVER
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.circuit import PROBE_INTERVAL, Circuit
 from pipeline.flow.fanin import FanIn, Settlement
-from pipeline.flow.parked import RetryWindow, Wanted
+from pipeline.flow.parked import RetryWindow, Taken, Wanted
 from pipeline.flow.quarantine import CrashHistory, Quarantine
 from pipeline.flow.record import Progress
 from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.window import Window
-from pipeline.flow.work import EventRef, Outcome, Result
+from pipeline.flow.work import EventRef, Outcome, Result, Ticket
 
 
 @dataclass
@@ -69,7 +69,10 @@ def test_batches_keep_order_and_limits(sizes, most):
 )
 def test_backoff_doubles_with_jitter_and_yields_to_retry_after(tries, retry_after, low, high):
     policy = RetryPolicy(20, 1, 300, Random(1))
-    delays = {policy.delay(tries, retry_after) for _ in range(20)}
+    ref = EventRef(Ticket("1-0"), "k", 1, "s", 1, tries - 1, "")
+    delays = {
+        policy.next_try(ref, Result(Outcome.FAILED, "", retry_after)).delay for _ in range(20)
+    }
     assert low <= min(delays) <= max(delays) <= high and (len(delays) > 1) == (low < high)
 
 
@@ -87,26 +90,33 @@ def test_only_a_run_of_different_entries_opens_the_circuit():
     assert not circuit.learn(1) and not circuit.is_open  # Old news cannot reopen it.
 
 
+class Endless:
+    """A queue that always has what is wanted."""
+
+    def take(self, wanted):
+        self.wanted = wanted
+        items = dict.fromkeys(range(wanted.count), 1)
+        return Taken(items, items, 0)
+
+
 def test_retries_speed_up_only_as_they_come_back():
-    window, asked = RetryWindow(200, 10**6, 1, Circuit()), []
+    window, counts = RetryWindow(200, 10**6, 1, Circuit()), []
     for _ in range(5):
-        asked.append(window.wanted(0).count)
-        tickets = {str(n): 1 for n in range(asked[-1])}
-        window.took(tickets, 0, now=0)
-        assert window.wanted(0) is None
-        window.release(list(tickets), now=0)
-    assert asked == [32, 64, 128, 200, 200]
-    window.unsent(now=0)
-    assert (window.wanted(0.5), window.wanted(1).count) == (None, 32)
+        taken = window.read(Endless(), now=0).items
+        counts.append(len(taken))
+        assert window.read_at() == NEVER
+        window.release(taken, now=0)
+    assert counts == [32, 64, 128, 200, 200]
+    window.note_unsent(now=0)
+    assert (window.read_at(), len(window.read(Endless(), now=1).items)) == (1, 32)
 
 
 def test_an_open_circuit_reads_one_probe_at_a_time():
-    window = RetryWindow(200, 999, 1, Circuit())
+    window, queue = RetryWindow(200, 999, 1, Circuit()), Endless()
     window.circuit.learn(1)
-    assert window.wanted(0) == Wanted(1, 999, probe=True)
-    window.took({"probe": 1}, 0, now=0)
-    assert window.read_at() == NEVER
-    window.release(["probe"], now=5)
+    probe = window.read(queue, now=0).items
+    assert queue.wanted == Wanted(1, 999, probe=True) and window.read_at() == NEVER
+    window.release(probe, now=5)
     assert window.read_at() == 5 + PROBE_INTERVAL
 
 
@@ -116,7 +126,7 @@ def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
     def hear(outcome, sink, kind, tries=0):
         fan_in.add(
             Result(outcome, outcome.name),
-            [EventRef("1-0", "k", 6, sink, kind, tries, "")],
+            [EventRef(Ticket("1-0"), "k", 6, sink, kind, tries, "")],
             settlement,
         )
 

@@ -1,9 +1,9 @@
--- One entry's record as JSON, with the ms until it expires and until each sink's next try.
+-- One entry's record, with the ms until it expires and until each sink's next try.
 --include ledger/records.lua
 --include stream/queues.lua
 
 local record = load_record(args.key)
-if not record then return false end
+if not record then return end
 local waits = {}
 for sink, progress in pairs(record.id and record.sinks or {}) do
   local member = record.id .. ' ' .. args.key
@@ -12,4 +12,4 @@ for sink, progress in pairs(record.id and record.sinks or {}) do
     waits[sink] = math.max(0, (due or 0) - now)
   end
 end
-return cjson.encode({record = record, waits = waits, ttl = call('PTTL', record_prefix .. args.key)})
+return {found = {record = record, waits = waits, ttl = call('PTTL', record_prefix .. args.key)}}

@@ -1,6 +1,4 @@
 -- Judges entries in order, each once: the verdict is recorded in the step that changes the streak.
--- Returns a row of index and finding for each entry that is not new and free of alerts. A finding
--- is 'copy', 'parked' or the record.
 --include nodes/fence.lua
 --include stream/messages.lua
 --include ledger/records.lua
@@ -14,11 +12,14 @@ for i = 1, #keys do names[i] = record_prefix .. keys[i] end
 local stored = call('MGET', unpack(names))
 local stored_health = call('HMGET', health_key, unpack(destinations))
 -- A destination's health stays text until an entry needs it decoded.
-local written, healths, findings = {}, {}, {}
+local written, healths, found = {}, {}, {}
 
-local function is_first_exhaustion(scope)
-  if rules.exhausted_window_ms == 0 then return true end
-  return call('SET', prefix .. 'exhausted:' .. scope, 1, 'NX', 'PX', rules.exhausted_window_ms)
+local function note_exhaustion(verdict, scope)
+  if scope == '' then return end
+  local window = rules.exhausted_window_ms
+  if window == 0 or call('SET', prefix .. 'exhausted:' .. scope, 1, 'NX', 'PX', window) then
+    verdict.exhausted = true
+  end
 end
 
 -- Returns the verdict, unless it is empty.
@@ -35,7 +36,7 @@ local function judge(i)
   local verdict = {}
   if args.failed[i] then
     note_failure(verdict, destination, health, stamp, keys[i], rules)
-    if args.exhausted[i] and is_first_exhaustion(args.exhausted[i]) then verdict.exhausted = true end
+    note_exhaustion(verdict, args.exhausted_scopes[i])
   else
     note_success(verdict, destination, health, stamp, rules)
   end
@@ -47,7 +48,7 @@ local function recall(i, text)
   local acked = record.done or (record.id and not written[name] and call('PTTL', name) >= 0)
   if acked then return 'copy' end
   if record.id == id then
-    if not record.parked then return cjson.encode(record) end
+    if not record.parked then return record end
     hand_to(PARKED, {id})
     return 'parked'
   end
@@ -59,21 +60,21 @@ local function recall(i, text)
     if progress.owed then progress.tries, progress.given_up = nil, nil end
   end
   written[name] = cjson.encode(record)
-  return written[name]
+  return record
 end
 
 for i = 1, #ids do
   local name = names[i]
   local text = written[name] or stored[i]
   if text then
-    findings[#findings + 1] = {i - 1, recall(i, text)}
+    found[#found + 1] = {index = i - 1, finding = recall(i, text)}
   else
     local verdict = judge(i)
     if verdict then
       local record = plain_record(ids[i])
       record.verdict = verdict
       written[name] = cjson.encode(record)
-      findings[#findings + 1] = {i - 1, written[name]}
+      found[#found + 1] = {index = i - 1, finding = record}
     else
       written[name] = ids[i]
     end
@@ -91,4 +92,4 @@ for destination, health in pairs(healths) do
 end
 in_slices(records, function(...) call('MSET', ...) end)
 in_slices(states, function(...) call('HSET', health_key, ...) end)
-return findings
+return {found = found}

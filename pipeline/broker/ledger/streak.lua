@@ -11,15 +11,17 @@ local function failures_key(destination) return prefix .. 'failures:' .. destina
 local FORGET_AFTER = 30 * 86400
 local today = tonumber(clock[1])
 
+-- Returns nil for a streak that is forgotten.
+local function parse_health(text)
+  local floor, seen, count, announced, alerted = string.match(text, '(%d+) (%d+) (%d+) (%d+) (%d)')
+  if today - seen >= FORGET_AFTER then return nil end
+  return {floor = floor, count = count + 0, announced = announced + 0, alerted = alerted}
+end
+
 local function decode_health(destination, text)
-  if text then
-    local floor, seen, count, announced, alerted = string.match(text, '(%d+) (%d+) (%d+) (%d+) (%d)')
-    if today - seen < FORGET_AFTER then
-      return {floor = floor, count = count + 0, announced = announced + 0, alerted = alerted}
-    end
-    call('DEL', failures_key(destination))
-  end
-  return {floor = '0000000000000000000', count = 0, announced = 0, alerted = '0'}
+  local health = text and parse_health(text)
+  if text and not health then call('DEL', failures_key(destination)) end
+  return health or {floor = '0000000000000000000', count = 0, announced = 0, alerted = '0'}
 end
 
 local function encode_health(health)

@@ -2,15 +2,35 @@
 
 from msgspec import Struct
 
-from pipeline.broker.connection import Broker
-from pipeline.broker.survey import FORMAT, NodeInfo
+from pipeline.broker.connection import FORMAT, Broker
+from pipeline.broker.script import Fields, Script
 
 
-class Renewal(Struct):
+class NodeInfo(Struct):
+    pid: int
+    store: str  # equal on nodes that save to the same place
+    rules: str  # equal on nodes with the same alert rules
+    sinks: dict[str, bool]  # a set; Lua would turn an empty list into an object
+    expires: int = 0
+
+
+class _RenewArgs(Fields):
+    join: bool
+    format: str
+    info: NodeInfo
+    ttl_ms: int
+    take_over: bool
+
+
+class Renewal(Fields):
     now_ms: int
     pending: int  # what Redis believes this node to hold
-    taken: int
-    taken_over: dict[str, int]  # by dead node, the entries that are this node's now
+    taken: int  # and the retries that it believes it to have taken
+    taken_over: dict[str, int] = {}  # by dead node, the entries that are this node's now
+
+
+_RENEW = Script("nodes/renew.lua", _RenewArgs, Renewal)
+_LEAVE = Script("nodes/leave.lua", Fields, Fields)
 
 
 class Lease:
@@ -20,16 +40,11 @@ class Lease:
 
     def renew(self, *, take_over: bool) -> Renewal:
         """Raises FencedError if the lease was lost since the last call."""
-        args = {
-            "join": not self._joined,
-            "format": FORMAT,
-            "info": self._info,
-            "ttl": round(self._broker.settings.visibility_timeout * 1000),
-            "take_over": take_over,
-        }
-        now_ms, pending, taken, rows = self._broker.run("nodes/renew", args)
+        ttl_ms = round(self._broker.settings.visibility_timeout * 1000)
+        args = _RenewArgs(not self._joined, FORMAT, self._info, ttl_ms, take_over)
+        renewal = _RENEW.run(self._broker, args)
         self._joined = True
-        return Renewal(now_ms, pending, taken, {name.decode(): count for name, count in rows})
+        return renewal
 
     def leave(self) -> None:
-        self._broker.run("nodes/leave", {})
+        _LEAVE.run(self._broker, Fields())

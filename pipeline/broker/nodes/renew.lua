@@ -1,11 +1,10 @@
--- Takes or renews this node's lease, and with `take_over` claims what dead nodes held. Returns the
--- time, this node's pending and taken counts, and a row of name and count for each node taken over.
+-- Takes or renews this node's lease, and with `take_over` claims what dead nodes held.
 --include nodes/fence.lua
 --include stream/messages.lua
 --include stream/queues.lua
 
 if args.join then call('SET', prefix .. 'format', args.format, 'NX') else check_lease() end
-args.info.expires = now + args.ttl
+args.info.expires = now + args.ttl_ms
 call('HSET', nodes_key, node, cjson.encode(args.info))
 
 local consumers = {}
@@ -39,12 +38,13 @@ if args.take_over then
     if cjson.decode(text).expires < now then dead[#dead + 1] = name end
   end
   for name, consumer in pairs(consumers) do
-    if not leases[name] and name ~= PARKED and consumer.idle > args.ttl then
+    if not leases[name] and name ~= PARKED and consumer.idle > args.ttl_ms then
       dead[#dead + 1] = name
     end
   end
-  for i, name in ipairs(dead) do taken_over[i] = {name, take_over(name)} end
+  for _, name in ipairs(dead) do taken_over[name] = take_over(name) end
 end
 
 local pending = consumers[node] and consumers[node].pending or 0
-return {now, pending, call('SCARD', taken_key(node)), taken_over}
+local taken = call('SCARD', taken_key(node))
+return {now_ms = now, pending = pending, taken = taken, taken_over = taken_over}

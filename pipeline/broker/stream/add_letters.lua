@@ -2,5 +2,5 @@
 --include stream/letters.lua
 
 for i, letter in ipairs(args.letters) do
-  write_letter(ARGV[4 + i], letter.reason, {sink = letter.sink, event = letter.event})
+  write_letter(body_at(i), letter.reason, {sink = letter.sink, event = letter.event})
 end

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.script import Fields, Script
 
 _PAGE = 50  # A body may be megabytes.
 
@@ -21,7 +22,7 @@ class Letter(Struct):
     event_id: str | None
 
 
-class Stray(Struct, omit_defaults=True):
+class OffStream(Fields):
     """A letter for a body that is not on the stream: a bad intake line, or a buffered event."""
 
     reason: str
@@ -35,8 +36,26 @@ class _Replay(Struct):
     event: str | None = None
 
 
-def bury(broker: Broker, letters: Sequence[Stray], bodies: Sequence[bytes]) -> None:
-    broker.run("stream/add_letters", {"letters": letters}, bodies)
+class _AddArgs(Fields):
+    letters: Sequence[OffStream]  # one for each body
+
+
+class _RemoveArgs(Fields):
+    ids: list[str]
+    replay: bool
+    dedup_ms: int
+
+
+class _RemoveReply(Fields):
+    removed: int
+
+
+_ADD = Script("stream/add_letters.lua", _AddArgs, Fields, "adds")
+_REMOVE = Script("stream/remove_letters.lua", _RemoveArgs, _RemoveReply)
+
+
+def add(broker: Broker, letters: Sequence[OffStream], bodies: Sequence[bytes]) -> None:
+    _ADD.run(broker, _AddArgs(letters), bodies)
 
 
 def find(broker: Broker, letter_id: str) -> Letter | None:
@@ -55,12 +74,9 @@ def scan(broker: Broker) -> Iterator[Letter]:
 
 def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
     """Replays or purges. Returns how many of the letters were still there."""
-    ttl = round(broker.settings.dedup_ttl * 1000)
     remaining, count = iter(ids), 0
     while page := list(islice(remaining, _PAGE)):
-        count += broker.run(
-            "stream/remove_letters", {"ids": page, "replay": replay, "dedup_ttl": ttl}
-        )
+        count += _REMOVE.run(broker, _RemoveArgs(page, replay, broker.settings.dedup_ms)).removed
     return count
 
 

@@ -1,6 +1,6 @@
--- Adds every body or none. Returns 0 if the stream already holds more than `max_backlog`.
+-- Adds every body, or none if the stream already holds more than `max_backlog`.
 --include stream/messages.lua
 
-if args.max_backlog and unfinished() > args.max_backlog then return 0 end
-for i = 5, #ARGV do call('XADD', stream, '*', 'body', ARGV[i]) end
-return 1
+if args.max_backlog and unfinished() > args.max_backlog then return {added = false} end
+for i = 1, body_count do call('XADD', stream, '*', 'body', body_at(i)) end
+return {added = true}

@@ -3,14 +3,25 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.script import Fields, Script
 
 _CHUNK_ENTRIES, _CHUNK_BYTES = 1000, 4 * 2**20
 
 
+class _Args(Fields):
+    max_backlog: int | None = None
+
+
+class _Reply(Fields):
+    added: bool
+
+
+_PUBLISH = Script("stream/publish.lua", _Args, _Reply, "adds")
+
+
 def publish(broker: Broker, bodies: Sequence[bytes], max_backlog: int | None = None) -> bool:
     """Adds all the bodies, or none if the stream holds more than `max_backlog` unfinished."""
-    args = {} if max_backlog is None else {"max_backlog": max_backlog}
-    return bool(broker.run("stream/publish", args, bodies))
+    return _PUBLISH.run(broker, _Args(max_backlog), bodies).added
 
 
 def in_chunks(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:

@@ -7,6 +7,11 @@ local function due_key(sink) return prefix .. 'due:' .. sink end
 local function ready_key(sink) return prefix .. 'ready:' .. sink end
 local function taken_key(owner) return prefix .. 'taken:' .. owner end
 
+-- A retry's ticket, as the set of those that a node has taken holds it.
+local function taken_member(ticket)
+  return table.concat({ticket.message_id, ticket.key, ticket.serial, ticket.sink}, ' ')
+end
+
 -- Puts an entry in a sink's queue: at once, by tries, or after `delay` ms.
 local function enqueue(sink, id, key, tries, delay)
   if delay then
@@ -16,16 +21,16 @@ local function enqueue(sink, id, key, tries, delay)
   end
 end
 
--- Puts the retries that `owner` took back in their queues, but for those in `keep`.
+-- Puts the retries that `owner` took back in their queues, but for the members in `keep`.
 local function put_back(owner, keep)
-  for _, ticket in ipairs(call('SMEMBERS', taken_key(owner))) do
-    if not keep[ticket] then
-      local id, key, sink = string.match(ticket, '^(%S+) (%S+) %S+ (.*)$')
+  for _, member in ipairs(call('SMEMBERS', taken_key(owner))) do
+    if not keep[member] then
+      local id, key, sink = string.match(member, '^(%S+) (%S+) %S+ (.*)$')
       local record = load_record(key)
       local progress = record and record.sinks and record.sinks[sink]
       enqueue(sink, id, key, progress and progress.tries or 0)
       call('SADD', queues_key, sink)
-      call('SREM', taken_key(owner), ticket)
+      call('SREM', taken_key(owner), member)
     end
   end
 end

@@ -1,14 +1,13 @@
 -- Reads up to `count` entries and about `bytes`: new ones, or with `after` this node's own pending.
--- Returns their ids, their bodies, notes on the unusual ones, the last id read, whether there may
--- be more, and whether the group had to be made.
 --include nodes/fence.lua
 --include stream/messages.lua
 --include ledger/records.lua
 --include stream/queues.lua
 
 check_lease()
-local made = read_groups() == nil
-if made then call('XGROUP', 'CREATE', stream, group, 0, 'MKSTREAM') end
+local reply = {first_taken = {}, large = {}, bodiless = {}, trimmed = {}, foreign = {}}
+reply.group_made = read_groups() == nil
+if reply.group_made then call('XGROUP', 'CREATE', stream, group, 0, 'MKSTREAM') end
 
 -- A replayed event needs no saving or judging: it goes straight to its sink's queue.
 local function park_event(id, replay)
@@ -20,22 +19,23 @@ local function park_event(id, replay)
   hand_to(PARKED, {id})
 end
 
--- Returns the body and a note, or nothing if the message needs no more work from the reader.
+-- For an unusual message. Returns its body if it is an entry after all.
 local function examine(id, list)
-  if not list then return '', 'trimmed' end
+  if not list then return table.insert(reply.trimmed, id) end
   local fields = as_map(list)
   local parsed, replay = pcall(cjson.decode, fields.replay or '')
   if not parsed or type(replay) ~= 'table' then replay = nil end
-  if replay and replay.group ~= group then return '', 'foreign' end
-  if not fields.body then return '', 'bodiless' end
+  if replay and replay.group ~= group then return table.insert(reply.foreign, id) end
+  if not fields.body then return table.insert(reply.bodiless, id) end
   if replay and type(replay.sink) == 'string' and type(replay.event) == 'string' then
     return park_event(id, replay)
   end
-  if #fields.body > args.max_entry_bytes then return '', 'large' end
-  return fields.body, replay and string.match(tostring(replay.at), '^%d+$')
+  if #fields.body > args.max_entry_bytes then return table.insert(reply.large, id) end
+  reply.first_taken[id] = replay and string.match(tostring(replay.at), '^%d+$')
+  return fields.body
 end
 
-local ids, bodies, notes = {}, {}, {}
+local ids, bodies = {}, {}
 local count, kept, size, last, more = 0, 0, 0, args.after, true
 while more and count < args.count and size < args.bytes do
   -- COUNT cannot bound bytes, so take no more at a time than the window surely has room for.
@@ -46,17 +46,17 @@ while more and count < args.count and size < args.bytes do
   local messages = page and page[1][2] or {}
   for i = 1, #messages do
     local id, list = messages[i][1], messages[i][2]
-    local body, note = list and list[2], nil
+    local body = list and list[2]
     if not (list and #list == 2 and list[1] == 'body' and #body <= args.max_entry_bytes) then
-      body, note = examine(id, list)
+      body = examine(id, list)
     end
     if body then
       kept, size = kept + 1, size + #body
       ids[kept], bodies[kept] = id, body
-      if note then notes[#notes + 1] = {id, note} end
     end
     last = id
   end
   count, more = count + #messages, #messages == step
 end
-return {table.concat(ids, ' '), bodies, notes, last or '', more and 1 or 0, made and 1 or 0}
+reply.ids, reply.last, reply.more = ids, last, more
+return reply, bodies

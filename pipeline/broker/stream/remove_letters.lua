@@ -1,4 +1,4 @@
--- Replays or purges dead letters, each in one step. Returns how many were there.
+-- Replays or purges dead letters, each in one step.
 --include ledger/records.lua
 
 local count = 0
@@ -15,8 +15,8 @@ for _, id in ipairs(args.ids) do
       record.letters = record.letters > 1 and record.letters - 1 or nil
       save_record(fields.key, record)
       local needed = record.letters or (not record.done and (args.replay or record.id))
-      if not needed then call('PEXPIRE', record_prefix .. fields.key, args.dedup_ttl) end
+      if not needed then call('PEXPIRE', record_prefix .. fields.key, args.dedup_ms) end
     end
   end
 end
-return count
+return {removed = count}

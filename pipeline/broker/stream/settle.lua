@@ -1,5 +1,4 @@
--- Acks, nacks and dead-letters. Safe to run again after a lost reply. Returns how many entries were
--- acked as done, and a row of ticket and reason for each new dead letter.
+-- Acks, nacks and dead-letters. Safe to run again after a lost reply.
 --include nodes/fence.lua
 --include stream/messages.lua
 --include ledger/records.lua
@@ -9,26 +8,23 @@
 check_lease()
 local acked, parked, letters, queues = {}, {}, {}, {}
 
--- Returns the message id, unless this is a retry that was settled already.
-local function redeem(ticket)
-  local space = string.find(ticket, ' ', 1, true)
-  if not space then return ticket end
-  return call('SREM', taken_key(node), ticket) == 1 and string.sub(ticket, 1, space - 1)
-end
+-- Returns false if the retry was settled already.
+local function end_retry(ticket) return call('SREM', taken_key(node), taken_member(ticket)) == 1 end
 
 local function retire(key, record)
   record.done = true
   save_record(key, record)
-  if not record.letters then call('PEXPIRE', record_prefix .. key, args.dedup_ttl) end
+  if not record.letters then call('PEXPIRE', record_prefix .. key, args.dedup_ms) end
 end
 
 -- The letter is written before the ack, since an error in a script undoes nothing.
-local function dead_letter(ticket, id, reason, replay, key)
+local function dead_letter(ticket, reason, replay, key)
+  local id = ticket.message_id
   local message = call('XRANGE', stream, id, id)[1]
   acked[#acked + 1] = id
   if not message then return false end
   write_letter(as_map(message[2]).body or cjson.encode(message[2]), reason, replay, key)
-  letters[#letters + 1] = {ticket, reason}
+  letters[#letters + 1] = {ticket = ticket, reason = reason}
   return true
 end
 
@@ -46,11 +42,11 @@ local function merge(id, pass, record)
 end
 
 local function end_pass(pass)
-  local id = redeem(pass.ticket)
-  if not id then return end
+  local id, is_retry = pass.ticket.message_id, pass.ticket.sink
+  if is_retry and not end_retry(pass.ticket) then return end
   local record = load_record(pass.key)
   if not record then return hand_to(node, {id}) end -- Redis lost it. The entry starts over.
-  if record.id ~= id or record.done or (record.parked and id == pass.ticket) then return end
+  if record.id ~= id or record.done or (record.parked and not is_retry) then return end
   merge(id, pass, record)
 
   local waiting, reasons, owed_to = false, {}, nil
@@ -71,8 +67,8 @@ local function end_pass(pass)
   if #reasons == 0 then
     acked[#acked + 1] = id
   elseif record.event then
-    dead_letter(pass.ticket, id, reason, {sink = owed_to, event = record.event})
-  elseif dead_letter(pass.ticket, id, reason, {at = record.at}, pass.key) then
+    dead_letter(pass.ticket, reason, {sink = owed_to, event = record.event})
+  elseif dead_letter(pass.ticket, reason, {at = record.at}, pass.key) then
     record.id, record.parked, record.letters = nil, nil, (record.letters or 0) + 1
     return save_record(pass.key, record)
   end
@@ -80,29 +76,28 @@ local function end_pass(pass)
 end
 
 -- An acked entry's record just starts to expire, unless a dead letter may still need it.
-local tickets, keys, ttl = args.tickets, args.keys, tostring(args.dedup_ttl)
-local any_letters, count = call('XLEN', dead_stream) > 0, 0
-for i = 1, #tickets do
-  local id, key = redeem(tickets[i]), keys[i]
-  if id then
-    count = count + 1
-    acked[count] = id
-    local text = any_letters and call('GET', record_prefix .. key)
-    if text and not is_plain(text) then
-      retire(key, cjson.decode(text))
-    elseif key ~= '' then
-      call('PEXPIRE', record_prefix .. key, ttl)
-    end
+local any_letters, ttl = call('XLEN', dead_stream) > 0, tostring(args.dedup_ms)
+local function ack(id, key)
+  acked[#acked + 1] = id
+  local text = any_letters and call('GET', record_prefix .. key)
+  if text and not is_plain(text) then
+    retire(key, cjson.decode(text))
+  elseif key ~= '' then
+    call('PEXPIRE', record_prefix .. key, ttl)
   end
 end
 
+for i, id in ipairs(args.acked_ids) do ack(id, args.acked_keys[i]) end
+for _, ticket in ipairs(args.acked_retries) do
+  if end_retry(ticket) then ack(ticket.message_id, ticket.key) end
+end
 for _, pass in ipairs(args.passes) do end_pass(pass) end
 
 local own, others = read_groups()
 for _, rejection in ipairs(args.rejections) do
-  local id = rejection[1]
+  local id = rejection.message_id
   if own and #call('XPENDING', stream, group, id, id, 1) > 0 then
-    dead_letter(id, id, rejection[2], {at = plain_record(id).at})
+    dead_letter({message_id = id}, rejection.reason, {at = plain_record(id).at})
   end
 end
 
@@ -122,4 +117,4 @@ if #others > 0 then
   end
 end
 in_slices(removable, function(...) call('XDEL', stream, ...) end)
-return {#acked - #letters, letters}
+return {acked = #acked - #letters, letters = letters}

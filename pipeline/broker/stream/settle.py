@@ -1,33 +1,53 @@
 """Acks, nacks and dead-letters for the collector."""
 
 from pipeline.broker.connection import Broker
-from pipeline.flow.fanin import Settlement
+from pipeline.broker.script import Fields, Script
+from pipeline.flow.fanin import Pass, Settlement
+from pipeline.flow.work import Rejection, Ticket
 
 # Redis serves nobody else while a script runs, and a dead letter copies its whole body.
 _ACKS_PER_CALL, _PASSES_PER_CALL, _REJECTIONS_PER_CALL = 2000, 500, 50
 
 
-def settle(broker: Broker, settlement: Settlement) -> tuple[int, dict[str, str]]:
-    """Returns how many entries were acked as done, and by ticket the reason of each dead letter.
+class _Args(Fields):
+    dedup_ms: int
+    acked_ids: list[str]  # of first passes; as two columns, since nearly every entry ends so
+    acked_keys: list[str]
+    acked_retries: list[Ticket]
+    passes: list[Pass]
+    rejections: list[Rejection]
 
-    Calling it again with the same settlement changes nothing.
-    """
+
+class NewLetter(Fields):
+    ticket: Ticket
+    reason: str
+
+
+class Settled(Fields):
+    acked: int = 0  # as done
+    letters: list[NewLetter] = []
+
+
+_SETTLE = Script("stream/settle.lua", _Args, Settled)
+
+
+def settle(broker: Broker, settlement: Settlement) -> Settled:
+    """Calling it again with the same settlement changes nothing."""
     acks, passes, rejections = settlement.acks, settlement.passes, settlement.rejections
-    acked = 0
-    letters: dict[str, str] = {}
+    total = Settled()
     while acks or passes or rejections:
-        count, rows = broker.run(
-            "stream/settle",
-            {
-                "tickets": [ticket for ticket, _ in acks[:_ACKS_PER_CALL]],
-                "keys": [key for _, key in acks[:_ACKS_PER_CALL]],
-                "passes": passes[:_PASSES_PER_CALL],
-                "rejections": rejections[:_REJECTIONS_PER_CALL],
-                "dedup_ttl": round(broker.settings.dedup_ttl * 1000),
-            },
+        first = [ack for ack in acks[:_ACKS_PER_CALL] if not ack.ticket.is_retry]
+        args = _Args(
+            broker.settings.dedup_ms,
+            [ack.ticket.message_id for ack in first],
+            [ack.key for ack in first],
+            [ack.ticket for ack in acks[:_ACKS_PER_CALL] if ack.ticket.is_retry],
+            passes[:_PASSES_PER_CALL],
+            rejections[:_REJECTIONS_PER_CALL],
         )
-        acked += count
-        letters |= {ticket.decode(): reason.decode() for ticket, reason in rows}
+        reply = _SETTLE.run(broker, args)
+        total.acked += reply.acked
+        total.letters += reply.letters
         acks, passes = acks[_ACKS_PER_CALL:], passes[_PASSES_PER_CALL:]
         rejections = rejections[_REJECTIONS_PER_CALL:]
-    return acked, letters
+    return total

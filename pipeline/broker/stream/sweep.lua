@@ -1,9 +1,8 @@
--- Removes acked entries that were kept for other groups, once those have finished them. Goes on
--- from rank `from`, and returns the rank to go on from, or -1 at the end.
+-- Removes acked entries that were kept for other groups, once those have finished them.
 --include stream/messages.lua
 
-local ids = call('ZRANGE', kept_key, args.from, args.from + 1999)
-if #ids == 0 then return -1 end
+local ids = call('ZRANGE', kept_key, args.rank, args.rank + 1999)
+if #ids == 0 then return end
 local _, others = read_groups()
 local removable = {}
 for _, id in ipairs(ids) do
@@ -13,8 +12,8 @@ in_slices(removable, function(...)
   call('XDEL', stream, ...)
   call('ZREM', kept_key, ...)
 end)
-if #ids < 2000 then return -1 end
+if #ids < 2000 then return end
 for _, other in ipairs(others) do
-  if id_after(ids[#ids], other['last-delivered-id']) then return -1 end
+  if id_after(ids[#ids], other['last-delivered-id']) then return end
 end
-return args.from + #ids - #removable
+return {next_rank = args.rank + #ids - #removable}

@@ -2,7 +2,8 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -12,15 +13,25 @@ from pipeline.common.migrations import Schema
 from pipeline.common.sqlite import SqliteFile
 from pipeline.errors import LogmqError, UnavailableError
 from pipeline.flow import NEVER
-from pipeline.flow.parked import Wanted
-from pipeline.flow.work import Event, EventRef
+from pipeline.flow.parked import Taken, Wanted
+from pipeline.flow.work import Event, EventRef, Ticket
 
 READY, SPENT = 0, -1
 SUFFIX = ".sqlite"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_NO_TICKET = Ticket("")  # A buffered event's entry is acked already.
 _SCHEMA = Schema(__package__)
 _PRAGMAS = ("auto_vacuum = INCREMENTAL", f"journal_size_limit = {8 * 2**20}")
 _COLUMNS = "id, due, tries, reply, key, kind, subject, event_id, body"
+_END_BACKOFFS = """
+    UPDATE events SET due = 0
+    WHERE id IN (SELECT id FROM events WHERE due > 0 AND due <= ? LIMIT 2000)
+"""
+_LEAST_TRIED = "SELECT id FROM events WHERE due = 0 ORDER BY tries, id LIMIT ?"
+_NEWEST_LEAST_TRIED = """
+    SELECT id FROM events WHERE due = 0 AND tries = (SELECT min(tries) FROM events WHERE due = 0)
+    ORDER BY id DESC LIMIT ?
+"""
 
 
 class DamagedError(LogmqError):
@@ -45,8 +56,7 @@ class Stored(Struct, gc=False):
                    event.id, event.body)  # fmt: skip
 
     def event(self, sink: str) -> Event:
-        ticket = "" if self.id is None else str(self.id)
-        ref = EventRef(ticket, self.key, 1, sink, self.kind, self.tries, self.subject)
+        ref = EventRef(_NO_TICKET, self.key, 1, sink, self.kind, self.tries, self.subject)
         size = len(self.body) + 1
         return Event(ref, self.event_id, self.body, size, size)
 
@@ -73,6 +83,7 @@ class DiskBuffer:
 
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
+        self._taken: set[int] = set()  # until each is written or removed
         with self._errors():
             pragmas = _PRAGMAS if create else ()
             self._db = SqliteFile(path, _SCHEMA, writable=create, pragmas=pragmas)
@@ -89,7 +100,7 @@ class DiskBuffer:
         return pages * self._number("PRAGMA page_size")
 
     def write(self, rows: Sequence[Stored], remove: Sequence[int] = ()) -> None:
-        """Adds or updates `events` and removes rows, in one synced commit."""
+        """Adds or updates `rows` and removes others, in one synced commit."""
         new = [
             (e.due, e.tries, e.reply, e.key, e.kind, e.subject, e.event_id, e.body)
             for e in rows
@@ -104,34 +115,27 @@ class DiskBuffer:
                 "WHERE id = ?",
                 changed,
             )
+        self._taken.difference_update(remove, [row.id for row in rows])
 
-    def take(self, wanted: Wanted, held: Collection[str], now: float) -> list[Stored]:
-        """The least tried events that are due, but for those whose ids are `held`."""
+    def take(self, wanted: Wanted) -> Taken[int, Stored]:
+        """As ParkedQueue says. The keys are the rows' ids."""
+        now = time.time()
         with self._errors():
             if self._backoff_ends() <= now:
-                self._db.execute(
-                    "UPDATE events SET due = 0 WHERE id IN "
-                    "(SELECT id FROM events WHERE due > 0 AND due <= ? LIMIT 2000)",
-                    (now,),
-                )
-            order = "tries, id"
-            where = "due = 0"
-            if wanted.probe:
-                where += " AND tries = (SELECT min(tries) FROM rows WHERE due = 0)"
-                order = "id DESC"
-            select = f"SELECT id FROM events WHERE {where} ORDER BY {order} LIMIT ?"
-            rows = self._db.execute(select, (wanted.count + len(held),)).fetchall()
-            taken, size = [], 0
-            for row in [row for row in rows if str(row[0]) not in held][: wanted.count]:
-                if size >= wanted.bytes:
-                    break
-                taken += self._select("id = ?", row)
-                size += len(taken[-1].body)
-            return taken
-
-    def next_due_in(self, now: float) -> float:
-        with self._errors():
-            return max(0, self._backoff_ends() - now)
+                self._db.execute(_END_BACKOFFS, (now,))
+            select = _NEWEST_LEAST_TRIED if wanted.probe else _LEAST_TRIED
+            due = self._db.execute(select, (wanted.count + len(self._taken),)).fetchall()
+            taken = Taken[int, Stored]({}, {}, max(0, self._backoff_ends() - now))
+        size = 0
+        for row_id in [row_id for (row_id,) in due if row_id not in self._taken]:
+            (row,) = self._select("id = ?", (row_id,))
+            taken.items[row_id], taken.sizes[row_id] = row, len(row.body)
+            size += len(row.body)
+            if len(taken.items) == wanted.count or size >= wanted.bytes:
+                taken.next_due_in = 0
+                break
+        self._taken.update(taken.items)
+        return taken
 
     def spent(self, limit: int) -> list[Stored]:
         return self._select("due = ? LIMIT ?", (SPENT, limit))

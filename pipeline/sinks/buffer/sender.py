@@ -45,11 +45,11 @@ class BufferedSender:
         self._disk: DiskBuffer | None = None
         self._retry_window = self._new_retry_window()
         self._offered: deque[Event] = deque()  # not acked yet
-        self._read: dict[str, Event] = {}  # from the disk, and now in the outbox
+        self._row_ids: dict[int, int] = {}  # by the id() of each event that was read from the disk
         self._unwritten: list[Stored] = []
         self._delivered: list[int] = []
         self._commit_at = self._shrink_at = NEVER
-        self._admit_from = self._chores_from = -NEVER
+        self._admit_from = self._rest_until = -NEVER
         self.stored = self.used_bytes = 0
         self.is_full = self.has_spent = self._stopping = False
 
@@ -68,7 +68,7 @@ class BufferedSender:
         if now >= self._admit_from and not self._try(lambda disk: self._admit(disk, settled, now)):
             self._admit_from = now + _REST_AFTER_FAULT
         if not stopping:
-            self._chore(self._feed, now)
+            self._unless_resting(self._read, now)
         for result, events in self._sender.pump(now, stopping=stopping):
             self._note(result, events, now)
         if (
@@ -76,24 +76,24 @@ class BufferedSender:
             or now >= self._commit_at
             or self._retry_window.is_held_up_by(len(self._delivered))
         ):
-            self._chore(self._commit, now)
+            self._unless_resting(self._commit, now)
         if now >= self._shrink_at:
-            self._chore(self._shrink, now)
+            self._unless_resting(self._shrink, now)
         return settled + self._overflow(stopping)
 
     def wake_at(self, now: float) -> float:
-        feed_at = NEVER if self._stopping else self._retry_window.read_at()
-        chores_at = max(min(feed_at, self._commit_at, self._shrink_at), self._chores_from)
+        read_at = NEVER if self._stopping else self._retry_window.read_at()
+        disk_at = max(min(read_at, self._commit_at, self._shrink_at), self._rest_until)
         may_fit = self._offered and (not self.is_full or now < self._admit_from)
-        return min(self._sender.wake_at(now), chores_at, self._admit_from if may_fit else NEVER)
+        return min(self._sender.wake_at(now), disk_at, self._admit_from if may_fit else NEVER)
 
-    def _new_retry_window(self) -> RetryWindow:
+    def _new_retry_window(self) -> RetryWindow[int]:
         limits = self._limits
         return RetryWindow(limits.share, limits.share_bytes, self._batch_lines, self.outbox.circuit)
 
-    def _chore(self, action: Callable[[DiskBuffer, float], None], now: float) -> None:
-        if now >= self._chores_from and not self._try(lambda disk: action(disk, now)):
-            self._chores_from = now + _REST_AFTER_FAULT
+    def _unless_resting(self, action: Callable[[DiskBuffer, float], None], now: float) -> None:
+        if now >= self._rest_until and not self._try(lambda disk: action(disk, now)):
+            self._rest_until = now + _REST_AFTER_FAULT
 
     def _try(self, action: Callable[[DiskBuffer], None]) -> bool:
         """Returns False if the disk needs a rest."""
@@ -121,7 +121,7 @@ class BufferedSender:
         self._disk = None
         # Row ids mean nothing in the new file, so what was read from the old one counts as new.
         self._retry_window = self._new_retry_window()
-        self._read.clear()
+        self._row_ids.clear()
         self._delivered.clear()
         for row in self._unwritten:
             row.id = None
@@ -161,35 +161,31 @@ class BufferedSender:
         self._offered.clear()
         return [(Result(Outcome.DROPPED if drops else Outcome.DEFERRED, "buffer_full"), events)]
 
-    def _feed(self, disk: DiskBuffer, now: float) -> None:
+    def _read(self, disk: DiskBuffer, now: float) -> None:
         window = self._retry_window
-        if (wanted := window.wanted(now)) is None:
+        if now < window.read_at():
             return
-        unix_time = time.time()
-        rows = disk.take(wanted, window.held, unix_time)
-        events = [row.event(self._sink.name) for row in rows]
-        more = len(events) == wanted.count or sum(event.size for event in events) >= wanted.bytes
-        due_in = 0 if more else disk.next_due_in(unix_time)
-        window.took({event.ref.ticket: event.size for event in events}, due_in, now)
-        self._read |= {event.ref.ticket: event for event in events}
-        offered = SinkEvents(probes=events) if wanted.probe else SinkEvents(fresh=events)
-        self._sender.offer(offered, now)
+        rows = window.read(disk, now).items
+        events = [row.event(self._sink.name) for row in rows.values()]
+        self._row_ids.update(zip(map(id, events), rows, strict=True))
+        probing = window.circuit.is_open
+        self._sender.offer(SinkEvents(probes=events) if probing else SinkEvents(fresh=events), now)
         if window.read_at() == NEVER and len(window.held) < self._batch_lines:
             self.outbox.flush()  # This is the only window here, and no more can come.
 
     def _note(self, result: Result, events: list[Event], now: float) -> None:
         for event in events:
-            row = Stored.of(event)
-            if self._read.get(event.ref.ticket) is event:
-                row.id = int(self._read.pop(event.ref.ticket).ref.ticket)
+            row_id = self._row_ids.pop(id(event), None)
             if result.outcome is Outcome.ACCEPTED:
-                if row.id is not None:
-                    self._delivered.append(row.id)
+                if row_id is not None:
+                    self._delivered.append(row_id)
                 continue
-            if result.outcome is not Outcome.DEFERRED:
-                row.tries, row.reply = row.tries + 1, result.reply
-                delay = self._policy.delay(row.tries, result.retry_after)
-                row.due = SPENT if self._policy.is_spent(row.tries) else time.time() + delay
+            row, next_try = Stored.of(event), self._policy.next_try(event.ref, result)
+            row.id, row.tries = row_id, next_try.tries
+            if next_try.given_up:
+                row.due, row.reply = SPENT, result.reply
+            elif next_try.delay is not None:
+                row.due, row.reply = time.time() + next_try.delay, result.reply
             self._unwritten.append(row)
         if self._unwritten or self._delivered:
             self._commit_at = min(self._commit_at, now + _COMMIT_INTERVAL)
@@ -198,7 +194,7 @@ class BufferedSender:
         if self._unwritten or self._delivered:
             self._write(disk, self._unwritten, self._delivered, now)
             rows = self._delivered + [row.id for row in self._unwritten if row.id is not None]
-            self._retry_window.release([str(row) for row in rows], now)
+            self._retry_window.release(rows, now)
             self._unwritten, self._delivered = [], []
             self._shrink_at = min(self._shrink_at, now + 1)
             self.is_full = False
@@ -211,7 +207,7 @@ class BufferedSender:
         self.used_bytes = disk.used_bytes()
         self.has_spent |= spent > 0
         if rows:
-            self._retry_window.parked(max(0, min(row.due for row in rows) - time.time()), now)
+            self._retry_window.note_parked(max(0, min(row.due for row in rows) - time.time()), now)
         self._on_fault(None)
 
     def _shrink(self, disk: DiskBuffer, now: float) -> None:

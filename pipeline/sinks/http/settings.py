@@ -4,8 +4,6 @@ import re
 from typing import Literal
 from urllib.parse import urlsplit
 
-from msgspec import field
-
 from pipeline.common.addresses import ENCODE_HINT, mask_url
 from pipeline.common.section import MASK, is_installed, require, require_extra
 from pipeline.common.tls import check_ca_file
@@ -33,7 +31,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
     secret: str | tuple[str, ...] = ()
     secret_file: str = ""
     signature: Literal["standard", "outpost"] = "standard"
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = {}
     ca_file: str = ""
     client: Literal["auto", "curl", "requests"] = "auto"
 

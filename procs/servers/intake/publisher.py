@@ -6,7 +6,8 @@ from enum import Enum
 
 from msgspec import Struct
 
-from pipeline.broker.stream.dead_letters import Stray, bury
+from pipeline.broker.stream import dead_letters
+from pipeline.broker.stream.dead_letters import OffStream
 from pipeline.broker.stream.publish import publish
 from pipeline.errors import UnavailableError
 from procs.runtime.child import RETRY_INTERVAL, Child
@@ -121,11 +122,11 @@ class Publisher:
 
     async def _write(self, call: list[_Part]) -> Answer:
         bodies = [body for part in call for body in part.bodies]
-        strays = [Stray(reason) for part in call for reason in part.reasons or ()]
+        letters = [OffStream(reason) for part in call for reason in part.reasons or ()]
         limit = None if self.is_closing else self._settings.max_backlog
         try:
-            if strays:
-                await asyncio.to_thread(bury, self._broker, strays, bodies)
+            if letters:
+                await asyncio.to_thread(dead_letters.add, self._broker, letters, bodies)
             elif not await asyncio.to_thread(publish, self._broker, bodies, limit):
                 if self._settings.flow_control:
                     self._child.repeats.warning("intake_paused", setting="intake.max_backlog")

@@ -10,17 +10,16 @@ from pipeline.entry import parsing
 from pipeline.entry.parsing import Entry
 from pipeline.entry.salvage import identify
 from pipeline.errors import InvalidEntryError
-from pipeline.events.routing import whole_ref
 from pipeline.flow import NEVER, quarantine
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.window import Window
-from pipeline.flow.work import Outcome, Rejection, Result, Retry, message_id_of
+from pipeline.flow.work import Outcome, Rejection, Result, Retry
 from pipeline.telemetry.model import Beat, WindowState
 from procs.runtime.child import Child
 from procs.runtime.frames import Signals, ToBatcher, ToCollector, ToShard
 from procs.runtime.wiring import Push, Wiring
-from procs.stages.batcher.reader import Reading
+from procs.stages.batcher.reader import Reader
 from procs.stages.batcher.saver import Saver
 
 
@@ -41,7 +40,7 @@ class Batcher:
         self._shards: list[Push[ToShard]] = [wiring.push("shard", n) for n in range(plan.shards)]
         self._collector: Push[ToCollector] = wiring.push("collector")
         self._window = Window(plan.window, plan.window_bytes, refill=batch.size)
-        self._reading = Reading(child, self._window)
+        self._reader = Reader(child, self._window)
         self._saver = Saver(child)
         self._queue = BatchQueue[Entry](
             Triggers(batch.size, batch.bytes, batch.timeout, batch.idle_timeout)
@@ -61,7 +60,7 @@ class Batcher:
         beat.window = WindowState(
             len(window.held), window.limit, window.bytes, window.byte_limit, window.exhausted
         )
-        beat.depth = self._reading.depth
+        beat.depth = self._reader.membership.depth
 
     def step(self, now: float) -> float | None:
         draining = self._child.drain_began <= now
@@ -72,7 +71,7 @@ class Batcher:
                 self._without_refused(entries, refused) if refused else entries, barrier=barrier
             )
 
-        messages, retries = self._reading.poll(now, self._report, reading=not draining)
+        messages, retries = self._reader.poll(now, self._report, reading=not draining)
         if self._quarantine.is_active(now):
             self._isolate(messages, retries)
         else:
@@ -85,18 +84,18 @@ class Batcher:
             self._saver.save(batch)
         if self._window.exhausted and self._unflushed and not self._saver.unsaved:
             self._hand_on([])
-        self._saver.keep_house(now, self._reading.broker_time(now))
+        self._saver.keep_house(now, self._reader.membership.broker_time(now))
         if self._report != ToCollector():
             self._collector.send(self._report)
             self._report = ToCollector()
 
         if draining and self._is_drained():
             if self._child.stopping:  # In a reload the node keeps its lease.
-                self._reading.leave()
+                self._reader.leave()
             self._saver.close()
             return None
         batch_due = self._queue.due_at() if self._saver.has_room else NEVER
-        return min(self._reading.wake_at(reading=not draining), batch_due)
+        return min(self._reader.wake_at(reading=not draining), batch_due)
 
     def _is_drained(self) -> bool:
         # What a broken store has not saved stays pending for the next start.
@@ -104,7 +103,7 @@ class Batcher:
         return len(self._window.held) <= stuck
 
     def _take_credit(self, credit: ToBatcher, now: float) -> None:
-        self._reading.credit(credit, now)
+        self._reader.credit(credit, now)
         if self._quarantine.count_barriers(credit.barriers):
             self._child.beat(suspects=[])
         news = {s: n for s, n in credit.circuits.items() if n > self._circuits.get(s, 0)}
@@ -162,11 +161,11 @@ class Batcher:
             else:
                 held.add([(message.id, message)])
         for retry in retries:
-            if held.is_culprit(message_id_of(retry.ticket)):
+            if held.is_culprit(retry.ticket.message_id):
                 result = Result(Outcome.UNDELIVERABLE, quarantine.REASON)
-                self._report.outcomes.append((result, [whole_ref(retry)]))
+                self._report.outcomes.append((result, [retry.whole_ref()]))
             else:
-                held.add([(message_id_of(retry.ticket), retry)])
+                held.add([(retry.ticket.message_id, retry)])
         if suspects := held.next_suspects(barriers=plan.shards * plan.delivery):
             self._child.beat(suspects=[message_id for message_id, _ in suspects])
             self._send_retries([item for _, item in suspects if isinstance(item, Retry)])

@@ -6,9 +6,9 @@ from hashlib import blake2b
 import msgspec
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.housekeeping import Janitor
-from pipeline.broker.nodes.lease import Lease, Renewal
-from pipeline.broker.survey import NodeInfo, survey
+from pipeline.broker.housekeeping import Housekeeping
+from pipeline.broker.nodes.lease import Lease, NodeInfo, Renewal
+from pipeline.broker.survey import survey
 from pipeline.flow import NEVER
 from pipeline.telemetry.model import Depth
 from procs.runtime.child import Child
@@ -26,7 +26,7 @@ class Membership:
         info = NodeInfo(
             os.getppid(), node.store_identity, rules, dict.fromkeys(node.plan.sinks, True)
         )
-        self._lease, self._janitor = Lease(broker, info), Janitor(broker)
+        self._lease, self._housekeeping = Lease(broker, info), Housekeeping(broker)
         self._interval = min(1.0, node.settings.broker.visibility_timeout / 4)
         self.due_at = self._take_over_from = -NEVER
         self._clock_offset: float | None = None
@@ -38,7 +38,7 @@ class Membership:
         """Unix time by Redis's clock, which all nodes share."""
         return None if self._clock_offset is None else now + self._clock_offset
 
-    def lost_touch(self) -> None:
+    def note_outage(self) -> None:
         self.due_at, self._take_over_from = -NEVER, NEVER
 
     def renew(self, now: float) -> Renewal:
@@ -49,7 +49,7 @@ class Membership:
         for name, count in renewal.taken_over.items():
             self._child.log.warning("node_taken_over", node=name, entries=count)
         self._survey(now)
-        self.due_at = now + (_TIDY_INTERVAL if self._janitor.step(now) else self._interval)
+        self.due_at = now + (_TIDY_INTERVAL if self._housekeeping.step(now) else self._interval)
         return renewal
 
     def leave(self) -> None:

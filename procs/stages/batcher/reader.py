@@ -2,15 +2,14 @@
 
 import contextlib
 
-from pipeline.broker.stream.read import Message, Reader
+from pipeline.broker.stream.parked import ParkedEntries, put_back_all_but
+from pipeline.broker.stream.read import Message, StreamReader
 from pipeline.errors import UnavailableError
-from pipeline.events.routing import whole_ref
 from pipeline.flow import NEVER
 from pipeline.flow.circuit import Circuit
-from pipeline.flow.parked import RetryWindow, Wanted
+from pipeline.flow.parked import RetryWindow
 from pipeline.flow.window import Window
-from pipeline.flow.work import Outcome, Result, Retry, message_id_of
-from pipeline.telemetry.model import Depth
+from pipeline.flow.work import Ack, Outcome, Result, Retry, Ticket
 from procs.runtime.child import RETRY_INTERVAL, Child
 from procs.runtime.frames import ToBatcher, ToCollector
 from procs.stages.batcher.membership import Membership
@@ -20,47 +19,34 @@ from procs.stages.batcher.membership import Membership
 _BUSY_POLL, _IDLE_POLL = 0.005, 0.1
 
 
-class Reading:
+class Reader:
     def __init__(self, child: Child, window: Window) -> None:
         self._child, self._window = child, window
         self._plan, self._batch = child.node.plan, child.node.settings.batch
-        broker = child.node.broker()
-        self._reader, self._membership = Reader(broker), Membership(child, broker)
-        self._retry_windows = {
-            name: self._new_retry_window(sink.triggers.items)
-            for name, sink in self._plan.sinks.items()
-        }
+        self._broker = child.node.broker()
+        self._stream, self.membership = StreamReader(self._broker), Membership(child, self._broker)
+        self._retry_windows: dict[str, RetryWindow[Ticket]] = {}
         self._put_back_due = True
         self._read_at = self._rest_until = self._last_arrival = -NEVER
 
-    @property
-    def depth(self) -> Depth | None:
-        return self._membership.depth
-
-    def broker_time(self, now: float) -> float | None:
-        return self._membership.broker_time(now)
-
     def wake_at(self, *, reading: bool) -> float:
-        times = [self._membership.due_at]
+        times = [self.membership.due_at]
         if reading and not self._window.exhausted:
-            times += [
-                self._read_at,
-                *(retries_out.read_at() for _, retries_out in self._open_retry_windows()),
-            ]
+            times += [self._read_at, *(self._retries_of(s).read_at() for s in self._sinks())]
         return max(min(times), self._rest_until)
 
     def credit(self, credit: ToBatcher, now: float) -> None:
         self._window.release(credit.tickets)
-        for name, retries_out in self._retry_windows.items():
-            if retries_out.held:
-                retries_out.release(credit.tickets, now)
-            if name in credit.parked:
-                retries_out.parked(credit.parked[name], now)
-            if name in credit.unsent:
-                retries_out.unsent(now)
+        for sink, retries in self._retry_windows.items():
+            if retries.held:
+                retries.release(credit.tickets, now)
+            if sink in credit.parked:
+                retries.note_parked(credit.parked[sink], now)
+            if sink in credit.unsent:
+                retries.note_unsent(now)
             # A dropping sink's retries are read even while it fails, to be dropped.
-            if name in credit.circuits and self._plan.sinks[name].settings.when_full != "drop":
-                retries_out.circuit.learn(credit.circuits[name])
+            if sink in credit.circuits and self._plan.sinks[sink].settings.when_full != "drop":
+                retries.circuit.learn(credit.circuits[sink])
 
     def poll(
         self, now: float, report: ToCollector, *, reading: bool
@@ -68,22 +54,21 @@ class Reading:
         """Returns what it read, now held in the window. What needs no stage goes in `report`."""
         messages: list[Message] = []
         retries: list[Retry] = []
-        if now < max(self._rest_until, self.wake_at(reading=reading)):
+        if now < self.wake_at(reading=reading):
             return messages, retries
         try:
-            if now >= self._membership.due_at:
+            if now >= self.membership.due_at:
                 self._renew(now)
-            if reading:
-                for name, retries_out in self._open_retry_windows():
-                    retries += self._take(name, retries_out, report, now)
+            for sink in self._sinks() if reading else ():
+                retries += self._take(sink, report, now)
             if reading and now >= self._read_at and not self._window.exhausted:
                 messages = self._read(report, now)
         except UnavailableError as error:
             self._child.set_outage("redis", error)
             # A lost reply may have handed this node entries that it never saw.
-            self._reader.rewind()
+            self._stream.rewind()
             self._put_back_due = True
-            self._membership.lost_touch()
+            self.membership.note_outage()
             self._rest_until = now + RETRY_INTERVAL
         else:
             self._child.set_outage("redis", None)
@@ -91,85 +76,72 @@ class Reading:
 
     def leave(self) -> None:
         with contextlib.suppress(UnavailableError):  # Then the lease runs out by itself.
-            self._membership.leave()
+            self.membership.leave()
 
-    def _new_retry_window(self, batch_lines: int) -> RetryWindow:
-        return RetryWindow(self._plan.share, self._plan.share_bytes, batch_lines, Circuit())
+    def _sinks(self) -> list[str]:
+        return [*self._plan.sinks, *self.membership.orphans]
 
-    def _open_retry_windows(self) -> list[tuple[str, RetryWindow]]:
-        for name in self._membership.orphans:
-            if name not in self._retry_windows:
-                self._retry_windows[name] = self._new_retry_window(1)
-        return [
-            (name, self._retry_windows[name])
-            for name in (*self._plan.sinks, *self._membership.orphans)
-        ]
+    def _retries_of(self, sink: str) -> RetryWindow[Ticket]:
+        if sink not in self._retry_windows:
+            plan = self._plan
+            lines = plan.sinks[sink].triggers.items if sink in plan.sinks else 1
+            self._retry_windows[sink] = RetryWindow(plan.share, plan.share_bytes, lines, Circuit())
+        return self._retry_windows[sink]
 
     def _renew(self, now: float) -> None:
-        renewal = self._membership.renew(now)
+        renewal = self.membership.renew(now)
         # Whatever Redis says this node has, beyond what it holds, is read again.
-        retries = [
-            ticket for retries_out in self._retry_windows.values() for ticket in retries_out.held
-        ]
-        strays = renewal.pending > len(self._window.held) - len(retries)
-        if any(renewal.taken_over.values()) or (strays and not self._reader.is_rewound):
-            self._reader.rewind()
+        retries = [ticket for window in self._retry_windows.values() for ticket in window.held]
+        unheld = renewal.pending > len(self._window.held) - len(retries)
+        if any(renewal.taken_over.values()) or (unheld and not self._stream.is_rewound):
+            self._stream.rewind()
             self._read_at = now
         if self._put_back_due or renewal.taken > len(retries):
-            self._reader.put_back_all_but(retries)
+            put_back_all_but(self._broker, retries)
             self._put_back_due = False
 
-    def _take(
-        self, sink: str, retries_out: RetryWindow, report: ToCollector, now: float
-    ) -> list[Retry]:
-        if self._window.exhausted or (wanted := retries_out.wanted(now)) is None:
+    def _take(self, sink: str, report: ToCollector, now: float) -> list[Retry]:
+        if self._window.exhausted or now < self._retries_of(sink).read_at():
             return []
         count, size = self._window.room()
-        wanted = Wanted(
-            min(wanted.count, count, self._batch.size), min(wanted.bytes, size), wanted.probe
-        )
         orphaned = sink not in self._plan.sinks
-        taken = self._reader.take(sink, wanted, ignore_backoff=orphaned)
-        sizes = {retry.ticket: len(retry.body) for retry in taken.retries}
-        sizes |= {ticket: 0 for ticket, _ in taken.trimmed}
-        self._window.hold(sizes)
-        retries_out.took(sizes, taken.next_due_in, now)
-        self._ack_trimmed(taken.trimmed, report)
-        if not orphaned:
-            return taken.retries
-        if taken.retries:
+        queue = ParkedEntries(self._broker, sink, ignore_backoff=orphaned)
+        taken = self._retries_of(sink).read(queue, now, (min(count, self._batch.size), size))
+        self._window.hold(taken.sizes)
+        self._ack_trimmed([ticket for ticket, retry in taken.items.items() if not retry], report)
+        retries = [retry for retry in taken.items.values() if retry]
+        if orphaned and retries:
             result = Result(Outcome.UNDELIVERABLE, f"sink {sink} is no longer in the settings")
-            report.outcomes.append((result, [whole_ref(retry) for retry in taken.retries]))
-        return []
+            report.outcomes.append((result, [retry.whole_ref() for retry in retries]))
+            return []
+        return retries
 
     def _read(self, report: ToCollector, now: float) -> list[Message]:
         count, size = self._window.room()
-        page = self._reader.read(min(count, self._batch.size), self._batch.bytes, size)
+        page = self._stream.read(min(count, self._batch.size), self._batch.bytes, size)
         if page.group_made:
-            self._child.log.info("group_created", group=self._child.node.settings.broker.group)
-        held = self._window.held
-        messages = [message for message in page.messages if message.id not in held]
-        rejections = [r for r in page.rejections if r.message_id not in held]
-        trimmed = [(id_, "") for id_ in page.trimmed if id_ not in held]
-        foreign = [(id_, "") for id_ in page.foreign if id_ not in held]
-
-        sizes = {message.id: len(message.body) for message in messages}
-        sizes |= {rejection.message_id: 0 for rejection in rejections}
-        sizes |= {id_: 0 for id_, _ in trimmed + foreign}
+            self._child.log.info("group_created", group=self._broker.settings.group)
+        sizes = {Ticket(message.id): len(message.body) for message in page.messages}
+        others = (*(r.message_id for r in page.rejections), *page.trimmed, *page.foreign)
+        sizes |= dict.fromkeys(map(Ticket, others), 0)
+        # A rewound read also returns what the node still holds.
+        held = {ticket.message_id for ticket in sizes.keys() & self._window.held.keys()}
+        for message_id in held:
+            del sizes[Ticket(message_id)]
         self._window.hold(sizes)
-        report.rejections += rejections
-        report.finished += foreign
-        self._ack_trimmed(trimmed, report)
+        report.rejections += [r for r in page.rejections if r.message_id not in held]
+        report.finished += [Ack(Ticket(id_)) for id_ in page.foreign if id_ not in held]
+        self._ack_trimmed([Ticket(id_) for id_ in page.trimmed if id_ not in held], report)
 
         if sizes:
             self._child.counts["entries_read",] += len(sizes)
             self._last_arrival = now
         pause = min(max((now - self._last_arrival) / 8, _BUSY_POLL), _IDLE_POLL)
         self._read_at = now if page.more else now + pause
-        return messages
+        return [message for message in page.messages if message.id not in held]
 
-    def _ack_trimmed(self, trimmed: list[tuple[str, str]], report: ToCollector) -> None:
-        report.finished += trimmed
-        for ticket, _ in trimmed:
+    def _ack_trimmed(self, tickets: list[Ticket], report: ToCollector) -> None:
+        for ticket in tickets:
+            report.finished.append(Ack(ticket, ticket.key))
             self._child.counts["entries_trimmed",] += 1
-            self._child.repeats.warning("entry_trimmed", message_id=message_id_of(ticket))
+            self._child.repeats.warning("entry_trimmed", message_id=ticket.message_id)

@@ -1,0 +1,66 @@
+"""The contract of a queue of parked work, which the broker and the disk buffer both pass."""
+
+import time
+
+import pytest
+
+from pipeline.broker.stream.parked import ParkedEntries
+from pipeline.flow import NEVER
+from pipeline.flow.parked import Wanted
+from pipeline.flow.record import Progress
+from pipeline.sinks.buffer.disk import READY, DiskBuffer, Stored
+from tests.support.broker import end, read_and_judge
+from tests.support.entries import make, to_bytes
+
+BODIES = [to_bytes(make(n)) for n in range(5)]
+PLENTY = 10**9
+
+
+@pytest.fixture(params=["broker", "buffer"])
+def park(request, own, tmp_path):
+    """Parks BODIES in order, each with its tries and delay. Returns the queue."""
+
+    def in_broker(*items):
+        broker = request.getfixturevalue("join")()
+        request.getfixturevalue("shared_redis").publish(BODIES[: len(items)])
+        for (ticket, key, _), (tries, delay) in zip(read_and_judge(broker), items, strict=True):
+            end(broker, ticket, key, delay, s=Progress(owed=1, tries=tries))
+        return ParkedEntries(broker, "s")
+
+    def in_buffer(*items):
+        buffer = own(DiskBuffer(tmp_path / "s.sqlite", create=True))
+        for body, (tries, delay) in zip(BODIES, items, strict=False):
+            due = READY if delay is None else time.time() + delay
+            buffer.write([Stored(None, due, tries, "", "key", 1, "", "id", body)])
+        return buffer
+
+    return in_broker if request.param == "broker" else in_buffer
+
+
+def numbers(taken):
+    assert taken.sizes == {key: len(item.body) for key, item in taken.items.items()}
+    return [BODIES.index(item.body) for item in taken.items.values()]
+
+
+def test_the_least_tried_come_first_and_each_only_once(park):
+    queue = park((2, 0), (0, None), (1, 0), (0, None))
+    first, rest = (queue.take(Wanted(3, PLENTY)) for _ in range(2))
+    assert (numbers(first), first.next_due_in) == ([1, 3, 2], 0)
+    assert (numbers(rest), rest.next_due_in) == ([0], NEVER)
+
+
+def test_the_item_that_reaches_the_bytes_is_the_last(park):
+    queue = park(*[(0, None)] * 5)
+    assert numbers(queue.take(Wanted(9, 1))) == [0]
+    taken = queue.take(Wanted(9, 2 * len(BODIES[0])))
+    assert (numbers(taken), taken.next_due_in) == ([1, 2], 0)
+
+
+def test_a_backoff_holds_and_its_end_is_known(park):
+    taken = park((1, 600), (1, 60)).take(Wanted(9, PLENTY))
+    assert not taken.items and 30 < taken.next_due_in <= 60
+
+
+def test_the_probe_is_the_newest_of_the_least_tried_that_are_due(park):
+    queue = park((1, 0), (1, 0), (2, 0), (0, 60))
+    assert numbers(queue.take(Wanted(1, PLENTY, probe=True))) == [1]
