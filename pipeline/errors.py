@@ -1,14 +1,29 @@
-"""Expected failures. Each has a one-line message, free of secrets, and an exit code."""
+"""Expected failures. Each has a one-line message, free of secrets, and an exit code.
+
+The adapter that knows a dependency gives each of its failures a kind, and the loops act on that
+alone. Whatever is not a LogmqError is a bug: it ends the process, which is restarted.
+"""
 
 
 class LogmqError(Exception):
     exit_code = 1
 
 
-class UnavailableError(LogmqError):
-    """Redis or the store cannot serve now. The service waits; a command exits."""
+class EntryError(LogmqError):
+    """One entry's fault. It is dead-lettered alone, and the rest go on."""
+
+
+class OutageError(LogmqError):
+    """A dependency cannot serve now. The service waits and tries again; a command exits."""
 
     exit_code = 69
+
+
+class NeedsPersonError(OutageError):
+    """An outage that waiting will not end. It is waited out all the same, but says what to do."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause}; {remedy}")
 
 
 class FencedError(LogmqError):
@@ -19,10 +34,6 @@ class FencedError(LogmqError):
 
 class SettingsError(LogmqError):
     exit_code = 78
-
-
-class InvalidEntryError(LogmqError):
-    """A body is not an entry. The message names the field or limit, and never quotes a value."""
 
 
 def first_line(error: BaseException) -> str:

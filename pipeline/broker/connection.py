@@ -12,17 +12,13 @@ from redis.retry import Retry
 from redis.sentinel import Sentinel
 
 from pipeline.broker.address import redis_address
+from pipeline.broker.errors import classify
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.addresses import mask_url
-from pipeline.errors import FencedError, UnavailableError, first_line
 
 FORMAT = "1"  # of everything that logmq keeps in Redis
 SILENCE_TIMEOUT = 3.0
 _SENTINEL_TIMEOUT = 0.5
-
-
-class LoadingError(UnavailableError):
-    """Redis is up, but still reading its data from disk."""
 
 
 class Broker:
@@ -50,20 +46,11 @@ class Broker:
         try:
             yield self._client
         except redis.RedisError as error:
-            if str(error).startswith("FENCED"):
-                raise FencedError("this node's lease is gone from Redis") from None
             self.close()  # A new connection finds the new primary after a failover.
-            kind = LoadingError if isinstance(error, redis.BusyLoadingError) else UnavailableError
-            raise kind(f"Redis at {self.address}: {_describe(error)}") from None
+            raise classify(error, self.address) from None
 
     def close(self) -> None:
         self._client.connection_pool.disconnect()
-
-
-def _describe(error: redis.RedisError) -> str:
-    if isinstance(error, redis.sentinel.MasterNotFoundError):
-        return "no sentinel names a primary"  # Its own text lists connection arguments.
-    return first_line(error)
 
 
 def _connect(url: str, ca_file: str) -> redis.Redis:

@@ -1,16 +1,24 @@
 """What a Redis server says of itself."""
 
 from pipeline.broker.connection import Broker
-from pipeline.errors import UnavailableError
+from pipeline.errors import NeedsPersonError
 
 _SHORT_OF_ROOM = 0.8
+
+
+def is_loading(broker: Broker) -> bool:
+    """Whether it is up, but still reading its data from disk."""
+    with broker.commands() as client:
+        return bool(client.info("persistence")["loading"])
 
 
 def check_version(broker: Broker) -> None:
     with broker.commands() as client:
         version = str(client.info("server")["redis_version"])
     if int(version.partition(".")[0]) < 7:
-        raise UnavailableError(f"Redis at {broker.address} is {version}; logmq needs 7.0 or later")
+        raise NeedsPersonError(
+            f"Redis at {broker.address} is {version}", "logmq needs 7.0 or later"
+        )
 
 
 def redis_warnings(broker: Broker) -> list[str]:

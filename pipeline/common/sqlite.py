@@ -7,8 +7,42 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.common.migrations import Schema
+from pipeline.errors import EntryError, NeedsPersonError, OutageError
 
 _BUSY_TIMEOUT = 2.0
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_NO_ACCESS = "let logmq's user write to it and to its folder"
+_REMEDIES = {
+    sqlite3.SQLITE_FULL: "free some of its disk",
+    sqlite3.SQLITE_READONLY: _NO_ACCESS,
+    sqlite3.SQLITE_CANTOPEN: _NO_ACCESS,
+    sqlite3.SQLITE_PERM: _NO_ACCESS,
+    sqlite3.SQLITE_ERROR: "undo the change to its tables",
+}
+
+
+class DamagedError(NeedsPersonError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, "restore it from a backup or move it away; see the runbook")
+        self.cause = cause
+
+
+@contextlib.contextmanager
+def classified(what: str) -> Iterator[None]:
+    """Gives SQLite's failures their kinds. Misuse of the module has no code, and stays a bug."""
+    try:
+        yield
+    except (sqlite3.IntegrityError, sqlite3.DataError) as error:
+        raise EntryError(str(error)) from None
+    except sqlite3.Error as error:
+        if not (code := getattr(error, "sqlite_errorcode", 0) & 0xFF):
+            raise
+        cause = f"{what}: {error}"
+        if code in _DAMAGE:
+            raise DamagedError(cause) from None
+        if code in _REMEDIES:
+            raise NeedsPersonError(cause, _REMEDIES[code]) from None
+        raise OutageError(cause) from None
 
 
 class SqliteFile:

@@ -9,7 +9,7 @@ from typing import IO
 import msgspec
 
 from pipeline.entry import parsing, rawjson
-from pipeline.errors import InvalidEntryError
+from pipeline.errors import EntryError
 
 # An array or indented text is read whole, so it has a limit. NDJSON is streamed and has none.
 MAX_DOCUMENT_BYTES = 256 * 2**20
@@ -22,12 +22,12 @@ def clean_line(line: bytes) -> bytes:
 
 
 def read_entries(file: IO[bytes], max_entry_bytes: int) -> Iterator[bytes]:
-    """Yields each body. Raises InvalidEntryError, naming the line or item, at the first bad one."""
+    """Yields each body. Raises EntryError, naming the line or item, at the first bad one."""
     for place, body in _split(file, max_entry_bytes):
         try:
             parsing.check(body, max_entry_bytes)
-        except InvalidEntryError as error:
-            raise InvalidEntryError(f"{place}: {error}") from None
+        except EntryError as error:
+            raise EntryError(f"{place}: {error}") from None
         yield body
 
 
@@ -41,7 +41,7 @@ def _split(file: IO[bytes], max_entry_bytes: int) -> Iterator[tuple[str, bytes]]
             yield from _split_document(document, number)
             return
         if len(line) > longest:
-            raise InvalidEntryError(f"line {number}: {parsing.too_large(max_entry_bytes)}")
+            raise EntryError(f"line {number}: {parsing.too_large(max_entry_bytes)}")
         if body:
             first = False
             yield f"line {number}", body
@@ -49,7 +49,7 @@ def _split(file: IO[bytes], max_entry_bytes: int) -> Iterator[tuple[str, bytes]]
 
 def _split_document(document: bytes, line: int) -> Iterator[tuple[str, bytes]]:
     if len(document) > MAX_DOCUMENT_BYTES:
-        raise InvalidEntryError(
+        raise EntryError(
             f"an array or indented JSON is limited to {MAX_DOCUMENT_BYTES} bytes; use NDJSON"
         )
     try:
@@ -59,9 +59,9 @@ def _split_document(document: bytes, line: int) -> Iterator[tuple[str, bytes]]:
             return
         items = msgspec.json.decode(rawjson.hide_lone_surrogates(document), type=list[msgspec.Raw])
     except json.JSONDecodeError as error:
-        raise InvalidEntryError(f"line {line + error.lineno - 1}: not JSON: {error.msg}") from None
+        raise EntryError(f"line {line + error.lineno - 1}: not JSON: {error.msg}") from None
     except (ValueError, RecursionError) as error:
-        raise InvalidEntryError(f"line {line}: the JSON that starts here: {error}") from None
+        raise EntryError(f"line {line}: the JSON that starts here: {error}") from None
     for number, item in enumerate(items, start=1):
         yield f"item {number}", rawjson.restore_lone_surrogates(bytes(item))
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct
 
 from pipeline.entry import rawjson
 from pipeline.entry.times import parse_ns
-from pipeline.errors import InvalidEntryError
+from pipeline.errors import EntryError
 
 MAX_ID_BYTES = 256
 SEPARATOR = "\t"  # No id holds a control character, so joined ids cannot collide.
@@ -97,22 +97,25 @@ def too_large(limit: int) -> str:
 
 
 def check(body: bytes, max_bytes: int) -> None:
-    """Raises InvalidEntryError for a body that the batcher would dead-letter."""
+    """Raises EntryError for a body that the batcher would dead-letter."""
     if len(body) > max_bytes:
-        raise InvalidEntryError(too_large(max_bytes))
+        raise EntryError(too_large(max_bytes))
     parse(body)
 
 
 def parse(body: bytes, message_id: str = "", taken_ms: int = 0) -> Entry:
-    """`taken_ms` is when the broker took the entry. Raises InvalidEntryError."""
+    """`taken_ms` is when the broker took the entry.
+
+    Raises EntryError, which names the field or limit and never quotes a value.
+    """
     if not body.isascii():
         try:
             body.decode()
         except UnicodeDecodeError as error:
-            raise InvalidEntryError(f"the entry is not UTF-8 (byte {error.start})") from None
+            raise EntryError(f"the entry is not UTF-8 (byte {error.start})") from None
     try:
         entry = _parse(body, message_id, taken_ms)
-    except InvalidEntryError:
+    except EntryError:
         hidden = rawjson.hide_lone_surrogates(body)
         if hidden == body:
             raise
@@ -137,7 +140,7 @@ def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
         part = "attempt"
         attempt = _decode_attempt(parts.attempt)
     except (ValueError, RecursionError) as error:
-        raise InvalidEntryError(_explain(error, part)) from None
+        raise EntryError(_explain(error, part)) from None
 
     tenant_id = attempt.tenant_id or event.tenant_id or ""
     ids = f"{event.id}{attempt.id}{attempt.destination_id}{tenant_id}"
@@ -147,14 +150,14 @@ def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
 
     failed = _IS_FAILURE.get(attempt.status.lower())
     if failed is None:
-        raise InvalidEntryError('attempt.status: expected "success" or "failed"')
+        raise EntryError('attempt.status: expected "success" or "failed"')
 
     # The broker's clock counts whole ms; their end keeps the order of finer times within one.
     latest_ns = taken_ms * 1_000_000 + 999_999
     try:
         time_ns = latest_ns if attempt.time is None else parse_ns(attempt.time)
     except ValueError:
-        raise InvalidEntryError("attempt.time: expected RFC 3339 with an offset") from None
+        raise EntryError("attempt.time: expected RFC 3339 with an offset") from None
 
     destination = parts.destination or _Destination()
     if destination.id == _ABSENT:
@@ -202,8 +205,8 @@ def _check_each_id(event: _Event, attempt: _Attempt, tenant_id: str) -> None:
 
 def check_id(field: str, value: str) -> None:
     if not value:
-        raise InvalidEntryError(f"{field}: is empty")
+        raise EntryError(f"{field}: is empty")
     if len(value.encode()) > MAX_ID_BYTES:
-        raise InvalidEntryError(f"{field}: is longer than {MAX_ID_BYTES} bytes")
+        raise EntryError(f"{field}: is longer than {MAX_ID_BYTES} bytes")
     if _CONTROL.search(value):
-        raise InvalidEntryError(f"{field}: holds a control character")
+        raise EntryError(f"{field}: holds a control character")

@@ -9,9 +9,11 @@ from pipeline.flow.record import Progress, Record
 
 
 class Outcome(IntEnum):
+    """The kind of a send's end, which the transport decides."""
+
     ACCEPTED = 0
-    FAILED = 1  # a send was made, and spends a try
-    REFUSED = 2  # as FAILED, but the sink blames the content
+    FAILED = 1  # the sink's outage; a send was made, and spends a try
+    REFUSED = 2  # the event's fault, says the sink; it too spends a try
     DEFERRED = 3  # not sent; waits in the broker
     DROPPED = 4
     UNDELIVERABLE = 5  # no further try can help

@@ -1,4 +1,4 @@
-"""What a type of store provides. Each method raises UnavailableError if it cannot serve now."""
+"""What a type of store provides. Each method raises OutageError if it cannot serve now."""
 
 from collections.abc import Iterator, Sequence
 from typing import Protocol
@@ -6,11 +6,6 @@ from typing import Protocol
 from msgspec import Struct
 
 from pipeline.entry.parsing import Entry
-from pipeline.errors import LogmqError
-
-
-class RefusedError(LogmqError):
-    """The store works, but will not take something in this batch."""
 
 
 class Query(Struct, frozen=True):
@@ -38,7 +33,10 @@ class Writer(Protocol):
     """The batcher's side. Opening one creates or migrates the schema."""
 
     def save(self, entries: Sequence[Entry]) -> None:
-        """One durable write that skips attempts saved before. May raise RefusedError."""
+        """One durable write that skips attempts saved before.
+
+        Raises EntryError, and saves none, if it refuses one of them.
+        """
 
     def delete_before(self, time_us: int, limit: int) -> int:
         """Deletes at most `limit` older rows, and returns how many."""

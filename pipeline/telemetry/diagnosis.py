@@ -24,7 +24,10 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     """The likeliest first."""
     for dependency in ("redis", "store"):
         if error := report.outages.get(dependency):
-            yield Bottleneck(dependency, f"{error}; logmq waits and loses nothing")
+            passes = dependency not in report.needs_person
+            yield Bottleneck(
+                dependency, f"{error}; logmq waits and loses nothing" if passes else error
+            )
     if report.state != "ready":
         yield Bottleneck("none", f"the node is {report.state}")
 

@@ -60,11 +60,16 @@ class SinkState(Struct):
     last_error: str = ""
 
 
+class Outage(Struct, frozen=True):
+    error: str
+    needs_person: bool
+
+
 class Beat(Struct):
     at: float = 0
     cpu: float = 0  # the share of a core used since the last beat
     counts: list[tuple[CounterKey, float]] = []  # since the last beat
-    outages: dict[str, str] = {}
+    outages: dict[str, Outage] = {}
     window: WindowState | None = None
     depth: Depth | None = None
     sinks: dict[str, SinkState] = {}
@@ -118,6 +123,7 @@ class NodeReport(Struct):
     totals: list[tuple[CounterKey, float]]
     rates: dict[str, float]  # a second, lately, by counter name
     sizings: dict[str, Sizing] = {}  # by sink
+    needs_person: list[str] = []  # those of `outages` that waiting will not end
 
     def total(self, name: str) -> int:
         return round(sum(value for key, value in self.totals if key[0] == name))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pipeline.errors import LogmqError, SettingsError, UnavailableError
+from pipeline.errors import LogmqError, OutageError, SettingsError
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
 from procs.runtime.state_dir import StateDir
@@ -32,7 +32,7 @@ def load_settings(*, serving: bool = False) -> Settings:
 
 def require_state(state: StateDir) -> None:
     if not state.path.exists():
-        raise UnavailableError(
+        raise OutageError(
             f"there is no logmq state at {state.path}; start the service with `logmq run`, "
             "or name its settings with --config"
         )
@@ -50,7 +50,7 @@ def open_broker(settings: Settings) -> "Broker":
         require_state(state)
         with socket.socket(socket.AF_UNIX) as probe:
             if probe.connect_ex(str(state.redis_socket)):
-                raise UnavailableError(
+                raise OutageError(
                     f"the private Redis of {state.path} runs only with the service; start it with "
                     "`systemctl start logmq` or `logmq run`"
                 )

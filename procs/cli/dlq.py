@@ -10,7 +10,7 @@ from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import Letter
 from pipeline.entry import parsing, salvage
 from pipeline.entry.times import format_ms, message_ms
-from pipeline.errors import InvalidEntryError, LogmqError
+from pipeline.errors import EntryError, LogmqError
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option
 
@@ -108,7 +108,7 @@ def _safe_body(letter: Letter) -> bytes | None:
 
 def _raw_body(letter: Letter) -> bytes:
     """A bad entry whole, so that it can be corrected. A good one need not show credentials."""
-    with contextlib.suppress(InvalidEntryError):
+    with contextlib.suppress(EntryError):
         parsing.parse(letter.body)
         return _safe_body(letter) or b""
     return letter.body

@@ -8,7 +8,7 @@ from pipeline.broker.server import redis_warnings
 from pipeline.broker.survey import Survey, survey
 from pipeline.common.addresses import mask_url
 from pipeline.entry.times import format_ms
-from pipeline.errors import LogmqError, UnavailableError
+from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.survey import survey_buffers
 from pipeline.store.interface import Query
@@ -74,7 +74,7 @@ def gather_status(settings: Settings) -> NodeStatus:
         with contextlib.closing(context.open_broker(settings)) as broker:
             _add_survey(status, survey(broker))
             status.warnings += redis_warnings(broker)
-    except UnavailableError as error:
+    except OutageError as error:
         status.outages.setdefault("redis", str(error))
     buffers = survey_buffers(state.buffers, settings.sinks)
     status.warnings += [warning for buffer in buffers if (warning := buffer.warning())]

@@ -9,7 +9,7 @@ import click
 from pipeline.broker.connection import Broker
 from pipeline.broker.stream.publish import in_chunks, publish
 from pipeline.entry.files import read_entries
-from pipeline.errors import InvalidEntryError, UnavailableError
+from pipeline.errors import EntryError, OutageError
 from pipeline.settings.schema import Settings
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option
@@ -51,8 +51,8 @@ def checked_entries(file: BinaryIO, settings: Settings) -> Iterator[CheckedFile]
                 for body in bodies:
                     copy.write(body.replace(b"\n", b" ") + b"\n")
                     count += 1
-        except InvalidEntryError as error:
-            raise InvalidEntryError(f"{file.name}: {error}; nothing was published") from None
+        except EntryError as error:
+            raise EntryError(f"{file.name}: {error}; nothing was published") from None
         copy.seek(0)
         yield CheckedFile(copy, count)
 
@@ -66,8 +66,8 @@ def publish_all(broker: Broker, checked: CheckedFile) -> None:
             for chunk in in_chunks(bodies):
                 publish(broker, chunk)
                 done += len(chunk)
-    except UnavailableError as error:
-        raise UnavailableError(f"{error}; the first {done:,} entries were published") from None
+    except OutageError as error:
+        raise OutageError(f"{error}; the first {done:,} entries were published") from None
 
 
 def _progress(

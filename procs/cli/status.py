@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 import click
 
-from pipeline.errors import UnavailableError
+from pipeline.errors import OutageError
 from pipeline.telemetry.model import SinkReport
 from procs.cli import context, output
 from procs.cli.node_status import NodeStatus, gather_status
@@ -26,7 +26,7 @@ def command(as_json: bool) -> None:
             click.echo()
             output.table(SINK_HEADER, map(sink_cells, status.sinks))
     if not status.running and "redis" in status.outages:
-        raise UnavailableError(status.outages["redis"])
+        raise OutageError(status.outages["redis"])
 
 
 def sink_cells(sink: SinkReport) -> tuple[str, ...]:

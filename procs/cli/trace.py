@@ -9,7 +9,7 @@ from pipeline.broker.ledger.records import Inspection, inspect
 from pipeline.broker.stream import dead_letters
 from pipeline.entry.parsing import entry_key
 from pipeline.entry.times import format_ms
-from pipeline.errors import LogmqError, UnavailableError
+from pipeline.errors import LogmqError, OutageError
 from pipeline.flow.record import Progress
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
@@ -70,7 +70,7 @@ def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
         trace.sinks += _buffered(settings, trace)
     try:
         _add_broker(context.open_broker(settings), traces, attempt_id, tenant)
-    except UnavailableError:
+    except OutageError:
         _print(list(traces.values()), as_json)  # What the store knows is still worth having.
         raise
     if not traces:

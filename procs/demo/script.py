@@ -23,7 +23,7 @@ from pipeline.broker.ledger import destinations
 from pipeline.broker.stream.publish import in_chunks, publish
 from pipeline.broker.survey import survey
 from pipeline.common.section import is_installed
-from pipeline.errors import LogmqError, UnavailableError
+from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.load import load
 from pipeline.store.interface import Query
 from pipeline.store.types import open_reader
@@ -58,7 +58,7 @@ class _Sink:
 
 async def play(entries: int) -> None:
     if shutil.which("redis-server") is None:
-        raise UnavailableError("redis-server is not on PATH; install it, as `make demo` does")
+        raise OutageError("redis-server is not on PATH; install it, as `make demo` does")
     raise_file_limit()
     sink = _Sink()
     with tempfile.TemporaryDirectory(prefix="logmq-demo-") as folder:

@@ -17,9 +17,9 @@ import msgspec
 import zmq
 from setproctitle import setproctitle
 
-from pipeline.errors import LogmqError, UnavailableError
+from pipeline.errors import LogmqError, NeedsPersonError, OutageError
 from pipeline.flow import NEVER
-from pipeline.telemetry.model import Beat, CounterKey
+from pipeline.telemetry.model import Beat, CounterKey, Outage
 from procs.runtime.logs import Summariser, make_logger
 from procs.runtime.node import Node
 
@@ -52,7 +52,7 @@ class Child:
         self.counts: defaultdict[CounterKey, float] = defaultdict(float)
         self.drain_began = NEVER  # From then on it takes no new work.
         self.stopping = False  # Nothing more will come from upstream.
-        self._outages: dict[str, str] = {}
+        self._outages: dict[str, Outage] = {}
         self._describe: Callable[[Beat], None] = lambda beat: None
         self._beat_at, self._cpu = time.monotonic(), time.process_time()
 
@@ -100,13 +100,13 @@ class Child:
             self._channel.send(msgspec.msgpack.encode(beat), socket.MSG_DONTWAIT)
             self.counts.clear()
 
-    def set_outage(self, dependency: str, error: object | None) -> None:
+    def set_outage(self, dependency: str, error: OutageError | None) -> None:
         """The supervisor logs it, once for the whole node."""
         changed = (dependency in self._outages) != (error is not None)
         if error is None:
             self._outages.pop(dependency, None)
         else:
-            self._outages[dependency] = str(error)
+            self._outages[dependency] = Outage(str(error), isinstance(error, NeedsPersonError))
         if changed:
             self.beat()
 
@@ -115,7 +115,7 @@ class Child:
         while True:
             try:
                 result = call()
-            except UnavailableError as error:
+            except OutageError as error:
                 self.set_outage("redis", error)
                 time.sleep(RETRY_INTERVAL)
                 self.beat_if_due()

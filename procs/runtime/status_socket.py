@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from pipeline.errors import LogmqError, UnavailableError
+from pipeline.errors import LogmqError, OutageError
 from pipeline.telemetry.model import NodeReport
 from procs.runtime.state_dir import StateDir
 
@@ -40,7 +40,7 @@ def ask(state: StateDir) -> NodeReport | None:
         except PermissionError:
             raise LogmqError(f"no permission to read {state.path}; try sudo") from None
         except (TimeoutError, BlockingIOError):
-            raise UnavailableError(f"the supervisor on {state.path} does not answer") from None
+            raise OutageError(f"the supervisor on {state.path} does not answer") from None
         except OSError:
             return None
     return msgspec.json.decode(text, type=NodeReport) if text else None

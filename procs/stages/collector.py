@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import OffStream
 from pipeline.broker.stream.settle import settle
-from pipeline.errors import LogmqError
+from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.flow.retry import spent_reason
@@ -100,7 +100,7 @@ class Collector:
                     dead_letters.add(self._broker, letters, [event.body for event in spent])
                     buffer.write([], remove=[event.id for event in spent if event.id is not None])
                     self._spent_buffers.add(sink)
-        except LogmqError as error:
+        except OutageError as error:
             self._child.repeats.warning("dead_letter_delayed", sink=sink, error=str(error))
             self._spent_buffers.add(sink)
             self._move_at = now + _REST_AFTER_FAULT

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Outbox
 from pipeline.flow.work import Event, EventRef, Outcome, Result
 from pipeline.settings.sizing import SinkPlan
-from pipeline.sinks.buffer.disk import DamagedError, buffer_path
+from pipeline.sinks.buffer.disk import buffer_path
 from pipeline.sinks.buffer.sender import BufferedSender
 from pipeline.sinks.sender import Sender
 from pipeline.telemetry.model import Beat, SinkState
@@ -78,7 +77,9 @@ class Delivery:
             stopping = now >= stop_sending_at or child.stopping or hopeless
             for result, events in sender.pump(now, stopping=stopping):
                 self._note_outcome(name, result, events, now)
-            self._note_changes(name, sender)
+            self._note_circuit(name, sender)
+            if isinstance(sender, BufferedSender):
+                self._note_buffer(name, sender)
 
         busy = any(sender.outbox.requests for sender in self._senders.values())
         self._send_report(now, busy)
@@ -99,15 +100,7 @@ class Delivery:
         if not buffered:
             return sender
         path, policy = buffer_path(node.state.buffers, name), node.settings.broker.retry_policy()
-        return BufferedSender(
-            sender,
-            sink.settings,
-            sink.triggers.items,
-            limits,
-            path,
-            policy,
-            partial(self._on_fault, name),
-        )
+        return BufferedSender(sender, sink.settings, sink.triggers.items, limits, path, policy)
 
     def _accept(self, frame: ToDelivery, now: float) -> None:
         for name, offered in frame.sinks.items():
@@ -132,12 +125,6 @@ class Delivery:
             ids = batches[0][0].ref.ids()
             self._child.repeats.warning("send_failed", count, sink=sink, error=result.reply, **ids)
 
-    def _on_fault(self, sink: str, error: LogmqError | None) -> None:
-        if isinstance(error, DamagedError):
-            self._child.log.error("buffer_damaged", sink=sink, error=str(error))
-        else:
-            self._child.set_outage(f"buffer {sink}", error)
-
     def _note_outcome(self, sink: str, result: Result, events: list[Event], now: float) -> None:
         self._outcomes[result] += [event.ref for event in events]
         self._report_at = min(self._report_at, now + _GATHER_TIME)
@@ -155,10 +142,15 @@ class Delivery:
             if isinstance(sender, BufferedSender) and sender.in_memory:
                 self._count_drop(name, "buffer_full", sender.in_memory)
 
-    def _note_changes(self, name: str, sender: Sender | BufferedSender) -> None:
-        if isinstance(sender, BufferedSender) and sender.has_spent:
+    def _note_buffer(self, name: str, sender: BufferedSender) -> None:
+        self._child.set_outage(f"buffer {name}", sender.outage)
+        while sender.damage:
+            self._child.log.error("buffer_damaged", sink=name, error=sender.damage.pop(0))
+        if sender.has_spent:
             sender.has_spent = False
             self._report.spent_buffers.append(name)
+
+    def _note_circuit(self, name: str, sender: Sender | BufferedSender) -> None:
         circuit = sender.outbox.circuit
         if circuit.generation == self._known_circuits[name]:
             return

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.alerts.verdict import Verdict
 from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import Entry, entry_key, parse
-from pipeline.errors import InvalidEntryError
+from pipeline.errors import EntryError
 from pipeline.events.envelope import event_id
 from pipeline.events.routing import Router
 from pipeline.flow import NEVER
@@ -105,7 +105,7 @@ class Shard:
             return [Event(retry.whole_ref(), retry.record.event, retry.body, size, size)]
         try:
             return self._router.retry(retry, parse(retry.body))
-        except InvalidEntryError as error:
+        except EntryError as error:
             report.outcomes.append((Result(Outcome.UNDELIVERABLE, str(error)), [retry.whole_ref()]))
             return []
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from pipeline.broker import server, survey
-from pipeline.broker.connection import Broker, LoadingError
-from pipeline.errors import UnavailableError
+from pipeline.broker.connection import Broker
+from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
 from pipeline.store.types import open_writer
 from procs.supervisor.private_redis import PrivateRedis
@@ -22,16 +22,14 @@ def await_redis(
     while keep_waiting():
         try:
             server.check_version(broker)
-            survey.survey(broker)
-        except LoadingError:
-            pass
-        except UnavailableError:
+            if not server.is_loading(broker):
+                survey.survey(broker)
+                return True
+        except OutageError:
             if private is None or time.monotonic() > deadline:
                 raise
             if cause := private.failure():
-                raise UnavailableError(f"the private redis-server {cause}") from None
-        else:
-            return True
+                raise OutageError(f"the private redis-server {cause}") from None
         time.sleep(0.02)
     return False
 

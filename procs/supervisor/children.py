@@ -9,7 +9,7 @@ from pipeline import __version__
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.telemetry.counters import Counters
-from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, ProcessReport, WindowState
+from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, Outage, ProcessReport, WindowState
 from procs.runtime.logs import Logger
 from procs.runtime.node import Node
 from procs.supervisor.process import Process, RestartGroup
@@ -53,9 +53,9 @@ class Children:
         looping = stages.history.crashes >= _CRASH_LOOP and now - stages.started_at < 10
         return stages.is_up and not looping and all(w.silence < 2 for w in stages.living())
 
-    def outages(self) -> dict[str, str]:
+    def outages(self) -> dict[str, Outage]:
         beats = [process.beat for process in self.living() if process.beat]
-        return {name: error for beat in beats for name, error in beat.outages.items()}
+        return {name: outage for beat in beats for name, outage in beat.outages.items()}
 
     def start(self, group: RestartGroup) -> None:
         self.retiring.discard(group)
@@ -90,6 +90,7 @@ class Children:
     def report(self, state: str) -> NodeReport:
         heard = [(process, process.beat) for process in self.living() if process.beat]
         beats, plan = [beat for _, beat in heard], self.node.plan
+        outages = self.outages()
         idle = WindowState(limit=plan.window, byte_limit=plan.window_bytes)
         return NodeReport(
             node=self.node.name,
@@ -103,7 +104,8 @@ class Children:
             window=next((beat.window for beat in beats if beat.window), idle),
             depth=self.depth,
             sinks=self.counters.sinks(plan, beats, self.depth.parked),
-            outages=self.outages(),
+            outages={name: outage.error for name, outage in outages.items()},
+            needs_person=[name for name, outage in outages.items() if outage.needs_person],
             totals=list(self.counters.totals.items()),
             rates={name: self.counters.rate(name) for name in COUNTERS},
             sizings={name: sink.sizing for name, sink in plan.sinks.items()},

@@ -1,9 +1,11 @@
 """Turns the node's reports into log lines: each change once, and a summary now and then."""
 
+from msgspec.structs import asdict
+
 from pipeline.settings import advice
 from pipeline.sinks.buffer.survey import survey_buffers
 from pipeline.telemetry.diagnosis import diagnose
-from pipeline.telemetry.model import NodeReport
+from pipeline.telemetry.model import NodeReport, Outage
 from procs.runtime.logs import Logger
 from procs.runtime.node import Node
 
@@ -36,18 +38,17 @@ class NodeLog:
             if problem := buffer.warning():
                 self.log.warning(f"buffer_{buffer.state}", sink=buffer.sink, error=problem)
 
-    def note_outages(self, outages: dict[str, str], now: float) -> None:
-        for dependency, error in outages.items():
+    def note_outages(self, outages: dict[str, Outage], now: float) -> None:
+        for dependency, outage in outages.items():
+            fields = {"dependency": dependency, **asdict(outage)}
             if dependency not in self._outages:
                 self._outages[dependency] = (now, now)
-                self.log.error("outage_began", dependency=dependency, error=error)
+                self.log.error("outage_began", **fields)
             began, logged = self._outages[dependency]
             if now - logged >= _OUTAGE_REMINDER:
                 self._outages[dependency] = (began, now)
                 seconds = round(now - began)
-                self.log.error(
-                    "outage_goes_on", dependency=dependency, error=error, seconds=seconds
-                )
+                self.log.error("outage_goes_on", **fields, seconds=seconds)
         for dependency in self._outages.keys() - outages.keys():
             began, _ = self._outages.pop(dependency)
             self.log.info("outage_ended", dependency=dependency, seconds=round(now - began, 1))

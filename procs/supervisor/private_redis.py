@@ -1,13 +1,14 @@
 """The redis-server that a node runs for itself when no `redis.url` is set."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 from functools import partial
 from pathlib import Path
 
-from pipeline.broker.connection import LoadingError
-from pipeline.errors import UnavailableError
+from pipeline.broker.server import is_loading
+from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
 from pipeline.settings.schema import Settings
@@ -36,7 +37,7 @@ class PrivateRedis:
     def start(self, now: float) -> None:
         program = shutil.which("redis-server")
         if program is None:
-            raise UnavailableError("redis-server is not on PATH; install it, or set redis.url")
+            raise OutageError("redis-server is not on PATH; install it, or set redis.url")
         self._state.redis.mkdir(mode=0o700, exist_ok=True)
         host_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         options = {
@@ -110,14 +111,9 @@ class PrivateRedis:
         if now - self._silent_since < HANG_TIMEOUT / 2:
             return False
         self._silent_since = now
-        broker = connect(self._settings)
         try:
-            with broker.commands() as client:
-                client.info("server")
-        except LoadingError:
-            return False
-        except UnavailableError:
+            with contextlib.closing(connect(self._settings)) as broker:
+                is_loading(broker)
+        except OutageError:
             return True
-        finally:
-            broker.close()
         return False

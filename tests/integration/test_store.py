@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from pipeline.entry.parsing import parse
-from pipeline.errors import LogmqError, UnavailableError
+from pipeline.errors import LogmqError, OutageError
 from pipeline.store.interface import Query
 from pipeline.store.refusals import save_all_but_refused
 from pipeline.store.types import open_reader, open_writer
@@ -134,7 +134,7 @@ def test_a_refused_entry_is_singled_out(writer, reader, run_sql):
 
 def test_a_broken_store_refuses_no_entry(writer, reader, run_sql):
     run_sql(sqlite="DROP TABLE entries", postgres="DROP TABLE logmq_entries")
-    with pytest.raises(UnavailableError):
+    with pytest.raises(OutageError):
         save_all_but_refused(writer, parsed([make(1)]))
 
 

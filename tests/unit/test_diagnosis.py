@@ -44,3 +44,10 @@ def report(*, backlog=9000, sink=(), busy=None, store=0.0, outages=(), window=80
 def test_the_bottleneck_and_its_setting(state, cause, setting):
     found = diagnose(report(**state))
     assert (found.cause, found.setting) == (cause, setting)
+
+
+def test_only_an_outage_that_will_pass_is_called_one_to_wait_for():
+    down = report(outages={"store": "damaged; restore it"})
+    assert diagnose(down).words.endswith("waits and loses nothing")
+    down.needs_person = ["store"]
+    assert diagnose(down).words == "damaged; restore it"

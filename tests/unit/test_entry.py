@@ -9,7 +9,7 @@ from pipeline.entry.files import read_entries
 from pipeline.entry.lines import LineSplitter, Overlong
 from pipeline.entry.parsing import check, entry_key, parse
 from pipeline.entry.times import parse_ns
-from pipeline.errors import InvalidEntryError
+from pipeline.errors import EntryError
 from tests.support.entries import CREDENTIAL, make, to_bytes
 
 MINIMAL = b'{"event":{"id":"e"},"attempt":{"id":"a","destination_id":"d","status":"FaiLed"}}'
@@ -93,7 +93,7 @@ def test_only_listed_destination_fields_survive():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_entry_names_its_fault_and_no_value(body, reason):
-    with pytest.raises(InvalidEntryError) as caught:
+    with pytest.raises(EntryError) as caught:
         check(to_bytes(body), 150_000)
     assert reason in str(caught.value) and CREDENTIAL not in str(caught.value)
 
@@ -102,7 +102,7 @@ def test_a_bad_entry_names_its_fault_and_no_value(body, reason):
 def test_damage_is_refused_or_still_json(place, junk, cut):
     try:
         entry = parse(MINIMAL[:place] + junk + MINIMAL[place + cut :])
-    except InvalidEntryError:
+    except EntryError:
         return
     assert json.loads(entry.attempt)["id"] == entry.attempt_id
 
@@ -169,7 +169,7 @@ def test_one_indented_entry_is_a_file():
     ids=["line", "item", "array", "comma", "large", "utf-16"],
 )
 def test_a_bad_file_names_the_place(text, message):
-    with pytest.raises(InvalidEntryError, match=message):
+    with pytest.raises(EntryError, match=message):
         list(read_entries(io.BytesIO(text), 1000))
 
 

@@ -1,7 +1,6 @@
 """A sink's disk buffer: a queue of events in a SQLite file named after the sink."""
 
 import contextlib
-import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,15 +9,13 @@ from urllib.parse import quote, unquote
 from msgspec import Struct
 
 from pipeline.common.migrations import Schema
-from pipeline.common.sqlite import SqliteFile
-from pipeline.errors import LogmqError, UnavailableError
+from pipeline.common.sqlite import SqliteFile, classified
 from pipeline.flow import NEVER
 from pipeline.flow.parked import Taken, Wanted
 from pipeline.flow.work import Event, EventRef, Ticket
 
 READY, SPENT = 0, -1
 SUFFIX = ".sqlite"
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _NO_TICKET = Ticket("")  # A buffered event's entry is acked already.
 _SCHEMA = Schema(__package__)
 _PRAGMAS = ("auto_vacuum = INCREMENTAL", f"journal_size_limit = {8 * 2**20}")
@@ -32,10 +29,6 @@ _NEWEST_LEAST_TRIED = """
     SELECT id FROM events WHERE due = 0 AND tries = (SELECT min(tries) FROM events WHERE due = 0)
     ORDER BY id DESC LIMIT ?
 """
-
-
-class DamagedError(LogmqError):
-    pass
 
 
 class Stored(Struct, gc=False):
@@ -79,7 +72,7 @@ def set_aside(path: Path, stamp: str) -> Path:
 
 
 class DiskBuffer:
-    """Each method raises DamagedError, or UnavailableError if the disk is full or failing."""
+    """Each method raises OutageError if the disk is full or failing, or the file is damaged."""
 
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
@@ -171,11 +164,5 @@ class DiskBuffer:
         with self._errors():
             return int(self._db.value(select))
 
-    @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            damaged = getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
-            kind = DamagedError if damaged else UnavailableError
-            raise kind(f"the buffer {self.path}: {error}") from None
+    def _errors(self) -> contextlib.AbstractContextManager[None]:
+        return classified(f"the buffer {self.path}")

@@ -9,13 +9,14 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeline.errors import LogmqError, UnavailableError
+from pipeline.common.sqlite import DamagedError
+from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Limits
 from pipeline.flow.parked import RetryWindow
 from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.work import Event, Outcome, Result, SinkEvents
-from pipeline.sinks.buffer.disk import SPENT, DamagedError, DiskBuffer, Stored, set_aside
+from pipeline.sinks.buffer.disk import SPENT, DiskBuffer, Stored, set_aside
 from pipeline.sinks.interface import SinkSettings
 from pipeline.sinks.sender import Sender, Settled
 
@@ -26,8 +27,6 @@ _ROW_OVERHEAD = 200
 
 
 class BufferedSender:
-    """`on_fault` hears of each disk error, and of None when the disk works again."""
-
     def __init__(
         self,
         sender: Sender,
@@ -36,11 +35,12 @@ class BufferedSender:
         limits: Limits,
         path: Path,
         policy: RetryPolicy,
-        on_fault: Callable[[LogmqError | None], None],
     ) -> None:
         self._sender, self._limits, self._path = sender, limits, path
         self._sink, self._batch_lines = sink, batch_lines
-        self._policy, self._on_fault = policy, on_fault
+        self._policy = policy
+        self.outage: OutageError | None = None  # of its disk
+        self.damage: list[str] = []  # news of files that it set aside, for the owner to log
         self.outbox, self.transport = sender.outbox, sender.transport
         self._disk: DiskBuffer | None = None
         self._retry_window = self._new_retry_window()
@@ -101,9 +101,8 @@ class BufferedSender:
             action(self._disk or self._open())
         except DamagedError as error:
             self._replace_disk(error)
-        except UnavailableError as error:
-            self.is_full = True
-            self._on_fault(error)
+        except OutageError as error:
+            self.is_full, self.outage = True, error
             return False
         return True
 
@@ -125,7 +124,7 @@ class BufferedSender:
         self._delivered.clear()
         for row in self._unwritten:
             row.id = None
-        self._on_fault(DamagedError(f"{error}; it is kept as {kept.name}"))
+        self.damage.append(f"{error.cause}; it is kept as {kept.name}")
 
     def _admit(self, disk: DiskBuffer, settled: Settled, now: float) -> None:
         if not self._offered:
@@ -208,7 +207,7 @@ class BufferedSender:
         self.has_spent |= spent > 0
         if rows:
             self._retry_window.note_parked(max(0, min(row.due for row in rows) - time.time()), now)
-        self._on_fault(None)
+        self.outage = None
 
     def _shrink(self, disk: DiskBuffer, now: float) -> None:
         self._shrink_at = now + 0.05 if disk.give_space_back() else NEVER

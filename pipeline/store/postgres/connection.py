@@ -8,8 +8,8 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from pipeline.common.addresses import mask_url
-from pipeline.errors import SettingsError, UnavailableError, first_line
-from pipeline.store.interface import RefusedError
+from pipeline.errors import SettingsError
+from pipeline.store.postgres.errors import classify
 
 # A host that vanishes sends no reset. With these, its connection fails within seconds.
 _DEFAULTS = {
@@ -20,8 +20,6 @@ _DEFAULTS = {
     "keepalives_interval": 2,
     "tcp_user_timeout": 10_000,
 }
-# Classes of SQLSTATE that blame a row: bad data, a constraint, a size limit, a trigger's RAISE.
-_REFUSALS = ("22", "23", "54", "P0")
 
 
 class Connection:
@@ -68,7 +66,4 @@ class Connection:
         try:
             yield
         except psycopg.Error as error:
-            message = error.diag.message_primary or first_line(error)
-            if (error.sqlstate or "").startswith(_REFUSALS):
-                raise RefusedError(message) from None
-            raise UnavailableError(f"the store at {self.address}: {message}") from None
+            raise classify(error, self.address) from None

@@ -1,17 +1,14 @@
 """What the writer and the reader both know of the file."""
 
-import contextlib
 import os
-import sqlite3
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from hashlib import blake2b
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 from zlib import crc32
 
 from pipeline.common.migrations import Schema
-from pipeline.errors import UnavailableError
-from pipeline.store.interface import RefusedError
+from pipeline.common.sqlite import classified
 
 SCHEMA = Schema(__package__)
 TENANT_BITS = 23
@@ -36,11 +33,5 @@ def entries_with(test: str) -> str:
     return " UNION ALL ".join(f"SELECT entry FROM {t} WHERE fingerprint {test}" for t in tables)
 
 
-@contextlib.contextmanager
-def errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.IntegrityError, sqlite3.DataError) as error:
-        raise RefusedError(str(error)) from None
-    except sqlite3.Error as error:
-        raise UnavailableError(f"the store at {path}: {error}") from None
+def errors(path: Path) -> AbstractContextManager[None]:
+    return classified(f"the store at {path}")

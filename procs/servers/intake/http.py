@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from pipeline.entry.files import read_entries
-from pipeline.errors import InvalidEntryError
+from pipeline.errors import EntryError
 from procs.runtime.child import Child
 from procs.servers.intake.publisher import Answer, Publisher
 
@@ -122,7 +122,7 @@ class HttpIntake:
             raise _RefusedError(408, "stalled", message, {}) from None
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             raise _RefusedError(400, "invalid", "the body is cut short or not gzip", {}) from None
-        except InvalidEntryError as error:
+        except EntryError as error:
             raise _RefusedError(400, "invalid", str(error), {}) from None
 
     async def _publish(self, bodies: list[bytes]) -> web.Response:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import OffStream
 from pipeline.broker.stream.publish import publish
-from pipeline.errors import UnavailableError
+from pipeline.errors import OutageError
 from procs.runtime.child import RETRY_INTERVAL, Child
 
 _ENTRIES_PER_CALL, _BYTES_PER_CALL = 1000, 4 * 2**20
@@ -131,7 +131,7 @@ class Publisher:
                 if self._settings.flow_control:
                     self._child.repeats.warning("intake_paused", setting="intake.max_backlog")
                 return Answer.BACKLOG
-        except UnavailableError as error:
+        except OutageError as error:
             self._child.repeats.warning("intake_cannot_publish", error=str(error))
             return Answer.UNAVAILABLE
         return Answer.TAKEN

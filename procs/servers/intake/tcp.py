@@ -8,7 +8,7 @@ from pipeline.entry import parsing
 from pipeline.entry.files import LINE_SLACK, clean_line
 from pipeline.entry.lines import LineSplitter, Overlong
 from pipeline.entry.salvage import identify
-from pipeline.errors import InvalidEntryError
+from pipeline.errors import EntryError
 from procs.runtime.child import Child
 from procs.servers.intake.publisher import Publisher
 
@@ -100,7 +100,7 @@ class TcpIntake:
                 try:
                     parsing.check(body, self._max_bytes)
                     good.append(body)
-                except InvalidEntryError as error:
+                except EntryError as error:
                     bad.append(body)
                     reasons.append(str(error))
         if bad:

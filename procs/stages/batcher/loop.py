@@ -9,7 +9,7 @@ from pipeline.broker.stream.read import Message
 from pipeline.entry import parsing
 from pipeline.entry.parsing import Entry
 from pipeline.entry.salvage import identify
-from pipeline.errors import InvalidEntryError
+from pipeline.errors import EntryError
 from pipeline.flow import NEVER, quarantine
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.quarantine import Quarantine
@@ -116,7 +116,7 @@ class Batcher:
         for message in messages:
             try:
                 entries.append(parsing.parse(message.body, message.id, message.taken_ms))
-            except InvalidEntryError as error:
+            except EntryError as error:
                 self._report.rejections.append(
                     Rejection(message.id, str(error), identify(message.body))
                 )

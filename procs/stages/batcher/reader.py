@@ -4,7 +4,7 @@ import contextlib
 
 from pipeline.broker.stream.parked import ParkedEntries, put_back_all_but
 from pipeline.broker.stream.read import Message, StreamReader
-from pipeline.errors import UnavailableError
+from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.circuit import Circuit
 from pipeline.flow.parked import RetryWindow
@@ -63,7 +63,7 @@ class Reader:
                 retries += self._take(sink, report, now)
             if reading and now >= self._read_at and not self._window.exhausted:
                 messages = self._read(report, now)
-        except UnavailableError as error:
+        except OutageError as error:
             self._child.set_outage("redis", error)
             # A lost reply may have handed this node entries that it never saw.
             self._stream.rewind()
@@ -75,7 +75,7 @@ class Reader:
         return messages, retries
 
     def leave(self) -> None:
-        with contextlib.suppress(UnavailableError):  # Then the lease runs out by itself.
+        with contextlib.suppress(OutageError):  # Then the lease runs out by itself.
             self.membership.leave()
 
     def _sinks(self) -> list[str]:

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from pipeline.common.threads import Threads
 from pipeline.entry.parsing import Entry
-from pipeline.errors import UnavailableError
+from pipeline.errors import EntryError, OutageError
 from pipeline.flow import NEVER
-from pipeline.store.interface import RefusedError, Writer
+from pipeline.store.interface import Writer
 from pipeline.store.refusals import save_all_but_refused
 from pipeline.store.types import open_writer
 from procs.runtime.child import RETRY_INTERVAL, Child
@@ -27,12 +27,12 @@ class Saver:
         self._child, self._settings = child, child.node.settings
         self._thread = Threads[Saved | int](1)
         self._store: Writer | None = None
-        self._error: str | None = None
+        self._error: OutageError | None = None
         self._busy_since = NEVER
         self._busy_total = self._busy_counted = 0.0
         self._batches = self.unsaved = self._saved_since = 0
         self._housekeeping_at = -NEVER
-        self.outage: str | None = None
+        self.outage: OutageError | None = None
 
     def fileno(self) -> int:
         return self._thread.fileno()
@@ -81,7 +81,7 @@ class Saver:
         counts["store_busy_seconds",] += busy - self._busy_counted
         self._busy_counted = busy
         silent = now - self._busy_since > _SILENCE
-        self.outage = self._error or ("the store does not answer" if silent else None)
+        self.outage = self._error or (OutageError("the store does not answer") if silent else None)
         self._child.set_outage("store", self.outage)
         return saved
 
@@ -92,7 +92,7 @@ class Saver:
     def _expire(self, store: Writer, cutoff_us: int, limit: int) -> int:
         try:
             return store.delete_before(cutoff_us, limit)
-        except RefusedError as error:  # That must not stop saving.
+        except EntryError as error:  # That must not stop saving.
             self._child.log.warning("retention_failed", error=str(error))
             return 0
 
@@ -105,8 +105,8 @@ class Saver:
             try:
                 self._store = self._store or open_writer(self._settings.store_url)
                 result = job(self._store)
-            except UnavailableError as error:
-                self._error = str(error)
+            except OutageError as error:
+                self._error = error
                 if self._store:
                     self._store.close()
                 self._store = None

@@ -1,0 +1,38 @@
+"""The kind of each of Redis's failures."""
+
+import re
+
+import redis
+
+from pipeline.errors import FencedError, NeedsPersonError, OutageError, first_line
+
+_REMEDIES = {
+    r"AuthenticationError|NOAUTH|WRONGPASS": "correct the user and password in redis.url",
+    r"NoPermissionError|ACL failure|user executing the script": (
+        "give its user the ACL in docs/scaling.md"
+    ),
+    r"(?i)unknown (Redis )?command": "logmq needs that command; do not rename or disable it",
+    r"WRONGTYPE": "another program uses one of logmq's keys; rename that key, or set redis.prefix",
+    r"MISCONF": "Redis cannot write to its disk; free or mend it",
+    r"CERTIFICATE_VERIFY_FAILED": "renew its certificate, or set redis.ca_file",
+}
+_LUA_FAULT = re.compile(r"^(ERR )?(Error compiling|user_script:\d+:)")
+
+
+class ScriptError(Exception):
+    """A bug in one of logmq's scripts, or state that logmq did not write."""
+
+
+def classify(error: redis.RedisError, address: str) -> Exception:
+    text = first_line(error)
+    if text.startswith("FENCED"):
+        return FencedError("this node's lease is gone from Redis")
+    if isinstance(error, redis.sentinel.MasterNotFoundError):
+        text = "no sentinel names a primary"  # Its own text lists connection arguments.
+    if _LUA_FAULT.match(text):
+        return ScriptError(text)
+    cause = f"Redis at {address}: {text.partition(' script: ')[0].rstrip('.')}"
+    for pattern, remedy in _REMEDIES.items():
+        if re.search(pattern, f"{type(error).__name__} {text}"):
+            return NeedsPersonError(cause, remedy)
+    return OutageError(cause)

@@ -1,0 +1,83 @@
+"""Each adapter gives a real failure of its dependency the right kind."""
+
+import contextlib
+import sqlite3
+
+import psycopg
+import pytest
+
+from pipeline.alerts.rules import AlertSettings
+from pipeline.broker.connection import Broker
+from pipeline.broker.errors import ScriptError
+from pipeline.broker.ledger import destinations
+from pipeline.broker.settings import BrokerSettings, RedisSettings
+from pipeline.broker.stream.publish import publish
+from pipeline.entry.parsing import parse
+from pipeline.errors import NeedsPersonError, OutageError
+from pipeline.store.types import open_writer
+from tests.support.entries import make, to_bytes
+from tests.support.servers import RedisServer
+from tests.support.waiting import spare_port
+
+ENTRY = parse(to_bytes(make(1)))
+
+
+@contextlib.contextmanager
+def fails_as(kind, words):
+    with pytest.raises(kind, match=words) as caught:
+        yield
+    assert type(caught.value) is kind or kind is NeedsPersonError
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "words"),
+    [
+        ("CONFIG SET maxmemory 1", OutageError, "maxmemory"),
+        ("CONFIG SET min-replicas-to-write 1", OutageError, "replicas"),
+        ("SET logmq text", NeedsPersonError, "rename that key"),
+        ("CONFIG SET requirepass secret", NeedsPersonError, "user and password"),
+        ("ACL SETUSER default -xadd", NeedsPersonError, "ACL"),
+        ("ACL SETUSER default -evalsha", NeedsPersonError, "ACL"),
+    ],
+)
+def test_redis(own, command, kind, words):
+    redis = own(RedisServer())
+    redis.client.execute_command(*command.split())
+    with fails_as(kind, words):
+        publish(Broker(RedisSettings(url=redis.url), BrokerSettings()), [b"{}"])
+
+
+def test_an_error_in_a_script_is_a_bug(join, shared_redis):
+    broker = join()
+    shared_redis.client.hset(f"{broker.prefix}health", "acme\tdes", "nonsense")
+    with pytest.raises(ScriptError):
+        list(destinations.scan(broker, AlertSettings()))
+
+
+def test_sqlite(own, tmp_path):
+    path = tmp_path / "logs.sqlite"
+    with contextlib.closing(open_writer(f"sqlite:///{path}")) as writer:
+        rival = own(sqlite3.connect(path, isolation_level=None))
+        rival.execute("BEGIN IMMEDIATE")
+        with fails_as(OutageError, "locked"):
+            writer.save([ENTRY])
+        rival.executescript("DROP TABLE new_attempts")
+        with fails_as(NeedsPersonError, "no such table.*undo the change"):
+            writer.save([ENTRY])
+    rival.close()
+    path.write_bytes(b"not a database" * 1000)
+    with fails_as(NeedsPersonError, "restore it"):
+        open_writer(f"sqlite:///{path}")
+
+
+def test_postgresql(own, postgres):
+    url = postgres.new_database()
+    writer = own(open_writer(url))
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute("ALTER TABLE logmq_entries DROP failed")
+    with fails_as(NeedsPersonError, "failed.*undo the change"):
+        writer.save([ENTRY])
+    with fails_as(NeedsPersonError, "does not exist.*correct store.url"):
+        open_writer(postgres.url("absent"))
+    with fails_as(OutageError, "refused"):
+        open_writer(f"postgresql://127.0.0.1:{spare_port()}/logmq")
