@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import gc
 import os
-import select
 import signal
 import socket
 import time
@@ -52,6 +51,7 @@ class Child:
         self.counts: defaultdict[CounterKey, float] = defaultdict(float)
         self.drain_began = NEVER  # From then on it takes no new work.
         self.stopping = False  # Nothing more will come from upstream.
+        self.has_started = False  # Its first beat tells the supervisor that it has.
         self._outages: dict[str, Outage] = {}
         self._describe: Callable[[Beat], None] = lambda beat: None
         self._beat_at, self._cpu = time.monotonic(), time.process_time()
@@ -73,14 +73,14 @@ class Child:
             wait = min(wake_at, self._beat_at + BEAT_INTERVAL) - time.monotonic()
             ready = dict(poller.poll(ceil(max(0, wait) * 1000)))
             if self.fileno() in ready:
-                self.take_orders()
+                self.take_order()
             self.beat_if_due()
 
-    def take_orders(self, wait: float = 0) -> None:
-        if select.select([self._channel], [], [], wait)[0]:
-            order = self._channel.recv(16)
-            self.drain_began = min(self.drain_began, time.monotonic())
-            self.stopping |= order != DRAIN
+    def take_order(self) -> None:
+        """Call it when `fileno` is readable."""
+        order = self._channel.recv(16)
+        self.drain_began = min(self.drain_began, time.monotonic())
+        self.stopping |= order != DRAIN
 
     def beat_if_due(self) -> None:
         """Beats if it is time. A child that does not call this for long is taken to be hung."""
@@ -95,7 +95,7 @@ class Child:
             now, round(share, 3), list(self.counts.items()), dict(self._outages), suspects=suspects
         )
         self._describe(beat)
-        self._beat_at, self._cpu = now, cpu
+        self._beat_at, self._cpu, self.has_started = now, cpu, True
         with contextlib.suppress(BlockingIOError):  # The counts go with a later beat.
             self._channel.send(msgspec.msgpack.encode(beat), socket.MSG_DONTWAIT)
             self.counts.clear()

@@ -98,6 +98,7 @@ def test_metrics_add_up_over_processes_and_restarts(redis, new_sink, new_service
     text = get(port, "/metrics").content
     assert subprocess.run(["promtool", "check", "metrics"], input=text).returncode == 0
     assert b"acme" not in text and get(port, "/healthz").status_code == 200
+    assert get(port, "/").status_code == 404
     redis.kill()
     eventually(lambda: get(port, "/healthz").text == "redis is unavailable\n")
     assert get(port, "/healthz").status_code == 503

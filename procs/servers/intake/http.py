@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hmac
 import io
-import time
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -12,10 +11,11 @@ from aiohttp.http import HttpProcessingError
 from pipeline.entry.files import read_entries
 from pipeline.errors import EntryError
 from procs.runtime.child import Child
+from procs.servers.http import READ_BYTES
 from procs.servers.intake.publisher import Answer, Publisher
 
 _MAX_REQUEST_BYTES = 16 * 2**20  # after decompression; at least one entry of the largest size
-_SMALL = 64 * 1024
+_SMALL = READ_BYTES
 _LARGE_AT_ONCE = 8
 _RETRY_SOON = {"Retry-After": "1"}
 
@@ -27,52 +27,14 @@ class _RefusedError(Exception):
 
 
 class HttpIntake:
-    REFUSAL = (
-        b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n"
-        b"Connection: close\r\nContent-Length: 0\r\n\r\n"
-    )
-
     def __init__(self, child: Child, publisher: Publisher) -> None:
         self._child, self._publisher = child, publisher
         self._settings = child.node.settings.intake
         self._max_entry_bytes = child.node.settings.broker.max_entry_bytes
         self._limit = max(_MAX_REQUEST_BYTES, self._max_entry_bytes + _SMALL)
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
-        self._quiet_since: dict[web.RequestHandler, float] = {}
-        app = web.Application()
-        app.router.add_post("/entries", self._post)
-        self._runner = web.AppRunner(
-            app, access_log=None, shutdown_timeout=2, lingering_time=1, read_bufsize=_SMALL
-        )
 
-    async def start(self) -> None:
-        await self._runner.setup()
-
-    async def close(self) -> None:
-        await self._runner.cleanup()
-
-    @property
-    def connections(self) -> int:
-        return len(self._server.connections)
-
-    def protocol(self) -> asyncio.BaseProtocol:
-        return self._server()
-
-    def close_stalled(self) -> None:
-        """Closes connections that have not got a request's head across in time."""
-        now = time.monotonic()
-        self._quiet_since = {c: self._quiet_since.get(c, now) for c in self._server.connections}
-        for connection, since in self._quiet_since.items():
-            if now - since > self._settings.stall_timeout:
-                connection.force_close()
-
-    @property
-    def _server(self) -> web.Server:
-        assert self._runner.server is not None
-        return self._runner.server
-
-    async def _post(self, request: web.Request) -> web.Response:
-        self._quiet_since[request.protocol] = float("inf")
+    async def post(self, request: web.Request) -> web.Response:
         try:
             self._check_head(request)
             async with contextlib.AsyncExitStack() as turn:
@@ -83,8 +45,6 @@ class HttpIntake:
             if not request.content.is_eof():
                 refusal.response.force_close()
             return refusal.response
-        finally:
-            self._quiet_since[request.protocol] = time.monotonic()
 
     def _check_head(self, request: web.Request) -> None:
         if token := self._settings.token:

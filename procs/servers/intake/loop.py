@@ -2,68 +2,64 @@
 
 import asyncio
 import contextlib
-import logging
+from collections.abc import Callable
+from functools import partial
 
-from pipeline.common.addresses import host_and_port
-from pipeline.errors import LogmqError
-from procs.runtime.child import BEAT_INTERVAL, Child
+from aiohttp import web
+
+from procs.runtime.child import Child
+from procs.servers import serving
+from procs.servers.http import HttpServer
 from procs.servers.intake.http import HttpIntake
 from procs.servers.intake.publisher import Publisher
 from procs.servers.intake.tcp import TcpIntake
 
-_BACKLOG = 2048
+_TOO_MANY_CONNECTIONS = {
+    "tcp": b"",
+    "http": b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n"
+    b"Connection: close\r\nContent-Length: 0\r\n\r\n",
+}
 
 
 def main(child: Child) -> None:
-    logging.disable()  # asyncio and aiohttp would print a traceback for each bad client.
-    asyncio.run(_serve(child))
+    serving.run(child, partial(_serve, child))
 
 
-async def _serve(child: Child) -> None:
-    settings, loop = child.node.settings.intake, asyncio.get_running_loop()
+async def _serve(child: Child, stop: asyncio.Event) -> None:
     publisher = Publisher(child)
-    tcp, http = TcpIntake(child, publisher), HttpIntake(child, publisher)
-    await http.start()
+    tasks = map(asyncio.create_task, (publisher.run(), _take_entries(child, publisher, stop)))
+    ended, _ = await asyncio.wait(list(tasks), return_when="FIRST_COMPLETED")
+    ended.pop().result()  # The publisher ends only by a bug.
 
-    async def listen(name: str, address: str, server: TcpIntake | HttpIntake) -> asyncio.Server:
-        def admit() -> asyncio.BaseProtocol:
-            if tcp.connections + http.connections < settings.max_connections:
-                return server.protocol()
-            child.counts["intake_refused", name, "max_connections"] += 1
-            child.repeats.warning("connection_refused", setting="intake.max_connections")
-            return _Refusal(server.REFUSAL)
 
-        host, port = host_and_port(address, f"intake.{name}")
-        tls = settings.tls_context()
-        handshake = settings.stall_timeout if tls else None
-        try:
-            return await loop.create_server(
-                admit, host, port, backlog=_BACKLOG, ssl=tls, ssl_handshake_timeout=handshake
+async def _take_entries(child: Child, publisher: Publisher, stop: asyncio.Event) -> None:
+    settings, tcp = child.node.settings.intake, TcpIntake(child, publisher)
+    routes = [web.post("/entries", HttpIntake(child, publisher).post)]
+
+    def admit(name: str, protocol: Callable[[], asyncio.BaseProtocol]) -> asyncio.BaseProtocol:
+        if tcp.connections + http.connections < settings.max_connections:
+            return protocol()
+        child.counts["intake_refused", name, "max_connections"] += 1
+        child.repeats.warning("connection_refused", setting="intake.max_connections")
+        return _Refusal(_TOO_MANY_CONNECTIONS[name])
+
+    async with HttpServer(routes, settings.stall_timeout) as http:
+        ports = [("tcp", settings.tcp, tcp.protocol), ("http", settings.http, http.protocol)]
+        tls, timeout = settings.tls_context(), settings.stall_timeout
+        listeners = [
+            await serving.listen(
+                f"intake.{name}", address, partial(admit, name, make), tls, timeout
             )
-        except OSError as error:
-            raise LogmqError(f"intake.{name}: cannot listen on {address}: {error}") from None
-
-    ports = (("tcp", settings.tcp, tcp), ("http", settings.http, http))
-    servers = [await listen(*port) for port in ports if port[1]]
-    child.announce(tcp=settings.tcp, http=settings.http)
-
-    async def close_when_told() -> None:
-        while not child.stopping:
-            await asyncio.sleep(0.1)
-        for server in servers:
-            server.close()
+            for name, address, make in ports
+            if address
+        ]
+        child.announce(tcp=settings.tcp, http=settings.http)
+        await stop.wait()
+        for listener in listeners:
+            listener.close()
         publisher.is_closing = True
-        await asyncio.gather(tcp.close(), http.close())
-        await publisher.emptied()
-
-    writer, closer = asyncio.create_task(publisher.run()), asyncio.create_task(close_when_told())
-    while not (closer.done() or writer.done()):
-        await asyncio.wait([writer, closer], timeout=BEAT_INTERVAL, return_when="FIRST_COMPLETED")
-        child.take_orders()
-        child.beat_if_due()
-        if not child.stopping:
-            http.close_stalled()
-    (closer if closer.done() else writer).result()
+        await tcp.close()
+    await publisher.emptied()
 
 
 class _Refusal(asyncio.Protocol):

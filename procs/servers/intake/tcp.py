@@ -20,8 +20,6 @@ _TIME_TO_FINISH = 1.0  # At a stop, senders get this long to finish.
 
 
 class TcpIntake:
-    REFUSAL = b""
-
     def __init__(self, child: Child, publisher: Publisher) -> None:
         self._child, self._publisher = child, publisher
         self._max_bytes = child.node.settings.broker.max_entry_bytes

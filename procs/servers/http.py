@@ -1,0 +1,62 @@
+"""An HTTP server on aiohttp, which no quiet client can tie up."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from typing import Self
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from pipeline.flow import NEVER
+
+READ_BYTES = 64 * 1024
+_STALL_CHECK_INTERVAL = 0.5
+
+
+class HttpServer:
+    """It closes a connection that takes `stall_timeout` to get a request's head across."""
+
+    def __init__(self, routes: Iterable[web.RouteDef], stall_timeout: float) -> None:
+        self._stall_timeout = stall_timeout
+        self._quiet_since: dict[web.RequestHandler, float] = {}
+        app = web.Application(middlewares=[self._note_activity])
+        app.add_routes(routes)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=2, lingering_time=1, read_bufsize=READ_BYTES
+        )
+
+    async def __aenter__(self) -> Self:
+        await self._runner.setup()
+        assert self._runner.server is not None
+        self._server = self._runner.server
+        self._closer = asyncio.create_task(self._close_stalled())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closer.cancel()
+        await self._runner.cleanup()
+
+    @property
+    def connections(self) -> int:
+        return len(self._server.connections)
+
+    def protocol(self) -> asyncio.BaseProtocol:
+        return self._server()
+
+    @web.middleware
+    async def _note_activity(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        self._quiet_since[request.protocol] = NEVER
+        try:
+            return await handler(request)
+        finally:
+            self._quiet_since[request.protocol] = time.monotonic()
+
+    async def _close_stalled(self) -> None:
+        while True:
+            await asyncio.sleep(_STALL_CHECK_INTERVAL)
+            now = time.monotonic()
+            self._quiet_since = {c: self._quiet_since.get(c, now) for c in self._server.connections}
+            for connection, since in self._quiet_since.items():
+                if now - since > self._stall_timeout:
+                    connection.force_close()

@@ -1,0 +1,58 @@
+"""What every server does: it listens, and it beats until it is told to stop."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from pipeline.common.addresses import host_and_port
+from pipeline.errors import LogmqError
+from procs.runtime.child import BEAT_INTERVAL, Child
+
+_BACKLOG = 2048
+
+
+def run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+    """`serve` is given an event that is set at the order to stop, and must then end."""
+    logging.disable()  # asyncio and aiohttp would print a traceback for each bad client.
+    asyncio.run(_run(child, serve))
+
+
+async def _run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def take_order() -> None:
+        child.take_order()
+        if child.stopping:
+            loop.remove_reader(child.fileno())
+            stop.set()
+
+    loop.add_reader(child.fileno(), take_order)
+    serving = asyncio.create_task(serve(stop))
+    while not serving.done():
+        await asyncio.wait([serving], timeout=BEAT_INTERVAL)
+        if child.has_started:
+            child.beat_if_due()
+    serving.result()
+
+
+async def listen(
+    setting: str,
+    address: str,
+    protocol: Callable[[], asyncio.BaseProtocol],
+    tls: ssl.SSLContext | None = None,
+    handshake_timeout: float | None = None,
+) -> asyncio.Server:
+    host, port = host_and_port(address, setting)
+    try:
+        return await asyncio.get_running_loop().create_server(
+            protocol,
+            host,
+            port,
+            backlog=_BACKLOG,
+            ssl=tls,
+            ssl_handshake_timeout=handshake_timeout if tls else None,
+        )
+    except OSError as error:
+        raise LogmqError(f"{setting}: cannot listen on {address}: {error}") from None
