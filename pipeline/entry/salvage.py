@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from pipeline.entry import rawjson
-from pipeline.entry.parsing import decode_parts
+from pipeline.entry.parsing import Entry, decode_parts
 
 
 class _Ids(msgspec.Struct):
@@ -43,3 +43,9 @@ def without_credentials(body: bytes) -> bytes | None:
     except (ValueError, RecursionError):
         return None
     return rawjson.restore_lone_surrogates(msgspec.json.encode(parts)).translate(None, b"\r\n")
+
+
+def as_body(entry: Entry) -> bytes:
+    """A body that parses to the same entry, and holds no credentials."""
+    parts = (entry.event, entry.attempt, entry.destination)
+    return b'{"event":%b,"attempt":%b,"destination":%b}' % parts

@@ -60,12 +60,11 @@ def show(ids: tuple[str, ...], everything: bool, raw: bool, as_json: bool) -> No
     """
     broker = context.open_broker(context.load_settings())
     for letter in _choose(broker, ids, everything):
+        if raw:
+            _print_raw(letter)
+            continue
         body, summary = _safe_body(letter), msgspec.structs.asdict(summarise(letter))
-        if raw and sys.stdout.isatty():
-            output.say(_raw_body(letter).decode(errors="backslashreplace"))
-        elif raw:
-            output.write_lines([_raw_body(letter)])
-        elif as_json:
+        if as_json:
             output.write_json([summary | {"body": body and msgspec.Raw(body)}])
         else:
             shown = body.decode() if body else f"{len(letter.body):,} bytes; --raw prints them"
@@ -106,12 +105,16 @@ def _safe_body(letter: Letter) -> bytes | None:
     return letter.body if letter.sink else salvage.without_credentials(letter.body)
 
 
-def _raw_body(letter: Letter) -> bytes:
+def _print_raw(letter: Letter) -> None:
     """A bad entry whole, so that it can be corrected. A good one need not show credentials."""
-    with contextlib.suppress(EntryError):
-        parsing.parse(letter.body)
-        return _safe_body(letter) or b""
-    return letter.body
+    try:
+        body = salvage.as_body(parsing.parse(letter.body))
+    except EntryError:
+        body = letter.body
+    if sys.stdout.isatty():
+        output.say(body.decode(errors="backslashreplace"))
+    else:
+        output.write_lines([body])
 
 
 def _choose(broker: Broker, ids: tuple[str, ...], everything: bool) -> Iterable[Letter]:
