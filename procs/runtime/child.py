@@ -12,19 +12,19 @@ from collections.abc import Callable, Iterable
 from math import ceil
 from typing import Any, NoReturn, Protocol, TypeVar
 
-import msgspec
 import zmq
 from setproctitle import setproctitle
 
 from pipeline.errors import LogmqError, NeedsPersonError, OutageError
 from pipeline.flow import NEVER
 from pipeline.telemetry.model import Beat, CounterKey, Outage
+from procs.runtime import control
+from procs.runtime.control import Order
 from procs.runtime.logs import Summariser, make_logger
 from procs.runtime.node import Node
 
 BEAT_INTERVAL = 0.5
 RETRY_INTERVAL = 0.25  # during an outage
-DRAIN, STOP = b"drain", b"stop"
 
 _PR_SET_PDEATHSIG = 1
 T = TypeVar("T")
@@ -78,9 +78,9 @@ class Child:
 
     def take_order(self) -> None:
         """Call it when `fileno` is readable."""
-        order = self._channel.recv(16)
+        data = self._channel.recv(control.LONGEST)
         self.drain_began = min(self.drain_began, time.monotonic())
-        self.stopping |= order != DRAIN
+        self.stopping |= not data or control.decode(data, Order) is Order.STOP
 
     def beat_if_due(self) -> None:
         """Beats if it is time. A child that does not call this for long is taken to be hung."""
@@ -97,7 +97,7 @@ class Child:
         self._describe(beat)
         self._beat_at, self._cpu, self.has_started = now, cpu, True
         with contextlib.suppress(BlockingIOError):  # The counts go with a later beat.
-            self._channel.send(msgspec.msgpack.encode(beat), socket.MSG_DONTWAIT)
+            self._channel.send(control.encode(beat), socket.MSG_DONTWAIT)
             self.counts.clear()
 
     def set_outage(self, dependency: str, error: OutageError | None) -> None:
@@ -126,7 +126,7 @@ class Child:
     def report_failure(self, code: int, cause: str) -> None:
         with contextlib.suppress(OSError):
             beat = Beat(counts=list(self.counts.items()), failure=(code, cause[:1000]))
-            self._channel.send(msgspec.msgpack.encode(beat), socket.MSG_DONTWAIT)
+            self._channel.send(control.encode(beat), socket.MSG_DONTWAIT)
 
 
 def die_with(parent: int) -> None:

@@ -1,4 +1,7 @@
-"""The ZeroMQ sockets between the stages. Each stage binds one PULL; its senders connect."""
+"""The ZeroMQ sockets between the stages. Each stage binds one PULL; its senders connect.
+
+These frames are msgpack written by msgspec: the msgpack package would add 7 µs to an entry's 100.
+"""
 
 from collections.abc import Iterator
 from typing import Any, Generic, Self, TypeVar

@@ -18,7 +18,8 @@ from pipeline.settings import reload
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
 from pipeline.telemetry.model import NodeReport, ProcessReport
-from procs.runtime.child import BEAT_INTERVAL, DRAIN, STOP
+from procs.runtime.child import BEAT_INTERVAL
+from procs.runtime.control import Order
 from procs.runtime.host import raise_file_limit, this_host
 from procs.runtime.logs import make_logger
 from procs.runtime.node import Node, connect
@@ -145,17 +146,17 @@ class Supervisor:
         children.retiring.update(groups)
         deadline = time.monotonic() + children.node.settings.shutdown_timeout + _LAST_ACKS
 
-        def finish(order: bytes, *roles: str) -> None:
+        def finish(order: Order, *roles: str) -> None:
             processes = [process for group in groups for process in group.living(*roles)]
             for process in processes:
                 process.order(order, may_exit=True)
             self._wait(lambda: not any(process.is_alive for process in processes), deadline)
 
         for process in children.living("delivery"):
-            process.order(DRAIN, may_exit=False)
-        finish(STOP if leaving else DRAIN, "intake", "batcher")
-        finish(STOP, "shard", "delivery")
-        finish(STOP, "collector", "metrics")
+            process.order(Order.DRAIN, may_exit=False)
+        finish(Order.STOP if leaving else Order.DRAIN, "intake", "batcher")
+        finish(Order.STOP, "shard", "delivery")
+        finish(Order.STOP, "collector", "metrics")
         for group in groups:
             for process in group.living():
                 self._log.warning("child_killed", child=process.role, child_pid=process.pid)

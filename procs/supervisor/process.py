@@ -7,12 +7,12 @@ import signal
 import socket
 from collections.abc import Iterator
 
-import msgspec
-
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
 from pipeline.telemetry.model import Beat
+from procs.runtime import control
 from procs.runtime.child import Child, run_child
+from procs.runtime.control import Order
 from procs.runtime.node import Node
 
 # Longer than any one call that a child makes, each of which has a timeout.
@@ -26,7 +26,6 @@ _MODULES = {
     "intake": "procs.servers.intake.loop",
     "metrics": "procs.servers.metrics",
 }
-_decode_beat = msgspec.msgpack.Decoder(Beat).decode
 
 
 class Process:
@@ -63,16 +62,16 @@ class Process:
             return None
         return self.failure[1] if self.failure else describe_exit(self.exit_code or 0)
 
-    def order(self, order: bytes, *, may_exit: bool) -> None:
+    def order(self, order: Order, *, may_exit: bool) -> None:
         self.may_exit |= may_exit
         with contextlib.suppress(OSError):
-            self._channel.send(order)
+            self._channel.send(control.encode(order))
 
     def beats(self) -> Iterator[Beat]:
         """The beats that have come. The end of the channel is how its death is noticed."""
         while self.is_alive:
             try:
-                message = self._channel.recv(1 << 18)
+                message = self._channel.recv(control.LONGEST)
             except BlockingIOError:
                 return
             except ConnectionResetError:  # It left an order unread; its beats still follow.
@@ -81,7 +80,7 @@ class Process:
                 self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
                 self._channel.close()
                 return
-            beat, self.silence = _decode_beat(message), 0
+            beat, self.silence = control.decode(message, Beat), 0
             if beat.failure:
                 self.failure = beat.failure
             else:

@@ -1,0 +1,28 @@
+"""The control frames between the supervisor and a child: orders one way, beats the other."""
+
+from enum import Enum
+from typing import TypeVar
+
+import msgpack
+import msgspec
+
+from pipeline.telemetry.model import Beat
+
+LONGEST = 2**18
+
+
+class Order(Enum):
+    DRAIN = "drain"  # take no new work
+    STOP = "stop"  # and nothing more will come from upstream
+
+
+Frame = TypeVar("Frame", Order, Beat)
+
+
+def encode(frame: Order | Beat) -> bytes:
+    # An error may quote a file name that is not UTF-8.
+    return msgpack.packb(msgspec.to_builtins(frame), unicode_errors="backslashreplace")
+
+
+def decode(data: bytes, kind: type[Frame]) -> Frame:
+    return msgspec.convert(msgpack.unpackb(data), kind)
