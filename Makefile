@@ -5,29 +5,40 @@ EXTRAS ?= fast
 SEEDS ?= 10
 BIN := .venv/bin
 NEED := sh deploy/need.sh
+PIP := $(BIN)/pip install --quiet -c constraints.txt
+TEST_PROGRAMS := redis postgresql syslog-ng promtool systemd strace
 
-.PHONY: demo test lint chaos bench install lock clean
+.PHONY: demo check test test-programs lint chaos bench install lock clean
 
 demo: .venv/run-ready
 	@$(NEED) redis
 	$(BIN)/logmq demo
 
-test: .venv/dev-ready
-	@$(NEED) redis postgresql syslog-ng promtool systemd strace
+check: lint .venv/test-ready
+	$(BIN)/pytest -q tests/unit
+
+# `make test ARGS="-k buffer"` picks some.
+test: .venv/test-ready
+	@$(NEED) --or-skip $(TEST_PROGRAMS)
 	$(BIN)/pytest -n 2 $(ARGS)
 
-lint: .venv/dev-ready
+# Installs them with sudo if need be, so that no test is skipped.
+test-programs:
+	@$(NEED) $(TEST_PROGRAMS)
+
+lint: .venv/lint-ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 # `make chaos SEEDS=100` runs seeds 1 to 100; `make chaos SEED=7` runs that one.
-chaos: .venv/dev-ready
+chaos: .venv/test-ready
 	@$(NEED) redis postgresql
 	$(BIN)/python -m tests.chaos $(if $(SEED),$(SEED) $(SEED),1 $(SEEDS))
 
 # `make bench CASES="slow-sink latency"` runs only those.
-bench: .venv/dev-ready
+bench: .venv/test-ready
 	@$(NEED) redis postgresql syslog-ng
 	$(BIN)/python -m tests.bench $(CASES)
 
@@ -47,9 +58,9 @@ clean:
 .venv/run-ready: setup.cfg constraints.txt
 	@$(NEED) python
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[fast]'
+	$(PIP) -e '.[fast]'
 	@touch $@
 
-.venv/dev-ready: .venv/run-ready
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[fast,postgres,dev]'
+.venv/test-ready .venv/lint-ready: .venv/%-ready: .venv/run-ready
+	$(PIP) -e '.[fast,postgres,$*]'
 	@touch $@

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the named programs with the system's package manager where they are missing.
+# No service of theirs is started or enabled. With --or-skip, a user who is not root is only told.
 set -eu
 PATH=$PATH:/usr/sbin
 
@@ -22,29 +23,55 @@ packages() {
     dnf:python) echo python3 ;;
     dnf:postgresql) echo postgresql-server ;;
     dnf:syslog-ng) echo syslog-ng syslog-ng-http ;;
-    *:promtool) echo prometheus ;;
+    apt-get:promtool) apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus ;;
+    dnf:promtool) echo prometheus ;;
     *) echo "$1" ;;
     esac
 }
 
-manager=$(command -v apt-get || command -v dnf || true)
-manager=${manager##*/}
+or_skip=
+if [ "$1" = --or-skip ]; then
+    or_skip=yes
+    shift
+fi
 missing=
 for program in "$@"; do
-    has "$program" || missing="$missing $(packages "$program")"
+    has "$program" || missing="$missing $program"
 done
 [ -n "$missing" ] || exit 0
-if [ -z "$manager" ]; then
+
+manager=$(command -v apt-get || command -v dnf || true)
+manager=${manager##*/}
+if [ -n "$or_skip" ] && { [ "$(id -u)" != 0 ] || [ -z "$manager" ]; }; then
+    echo "Skipping the tests that need:$missing" >&2
+    echo "To run them, install those, or: sudo sh $0$missing" >&2
+    exit 0
+elif [ -z "$manager" ]; then
     echo "Install these, then try again:$missing" >&2
     exit 69
+elif [ "$(id -u)" != 0 ]; then
+    echo "Using sudo to install:$missing" >&2
+    exec sudo sh "$0" $missing
 fi
 
-sudo=
-[ "$(id -u)" = 0 ] || sudo=sudo
-echo "Installing with ${sudo:+sudo }$manager:$missing" >&2
+# While these two files exist, a package neither enables its service nor starts it.
+preset=/run/systemd/system-preset/00-logmq.preset
+policy=/usr/sbin/policy-rc.d
+[ "$manager" = apt-get ] && [ ! -e "$policy" ] || policy=
+trap 'rm -f $preset $policy' EXIT
+trap 'exit 1' HUP INT TERM
+mkdir -p "${preset%/*}"
+echo 'disable *' >"$preset"
+if [ -n "$policy" ]; then
+    printf '#!/bin/sh\nexit 101\n' >"$policy"
+    chmod 755 "$policy"
+fi
+
+[ "$manager" = dnf ] || apt-get update -qq
+names=$(for program in $missing; do packages "$program"; done)
+echo "Installing with $manager:" $names >&2
 if [ "$manager" = apt-get ]; then
-    $sudo apt-get update -qq
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $names >/dev/null
 else
-    $sudo dnf install -y -q $missing
+    dnf install -y -q $names
 fi

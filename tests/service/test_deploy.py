@@ -14,6 +14,7 @@ import pytest
 from pipeline.settings.load import load
 from pipeline.telemetry.prometheus import families
 from tests.support.entries import make, ndjson
+from tests.support.programs import need
 from tests.support.service import Service, http
 from tests.support.waiting import eventually, spare_port
 
@@ -45,8 +46,8 @@ def test_a_staged_install_runs_and_systemd_approves(sources, tmp_path):
     assert "POSTed by curl" in run(stage / "usr/local/bin/logmq", "demo", "--entries", 50, cwd="/")
 
     unit = stage / "etc/systemd/system/logmq.service"
-    assert run("systemd-analyze", "verify", unit) == ""
-    run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
+    assert run(need("systemd-analyze"), "verify", unit) == ""
+    run(need("systemd-analyze"), "security", "--offline=true", "--threshold=20", unit)
     assert load(stage / "etc/logmq/logmq.toml", {}).state_dir == "/var/lib/logmq"
 
 
@@ -65,7 +66,7 @@ def test_a_wheel_without_extras_runs_and_names_the_missing_ones(sources, tmp_pat
 def system_calls(name):
     if not name.startswith("@"):
         return {name}
-    lines = map(str.strip, run("systemd-analyze", "syscall-filter", name).splitlines()[1:])
+    lines = map(str.strip, run(need("systemd-analyze"), "syscall-filter", name).splitlines()[1:])
     return {call for line in lines if line and line[0] != "#" for call in system_calls(line)}
 
 
@@ -81,7 +82,7 @@ def test_the_unit_allows_all_that_the_service_does(own, new_sink, tmp_path):
     listeners["metrics"] = {"listen": f"127.0.0.1:{spare_port()}"}
     service = own(Service(folder, sinks=sinks, **listeners))
     service.env["PYTHONDONTWRITEBYTECODE"] = "1"
-    service.start(wrapper=["strace", "-f", "-o", trace])
+    service.start(wrapper=[need("strace"), "-f", "-o", trace])
     service.command("publish", "-", stdin=ndjson([make(1)]))
     eventually(lambda: len(sink.taken) == 2)
     os.kill(service.report().pid, signal.SIGTERM)
@@ -102,7 +103,7 @@ def test_the_unit_allows_all_that_the_service_does(own, new_sink, tmp_path):
 
 def test_the_alert_rules_are_valid_and_use_real_metrics(new_service, new_sink):
     rules = ROOT / "deploy/prometheus-rules.yml"
-    run("promtool", "check", "rules", rules)
+    run(need("promtool"), "check", "rules", rules)
     report = new_service(http(new_sink())).start().report()
     served = {sample.name for family in families(report) for sample in family.samples}
     assert set(re.findall(r"\blogmq_\w+", rules.read_text())) - served == set()

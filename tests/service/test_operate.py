@@ -10,6 +10,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.entries import make, names, successes
+from tests.support.programs import need
 from tests.support.service import http
 from tests.support.sink import Answer
 from tests.support.waiting import eventually, spare_port
@@ -96,7 +97,7 @@ def test_metrics_add_up_over_processes_and_restarts(redis, new_sink, new_service
         eventually(lambda total=total: accepted() == ({"sink": name}, total))
         service.reload()
     text = get(port, "/metrics").content
-    assert subprocess.run(["promtool", "check", "metrics"], input=text).returncode == 0
+    assert subprocess.run([need("promtool"), "check", "metrics"], input=text).returncode == 0
     assert b"acme" not in text and get(port, "/healthz").status_code == 200
     assert get(port, "/").status_code == 404
     redis.kill()

@@ -15,6 +15,7 @@ import redis
 
 from procs.runtime.child import die_with
 from tests.support.entries import to_bytes
+from tests.support.programs import need
 from tests.support.waiting import eventually, spare_port
 
 
@@ -32,7 +33,7 @@ def run_syslog_ng(folder, source, destination):
     (folder / "syslog.conf").write_text(f"@version: current\n{path}\n")
     files = {"cfgfile": "conf", "persist-file": "persist", "pidfile": "pid", "control": "ctl"}
     flags = [f"--{flag}={folder}/syslog.{suffix}" for flag, suffix in files.items()]
-    program = shutil.which("syslog-ng") or "/usr/sbin/syslog-ng"
+    program = need("syslog-ng")
     process = spawn([program, "--foreground", "--no-caps", *flags], stderr=subprocess.DEVNULL)
     try:
         yield
@@ -52,7 +53,7 @@ class RedisServer:
         if durable:
             lines += ["appendonly yes", "appendfsync always"]
         (self.folder / "conf").write_text("\n".join(lines) + "\n")
-        self._command = ["redis-server", self.folder / "conf", *(["--sentinel"] * sentinel)]
+        self._command = [need("redis-server"), self.folder / "conf", *(["--sentinel"] * sentinel)]
         self.start()
 
     def start(self):
@@ -140,9 +141,8 @@ class PostgresServer:
     PASSWORD = "pg-pass-0451"
 
     def __init__(self):
+        self._bin, self._databases = Path(need("initdb")).resolve().parent, 0
         self.port, self.folder = spare_port(), Path(tempfile.mkdtemp(prefix="logmq-pg-"))
-        found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-        self._bin, self._databases = Path(found).resolve().parent, 0
         self._as = {"cwd": self.folder, "stderr": subprocess.DEVNULL}
         if os.geteuid() == 0:  # PostgreSQL will not run as root.
             self._as["user"] = "nobody"

@@ -1,0 +1,15 @@
+"""The programs that tests run beside logmq."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+_FOLDERS = ["/usr/sbin", *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))]
+
+
+def need(program):
+    """Returns its path. Without it, the test is skipped."""
+    found = shutil.which(program, path=os.pathsep.join([os.environ["PATH"], *_FOLDERS]))
+    return found or pytest.skip(f"{program} is not installed; `make test-programs` installs it")
