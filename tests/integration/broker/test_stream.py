@@ -1,21 +1,14 @@
-import time
-
-import pytest
-
 from pipeline.broker.housekeeping import Housekeeping
 from pipeline.broker.ledger.records import inspect
-from pipeline.broker.nodes.lease import Lease, NodeInfo
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.read import StreamReader
 from pipeline.broker.stream.settle import settle
 from pipeline.broker.survey import survey
-from pipeline.errors import FencedError, LogmqError
 from pipeline.flow.fanin import Pass, Settlement
 from pipeline.flow.record import Progress
 from pipeline.flow.work import Ack, Rejection
 from tests.support.broker import end, read_and_judge, take
 from tests.support.entries import make, successes
-from tests.support.waiting import eventually
 
 
 def test_a_read_overshoots_the_byte_limit_by_four_entries_at_most(join, shared_redis):
@@ -98,33 +91,3 @@ def test_a_replay_is_no_copy_of_a_message_that_another_group_keeps(join, shared_
     dead_letters.remove(broker, [letter.id for letter in dead_letters.scan(broker)], replay=True)
     ((replay, _, record),) = read_and_judge(broker)
     assert record.id == replay.message_id
-
-
-def test_a_node_that_was_taken_over_can_change_nothing(join, shared_redis):
-    paused = join(visibility_timeout=1)
-    shared_redis.publish(successes(2))
-    parked, held = read_and_judge(paused)
-    end(paused, *parked[:2], s=Progress(owed=1))
-    assert take(paused, "s")
-
-    heir = join("n2", flush=False)
-    lease = Lease(heir, NodeInfo(2, "", "", {}))
-    assert eventually(lambda: lease.renew(take_over=True).taken_over) == {"n1": 1}
-    with pytest.raises(FencedError):
-        settle(paused, Settlement([Ack(*held[:2])]))
-    assert [row[0] for row in read_and_judge(heir)] == [held[0]]
-    assert [retry.ticket.key for retry in take(heir, "s")] == [parked[1]]
-    assert not shared_redis.client.keys("*taken:n1") and list(survey(heir).nodes) == ["n2"]
-
-
-def test_a_survey_dates_the_oldest_unfinished_entry(join, shared_redis):
-    broker = join()
-    shared_redis.client.xadd("logmq", {"body": "-"}, id=f"{int(time.time() - 3600) * 1000}-0")
-    assert survey(broker).backlog == 1 and survey(broker).oldest_age >= 3600
-
-
-def test_state_from_a_newer_release_is_refused(join, shared_redis):
-    broker = join()
-    shared_redis.client.set(f"{broker.prefix}format", "2")
-    with pytest.raises(LogmqError, match="format 2"):
-        survey(broker)

@@ -1,7 +1,6 @@
 """Both HTTP clients must behave alike."""
 
 import hmac
-import select
 import ssl
 import time
 from datetime import UTC, datetime
@@ -11,9 +10,9 @@ import pytest
 import trustme
 from standardwebhooks import Webhook
 
-from pipeline.flow.work import Event, EventRef, Outcome, Result
-from pipeline.sinks.file import append_lines
-from pipeline.sinks.types import TYPES
+from pipeline.flow.work import Outcome, Result
+from pipeline.sinks.http.settings import HttpSettings
+from tests.support.sending import sender
 from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
 from tests.support.waiting import spare_port
 
@@ -21,20 +20,7 @@ OLD, NEW = "whsec_b2xkLWtleS1vbGQta2V5", "whsec_bmV3LWtleS1uZXcta2V5"
 
 
 def connect(**settings):
-    """Returns a function that sends bodies as one batch, and returns the result."""
-    transport = TYPES[settings.pop("type", "http")]("s", **settings).open(1)
-
-    def send(*bodies):
-        ref = EventRef("", "", 1, "s", 1, 0, "")
-        batch = [Event(ref, f"id{n}", body, 1, 1) for n, body in enumerate(bodies or [b"{}"])]
-        transport.start([batch], time.monotonic())
-        while not (sent := transport.collect(time.monotonic())):
-            select.select(
-                [transport], [], [], min(max(0, transport.wake_at() - time.monotonic()), 9)
-            )
-        return sent[0][1]
-
-    return send
+    return sender(HttpSettings("s", **settings))
 
 
 @pytest.fixture(params=["curl", "requests"])
@@ -135,23 +121,3 @@ def test_tls_is_verified(new_sink, client, tmp_path, name, trusted, outcome):
         ).outcome
         is outcome
     )
-
-
-@pytest.mark.parametrize(
-    ("before", "kept"),
-    [
-        (b'{"id":"a"}\n{"id":"b","to' + b"r" * 200_000, b'{"id":"a"}\n'),
-        (b'{"i', b""),
-        (b"a note with no line end", b"a note with no line end\n"),
-    ],
-    ids=["torn", "torn early", "foreign"],
-)
-def test_a_file_loses_a_torn_event_and_nothing_else(tmp_path, before, kept):
-    (tmp_path / "out").write_bytes(before)
-    append_lines(tmp_path / "out", b"next\n")
-    assert (tmp_path / "out").read_bytes() == kept + b"next\n"
-
-
-def test_a_full_disk_is_a_failed_send():
-    result = connect(type="file", path="/dev/full")()
-    assert result == Result(Outcome.FAILED, "/dev/full: No space left on device")

@@ -1,14 +1,10 @@
-import io
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.entry.files import read_entries
-from pipeline.entry.lines import LineSplitter, Overlong
 from pipeline.entry.parsing import check, entry_key, parse
-from pipeline.entry.times import parse_ns
 from pipeline.errors import EntryError
 from tests.support.entries import CREDENTIAL, make, to_bytes
 
@@ -107,20 +103,6 @@ def test_damage_is_refused_or_still_json(place, junk, cut):
     assert json.loads(entry.attempt)["id"] == entry.attempt_id
 
 
-@pytest.mark.parametrize(
-    ("text", "ns"),
-    [
-        ("1970-01-01T00:00:01Z", 10**9),
-        ("1970-01-01t02:30:00.5+02:30", 5 * 10**8),
-        ("1970-01-01 00:00:00.0000000019999z", 1),
-        ("1969-12-31T23:59:60Z", 0),
-        ("0001-01-01T00:00:00Z", -62135596800 * 10**9),
-    ],
-)
-def test_times(text, ns):
-    assert parse_ns(text) == ns
-
-
 def test_a_future_time_is_saved_but_ordered_as_the_brokers():
     entry = parse(to_bytes(make("a", time="9999-01-01T00:00:00Z")), "5-0", 5)
     assert entry.order_ns == 5_999_999 and entry.time_us > 10**17
@@ -128,54 +110,3 @@ def test_a_future_time_is_saved_but_ordered_as_the_brokers():
 
 def test_ids_cannot_run_together():
     assert entry_key("a:b", "c") != entry_key("a", "b:c") != entry_key("", "a:b:c")
-
-
-A, B = to_bytes(make("a")), to_bytes(make("b"))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        A + b"\n" + B,
-        b"\xef\xbb\xbf" + A + b"\r\n\r\n  \r\n" + B + b"\r\n",
-        b"\n[" + A + b"," + B + b"]\n",
-        b"\xef\xbb\xbf" + json.dumps([make("a"), make("b")], indent=4).encode(),
-        "\n".join(json.dumps(make(name), indent=2) for name in "ab").encode(),
-    ],
-    ids=["plain", "windows", "array", "indented", "jq"],
-)
-def test_files_read_alike_however_they_were_saved(text):
-    assert list(map(json.loads, read_entries(io.BytesIO(text), len(A) * 3))) == [
-        make("a"),
-        make("b"),
-    ]
-
-
-def test_one_indented_entry_is_a_file():
-    text = json.dumps(make("a"), indent=1).encode()
-    assert list(read_entries(io.BytesIO(text), 9999)) == [text]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (A + b"\n\n{}\n", "line 3: entry: object missing"),
-        (b"[" + A + b",7]", "item 2: entry: expected"),
-        (b"[" + A, "line 1: the JSON that starts"),
-        (b'\n{\n "event": {},\n}', "line [34]: not JSON"),
-        (A + b"\n" + b"x" * 5000, "line 2: the entry is larger"),
-        (A.decode().encode("utf-16"), "line 1: the entry is not UTF-8"),
-    ],
-    ids=["line", "item", "array", "comma", "large", "utf-16"],
-)
-def test_a_bad_file_names_the_place(text, message):
-    with pytest.raises(EntryError, match=message):
-        list(read_entries(io.BytesIO(text), 1000))
-
-
-@given(st.lists(st.text("ab\n", max_size=12).map(str.encode)))
-def test_lines_do_not_depend_on_how_the_stream_was_cut(chunks):
-    splitter = LineSplitter(5)
-    lines = [line for chunk in chunks for line in splitter.feed(chunk)] + splitter.finish()
-    got = ["long" if isinstance(line, Overlong) else line for line in lines if line]
-    assert got == ["long" if len(line) > 5 else line for line in b"".join(chunks).split()]

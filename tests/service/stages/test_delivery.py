@@ -122,3 +122,26 @@ def test_a_file_sink_is_mended_at_start_rotated_and_retried(redis, new_service, 
     for path, expected in ((rotated, names(100)), (folder, names(5, start=100))):
         events = map(json.loads, (path / "out").read_bytes().splitlines())
         assert sorted(event["data"]["attempt"]["id"] for event in events) == sorted(expected)
+
+
+def test_entries_owed_to_a_removed_sink_wait_as_dead_letters(redis, new_sink, new_service):
+    sink = new_sink(503)
+    service = new_service(
+        http(sink, "old"), broker={"retry_backoff": 900, "retry_backoff_max": 900}
+    )
+    service.start()
+    redis.publish(successes(3))
+    eventually(lambda: service.report().depth.parked == {"old": 3})
+    service.close()
+    service.start().stop()
+    assert len(sink.posts) == 3  # The backoff outlasts a kill.
+    service.set(sinks=[])
+    service.start()
+    redis.await_empty()
+    assert redis.dead_reasons() == ["sink old is no longer in the settings"] * 3
+
+    sink.answer = 200
+    service.reload(sinks=[http(sink, "old")])
+    service.command("dlq", "replay", "--all")
+    redis.await_empty()
+    assert set(sink.attempts()) == names(3)

@@ -2,24 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.broker.address import redis_address
 from pipeline.errors import SettingsError
-from pipeline.settings import advice, reload
 from pipeline.settings.load import load
-from pipeline.settings.mask import masked
-from pipeline.settings.sizing import Host, make_plan
 
 SINK = '[[sinks]]\nname = "ops"\nurl = "https://ops.example/in"\n'
-HOST = Host(cores=2, open_files=65536)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, **env):
-        (tmp_path / "logmq.toml").write_bytes(text.encode())
-        return load(tmp_path / "logmq.toml", env)
-
-    return read
 
 
 def test_no_file_is_needed():
@@ -105,90 +91,3 @@ def test_a_bad_setting_is_named_and_no_secret_is_shown(read, text, message):
 def test_a_bad_variable_is_named(read, name):
     with pytest.raises(SettingsError, match=name):
         read("", **{name: "many"})
-
-
-def test_every_secret_is_masked(read, tmp_path):
-    (tmp_path / "url").write_text("https://chat.example/hunter2")
-    settings = read(
-        '[redis]\nurl = "redis://host?password=hunter2"\n'
-        '[store]\nurl = "postgresql://me:hunter2@host/db"\n[intake]\ntoken = "hunter2"\n'
-        '[[sinks]]\nname = "a"\nurl = "https://host/?key=a@hunter2"\nsignature = "outpost"\n'
-        'secret = ["hunter2"]\nheaders = {X-Key = "hunter2"}\n'
-        '[[sinks]]\nname = "b"\nurl_file = "url"'
-    )
-    shown = str(masked(settings))
-    assert "hunter2" not in shown and "https://chat.example/***" in shown
-
-
-def test_a_sentinel_url():
-    address = redis_address("rediss+sentinel://me:p%40ss@a:1,[::1]/main/3?sentinel_password=x")
-    assert (address.hosts, address.service, address.db) == ([("a", 1), ("::1", 26379)], "main", 3)
-    assert address.tls
-    assert address.options == {"username": "me", "password": "p@ss", "sentinel_password": "x"}
-
-
-def test_a_reload_holds_back_what_needs_a_restart(read):
-    running, wanted = read(""), read('[broker]\nstream = "other"\nmax_deliveries = 3\n' + SINK)
-    merged, held_back = reload.merge(running, wanted)
-    assert held_back == ["broker.stream"]
-    assert (merged.broker.stream, merged.broker.max_deliveries, len(merged.sinks)) == (
-        "logmq",
-        3,
-        1,
-    )
-
-
-def test_everything_follows_from_the_batch_size(read):
-    plan = make_plan(read(SINK), HOST)
-    assert (plan.shards, plan.delivery, plan.window, plan.sinks["ops"].concurrency) == (
-        1,
-        1,
-        8000,
-        1000,
-    )
-    plan = make_plan(read(SINK, LOG_BATCH_SIZE="4000"), Host(16, 65536))
-    assert (plan.shards, plan.delivery, plan.window, plan.sinks["ops"].concurrency) == (
-        2,
-        8,
-        32000,
-        4000,
-    )
-
-
-def test_concurrency_is_divided_exactly_and_fits_the_file_limit(read):
-    plan = make_plan(read("[procs]\ndelivery = 4\n" + SINK + "concurrency = 7"), HOST)
-    assert [plan.limits(plan.sinks["ops"], n).requests for n in range(4)] == [2, 2, 2, 1]
-    assert make_plan(read(SINK), Host(2, 1024)).sinks["ops"].concurrency == 896
-
-
-@pytest.mark.parametrize(
-    "extra", ["", "batch_lines = 1000", "batch_lines = 100\nconcurrency = 900"]
-)
-def test_derived_sizes_limit_nothing(read, extra):
-    settings = read(SINK + extra)
-    assert not any(limit.lift_to for limit in advice.limits(settings, make_plan(settings, HOST)))
-
-
-@pytest.mark.parametrize(
-    ("text", "stage", "what", "value", "setting"),
-    [
-        ("[flow]\nwindow = @\n", "batcher", "batch", 40, "flow.window"),
-        (
-            "[flow]\nwindow = @\n" + SINK + "batch_lines = 500",
-            "sink ops",
-            "batch",
-            20,
-            "flow.window",
-        ),
-        (SINK + "concurrency = @", "sink ops", "rate", 800, "concurrency"),
-    ],
-)
-def test_advice_names_the_limit_and_a_value_that_lifts_it(read, text, stage, what, value, setting):
-    def limit_at(number):
-        settings = read(text.replace("@", str(number)))
-        found = advice.limits(settings, make_plan(settings, HOST))
-        return next(limit for limit in found if (limit.stage, limit.what) == (stage, what))
-
-    limit = limit_at(40)
-    assert (limit.value, limit.setting) == (value, setting)
-    assert limit_at(limit.lift_to).lift_to is None

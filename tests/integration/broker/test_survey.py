@@ -1,0 +1,19 @@
+import time
+
+import pytest
+
+from pipeline.broker.survey import survey
+from pipeline.errors import LogmqError
+
+
+def test_a_survey_dates_the_oldest_unfinished_entry(join, shared_redis):
+    broker = join()
+    shared_redis.client.xadd("logmq", {"body": "-"}, id=f"{int(time.time() - 3600) * 1000}-0")
+    assert survey(broker).backlog == 1 and survey(broker).oldest_age >= 3600
+
+
+def test_state_from_a_newer_release_is_refused(join, shared_redis):
+    broker = join()
+    shared_redis.client.set(f"{broker.prefix}format", "2")
+    with pytest.raises(LogmqError, match="format 2"):
+        survey(broker)

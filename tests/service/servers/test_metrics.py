@@ -1,0 +1,39 @@
+import subprocess
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.entries import successes
+from tests.support.programs import need
+from tests.support.service import http
+from tests.support.waiting import eventually, spare_port
+
+
+def get(port, path):
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.get(f"http://127.0.0.1:{port}{path}", timeout=30)
+
+
+def test_metrics_add_up_over_processes_and_restarts(redis, new_sink, new_service):
+    port, name = spare_port(), 'o"p\\s'
+    service = new_service(
+        http(new_sink(), name), metrics={"listen": f"127.0.0.1:{port}"}, procs={"delivery": 3}
+    ).start()
+
+    def accepted():
+        families = text_string_to_metric_families(get(port, "/metrics").text)
+        (sample,) = next(f for f in families if f.name == "logmq_sink_accepted").samples
+        return sample.labels, sample.value
+
+    for total in (100, 200):
+        redis.publish(successes(100, start=total))
+        eventually(lambda total=total: accepted() == ({"sink": name}, total))
+        service.reload()
+    text = get(port, "/metrics").content
+    assert subprocess.run([need("promtool"), "check", "metrics"], input=text).returncode == 0
+    assert b"acme" not in text and get(port, "/healthz").status_code == 200
+    assert get(port, "/").status_code == 404
+    redis.kill()
+    eventually(lambda: get(port, "/healthz").text == "redis is unavailable\n")
+    assert get(port, "/healthz").status_code == 503

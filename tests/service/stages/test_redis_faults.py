@@ -1,0 +1,144 @@
+import os
+import re
+import signal
+from pathlib import Path
+
+import trustme
+
+from tests.support.entries import make, names, ndjson, successes
+from tests.support.proxy import Proxy
+from tests.support.servers import Failover, RedisServer
+from tests.support.service import http
+from tests.support.sink import HANG, Answer
+from tests.support.waiting import eventually, spare_port
+
+NO_SECOND_TRY = {"max_deliveries": 1, "visibility_timeout": 3600}
+
+
+def test_a_redis_outage_is_waited_out_shown_and_logged_once(redis, new_sink, new_service):
+    sink = new_sink(Answer(200, after=0.05))
+    service = new_service(http(sink, concurrency=20), broker=NO_SECOND_TRY).start()
+    redis.publish(successes(600))
+    eventually(lambda: sink.taken)
+    redis.kill()
+    eventually(lambda: service.report().outages)
+    assert "Redis at" in service.json("status")[0]["bottleneck"]
+    redis.start()
+    redis.await_empty()
+    assert sorted(sink.attempts()) == sorted(names(600)) and not redis.dead_reasons()
+    eventually(lambda: service.logged("outage_ended"))
+    assert len(service.logged("outage_began")) == 1 and not service.logged("child_died")
+
+
+def test_a_silent_redis_is_an_outage_and_not_a_hung_child(redis, new_service):
+    service = new_service().start()
+    redis.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: service.logged("outage_began"))
+    redis.process.send_signal(signal.SIGCONT)
+    redis.publish(successes(3))
+    redis.await_empty()
+    assert service.saved() == 3 and not service.logged("child_died")
+
+
+def test_lost_replies_lose_no_alert_and_spend_no_try(redis, own, new_sink, new_service):
+    seen, proxy = set(), own(Proxy(redis.port))
+    sink = new_sink(lambda post: 200 if post.body in seen else seen.add(post.body) or 422)
+    service = new_service(
+        http(sink),
+        redis={"url": f"redis://127.0.0.1:{proxy.port}"},
+        broker={"max_deliveries": 2},
+        batch={"size": 10},
+        flow={"window": 40},
+        alerts={"consecutive_failures": 50},
+    ).start()
+    proxy.lose_replies_to(b'"stamps"', b'"passes"', b'"max_entry_bytes"', b'"serial"', times=3)
+    redis.publish(make(n, ms=n) for n in range(100))
+    redis.await_empty()
+    assert sorted(sink.attempts()) == sorted(names(100)) and not redis.dead_reasons()
+    assert sorted(sink.attempts("alert.")) == ["24", "34", "44", "49"] and proxy.lost == 12
+    assert service.streaks() == {"des": 50}
+
+
+def test_a_lost_group_and_an_emptied_redis_are_made_good(redis, new_sink, new_service):
+    sink = new_sink(503)
+    new_service(http(sink), broker={"max_deliveries": 999}).start()
+    redis.publish(successes(5))
+    eventually(lambda: len(sink.posts) > 10)
+    redis.client.xgroup_destroy("logmq", "logmq")
+    sink.answer = 200
+    redis.await_empty()
+    redis.client.flushall()
+    redis.publish(successes(5, start=5))
+    redis.await_empty()
+    assert set(sink.attempts()) == names(10)
+
+
+def test_a_full_redis_is_drained(redis, new_sink, new_service):
+    sink = new_sink()
+    redis.publish(make(n, data="x" * 5000) for n in range(1000))
+    redis.client.config_set("maxmemory", 1)
+    service = new_service(http(sink)).start()
+    redis.await_empty()
+    assert set(sink.attempts()) == names(1000)
+    assert "short of room" in service.command("status")
+
+
+def test_trimmed_entries_are_logged_and_acked(redis, new_sink, new_service):
+    sink = new_sink(lambda post: HANG if post.attempts == ["0"] else 503)
+    service = new_service(http(sink, timeout=600), broker={"max_deliveries": 999}).start()
+    redis.publish(successes(2))
+    eventually(lambda: len(sink.posts) > 3)
+    service.close()
+    redis.client.xtrim("logmq", maxlen=0, approximate=False)
+    service.start()
+    redis.await_empty()
+    assert len(service.logged("entry_trimmed")) == 2
+
+
+SHORT_LEASE = {"visibility_timeout": 2, "max_deliveries": 999}
+
+DOCS = Path(__file__).parents[3] / "docs"
+
+
+def test_a_failover_is_followed(redis, own, new_sink, new_service):
+    sentinels, sink = own(Failover(redis)), new_sink(503)
+    service = new_service(http(sink), redis={"url": sentinels.url}, broker=SHORT_LEASE).start()
+    redis.publish(successes(300))
+    eventually(lambda: service.saved() == 300)
+    sentinels.replicate()
+    promoted = sentinels.fail()
+    sink.answer = 200
+    promoted.publish(successes(100, start=300))
+    promoted.await_empty()
+    assert set(sink.attempts()) == names(400) and not service.logged("child_died")
+
+
+def test_tls_and_the_documented_acl_are_enough(own, new_sink, new_service, tmp_path):
+    authority, port = trustme.CA(), spare_port()
+    authority.cert_pem.write_to_path(tmp_path / "ca")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
+    files = [f"tls-{kind}-file {tmp_path}/pem" for kind in ("cert", "key")]
+    redis = own(RedisServer(f"tls-port {port}", "tls-auth-clients no", *files))
+    rule = re.search(r"ACL SETUSER [^`]+", (DOCS / "scaling.md").read_text())[0]
+    redis.client.execute_command(*(word.strip("'") for word in rule.split() if word != "\\"))
+    redis.client.xgroup_create("logmq", "other", 0, mkstream=True)
+
+    sink, url = new_sink(500), f"rediss://logmq:PASSWORD@127.0.0.1:{port}/0"
+    assert "certificate" in new_service(redis={"url": url}).command("run", code=69)
+    service = new_service(
+        http(sink),
+        redis={"url": url, "ca_file": str(tmp_path / "ca")},
+        broker={"max_deliveries": 2},
+        alerts={"consecutive_failures": 1, "auto_disable": True, "retry_limit": 1},
+    ).start()
+    entries = [make(1, attempt_number=2), make(2), make(3, "success")]
+    service.command("publish", "-", stdin=ndjson(entries))
+    os.kill(service.pids("shard")[0], signal.SIGKILL)
+    eventually(lambda: len(redis.dead_reasons()) == 3)
+    sink.answer = 200
+    for words in ("status", "trace 1", "destinations list", "destinations enable acme des"):
+        service.command(*words.split())
+    service.command("dlq", "replay", "--all")
+    eventually(lambda: len(sink.taken) == 7)
+    service.stop()
+    assert redis.client.acl_log() == []

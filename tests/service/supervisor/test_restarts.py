@@ -1,0 +1,117 @@
+import os
+import signal
+
+import pytest
+
+from tests.support.entries import make, names, ndjson, successes
+from tests.support.service import Service, http, is_running
+from tests.support.sink import HANG
+from tests.support.waiting import eventually, spare_port
+
+NO_SECOND_TRY = {"max_deliveries": 1, "visibility_timeout": 3600}
+
+
+@pytest.fixture
+def busy(redis, new_sink, new_service):
+    """A service that holds 200 entries, with 200 more unread. `finish` lets them all through."""
+    sink = new_sink(HANG)
+    settings = http(sink, when_full="block", timeout=600)
+    service = new_service(settings, flow={"window": 200}, broker=NO_SECOND_TRY)
+    redis.publish(successes(400))
+    service.start()
+    eventually(lambda: len(sink.posts) == 200)
+    sink.answer = 200
+
+    def finish():
+        redis.await_empty()
+        assert set(sink.attempts()) == names(400) and service.saved() == 400
+        assert len({post.body for post in sink.posts}) == 400 and not redis.dead_reasons()
+        eventually(lambda: service.report().window.held == 0)
+
+    return service, finish
+
+
+@pytest.mark.parametrize("role", ["batcher", "shard", "delivery", "collector"])
+def test_a_killed_stage_is_replaced(busy, role):
+    service, finish = busy
+    os.kill(service.pids(role)[0], signal.SIGKILL)
+    finish()
+    assert [line["child"] for line in service.logged("child_died")] == [role]
+
+
+def test_a_hung_stage_is_replaced(busy):
+    service, finish = busy
+    os.kill(service.pids("shard")[0], signal.SIGSTOP)
+    finish()
+    assert "silent" in service.logged("child_died")[0]["cause"]
+
+
+def test_a_restart_after_a_kill_resumes_its_own_entries(busy):
+    service, finish = busy
+    service.close()
+    service.start()
+    finish()
+
+
+def test_nothing_outlives_the_supervisor_and_its_folder_takes_one_node(own, tmp_path):
+    service = own(Service(tmp_path / ("long-" * 30))).start()
+    assert "already running" in service.command("run", code=1)
+    pids = [process.pid for process in service.processes()]
+    assert len(pids) == 6
+    service.process.kill()
+    eventually(lambda: not any(map(is_running, pids)))
+    service.start().stop()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_the_private_redis_is_replaced_with_its_data(new_sink, new_service, number):
+    sink = new_sink(503)
+    service = new_service(http(sink), redis={}, broker={"max_deliveries": 999}).start()
+    service.command("publish", "-", stdin=ndjson(successes(5)))
+    os.kill(service.pids("redis")[0], number)
+    eventually(lambda: "redis" in [line["child"] for line in service.logged("child_died")])
+    sink.answer = 200
+    eventually(lambda: set(sink.attempts()) == names(5))
+
+
+def test_a_failure_at_boot_exits_with_its_cause(new_sink, new_service):
+    nowhere = new_service(redis={"url": f"redis://:hunter2@127.0.0.1:{spare_port()}"})
+    said = nowhere.command("run", code=69)
+    assert "refused" in said and "hunter2" not in said
+    taken = new_service(intake={"http": new_sink().url.split("/")[2]})
+    assert "intake.http: cannot listen" in taken.command("run", code=1)
+
+
+CRASH = """
+import os, {module} as target
+original = target.{name}
+def poisoned(*args):
+    if "poison" in repr(args):
+        {how}
+    return original(*args)
+target.{name} = poisoned
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "how"),
+    [
+        ("pipeline.entry.parsing", "parse", "os.abort()"),
+        ("pipeline.sinks.http.request", "Endpoint.body", "raise MemoryError"),
+    ],
+    ids=["batcher", "delivery"],
+)
+def test_an_entry_that_keeps_crashing_a_stage_goes_alone(
+    redis, new_sink, new_service, module, name, how
+):
+    sink = new_sink()
+    service = new_service(http(sink), broker=NO_SECOND_TRY)
+    service.start(patch=CRASH.format(module=module, name=name, how=how))
+    redis.publish([*successes(300), make("x", data="poison"), *successes(300, start=300)])
+    redis.await_empty()
+    assert set(sink.attempts()) == names(600)
+    assert [
+        (row["attempt_id"], "crashed" in row["reason"]) for row in service.json("dlq", "list")
+    ] == [("x", True)]
+    if name != "parse":
+        assert "MemoryError" in service.logged("crashed")[0]["exception"]

@@ -1,0 +1,29 @@
+"""Drives a transport as a delivery process does."""
+
+import select
+import time
+
+from pipeline.flow.work import Event, EventRef, Ticket
+
+
+def batch_of(*bodies):
+    ref = EventRef(Ticket(""), "", 1, "s", 1, 0, "")
+    return [Event(ref, f"id{n}", body, 1, 1) for n, body in enumerate(bodies)]
+
+
+def collect(transport, count):
+    sent = []
+    while len(sent := sent + transport.collect(time.monotonic())) < count:
+        select.select([transport], [], [], min(max(0, transport.wake_at() - time.monotonic()), 9))
+    return sent
+
+
+def sender(settings):
+    """Returns a function that sends bodies as one batch, and returns the result."""
+    transport = settings.open(1)
+
+    def send(*bodies):
+        transport.start([batch_of(*bodies or [b"{}"])], time.monotonic())
+        return collect(transport, 1)[0][1]
+
+    return send

@@ -1,0 +1,33 @@
+from pipeline.flow import NEVER
+from pipeline.flow.circuit import PROBE_INTERVAL, Circuit
+from pipeline.flow.parked import RetryWindow, Taken, Wanted
+
+
+class Endless:
+    """A queue that always has what is wanted."""
+
+    def take(self, wanted):
+        self.wanted = wanted
+        items = dict.fromkeys(range(wanted.count), 1)
+        return Taken(items, items, 0)
+
+
+def test_retries_speed_up_only_as_they_come_back():
+    window, counts = RetryWindow(200, 10**6, 1, Circuit()), []
+    for _ in range(5):
+        taken = window.read(Endless(), now=0).items
+        counts.append(len(taken))
+        assert window.read_at() == NEVER
+        window.release(taken, now=0)
+    assert counts == [32, 64, 128, 200, 200]
+    window.note_unsent(now=0)
+    assert (window.read_at(), len(window.read(Endless(), now=1).items)) == (1, 32)
+
+
+def test_an_open_circuit_reads_one_probe_at_a_time():
+    window, queue = RetryWindow(200, 999, 1, Circuit()), Endless()
+    window.circuit.learn(1)
+    probe = window.read(queue, now=0).items
+    assert queue.wanted == Wanted(1, 999, probe=True) and window.read_at() == NEVER
+    window.release(probe, now=5)
+    assert window.read_at() == 5 + PROBE_INTERVAL

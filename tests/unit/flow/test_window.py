@@ -1,0 +1,19 @@
+from pipeline.flow.window import Window
+
+
+def test_a_full_window_reopens_only_when_a_useful_share_is_free():
+    window = Window(entries=100, size=10**6, refill=1000)
+    window.hold({str(n): 1 for n in range(100)})
+    window.release([str(n) for n in range(24)] * 2)
+    assert window.room() == (0, 0)
+    window.release(["24"])
+    assert window.room() == (25, 10**6 - 75)
+
+
+def test_bytes_exhaust_the_window_too():
+    window = Window(entries=100, size=1000, refill=1)
+    window.hold({"large": 5000, "small": 1})
+    window.release(["small"])
+    assert window.exhausted
+    window.release(["large"])
+    assert window.room() == (100, 1000)
