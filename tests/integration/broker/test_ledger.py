@@ -1,4 +1,5 @@
 import time
+from itertools import count
 
 import pytest
 from hypothesis import given
@@ -11,11 +12,13 @@ from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import entry_key, parse
 from tests.support.entries import make, to_bytes
 from tests.support.model import SerialModel, alert_of
+from tests.support.waiting import eventually
 
 ATTEMPTS = st.lists(
     st.tuples(
         st.sampled_from("ab"), st.integers(0, 25), st.sampled_from([True, True, True, False])
     ),
+    min_size=25,
     max_size=60,
 )
 RULES = st.fixed_dictionaries(
@@ -82,6 +85,13 @@ def test_any_order_of_arrival_ends_in_the_same_streak(join, attempts, random):
     assert streaks(broker) == model.streaks()
 
 
+def test_a_late_success_that_leaves_failures_is_no_recovery(join):
+    entries = [make(n, ms=n) for n in (1, 3, 4, 5)] + [make(n, "success", ms=n) for n in (2, 6)]
+    broker, rules = join(), {"consecutive_failures": 3, "thresholds": (100,)}
+    assert judge(broker, entries[:5], **rules)[-1] == [] and streaks(broker) == {"des": 3}
+    assert judge(broker, entries[5:], **rules) == [[("recovered", None)]]
+
+
 def test_a_nanosecond_decides(join):
     broker, second = join(), "2026-01-01T00:00:00.00000000"
     judge(broker, [make(1, time=second + "2Z"), make(2, "success", time=second + "1Z")])
@@ -132,6 +142,16 @@ def test_exhausted_retries(join, rules, raised):
         ineligible,
     ]
     assert [n for n, alerts in enumerate(judge(join(), entries, **rules)) if alerts] == raised
+
+
+def test_exhausted_retries_is_raised_again_after_its_window(join):
+    broker, names = join(), count()
+
+    def alerts():
+        entry = make(next(names), event="x", attempt_number=11)
+        return judge(broker, [entry], exhausted_window=0.2, consecutive_failures=0)[0]
+
+    assert alerts() == eventually(alerts, timeout=20) == [("exhausted_retries", None)]
 
 
 def test_a_streak_is_forgotten_after_thirty_days(join, shared_redis):

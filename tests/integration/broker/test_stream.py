@@ -1,10 +1,12 @@
 from pipeline.broker.housekeeping import Housekeeping
 from pipeline.broker.ledger.records import inspect
 from pipeline.broker.stream import dead_letters
+from pipeline.broker.stream.parked import put_back_all_but
 from pipeline.broker.stream.read import StreamReader
 from pipeline.broker.stream.settle import settle
 from pipeline.broker.survey import survey
 from pipeline.flow.fanin import Pass, Settlement
+from pipeline.flow.parked import Wanted
 from pipeline.flow.record import Progress
 from pipeline.flow.work import Ack, Rejection
 from tests.support.broker import end, read_and_judge, take
@@ -91,3 +93,79 @@ def test_a_replay_is_no_copy_of_a_message_that_another_group_keeps(join, shared_
     dead_letters.remove(broker, [letter.id for letter in dead_letters.scan(broker)], replay=True)
     ((replay, _, record),) = read_and_judge(broker)
     assert record.id == replay.message_id
+
+
+def test_a_copy_of_an_acked_entry_is_one_until_the_record_expires(join, shared_redis):
+    broker = join(dedup_ttl=600)
+    shared_redis.publish([make(1)])
+    ((ticket, key, _),) = read_and_judge(broker)
+    settle(broker, Settlement([Ack(ticket, key)]))
+    shared_redis.publish([make(1)])
+    assert [finding for _, _, finding in read_and_judge(broker)] == ["copy"]
+    assert 500_000 < inspect(broker, key).ttl <= 600_000
+
+
+def test_a_retry_that_is_settled_twice_is_queued_once_and_keeps_its_last_reply(join, shared_redis):
+    broker = join()
+    shared_redis.publish([make(1)])
+    ((ticket, key, _),) = read_and_judge(broker)
+    end(broker, ticket, key, s=Progress(1, 1, "HTTP 503"))
+    (first,) = take(broker, "s")
+    end(broker, first.ticket, key, s=Progress(1, 1))
+    (second,) = take(broker, "s")
+    end(broker, first.ticket, key, s=Progress(1, 1))
+    assert not take(broker, "s") and second.progress == Progress(1, 1, "HTTP 503")
+
+
+def test_a_rejection_that_is_settled_twice_is_one_dead_letter(join, shared_redis):
+    broker = join()
+    shared_redis.publish([make(1)])
+    shared_redis.client.xgroup_create("logmq", "audit", 0)  # It keeps the message on the stream.
+    ((ticket, _, _),) = read_and_judge(broker)
+    for _ in range(2):
+        settle(broker, Settlement(rejections=[Rejection(ticket.message_id, "bad")]))
+    assert shared_redis.dead_reasons() == ["bad"]
+
+
+def test_a_retry_whose_record_is_lost_starts_over(join, shared_redis):
+    broker = join()
+    shared_redis.publish([make(1)])
+    ((ticket, key, _),) = read_and_judge(broker)
+    end(broker, ticket, key, s=Progress(owed=1))
+    (retry,) = take(broker, "s")
+    shared_redis.client.delete(f"{broker.prefix}r:{key}")
+    end(broker, retry.ticket, key, s=Progress())
+    assert read_and_judge(broker) == [(ticket, key, None)]
+
+
+def test_a_parked_entry_that_a_new_group_reads_is_parked_again(join, shared_redis):
+    broker = join()
+    shared_redis.publish([make(1)])
+    ((ticket, key, _),) = read_and_judge(broker)
+    end(broker, ticket, key, s=Progress(owed=1))
+    shared_redis.client.xgroup_destroy("logmq", "logmq")
+    assert read_and_judge(broker) == [(ticket, key, "parked")]
+    assert read_and_judge(broker) == [] and len(take(broker, "s")) == 1
+
+
+def test_only_the_retries_that_a_node_lost_go_back_and_they_keep_their_tries(join, shared_redis):
+    broker = join()
+    shared_redis.publish(successes(3))
+    read = read_and_judge(broker)
+    for (ticket, key, _), tries in zip(read, (0, 5, 2), strict=True):
+        end(broker, ticket, key, s=Progress(1, tries))
+    held, *_ = take(broker, "s")
+    put_back_all_but(broker, [held.ticket])
+    assert [retry.progress.tries for retry in take(broker, "s")] == [2, 5]
+
+
+def test_a_settlement_of_any_size_is_settled_whole(join, shared_redis):
+    broker = join()
+    shared_redis.publish(successes(3300))
+    read = read_and_judge(broker, count=3300)
+    acks = [Ack(ticket, key) for ticket, key, _ in read[:2100]]
+    passes = [Pass(ticket, key, {"s": Progress(owed=1)}, {}) for ticket, key, _ in read[2100:3200]]
+    rejections = [Rejection(ticket.message_id, "bad") for ticket, _, _ in read[3200:]]
+    settled = settle(broker, Settlement(acks, passes, rejections))
+    assert (settled.acked, len(settled.letters)) == (2100, 100)
+    assert len(take(broker, "s", Wanted(2000, 10**9))) == shared_redis.length() == 1100

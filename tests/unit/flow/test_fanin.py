@@ -30,3 +30,20 @@ def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
         "fine": Progress(reply="ACCEPTED"),
     }
     assert settlement.passes[0].delays.keys() == {"flaky", "spent"}
+
+
+def conclude(ticket, *results):
+    fan_in, settlement = FanIn(RetryPolicy(9, 1, 300, Random(1))), Settlement()
+    for n, result in enumerate(results):
+        fan_in.add(result, [EventRef(ticket, "k", len(results), "s", 2**n, 0, "")], settlement)
+    return settlement
+
+
+def test_an_accepted_retry_is_no_ack_since_other_sinks_may_wait():
+    settlement = conclude(Ticket("1-0", "k", "s", "a1"), Result(Outcome.ACCEPTED, "ok"))
+    assert not settlement.acks and settlement.passes[0].sinks == {"s": Progress(reply="ok")}
+
+
+def test_the_longest_retry_after_of_a_pass_holds():
+    failures = [Result(Outcome.FAILED, "", retry_after) for retry_after in (0, 90, 30)]
+    assert conclude(Ticket("1-0"), *failures).passes[0].delays == {"s": 90}

@@ -132,3 +132,40 @@ def test_every_event_is_settled_exactly_once_and_no_wake_up_spins(when_full, lin
     box.finish(OK, flying)
     assert sorted(map(int, names(group for _, group in box.settled))) == list(range(added))
     assert box.waiting == box.sending == 0
+
+
+def test_the_newest_are_deferred_and_retries_go_before_fresh_events():
+    box = outbox()
+    box.add(SinkEvents(events(900), events(5, start=1000)), 0)
+    assert names(box.dispatch(0)) == [*map(str, range(1000, 1005)), *map(str, range(5))]
+    box.dispatch(1.1)
+    assert min(map(int, names(group for _, group in box.settled))) == 95
+
+
+@pytest.mark.parametrize(("when_full", "behind"), [("defer", True), ("drop", False)])
+def test_a_drop_waits_longer_than_a_deferral_to_be_sure(when_full, behind):
+    box = outbox(when_full)
+    box.add(SinkEvents(events(900)), 0)
+    box.dispatch(0)
+    box.dispatch(0.9)
+    assert box.behind is behind
+
+
+def test_a_sink_stays_behind_until_half_its_share_is_free():
+    box = outbox()
+    box.add(SinkEvents(events(900)), 0)
+    sending, states = box.dispatch(0), []
+    box.dispatch(1.1)
+    for _ in range(5):
+        box.finish(OK, sending)
+        sending = box.dispatch(1.1)
+        states.append(box.behind)
+    assert states == [True] * 4 + [False]
+
+
+def test_room_is_what_is_left_of_the_share():
+    box = outbox()
+    box.add(SinkEvents(events(70)), 0)
+    assert box.room_for(events(50)) == 30
+    box.add(SinkEvents(events(1, weight=10**6 - 755)), 0)
+    assert box.room_for(events(50)) == 5

@@ -31,3 +31,9 @@ def test_an_open_circuit_reads_one_probe_at_a_time():
     assert queue.wanted == Wanted(1, 999, probe=True) and window.read_at() == NEVER
     window.release(probe, now=5)
     assert window.read_at() == 5 + PROBE_INTERVAL
+
+
+def test_retries_keep_within_their_share_of_bytes_and_the_room_given():
+    window, queue = RetryWindow(200, 10, 1, Circuit()), Endless()
+    window.read(queue, now=0, room=(10, 7))
+    assert queue.wanted == Wanted(10, 7) and window.read_at() == NEVER

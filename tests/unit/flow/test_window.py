@@ -17,3 +17,19 @@ def test_bytes_exhaust_the_window_too():
     assert window.exhausted
     window.release(["large"])
     assert window.room() == (100, 1000)
+
+
+def test_a_quarter_of_the_bytes_must_be_free():
+    window = Window(entries=100, size=1000, refill=1)
+    window.hold({"a": 750, "b": 1, "c": 249})
+    window.release(["c"])
+    assert window.exhausted
+    window.release(["b"])
+    assert window.room() == (99, 250)
+
+
+def test_room_for_one_batch_is_enough():
+    window = Window(entries=100, size=10**6, refill=5)
+    window.hold(dict.fromkeys(range(100), 1))
+    window.release(list(range(5)))
+    assert window.room()[0] == 5
