@@ -20,6 +20,7 @@ packages() {
     apt-get:python) echo python3-venv ;;
     apt-get:redis) echo redis-server ;;
     apt-get:syslog-ng) echo syslog-ng-core syslog-ng-mod-http ;;
+    dnf:sqlite3) echo sqlite ;;
     dnf:python) echo python3 ;;
     dnf:postgresql) echo postgresql-server ;;
     dnf:syslog-ng) echo syslog-ng syslog-ng-http ;;

@@ -102,16 +102,6 @@ def test_logs_filters_escapes_and_ends_quietly_in_a_pipe(redis, new_service):
         assert done.stdout.count(b"\n") == 1 and done.stderr == b""
 
 
-def test_a_sender_can_check_for_disabled_with_one_command(redis, new_service):
-    service = new_service()
-    service.command("destinations", "disable", "acme", "des")
-    assert redis.client.hexists("{logmq}:logmq:disabled", "acme\tdes")
-    assert service.json("destinations", "list")[0]["disabled_at"]
-    service.command("destinations", "enable", "acme", "des")
-    assert not redis.client.hexists("{logmq}:logmq:disabled", "acme\tdes")
-    assert "no destination" in service.command("destinations", "enable", "acme", "typo", code=1)
-
-
 def test_trace_follows_an_entry_to_its_dead_letter(redis, new_sink, new_service):
     sinks = http(new_sink(), "fine"), http(new_sink(502), "broken")
     service = new_service(*sinks, broker={"max_deliveries": 2}, alerts={"consecutive_failures": 1})

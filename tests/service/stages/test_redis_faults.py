@@ -1,11 +1,11 @@
 import os
 import re
 import signal
-from pathlib import Path
 
 import trustme
 
 from tests.support.entries import make, names, ndjson, successes
+from tests.support.manual import DOCS
 from tests.support.proxy import Proxy
 from tests.support.servers import Failover, RedisServer
 from tests.support.service import http
@@ -96,8 +96,6 @@ def test_trimmed_entries_are_logged_and_acked(redis, new_sink, new_service):
 
 
 SHORT_LEASE = {"visibility_timeout": 2, "max_deliveries": 999}
-
-DOCS = Path(__file__).parents[3] / "docs"
 
 
 def test_a_failover_is_followed(redis, own, new_sink, new_service):
