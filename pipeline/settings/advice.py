@@ -42,7 +42,7 @@ def warnings(settings: Settings, plan: Plan) -> list[str]:
         if (sink.settings.concurrency or 0) > sink.concurrency:
             said.append(
                 f"sink {name}: concurrency is held to {sink.concurrency} by the limit on open "
-                "files; raise LimitNOFILE or procs.stages.delivery"
+                "files; raise LimitNOFILE or procs.delivery"
             )
     if settings.sinks and all(sink.fallback for sink in settings.sinks):
         said.append("every sink is a fallback, so each gets every event that it matches")
@@ -101,7 +101,7 @@ def _sink_limits(sink: SinkPlan, plan: Plan, latency: float) -> list[Limit]:
             (sink.concurrency * fill.value / latency, "concurrency", sink.concurrency),
             (
                 cpu_rate,
-                *(("batch_lines", fill.value) if buffered else ("procs.stages.delivery", peers)),
+                *(("batch_lines", fill.value) if buffered else ("procs.delivery", peers)),
             ),
         ]
     choices.append((max(1, plan.window // shares) / latency, "flow.window", plan.window))

@@ -87,8 +87,8 @@ def _slow_stages(report: NodeReport, full: bool) -> Iterator[Bottleneck]:
     if report.rates["shard_redis_seconds"] > _BUSY * shards:
         yield Bottleneck("redis", "Redis is always busy; split the tenants over more servers")
     if _cpu(report, "delivery") > _BUSY:
-        words = "delivery uses all its CPU; raise procs.stages.delivery or the sinks' batch_lines"
-        yield Bottleneck("delivery", words, "procs.stages.delivery")
+        words = "delivery uses all its CPU; raise procs.delivery or the sinks' batch_lines"
+        yield Bottleneck("delivery", words, "procs.delivery")
     for role in ("batcher", "collector"):
         if _cpu(report, role) > _BUSY:
             yield Bottleneck(role, f"the {role} uses a whole core; add a node")

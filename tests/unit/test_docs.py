@@ -46,3 +46,11 @@ def test_every_test_file_and_link_that_a_page_names_exists():
         for target, anchor in re.findall(r"\]\(([\w/.-]+)(?:#([\w-]+))?\)", text):
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
             assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]
+
+
+def test_every_setting_that_a_message_or_a_page_names_exists():
+    sections = {f.name: f.default for f in fields(Settings) if isinstance(f.default, Section)}
+    pattern = rf"(?:raise|set|`|\") ?({'|'.join(sections)})\.([a-z_]+)(?![\w(])"
+    named = re.findall(pattern, code_in("pipeline/settings", "pipeline/telemetry") + str(PAGES))
+    assert len(named) > 30
+    assert [(name, key) for name, key in named if not hasattr(sections[name], key)] == []

@@ -16,9 +16,9 @@ def test_a_signal_to_the_whole_group_drains_and_nothing_repeats(new_sink, new_se
     service = new_service(http(sink, concurrency=50), redis={}, flow={"window": 200}).start()
     service.command("publish", "-", stdin=json.dumps(successes(1000)).encode())
     eventually(lambda: sink.taken)
-    family = service.processes()
+    processes = service.processes()
     service.signal_all(number)
-    assert service.process.wait() == 0 and not any(map(psutil.Process.is_running, family))
+    assert service.process.wait() == 0 and not any(map(psutil.Process.is_running, processes))
     service.command("run", "--drain")
     assert sorted(sink.attempts()) == sorted(names(1000)) and len(sink.posts) == 1000
 

@@ -27,7 +27,7 @@ def report(*, backlog=9000, sink=(), busy=None, store=0.0, outages=(), window=80
         ({"outages": {"store": "locked"}, "busy": "shard"}, "store", None),
         ({"store": 0.99}, "store", "batch.size"),
         ({"busy": "shard"}, "shards", "procs.shards"),
-        ({"busy": "delivery"}, "delivery", "procs.stages.delivery"),
+        ({"busy": "delivery"}, "delivery", "procs.delivery"),
         ({"window": 50, "store": 0.99}, "window", "flow.window"),
         ({}, "window", "flow.window"),
         ({"sink": {"saturated": True, "requests": 10}}, "sink ops", "concurrency"),
