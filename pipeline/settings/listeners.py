@@ -4,7 +4,7 @@ import ssl
 
 from pipeline.common.addresses import host_and_port, is_loopback
 from pipeline.common.section import MASK, Count, Section, Timeout, require
-from pipeline.common.tls import check_ca_file
+from pipeline.common.tls import check_ca_file, trust
 from pipeline.errors import SettingsError
 
 
@@ -59,8 +59,7 @@ class IntakeSettings(Section, frozen=True):
             ) from None
         if self.tls_client_ca:
             check_ca_file(self.tls_client_ca, "intake.tls_client_ca")
-            context.load_verify_locations(self.tls_client_ca)
-            context.verify_mode = ssl.CERT_REQUIRED
+            trust(context, self.tls_client_ca)
         return context
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import pycurl
 
+from pipeline.common.tls import trusted_roots
 from pipeline.flow import NEVER
 from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.http.request import REPLY_CAP, TIMED_OUT, Endpoint, result_of
@@ -99,6 +100,7 @@ class CurlTransport:
         given = {name.lower() for name in self._endpoint.headers}
         self._headers += [f"{name}:" for name in ("accept", "expect") if name not in given]  # Off.
         self._url = pycurl.CurlUrl(self._endpoint.url)  # parsed once, not for each request
+        self._roots = trusted_roots(endpoint.ca_file)
         self._epoll = select.epoll()
         self._owners: dict[int, _Pool] = {}
         self._pools = [_Pool() for _ in range(-(-requests // _POOL_SIZE))]
@@ -160,13 +162,12 @@ class CurlTransport:
             # It is allocated for each request, so it is the least allowed where bodies are small.
             pycurl.UPLOAD_BUFFERSIZE: 2**17 if self._endpoint.is_batched else 2**14,
             pycurl.TIMEOUT_MS: round(self._endpoint.timeout * 1000),
-            pycurl.CAINFO: self._endpoint.ca_file,
             pycurl.SHARE: self._shared,
             pycurl.SOCKOPTFUNCTION: partial(self._watch, pool),
             pycurl.WRITEFUNCTION: request.on_body,
         }
         for option, value in options.items():
             request.handle.setopt(option, value)
-        # Or the system's roots would be trusted beside ca_file.
-        request.handle.unsetopt(pycurl.CAPATH)
+        for option, path in zip((pycurl.CAINFO, pycurl.CAPATH), self._roots, strict=True):
+            request.handle.setopt(option, path) if path else request.handle.unsetopt(option)
         return request

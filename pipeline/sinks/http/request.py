@@ -1,12 +1,9 @@
 """What both HTTP clients send, and how they read an answer."""
 
 import base64
-import ssl
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from urllib.parse import unquote_to_bytes, urlsplit
-
-import certifi
 
 from pipeline import __version__
 from pipeline.flow.work import Event, Outcome, Result
@@ -33,7 +30,7 @@ class Endpoint:
         parts = urlsplit(url)
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
         self.signer, self.timeout, self.is_batched = signer, timeout, is_batched
-        self.ca_file = ca_file or ssl.get_default_verify_paths().cafile or certifi.where()
+        self.ca_file, self.is_tls = ca_file, parts.scheme == "https"
 
         own = {
             "User-Agent": f"logmq/{__version__}",

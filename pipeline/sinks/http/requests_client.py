@@ -19,6 +19,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from pipeline.common.threads import Threads
+from pipeline.common.tls import client_context
 from pipeline.errors import first_line
 from pipeline.flow import NEVER
 from pipeline.flow.work import Event, Outcome, Result
@@ -79,12 +80,25 @@ _POOLS = {
 }
 
 
+class _Adapter(HTTPAdapter):
+    def __init__(self, endpoint: Endpoint, threads: int) -> None:
+        super().__init__(pool_connections=1, pool_maxsize=threads)
+        self.poolmanager.pool_classes_by_scheme = _POOLS
+        self._tls = {"ssl_context": client_context(endpoint.ca_file)} if endpoint.is_tls else {}
+
+    def build_connection_pool_key_attributes(self, *args: Any, **options: Any) -> Any:
+        host, _ = super().build_connection_pool_key_attributes(*args, **options)
+        return host, self._tls
+
+    def cert_verify(self, *args: Any, **options: Any) -> None:
+        """The context verifies. This would add certifi's roots to it."""
+
+
 class RequestsTransport:
     def __init__(self, endpoint: Endpoint, threads: int) -> None:
         self._endpoint = endpoint
         # With no Session there are no cookies, redirects, proxies or netrc.
-        self._adapter = HTTPAdapter(pool_connections=1, pool_maxsize=threads)
-        self._adapter.poolmanager.pool_classes_by_scheme = _POOLS
+        self._adapter = _Adapter(endpoint, threads)
         self._template = requests.Request("POST", self._endpoint.url).prepare()
         self._threads = Threads[Result](threads)
         self._open: dict[Future[Result], _Exchange] = {}  # in order of deadline
@@ -121,9 +135,7 @@ class RequestsTransport:
         request.headers["Content-Length"] = str(len(body))
         _thread.exchange = exchange
         try:
-            with self._adapter.send(
-                request, stream=True, timeout=endpoint.timeout, verify=endpoint.ca_file
-            ) as reply:
+            with self._adapter.send(request, stream=True, timeout=endpoint.timeout) as reply:
                 _discard_body(reply)
                 wait = parse_retry_after(reply.headers.get("Retry-After", ""), time.time())
                 return result_of(reply.status_code, wait)

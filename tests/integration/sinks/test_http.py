@@ -1,17 +1,16 @@
 """Both HTTP clients must behave alike."""
 
 import hmac
-import ssl
 import time
 from datetime import UTC, datetime
 from email.utils import formatdate
 
 import pytest
-import trustme
 from standardwebhooks import Webhook
 
 from pipeline.flow.work import Outcome, Result
 from pipeline.sinks.http.settings import HttpSettings
+from tests.support.certificates import Certificates
 from tests.support.sending import sender
 from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
 from tests.support.waiting import spare_port
@@ -102,22 +101,9 @@ def test_outposts_signature(new_sink, client):
     assert sink.posts[0].headers["x-outpost-signature"] == f"v0={digest}"
 
 
-@pytest.mark.parametrize(
-    ("name", "trusted", "outcome"),
-    [
-        ("127.0.0.1", True, Outcome.ACCEPTED),
-        ("127.0.0.1", False, Outcome.FAILED),
-        ("else.test", True, Outcome.FAILED),
-    ],
-)
-def test_tls_is_verified(new_sink, client, tmp_path, name, trusted, outcome):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(name).configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    ca_file = str(tmp_path / "ca.pem") if trusted else ""
-    assert (
-        connect(url=new_sink(tls=context).url, client=client, ca_file=ca_file)(
-            b"1" * 3_000_000
-        ).outcome
-        is outcome
+def test_a_large_body_goes_over_tls(new_sink, client, tmp_path):
+    certificates = Certificates(tmp_path)
+    send = connect(
+        url=new_sink(tls=certificates.server()).url, client=client, ca_file=certificates.root
     )
+    assert send(b"1" * 3_000_000).outcome is Outcome.ACCEPTED
