@@ -1,11 +1,13 @@
 """The forms of `redis.url`."""
 
 import re
+import ssl
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from msgspec import Struct
 
 from pipeline.common.addresses import ENCODE_HINT
+from pipeline.common.tls import client_context
 from pipeline.errors import SettingsError
 
 _REDIS_OPTIONS = ("db", "username", "password", "sentinel_username", "sentinel_password",
@@ -19,6 +21,14 @@ class RedisAddress(Struct, frozen=True):
     tls: bool
     db: int
     options: dict[str, str]
+
+    def tls_context(self, ca_file: str) -> ssl.SSLContext | None:
+        if not self.tls:
+            return None
+        context = client_context(self.options.get("ssl_ca_certs") or ca_file)
+        if certificate := self.options.get("ssl_certfile"):
+            context.load_cert_chain(certificate, self.options.get("ssl_keyfile"), password="")
+        return context
 
 
 def redis_address(url: str) -> RedisAddress:

@@ -13,25 +13,24 @@ _REMEDIES = {
     ),
     r"(?i)unknown (Redis )?command": "logmq needs that command; do not rename or disable it",
     r"WRONGTYPE": "another program uses one of logmq's keys; rename that key, or set redis.prefix",
+    r"unexpected symbol near '#'": "logmq needs Redis 7.0 or later",
     r"MISCONF": "Redis cannot write to its disk; free or mend it",
     r"CERTIFICATE_VERIFY_FAILED": "renew its certificate, or set redis.ca_file",
 }
-_LUA_FAULT = re.compile(r"^(ERR )?(Error compiling|user_script:\d+:)")
+_LUA_FAULT = re.compile(r"^(ERR )?user_script:\d+:")
 
 
 class ScriptError(Exception):
     """A bug in one of logmq's scripts, or state that logmq did not write."""
 
 
-def classify(error: redis.RedisError, address: str) -> Exception:
+def classify(error: redis.RedisError, name: str) -> Exception:
     text = first_line(error)
     if text.startswith("FENCED"):
         return FencedError("this node's lease is gone from Redis")
-    if isinstance(error, redis.sentinel.MasterNotFoundError):
-        text = "no sentinel names a primary"  # Its own text lists connection arguments.
     if _LUA_FAULT.match(text):
         return ScriptError(text)
-    cause = f"Redis at {address}: {text.partition(' script: ')[0].rstrip('.')}"
+    cause = f"{name}: {text.partition(' script: ')[0].rstrip('.')}"
     for pattern, remedy in _REMEDIES.items():
         if re.search(pattern, f"{type(error).__name__} {text}"):
             return NeedsPersonError(cause, remedy)

@@ -1,41 +1,87 @@
-"""What a Redis server says of itself."""
+"""What a Redis server says of itself. A hosted one may say little, or refuse to."""
+
+import contextlib
+from typing import Any
+
+import redis
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.script import Fields, Script
 from pipeline.errors import NeedsPersonError
 
 _SHORT_OF_ROOM = 0.8
+# What the scripts call, each in a form that Redis finds the keys in. S is the stream, D the dead
+# letters, and K one of logmq's own keys.
+NEEDED = """
+    time, xadd S * f v, xadd D * f v, xlen S, xlen D, xrange S - +, xack S g 0, xdel S 0,
+    xreadgroup GROUP g c STREAMS S 0, xclaim S g c 0 0, xpending S g, xinfo|groups S,
+    xinfo|consumers S g, xgroup|create S g 0, xgroup|delconsumer S g c, exists K, del K, get K,
+    set K v, mget K, mset K v, pexpire K 0, pttl K, hget K f, hmget K f, hgetall K, hexists K f,
+    hset K f v, hsetnx K f v, hdel K f, sadd K m, srem K m, scard K, smembers K, zadd K 0 m,
+    zrem K m, zcard K, zscore K m, zrange K 0 0, zremrangebylex K - +, zremrangebyrank K 0 0
+"""
+# Only housekeeping and the commands use these.
+WANTED = "hscan K 0, xrevrange D + -, info"
+
+
+class _Args(Fields):
+    commands: dict[str, list[str]]
+
+
+class _Reply(Fields):
+    refused: list[str] = []
+
+
+_PERMISSIONS = Script("permissions.lua", _Args, _Reply, "reads")
 
 
 def is_loading(broker: Broker) -> bool:
     """Whether it is up, but still reading its data from disk."""
     with broker.commands() as client:
-        return bool(client.info("persistence")["loading"])
+        try:
+            client.xlen(broker.settings.stream)
+        except redis.BusyLoadingError:
+            return True
+        except redis.ResponseError:
+            pass  # The checks that follow say more.
+    return False
 
 
-def check_version(broker: Broker) -> None:
-    with broker.commands() as client:
-        version = str(client.info("server")["redis_version"])
-    if int(version.partition(".")[0]) < 7:
-        raise NeedsPersonError(
-            f"Redis at {broker.address} is {version}", "logmq needs 7.0 or later"
-        )
+def check_permissions(broker: Broker) -> list[str]:
+    """Raises for the commands that the stream cannot do without. Returns warnings for the rest."""
+    needed, wanted = _refused(broker, NEEDED), _refused(broker, WANTED)
+    remedy = "give its user the ACL in docs/scaling.md"
+    if needed:
+        raise NeedsPersonError(f"{broker.name} does not allow {', '.join(needed + wanted)}", remedy)
+    cost = "so some housekeeping, warnings or listings will be missing"
+    return [f"Redis does not allow {', '.join(wanted)}, {cost}; {remedy}"] if wanted else []
+
+
+def _refused(broker: Broker, forms: str) -> list[str]:
+    keys = {"S": broker.settings.stream, "D": broker.dead_stream, "K": f"{broker.prefix}nodes"}
+    commands = {
+        form: [keys.get(word, word) for word in form.replace("|", " ").split()]
+        for form in forms.split(",")
+    }
+    return sorted({form.split()[0] for form in _PERMISSIONS.run(broker, _Args(commands)).refused})
 
 
 def redis_warnings(broker: Broker) -> list[str]:
-    with broker.commands() as client:
+    info: dict[str, Any] = {}
+    with broker.commands() as client, contextlib.suppress(redis.ResponseError):
         info = client.info("memory") | client.info("persistence")
     said = []
-    limit = info["maxmemory"] or info.get("total_system_memory")
-    if limit and info["used_memory"] > limit * _SHORT_OF_ROOM:
+    limit = info.get("maxmemory") or info.get("total_system_memory")
+    if limit and (used := info.get("used_memory", 0) / limit) > _SHORT_OF_ROOM:
         said.append(
-            f"Redis is short of room: it uses {info['used_memory'] / limit:.0%} of its memory, and "
-            "refuses new entries when full; raise maxmemory (redis.max_memory for the private one)"
+            f"Redis is short of room: it uses {used:.0%} of its memory, and refuses new entries "
+            "when full; raise maxmemory (redis.max_memory for the private one)"
         )
-    if info["maxmemory_policy"] != "noeviction":
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         said.append(
-            f"Redis may evict keys and lose entries (maxmemory-policy {info['maxmemory_policy']}); "
+            f"Redis may evict keys and lose entries (maxmemory-policy {policy}); "
             "set it to noeviction"
         )
-    if not info["aof_enabled"]:
+    if info.get("aof_enabled") == 0:
         said.append("Redis does not persist each write, so a restart loses entries; set appendonly")
     return said

@@ -8,6 +8,7 @@ from pipeline.broker.address import redis_address
 from pipeline.common.addresses import mask_url
 from pipeline.common.section import MIB, Count, Name, Seconds, Section, require
 from pipeline.common.tls import check_ca_file
+from pipeline.errors import SettingsError
 from pipeline.flow.retry import RetryPolicy
 
 _LEAST_REDIS_MEMORY = 1_000_000  # An empty Redis takes about this much.
@@ -24,7 +25,11 @@ class RedisSettings(Section, frozen=True):
 
     def validate(self, where: str) -> None:
         if self.url:
-            redis_address(self.url)
+            try:
+                redis_address(self.url).tls_context("")
+            except OSError as error:
+                problem = f"cannot load a file that its ssl_ options name: {error.strerror}"
+                raise SettingsError(f"{where}.url: {problem}") from None
         require(
             not 0 < self.max_memory < _LEAST_REDIS_MEMORY,
             f"{where}.max_memory: is in bytes, and must be 0 or at least {_LEAST_REDIS_MEMORY}",

@@ -1,13 +1,32 @@
-"""Runs blocking calls on threads, for a loop that waits on file descriptors."""
+"""Runs blocking calls on threads, so that none can hold a loop up."""
 
 import contextlib
 import os
+import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """For a call with no timeout of its own, such as a name lookup. Past that it is abandoned."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not future.done():
+        raise TimeoutError(f"no answer in {seconds:g} s")
+    return future.result()
 
 
 class Threads(Generic[T]):

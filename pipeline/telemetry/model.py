@@ -70,6 +70,7 @@ class Beat(Struct):
     cpu: float = 0  # the share of a core used since the last beat
     counts: list[tuple[CounterKey, float]] = []  # since the last beat
     outages: dict[str, Outage] = {}
+    warnings: list[str] = []
     window: WindowState | None = None
     depth: Depth | None = None
     sinks: dict[str, SinkState] = {}
@@ -124,6 +125,7 @@ class NodeReport(Struct):
     rates: dict[str, float]  # a second, lately, by counter name
     sizings: dict[str, Sizing] = {}  # by sink
     needs_person: list[str] = []  # those of `outages` that waiting will not end
+    warnings: list[str] = []
 
     def total(self, name: str) -> int:
         return round(sum(value for key, value in self.totals if key[0] == name))

@@ -62,7 +62,7 @@ def gather_status(settings: Settings) -> NodeStatus:
         found = diagnose(report)
         status.running, status.bottleneck, status.setting = True, found.words, found.setting
         for name in ("state", "node", "pid", "version", "uptime", "window", "rates", "processes",
-                     "sinks", "outages"):  # fmt: skip
+                     "sinks", "outages", "warnings"):  # fmt: skip
             setattr(status, name, getattr(report, name))
     else:
         try:

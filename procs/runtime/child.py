@@ -53,6 +53,7 @@ class Child:
         self.stopping = False  # Nothing more will come from upstream.
         self.has_started = False  # Its first beat tells the supervisor that it has.
         self._outages: dict[str, Outage] = {}
+        self.warnings: dict[str, str] = {}  # by subject; `status` shows each while it is here
         self._describe: Callable[[Beat], None] = lambda beat: None
         self._beat_at, self._cpu = time.monotonic(), time.process_time()
 
@@ -94,6 +95,7 @@ class Child:
         beat = Beat(
             now, round(share, 3), list(self.counts.items()), dict(self._outages), suspects=suspects
         )
+        beat.warnings = list(self.warnings.values())
         self._describe(beat)
         self._beat_at, self._cpu, self.has_started = now, cpu, True
         with contextlib.suppress(BlockingIOError):  # The counts go with a later beat.

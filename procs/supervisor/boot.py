@@ -21,9 +21,7 @@ def await_redis(
     deadline = time.monotonic() + _PRIVATE_START_TIMEOUT
     while keep_waiting():
         try:
-            server.check_version(broker)
             if not server.is_loading(broker):
-                survey.survey(broker)
                 return True
         except OutageError:
             if private is None or time.monotonic() > deadline:
@@ -32,6 +30,13 @@ def await_redis(
                 raise OutageError(f"the private redis-server {cause}") from None
         time.sleep(0.02)
     return False
+
+
+def check_redis(broker: Broker) -> list[str]:
+    """Returns warnings."""
+    warnings = server.check_permissions(broker)
+    survey.survey(broker)  # Refuses a newer format.
+    return warnings + server.redis_warnings(broker)
 
 
 def prepare_store(settings: Settings) -> str:

@@ -106,6 +106,7 @@ class Children:
             sinks=self.counters.sinks(plan, beats, self.depth.parked),
             outages={name: outage.error for name, outage in outages.items()},
             needs_person=[name for name, outage in outages.items() if outage.needs_person],
+            warnings=[warning for beat in beats for warning in beat.warnings],
             totals=list(self.counters.totals.items()),
             rates={name: self.counters.rate(name) for name in COUNTERS},
             sizings={name: sink.sizing for name, sink in plan.sinks.items()},

@@ -11,7 +11,6 @@ from setproctitle import setproctitle
 
 from pipeline import __version__
 from pipeline.broker.connection import Broker
-from pipeline.broker.server import redis_warnings
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.settings import reload
@@ -65,7 +64,7 @@ def run(settings: Settings, job: Job) -> None:
         with contextlib.closing(connect(settings)) as broker:
             if not boot.await_redis(broker, private, keep_waiting):
                 return
-            warnings = redis_warnings(broker)
+            warnings = boot.check_redis(broker)
             identity = boot.prepare_store(settings)
             job.before_start(broker)
         node = Node(state.node_name(), settings, make_plan(settings, this_host()), state, identity)

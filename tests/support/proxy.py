@@ -1,4 +1,4 @@
-"""A TCP proxy to Redis that can lose the reply to a command that has run."""
+"""TCP proxies that fail as real ones do."""
 
 import contextlib
 import socket
@@ -6,50 +6,85 @@ import threading
 from collections import Counter
 
 
-class Proxy:
-    def __init__(self, target_port):
-        self._target, self._listener = target_port, socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        self._to_lose, self.lost = Counter(), 0
+class Relay:
+    """It passes replies through `rewrite`. After `mute`, the open connections carry nothing."""
+
+    def __init__(self, target_port, rewrite=lambda reply: reply):
+        self._target, self._rewrite = target_port, rewrite
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self.port, self._open, self._muted = self._listener.getsockname()[1], [], set()
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def lose_replies_to(self, *markers, times):
-        self._to_lose.update(dict.fromkeys(markers, times))
+    def mute(self):
+        self._muted.update(self._open)
+
+    def cut(self):
+        while self._open:
+            with self._open.pop() as end, contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
 
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+        self.cut()
+
+    def pass_reply(self, request, reply):
+        """What to send on; None ends the connection."""
+        return self._rewrite(reply)
 
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server, asked = socket.create_connection(("127.0.0.1", self._target)), bytearray()
-                for relay in (self._relay_commands, self._relay_replies):
-                    threading.Thread(
-                        target=relay, args=(client, server, asked), daemon=True
-                    ).start()
+                try:
+                    server = socket.create_connection(("127.0.0.1", self._target))
+                except ConnectionRefusedError:
+                    client.close()
+                    continue
+                self._open += (client, server)
+                for relay, args in self._directions(client, server):
+                    threading.Thread(target=relay, args=args, daemon=True).start()
 
-    def _relay_commands(self, client, server, asked):
+    def _directions(self, client, server):
+        request = bytearray()
+
+        def note(data):
+            request.extend(data)
+            return data
+
+        def answer(data):
+            passed = self.pass_reply(bytes(request), data)
+            request.clear()
+            return passed
+
+        return (self._copy, (client, server, note)), (self._copy, (server, client, answer))
+
+    def _copy(self, source, target, change):
         with contextlib.suppress(OSError):
-            while data := client.recv(65536):
-                asked += data
-                server.sendall(data)
-            server.shutdown(socket.SHUT_RDWR)
+            while (data := source.recv(65536)) and (data := change(data)) is not None:
+                if source not in self._muted:
+                    target.sendall(data)
+        with contextlib.suppress(OSError):
+            if source not in self._muted:
+                target.shutdown(socket.SHUT_RDWR)
 
-    def _relay_replies(self, client, server, asked):
-        with client, server, contextlib.suppress(OSError):
-            while (data := server.recv(65536)) and not self._loses(bytes(asked), data):
-                asked.clear()
-                client.sendall(data)
-            client.shutdown(socket.SHUT_RDWR)
 
-    def _loses(self, command, reply):
-        marker = next((m for m, left in self._to_lose.items() if left and m in command), None)
+class LossyRelay(Relay):
+    """To Redis. It can lose the reply to a command that has run."""
+
+    def __init__(self, target_port):
+        self._to_lose, self.lost = Counter(), 0
+        super().__init__(target_port)
+
+    def lose_replies_to(self, *markers, times):
+        self._to_lose.update(dict.fromkeys(markers, times))
+
+    def pass_reply(self, request, reply):
+        marker = next((m for m, left in self._to_lose.items() if left and m in request), None)
         # Only a read that found entries strands anything.
         is_empty_read = marker in (b'"max_entry_bytes"', b'"serial"') and b"attempt" not in reply
         if marker is None or is_empty_read or not reply.startswith(b"*"):
-            return False
+            return reply
         self._to_lose[marker] -= 1
         self.lost += 1
-        return True
+        return None

@@ -122,6 +122,15 @@ class Failover:
 
     def fail(self):
         self.primary.kill()
+        return self._promoted()
+
+    def switch(self):
+        """A planned failover."""
+        self.replicate()
+        self.sentinel.client.sentinel_failover("queue")
+        return self._promoted()
+
+    def _promoted(self):
         eventually(
             lambda: self.sentinel.client.sentinel_master("queue")["port"] == self.replica.port
         )

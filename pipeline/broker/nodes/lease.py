@@ -27,6 +27,7 @@ class Renewal(Fields):
     pending: int  # what Redis believes this node to hold
     taken: int  # and the retries that it believes it to have taken
     taken_over: dict[str, int] = {}  # by dead node, the entries that are this node's now
+    trimmed: list[str] = []  # those of them that someone had removed from the stream
 
 
 _RENEW = Script("nodes/renew.lua", _RenewArgs, Renewal)

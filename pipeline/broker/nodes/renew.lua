@@ -15,6 +15,7 @@ if read_groups() then
   end
 end
 
+local trimmed = {}
 local function take_over(name)
   call('HDEL', nodes_key, name)
   put_back(name, {})
@@ -22,6 +23,8 @@ local function take_over(name)
   local ids = {}
   for i, row in ipairs(call('XPENDING', stream, group, '-', '+', consumers[name].pending, name)) do
     ids[i] = row[1]
+    -- XCLAIM drops these without a word.
+    if #call('XRANGE', stream, row[1], row[1]) == 0 then trimmed[#trimmed + 1] = row[1] end
   end
   hand_to(node, ids)
   -- DELCONSUMER discards pending entries, so it waits for proof that there are none.
@@ -47,4 +50,4 @@ end
 
 local pending = consumers[node] and consumers[node].pending or 0
 local taken = call('SCARD', taken_key(node))
-return {now_ms = now, pending = pending, taken = taken, taken_over = taken_over}
+return {now_ms = now, pending = pending, taken = taken, taken_over = taken_over, trimmed = trimmed}

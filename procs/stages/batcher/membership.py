@@ -1,14 +1,19 @@
 """The node among its peers: keeps its lease, takes over the dead, and surveys the broker."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from hashlib import blake2b
 
 import msgspec
 
+from pipeline.broker.clients import Endpoint
 from pipeline.broker.connection import Broker
+from pipeline.broker.errors import ScriptError
 from pipeline.broker.housekeeping import Housekeeping
 from pipeline.broker.nodes.lease import Lease, NodeInfo, Renewal
 from pipeline.broker.survey import survey
+from pipeline.errors import NeedsPersonError
 from pipeline.flow import NEVER
 from pipeline.telemetry.model import Depth
 from procs.runtime.child import Child
@@ -30,6 +35,7 @@ class Membership:
         self._interval = min(1.0, node.settings.broker.visibility_timeout / 4)
         self.due_at = self._take_over_from = -NEVER
         self._clock_offset: float | None = None
+        self._primary: Endpoint | None = None
         self._disagreements: list[str] = []
         self.depth: Depth | None = None
         self.orphans: list[str] = []
@@ -48,12 +54,29 @@ class Membership:
         self._clock_offset = renewal.now_ms / 1000 - now
         for name, count in renewal.taken_over.items():
             self._child.log.warning("node_taken_over", node=name, entries=count)
-        self._survey(now)
-        self.due_at = now + (_TIDY_INTERVAL if self._housekeeping.step(now) else self._interval)
+        if self._primary not in (None, self._broker.primary):
+            self._child.log.warning("redis_failed_over", primary=self._broker.primary)
+        self._primary, self.due_at = self._broker.primary, now + self._interval
+        with self._optional("the survey of Redis"):
+            self._survey(now)
+        with self._optional("housekeeping in Redis"):
+            if self._housekeeping.step(now):
+                self.due_at = now + _TIDY_INTERVAL
         return renewal
 
     def leave(self) -> None:
         self._lease.leave()
+
+    @contextlib.contextmanager
+    def _optional(self, what: str) -> Iterator[None]:
+        """For work that the stream can go on without."""
+        try:
+            yield
+        except (NeedsPersonError, ScriptError) as error:
+            self._child.warnings[what] = f"{what} fails: {error}"
+            self._child.repeats.warning("housekeeping_failed", error=str(error))
+        else:
+            self._child.warnings.pop(what, None)
 
     def _survey(self, now: float) -> None:
         seen = survey(self._broker)

@@ -90,6 +90,7 @@ class Reader:
 
     def _renew(self, now: float) -> None:
         renewal = self.membership.renew(now)
+        self._note_trimmed(renewal.trimmed)
         # Whatever Redis says this node has, beyond what it holds, is read again.
         retries = [ticket for window in self._retry_windows.values() for ticket in window.held]
         unheld = renewal.pending > len(self._window.held) - len(retries)
@@ -141,7 +142,10 @@ class Reader:
         return [message for message in page.messages if message.id not in held]
 
     def _ack_trimmed(self, tickets: list[Ticket], report: ToCollector) -> None:
-        for ticket in tickets:
-            report.finished.append(Ack(ticket, ticket.key))
+        report.finished += [Ack(ticket, ticket.key) for ticket in tickets]
+        self._note_trimmed([ticket.message_id for ticket in tickets])
+
+    def _note_trimmed(self, message_ids: list[str]) -> None:
+        for message_id in message_ids:
             self._child.counts["entries_trimmed",] += 1
-            self._child.repeats.warning("entry_trimmed", message_id=ticket.message_id)
+            self._child.repeats.warning("entry_trimmed", message_id=message_id)

@@ -1,12 +1,13 @@
 import os
 import re
 import signal
+import socket
 
 import trustme
 
 from tests.support.entries import make, names, ndjson, successes
 from tests.support.manual import DOCS
-from tests.support.proxy import Proxy
+from tests.support.proxy import LossyRelay
 from tests.support.servers import Failover, RedisServer
 from tests.support.service import http
 from tests.support.sink import HANG, Answer
@@ -41,7 +42,7 @@ def test_a_silent_redis_is_an_outage_and_not_a_hung_child(redis, new_service):
 
 
 def test_lost_replies_lose_no_alert_and_spend_no_try(redis, own, new_sink, new_service):
-    seen, proxy = set(), own(Proxy(redis.port))
+    seen, proxy = set(), own(LossyRelay(redis.port))
     sink = new_sink(lambda post: 200 if post.body in seen else seen.add(post.body) or 422)
     service = new_service(
         http(sink),
@@ -109,6 +110,58 @@ def test_a_failover_is_followed(redis, own, new_sink, new_service):
     promoted.publish(successes(100, start=300))
     promoted.await_empty()
     assert set(sink.attempts()) == names(400) and not service.logged("child_died")
+
+
+def test_a_planned_failover_is_followed_by_every_process(redis, own, new_sink, new_service):
+    sentinels, sink, port = own(Failover(redis)), new_sink(), spare_port()
+    intake = {"tcp": f"127.0.0.1:{port}"}
+    service = new_service(http(sink), redis={"url": sentinels.url}, intake=intake).start()
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(ndjson(successes(10)))
+        eventually(lambda: len(sink.taken) == 10)
+        redis.await_empty()
+        # The old primary stays one, as it does for the first ten seconds.
+        redis.client.execute_command("ACL SETUSER default -slaveof -replicaof")
+        promoted = sentinels.switch()
+        eventually(lambda: service.logged("redis_failed_over"))
+        connection.sendall(ndjson(successes(10, start=10)))
+        eventually(lambda: len(sink.taken) == 20)
+    promoted.await_empty()
+    added = [r.client.xinfo_stream("logmq")["entries-added"] for r in (redis, promoted)]
+    assert added == [10, 20] and not service.logged("child_died")
+
+
+def test_entries_go_on_while_the_sentinels_are_down(redis, own, new_service):
+    sentinels = own(Failover(redis))
+    service = new_service(redis={"url": sentinels.url}).start()
+    redis.publish(successes(1))
+    redis.await_empty()
+    sentinels.sentinel.process.send_signal(signal.SIGSTOP)
+    redis.publish(successes(3000, start=1))
+    redis.await_empty()
+    assert service.saved() == 3001 and not service.logged("outage_began")
+
+
+def test_failing_housekeeping_is_shown_and_stops_nothing(redis, new_service):
+    redis.client.execute_command("ACL SETUSER default -hscan")
+    service = new_service().start()
+    redis.publish(successes(5))
+    redis.await_empty()
+    eventually(lambda: "housekeeping" in str(service.json("status")[0]["warnings"]))
+    assert "hscan" in str(service.logged("advice")) and not service.logged("outage_began")
+
+
+def test_an_entry_trimmed_while_its_node_was_dead_is_logged(redis, new_sink, new_service):
+    sink = new_sink(HANG)
+    dead = new_service(http(sink, timeout=600), broker=SHORT_LEASE).start()
+    gone, _ = redis.publish(successes(2))
+    eventually(lambda: len(sink.posts) == 2)
+    dead.close()
+    redis.client.xdel("logmq", gone)
+    sink.answer = 200
+    heir = new_service(http(sink), broker=SHORT_LEASE).start()
+    redis.await_empty()
+    assert [line["message_id"] for line in heir.logged("entry_trimmed")] == [gone.decode()]
 
 
 def test_tls_and_the_documented_acl_are_enough(own, new_sink, new_service, tmp_path):

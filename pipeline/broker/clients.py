@@ -1,0 +1,54 @@
+"""A redis-py client for one server, with a deadline on every step and no retries of its own."""
+
+import socket
+import ssl
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from pipeline.common.threads import within
+
+Endpoint = tuple[str, int] | str  # a host and port, or a socket's path
+
+
+class _TcpConnection(redis.Connection):
+    def __init__(self, tls: ssl.SSLContext | None, **options: Any) -> None:
+        super().__init__(**options)  # type: ignore[no-untyped-call]
+        self._tls, self._has_replied = tls, False
+
+    def _connect(self) -> socket.socket:
+        self._has_replied = False
+        return within(self.socket_connect_timeout or 0, self._open)
+
+    def _open(self) -> socket.socket:
+        sock: socket.socket = super()._connect()  # type: ignore[no-untyped-call]
+        return self._tls.wrap_socket(sock, server_hostname=self.host) if self._tls else sock
+
+    def read_response(self, *args: Any, **options: Any) -> Any:
+        self._has_replied = True
+        return super().read_response(*args, **options)
+
+    def can_read(self, timeout: float = 0) -> bool:
+        """The pool would take the tickets that follow a TLS handshake for a stray reply."""
+        return self._has_replied and super().can_read(timeout)
+
+
+def make_client(
+    endpoint: Endpoint, tls: ssl.SSLContext | None, timeout: float, **login: Any
+) -> redis.Redis:
+    options: dict[str, Any] = login | {
+        "protocol": 2,
+        "driver_info": None,  # Announcing the library would need one more permission.
+        # The caller decides what to repeat: a read whose reply was lost must not just run again.
+        "retry": Retry(NoBackoff(), 0),
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+    }
+    if isinstance(endpoint, str):
+        options |= {"connection_class": redis.UnixDomainSocketConnection, "path": endpoint}
+    else:
+        options |= {"connection_class": _TcpConnection, "tls": tls}
+        options["host"], options["port"] = endpoint
+    return redis.Redis(connection_pool=redis.ConnectionPool(**options))

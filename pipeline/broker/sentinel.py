@@ -1,0 +1,82 @@
+"""Asks the sentinels which server is the primary, and keeps asking.
+
+After a planned failover the old primary takes writes for ten seconds more, and they are then thrown
+away. So a working connection is no proof.
+"""
+
+import ssl
+import time
+from collections import deque
+from typing import Any
+
+import redis
+
+from pipeline.broker.address import RedisAddress
+from pipeline.broker.clients import Endpoint, make_client
+from pipeline.errors import NeedsPersonError, OutageError, first_line
+from pipeline.flow import NEVER
+
+_TIMEOUT = 0.5
+_ASK_INTERVAL = 0.25
+_REST_WHEN_NONE_ANSWERS = 5.0
+
+
+class Sentinels:
+    def __init__(self, address: RedisAddress, tls: ssl.SSLContext | None, name: str) -> None:
+        login = {key: address.options.get(f"sentinel_{key}") for key in ("username", "password")}
+        self._clients = deque(make_client(host, tls, _TIMEOUT, **login) for host in address.hosts)
+        self._service, self._name = address.service, name
+        self._ask_at, self._unanswered = -NEVER, 0
+
+    def find(self) -> Endpoint:
+        errors = []
+        for _ in range(len(self._clients)):
+            try:
+                return self._ask_next()
+            except OutageError as error:
+                errors.append(error)
+        raise max(errors, key=lambda error: isinstance(error, NeedsPersonError))
+
+    def follow(self, primary: Endpoint) -> Endpoint:
+        """Where the primary is now. While no sentinel answers, it is where it was."""
+        if time.monotonic() < self._ask_at:
+            return primary
+        try:
+            return self._ask_next()
+        except OutageError:
+            if self._unanswered % len(self._clients) == 0:
+                self._ask_at = time.monotonic() + _REST_WHEN_NONE_ANSWERS
+            return primary
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.connection_pool.disconnect()
+
+    def _ask_next(self) -> Endpoint:
+        try:
+            primary = self._ask(self._clients[0])
+        except OutageError:
+            self._clients.rotate(-1)
+            self._unanswered += 1
+            raise
+        self._ask_at, self._unanswered = time.monotonic() + _ASK_INTERVAL, 0
+        return primary
+
+    def _ask(self, client: redis.Redis) -> Endpoint:
+        try:
+            found: Any = client.sentinel_get_master_addr_by_name(
+                self._service, return_responses=True
+            )
+        except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
+            raise NeedsPersonError(
+                f"{self._name}: a sentinel refuses the login: {first_line(error).rstrip('.')}",
+                "correct sentinel_username and sentinel_password in redis.url",
+            ) from None
+        except redis.RedisError as error:
+            raise OutageError(f"{self._name}: no sentinel answers: {first_line(error)}") from None
+        if not found:
+            raise NeedsPersonError(
+                f"{self._name}: no sentinel knows the service {self._service}",
+                "correct its name in redis.url",
+            )
+        return found[0].decode(), found[1]

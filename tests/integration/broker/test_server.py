@@ -1,0 +1,81 @@
+"""Redis as hosts and administrators set it up."""
+
+import re
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+
+import pipeline.broker
+from pipeline.broker import server
+from pipeline.broker.connection import Broker
+from pipeline.broker.settings import BrokerSettings, RedisSettings
+from pipeline.broker.survey import survey
+from pipeline.errors import NeedsPersonError, OutageError
+from tests.support.proxy import Relay
+from tests.support.servers import RedisServer
+from tests.support.waiting import spare_port
+
+
+def connect(url):
+    return Broker(RedisSettings(url=url), BrokerSettings())
+
+
+def test_the_permissions_that_are_checked_are_those_that_the_scripts_use():
+    lua = "".join(path.read_text() for path in Path(*pipeline.broker.__path__).rglob("*.lua"))
+    calls = re.findall(r"(?:call\(|command = \{)'([A-Z]+)'(?:, '([A-Z]+)')?", lua)
+    used = {f"{a}|{b}".lower() if a in ("XINFO", "XGROUP") else a.lower() for a, b in calls}
+    checked = {form.split()[0] for form in f"{server.NEEDED},{server.WANTED}".split(",")}
+    assert checked - used == {"info", "xrevrange"} and used <= checked
+
+
+def test_what_the_acl_lacks_is_named_all_at_once(own):
+    redis = own(RedisServer())
+    broker = connect(redis.url)
+    assert server.check_permissions(broker) == []
+    redis.client.execute_command("ACL SETUSER default -info -hscan")
+    assert "hscan, info" in server.check_permissions(broker)[0]
+    assert server.redis_warnings(broker) == []
+    redis.client.execute_command("ACL SETUSER default -xack -xinfo|consumers")
+    with pytest.raises(NeedsPersonError, match=r"allow xack, xinfo\|consumers, hscan, info;"):
+        server.check_permissions(broker)
+
+
+@pytest.mark.parametrize("hidden", [b"maxmemory", b"used_memory", b"aof_", b"total_system"])
+def test_info_may_lack_any_field(own, hidden):
+    redis = own(RedisServer(durable=True))
+    relay = own(Relay(redis.port, lambda data: data.replace(hidden, b"x" * len(hidden))))
+    assert server.redis_warnings(connect(f"redis://127.0.0.1:{relay.port}")) == []
+
+
+def test_info_may_be_renamed_away(own):
+    broker = connect(own(RedisServer('rename-command INFO ""')).url)
+    assert not server.is_loading(broker) and server.redis_warnings(broker) == []
+    assert "info" in server.check_permissions(broker)[0]
+
+
+def test_a_name_lookup_has_a_deadline(monkeypatch):
+    never = threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args: never.wait() and [])
+    with pytest.raises(OutageError, match="Timeout"):
+        survey(connect("redis://localhost"))
+    never.set()
+
+
+@pytest.mark.parametrize(
+    ("tail", "words"),
+    [
+        ("queue", "refuses the login.*sentinel_password"),
+        ("queue?sentinel_password=wrong", "refuses the login.*sentinel_password"),
+        ("typo?sentinel_password=right", "no sentinel knows the service typo"),
+    ],
+)
+def test_a_sentinel_that_cannot_help_says_why(own, shared_redis, tail, words):
+    watch = f"sentinel monitor queue 127.0.0.1 {shared_redis.port} 1"
+    sentinel = own(RedisServer(watch, sentinel=True))
+    sentinel.client.execute_command("ACL SETUSER default resetpass >right")
+    hosts = f"redis+sentinel://127.0.0.1:{sentinel.port},127.0.0.1:{spare_port()}"
+    assert survey(connect(f"{hosts}/queue?sentinel_password=right")).format == "1"
+    with pytest.raises(NeedsPersonError, match=words):
+        survey(connect(f"{hosts}/{tail}"))
