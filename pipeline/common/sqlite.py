@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pipeline.common.files import inode_of
 from pipeline.common.migrations import Schema
 from pipeline.errors import EntryError, NeedsPersonError, OutageError
 
+_OLDEST = (3, 32)  # the first to take 32,766 values in a statement
 _BUSY_TIMEOUT = 2.0
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _NO_ACCESS = "let logmq's user write to it and to its folder"
@@ -54,7 +56,10 @@ class SqliteFile:
     def __init__(
         self, path: Path, schema: Schema, *, writable: bool, pragmas: Sequence[str] = ()
     ) -> None:
-        self.name = str(path)
+        if sqlite3.sqlite_version_info < _OLDEST:
+            cause = f"this Python has SQLite {sqlite3.sqlite_version}"
+            raise NeedsPersonError(cause, "logmq needs 3.32 or later")
+        self.name, self._path = str(path), path
         uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
         self._db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=_BUSY_TIMEOUT)
         self.execute, self.execute_many = self._db.execute, self._db.executemany
@@ -67,6 +72,7 @@ class SqliteFile:
                 self.execute(f"PRAGMA {pragma}")
             if writable:
                 schema.migrate(self)
+            self._inodes = self._find_inodes()
         except BaseException:
             self.close()
             raise
@@ -74,14 +80,29 @@ class SqliteFile:
     def close(self) -> None:
         self._db.close()
 
+    def is_in_place(self) -> bool:
+        """False once its files are removed or replaced. SQLite would go on writing to them."""
+        return self._find_inodes() == self._inodes
+
+    def empty_log(self) -> None:
+        """Moves what the write-ahead log holds into the file, so that the file alone is whole."""
+        with contextlib.suppress(sqlite3.Error):  # Then the log keeps it.
+            self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def copy_to(self, path: Path) -> None:
+        with contextlib.closing(sqlite3.connect(path)) as target:
+            self._db.backup(target)
+
     def value(self, select: str) -> Any:
         return self.execute(select).fetchone()[0]
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, *, commit: bool = True) -> Iterator[None]:
         self.execute("BEGIN IMMEDIATE")
         with self._db:
             yield
+            if not commit:
+                self._db.rollback()
 
     migrating = transaction
 
@@ -92,3 +113,6 @@ class SqliteFile:
         for statement in step.split(";\n"):  # executescript would end the transaction.
             self.execute(statement)
         self.execute(f"PRAGMA user_version = {version}")
+
+    def _find_inodes(self) -> list[int | None]:
+        return [inode_of(Path(f"{self._path.resolve()}{end}")) for end in ("", "-wal", "-shm")]

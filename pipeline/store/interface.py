@@ -32,11 +32,16 @@ class Row(Struct, gc=False):
 class Writer(Protocol):
     """The batcher's side. Opening one creates or migrates the schema."""
 
-    def save(self, entries: Sequence[Entry]) -> None:
-        """One durable write that skips attempts saved before.
+    warnings: list[str]  # what an operator should know, though saving works
 
-        Raises EntryError, and saves none, if it refuses one of them.
+    def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
+        """One durable write that skips attempts saved before. Without `commit` it is undone.
+
+        Raises EntryError, and saves none, for a failure that a row may be the cause of.
         """
+
+    def check(self) -> None:
+        """Finds an outage while there is nothing to save, and brings `warnings` up to date."""
 
     def delete_before(self, time_us: int, limit: int) -> int:
         """Deletes at most `limit` older rows, and returns how many."""

@@ -5,6 +5,7 @@ from importlib import import_module
 from pipeline.store.interface import Reader, Writer
 
 # Each package has the modules `writer` and `reader`, and each of those a function `connect`.
+# `writer` also has ONE_WRITER.
 _PACKAGES = {
     "sqlite": "pipeline.store.sqlite",
     "postgres": "pipeline.store.postgres",
@@ -20,6 +21,11 @@ def open_writer(url: str) -> Writer:
 def open_reader(url: str) -> Reader:
     reader: Reader = import_module(f"{_package(url)}.reader").connect(url)
     return reader
+
+
+def has_one_writer(url: str) -> bool:
+    """Whether a second writer would only wait for the first."""
+    return bool(import_module(f"{_package(url)}.writer").ONE_WRITER)
 
 
 def _package(url: str) -> str:

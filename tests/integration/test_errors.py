@@ -61,9 +61,9 @@ def test_sqlite(own, tmp_path):
         rival.execute("BEGIN IMMEDIATE")
         with fails_as(OutageError, "locked"):
             writer.save([ENTRY])
-        rival.executescript("DROP TABLE new_attempts")
+        rival.executescript("DROP TABLE entries")
         with fails_as(NeedsPersonError, "no such table.*undo the change"):
-            writer.save([ENTRY])
+            writer.check()
     rival.close()
     path.write_bytes(b"not a database" * 1000)
     with fails_as(NeedsPersonError, "restore it"):
@@ -74,9 +74,9 @@ def test_postgresql(own, postgres):
     url = postgres.new_database()
     writer = own(open_writer(url))
     with psycopg.connect(url, autocommit=True) as db:
-        db.execute("ALTER TABLE logmq_entries DROP failed")
-    with fails_as(NeedsPersonError, "failed.*undo the change"):
-        writer.save([ENTRY])
+        db.execute("DROP TABLE logmq_entries")
+    with fails_as(NeedsPersonError, "logmq_entries.*undo the change"):
+        writer.check()
     with fails_as(NeedsPersonError, "does not exist.*correct store.url"):
         open_writer(postgres.url("absent"))
     with fails_as(OutageError, "refused"):

@@ -16,7 +16,7 @@ import redis
 from procs.runtime.child import die_with
 from tests.support.entries import to_bytes
 from tests.support.programs import need
-from tests.support.waiting import eventually, spare_port
+from tests.support.waiting import accepts, eventually, spare_port
 
 
 def spawn(command, **options):
@@ -152,13 +152,13 @@ class PostgresServer:
     def __init__(self):
         self._bin, self._databases = Path(need("initdb")).resolve().parent, 0
         self.port, self.folder = spare_port(), Path(tempfile.mkdtemp(prefix="logmq-pg-"))
-        self._as = {"cwd": self.folder, "stderr": subprocess.DEVNULL}
+        self.as_user = {"cwd": self.folder, "stderr": subprocess.DEVNULL}
         if os.geteuid() == 0:  # PostgreSQL will not run as root.
-            self._as["user"] = "nobody"
+            self.as_user["user"] = "nobody"
             shutil.chown(self.folder, "nobody")
         (self.folder / "password").write_text(self.PASSWORD)
         options = "-D data -U logmq --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N"
-        assert spawn([self._bin / "initdb", *options.split()], **self._as).wait() == 0
+        assert spawn([self._bin / "initdb", *options.split()], **self.as_user).wait() == 0
         self.start()
 
     def url(self, database="postgres"):
@@ -166,7 +166,7 @@ class PostgresServer:
 
     def start(self):
         options = ["-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        self.process = spawn([self._bin / "postgres", *options], **self._as)
+        self.process = spawn([self._bin / "postgres", *options], **self.as_user)
         eventually(self._answers)
 
     def crash(self):
@@ -193,3 +193,23 @@ class PostgresServer:
         with contextlib.suppress(psycopg.OperationalError), psycopg.connect(self.url()):
             return True
         return False
+
+
+class PgBouncer:
+    """A transaction pooler with one connection to each database."""
+
+    def __init__(self, postgres):
+        program, self.port = need("pgbouncer"), spare_port()
+        config = postgres.folder / f"pgbouncer-{self.port}.ini"
+        (postgres.folder / "users").write_text(f'"logmq" "{postgres.PASSWORD}"\n')
+        config.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_file = users\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        self.process = spawn([program, config], **postgres.as_user)
+        eventually(lambda: accepts(self.port))
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()

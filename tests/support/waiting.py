@@ -24,3 +24,8 @@ def spare_port():
     holder.bind(("127.0.0.1", 0))
     _reserved.append(holder)
     return holder.getsockname()[1]
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -6,8 +6,8 @@ import psycopg
 
 from pipeline.errors import EntryError, NeedsPersonError, OutageError, first_line
 
-# Classes of SQLSTATE that blame a row: bad data, a constraint, a size limit, a trigger's RAISE.
-_REFUSALS = ("22", "23", "54", "P0")
+# Classes of SQLSTATE that are about the server or the moment, unless a trigger raised them.
+_NOT_ABOUT_A_ROW = ("08", "25", "40", "53", "55", "57", "58", "XX")
 # By the start of the SQLSTATE; the first that matches.
 _REMEDIES = {
     "42501": "grant that to the user in store.url",
@@ -19,13 +19,14 @@ _REMEDIES = {
 _LOGIN_REFUSED = re.compile(r"authentication failed|does not exist|pg_hba|no password|certificate")
 
 
-def classify(error: psycopg.Error, address: str) -> Exception:
+def classify(error: psycopg.Error, name: str, *, saves_rows: bool = False) -> Exception:
     message, state = error.diag.message_primary or first_line(error), error.sqlstate or ""
-    if state.startswith(_REFUSALS):
-        return EntryError(message)
     if not state and not isinstance(error, psycopg.OperationalError):
         return error  # psycopg's own complaint about how it was used
-    cause = f"the store at {address}: {message}"
+    in_trigger = "PL/" in (error.diag.context or "") and error.diag.severity_nonlocalized == "ERROR"
+    if saves_rows and state and (in_trigger or not state.startswith(_NOT_ABOUT_A_ROW)):
+        return EntryError(message)
+    cause = f"{name}: {message}"
     if not state and _LOGIN_REFUSED.search(message):
         return NeedsPersonError(cause, "correct store.url, or let its user in")
     for start, remedy in _REMEDIES.items():

@@ -1,19 +1,23 @@
 """Searches the PostgreSQL store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from pipeline.common.addresses import mask_url
 from pipeline.errors import LogmqError
 from pipeline.store.interface import Query, Reader, Row
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.table import SCHEMA, Versioned
-from pipeline.store.search import COLUMNS, NEWEST_FIRST, Cursor, PagedSearch, conditions
+from pipeline.store.search import COLUMNS, NEWEST_FIRST, PagedSearch, Place, conditions, in_pages
+
+_PAGE = 1000
+_SCAN_SECONDS = 270  # more, for what may have to read much of the table
 
 
 def connect(url: str) -> Reader:
-    db = Connection(url)
+    db = Connection(url, any_host=True)
     with db.closed_on_error():
         if not SCHEMA.version_of(Versioned(db)):
-            raise LogmqError(f"there is no log store at {db.address}; `logmq run` creates it")
+            raise LogmqError(f"there is no log store at {mask_url(url)}; `logmq run` creates it")
     return PostgresReader(db)
 
 
@@ -23,15 +27,20 @@ class PostgresReader(PagedSearch):
 
     def count(self, query: Query) -> int:
         where, values = conditions(query, None, "%s")
-        return int(self._db.value(f"SELECT count(*) FROM logmq_entries WHERE {where}", values))
+        with self._db.deadline(_SCAN_SECONDS):
+            return int(self._db.value(f"SELECT count(*) FROM logmq_entries WHERE {where}", values))
 
     def close(self) -> None:
         self._db.close()
 
-    def _page(self, query: Query, before: Cursor | None, limit: int) -> list[Cursor]:
-        where, values = conditions(query, before, "%s")
+    def _places(self, query: Query) -> Iterator[Place]:
+        return in_pages(query, self._page, _PAGE)
+
+    def _page(self, query: Query, tie: Place | None, limit: int) -> list[Place]:
+        where, values = conditions(query, tie, "%s")
         select = f"SELECT time_us, id FROM logmq_entries WHERE {where}"
-        return self._db.rows(f"{select} {NEWEST_FIRST} LIMIT {limit}", values)
+        with self._db.deadline(_SCAN_SECONDS):
+            return self._db.rows(f"{select} {NEWEST_FIRST} LIMIT {limit}", values)
 
     def _rows(self, ids: Sequence[int]) -> list[Row]:
         select = f"SELECT {COLUMNS} FROM logmq_entries WHERE id = ANY (%s) {NEWEST_FIRST}"

@@ -21,7 +21,7 @@ class Versioned:
     """A connection as the migrations need it."""
 
     def __init__(self, db: Connection) -> None:
-        self._db, self.name = db, f"the store at {db.address}"
+        self._db, self.name = db, db.name
 
     def version(self) -> int:
         if not self._db.value(_HAS_VERSION):

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from pipeline.entry.parsing import Entry
+from pipeline.errors import SettingsError
 from pipeline.store.interface import Row, Writer
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.table import SCHEMA, Versioned
 from pipeline.store.search import COLUMNS
+
+ONE_WRITER = False
 
 _TYPES = ("int8", "text", "text", "text", "text", "bool", "bytea", "bytea")
 # Nodes insert in one order, so that overlapping batches cannot deadlock. Ids follow arrival, which
@@ -22,19 +25,26 @@ _INSERT = f"""
     ON CONFLICT (attempt_id, tenant_id) DO NOTHING
 """
 _DELETE = """
-    DELETE FROM logmq_entries WHERE ctid = ANY (ARRAY (
-        SELECT ctid FROM logmq_entries WHERE time_us < %s
-        ORDER BY time_us LIMIT %s FOR UPDATE SKIP LOCKED
+    DELETE FROM logmq_entries WHERE time_us < %s AND id = ANY (ARRAY (
+        SELECT id FROM logmq_entries WHERE time_us < %s ORDER BY time_us LIMIT %s
     ))
 """
+_DURABILITY = """
+    SELECT current_setting('fsync') = 'on', relpersistence = 'p'
+    FROM pg_class WHERE oid = 'logmq_entries'::regclass
+"""
+_SECONDS_PER_BYTE = 1e-6  # A large batch gets longer.
 
 
 def connect(url: str) -> Writer:
     db = Connection(url)
     with db.closed_on_error():
-        # An entry is acked on the strength of a commit, whatever the server's default.
-        if db.value("SHOW synchronous_commit") == "off":
-            db.run("SET synchronous_commit = on")
+        # SQL_ASCII keeps any bytes, so a store that is there already can go on.
+        if db.encoding != "UTF8" and not (db.encoding == "SQL_ASCII" and Versioned(db).version()):
+            raise SettingsError(
+                f"store.url: the database is in {db.encoding}, which cannot hold every id; "
+                "use one created with ENCODING 'UTF8'"
+            )
         SCHEMA.migrate(Versioned(db))
     return PostgresWriter(db)
 
@@ -42,13 +52,26 @@ def connect(url: str) -> Writer:
 class PostgresWriter:
     def __init__(self, db: Connection) -> None:
         self._db = db
+        self.warnings: list[str] = []
 
-    def save(self, entries: Sequence[Entry]) -> None:
+    def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
         columns = [[getattr(entry, name) for entry in entries] for name in Row.__struct_fields__]
-        self._db.run(_INSERT, columns)
+        seconds = sum([entry.size for entry in entries]) * _SECONDS_PER_BYTE
+        with self._db.transaction(seconds, commit=commit, saves_rows=True):
+            self._db.run(_INSERT, columns)
+
+    def check(self) -> None:
+        ((syncs, is_logged),) = self._db.rows(_DURABILITY)
+        risks = {"fsync is off": not syncs, "logmq_entries is UNLOGGED": not is_logged}
+        self.warnings = [
+            f"in {self._db.name}, {risk}, so a crash can lose entries that were acked"
+            for risk, applies in risks.items()
+            if applies
+        ]
 
     def delete_before(self, time_us: int, limit: int) -> int:
-        return self._db.run(_DELETE, (time_us, limit))
+        with self._db.transaction():
+            return self._db.run(_DELETE, (time_us, time_us, limit))
 
     def identity(self) -> str:
         return f"postgresql {self._db.value('SELECT store_id FROM logmq_schema')}"

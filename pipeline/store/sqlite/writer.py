@@ -1,6 +1,7 @@
 """Saves to the SQLite store, at a cost for each entry that does not grow with the table."""
 
 import socket
+import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,9 +9,12 @@ import msgspec
 
 from pipeline.common.sqlite import SqliteFile
 from pipeline.entry.parsing import Entry
+from pipeline.errors import EntryError
 from pipeline.store.interface import Row, Writer
 from pipeline.store.search import COLUMNS
 from pipeline.store.sqlite.table import SCHEMA, entries_with, errors, fingerprint, path_of
+
+ONE_WRITER = True
 
 _PRAGMAS = (
     "cache_size = -32768",
@@ -31,8 +35,8 @@ _INSERTS = {
 
 
 _FIND_SAVED = f"""
-    WITH wanted AS MATERIALIZED (SELECT value FROM json_each(?))
-    SELECT attempt_id, tenant_id FROM entries WHERE id IN ({entries_with("IN wanted")})
+    SELECT attempt_id, tenant_id FROM entries
+    WHERE id IN ({entries_with("IN (SELECT value FROM json_each(:prints))")})
 """
 
 
@@ -43,21 +47,26 @@ def connect(url: str) -> Writer:
 class SqliteWriter:
     def __init__(self, path: Path) -> None:
         self._path = path
-        with errors(path):
-            self._db = SqliteFile(path, SCHEMA, writable=True, pragmas=_PRAGMAS)
+        self.warnings: list[str] = []
+        self._open()
 
-    def save(self, entries: Sequence[Entry]) -> None:
+    def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
+        with errors(self._path), self._db.transaction(commit=commit):
+            try:
+                self._save(entries)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+                    raise
+                raise EntryError(str(error)) from None  # A trigger may fail so on one row.
+        if not self._db.is_in_place():
+            self._reopen()
+            self.save(entries, commit=commit)
+
+    def check(self) -> None:
         with errors(self._path), self._db.transaction():
-            last = self._db.value("SELECT coalesce(max(id), 0) FROM entries")
-            fresh = self._unsaved(entries)
-            self._insert(fresh, last)
-            self._db.execute(
-                "INSERT OR FAIL INTO new_attempts SELECT fingerprint, id FROM entries WHERE id > ?",
-                (last,),
-            )
-            if (last + len(fresh)) // _ATTEMPTS_PER_MOVE > last // _ATTEMPTS_PER_MOVE:
-                self._db.execute("INSERT OR FAIL INTO old_attempts SELECT * FROM new_attempts")
-                self._db.execute("DELETE FROM new_attempts")
+            self._db.value("SELECT max(id) FROM entries")
+        if not self._db.is_in_place():
+            self._reopen()
 
     def delete_before(self, time_us: int, limit: int) -> int:
         old = "SELECT id FROM entries WHERE failed IN (0, 1) AND time_us < ? LIMIT ?"
@@ -69,12 +78,37 @@ class SqliteWriter:
         return f"sqlite {socket.gethostname()}:{self._path.resolve()}"
 
     def close(self) -> None:
+        self._db.empty_log()
         self._db.close()
+
+    def _open(self) -> None:
+        with errors(self._path):
+            self._db = SqliteFile(self._path, SCHEMA, writable=True, pragmas=_PRAGMAS)
+
+    def _reopen(self) -> None:
+        self.close()
+        self._open()
+        self.warnings = [
+            f"the store at {self._path} was removed or replaced while logmq ran; entries saved "
+            "before then may be missing from the file that is there now"
+        ]
+
+    def _save(self, entries: Sequence[Entry]) -> None:
+        last = self._db.value("SELECT coalesce(max(id), 0) FROM entries")
+        fresh = self._unsaved(entries)
+        self._insert(fresh, last)
+        self._db.execute(
+            "INSERT OR FAIL INTO new_attempts SELECT fingerprint, id FROM entries WHERE id > ?",
+            (last,),
+        )
+        if (last + len(fresh)) // _ATTEMPTS_PER_MOVE > last // _ATTEMPTS_PER_MOVE:
+            self._db.execute("INSERT OR FAIL INTO old_attempts SELECT * FROM new_attempts")
+            self._db.execute("DELETE FROM new_attempts")
 
     def _unsaved(self, entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
         """The first copy of each attempt that is not in the table, with its fingerprint."""
         prints = [fingerprint(e.attempt_id, e.tenant_id) for e in entries]
-        seen = set(self._db.execute(_FIND_SAVED, (msgspec.json.encode(prints).decode(),)))
+        seen = set(self._db.execute(_FIND_SAVED, {"prints": msgspec.json.encode(prints).decode()}))
         fresh = []
         for mark, e in zip(prints, entries, strict=True):
             if (identity := (e.attempt_id, e.tenant_id)) not in seen:

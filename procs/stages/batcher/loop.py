@@ -53,7 +53,7 @@ class Batcher:
         self._next_shard = 0
 
     def sources(self) -> Iterable[Any]:
-        return self._inbox.socket, self._saver.fileno()
+        return self._inbox.socket, *self._saver.filenos()
 
     def describe(self, beat: Beat) -> None:
         window = self._window
@@ -66,7 +66,8 @@ class Batcher:
         draining = self._child.drain_began <= now
         for credit in self._inbox.frames():
             self._take_credit(credit, now)
-        for entries, refused, barrier in self._saver.collect(now):
+        unix_time = self._reader.membership.broker_time(now)
+        for entries, barrier, refused in self._saver.collect(now, unix_time):
             self._hand_on(
                 self._without_refused(entries, refused) if refused else entries, barrier=barrier
             )
@@ -84,7 +85,6 @@ class Batcher:
             self._saver.save(batch)
         if self._window.exhausted and self._unflushed and not self._saver.unsaved:
             self._hand_on([])
-        self._saver.keep_house(now, self._reader.membership.broker_time(now))
         if self._report != ToCollector():
             self._collector.send(self._report)
             self._report = ToCollector()

@@ -1,41 +1,51 @@
-"""The batcher's side of the store. One thread writes, so that reading goes on during a sync."""
+"""The batcher's side of the store: saves each batch, however long that takes."""
 
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from pipeline.common.threads import Threads
 from pipeline.entry.parsing import Entry
-from pipeline.errors import EntryError, OutageError
+from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.store.interface import Writer
 from pipeline.store.refusals import save_all_but_refused
-from pipeline.store.types import open_writer
+from pipeline.store.types import has_one_writer
 from procs.runtime.child import RETRY_INTERVAL, Child
+from procs.stages.batcher.retention import Retention
+from procs.stages.batcher.store_thread import StoreThread
 
-Saved = tuple[list[Entry], dict[str, str], bool]  # a batch, its refusals, and its barrier flag
 T = TypeVar("T")
 
 _SILENCE = 5.0
-_HOUSEKEEPING_INTERVAL = 2.0
-_RETENTION_STEP = 500
+_CHECK_INTERVAL = 2.0
+
+
+class Saved(NamedTuple):
+    entries: list[Entry]
+    barrier: bool
+    refused: dict[str, str]  # the reasons, by message id
 
 
 class Saver:
     def __init__(self, child: Child) -> None:
-        self._child, self._settings = child, child.node.settings
-        self._thread = Threads[Saved | int](1)
-        self._store: Writer | None = None
+        self._child, settings = child, child.node.settings
+        self._thread = StoreThread(url := settings.store_url)
+        self._retention: Retention | None = None
+        if settings.store.retention_days:
+            thread = self._thread if has_one_writer(url) else StoreThread(url)
+            self._retention = Retention(child, thread)
+        self._saved: list[Saved] = []
+        self._last_saved: Entry | None = None
         self._error: OutageError | None = None
-        self._busy_since = NEVER
+        self._busy_since, self._check_at = NEVER, -NEVER
         self._busy_total = self._busy_counted = 0.0
-        self._batches = self.unsaved = self._saved_since = 0
-        self._housekeeping_at = -NEVER
+        self._batches = self.unsaved = self._saved_total = 0
         self.outage: OutageError | None = None
 
-    def fileno(self) -> int:
-        return self._thread.fileno()
+    def filenos(self) -> set[int]:
+        threads = [self._thread, self._retention.thread] if self._retention else [self._thread]
+        return {thread.fileno() for thread in threads}
 
     @property
     def has_room(self) -> bool:
@@ -45,71 +55,63 @@ class Saver:
     def save(self, entries: list[Entry], *, barrier: bool = False) -> None:
         self._batches += 1
         self.unsaved += len(entries)
-        self._submit(lambda store: (entries, save_all_but_refused(store, entries), barrier))
+        job = partial(self._until_done, partial(self._save, entries))
+        self._thread.start(job, lambda refused: self._note(Saved(entries, barrier, refused)))
 
-    def keep_house(self, now: float, unix_time: float | None) -> None:
-        """Deletes one small step of expired rows, or else only checks that the store answers."""
-        if now < self._housekeeping_at or unix_time is None:
-            return
-        self._housekeeping_at = NEVER
-        if days := self._settings.store.retention_days:
-            # More than was saved since the last step, so that it keeps up under any load.
-            limit = _RETENTION_STEP + min(self._saved_since, 2 * self._settings.batch.size)
-            cutoff = round((unix_time - days * 86400) * 1e6)
-            self._submit(lambda store: self._expire(store, cutoff, limit))
-        else:
-            self._submit(lambda store: len(save_all_but_refused(store, [])))
-        self._saved_since = 0
-
-    def collect(self, now: float) -> list[Saved]:
-        saved, counts = [], self._child.counts
-        for future in self._thread.ended():
-            result = future.result()
-            if isinstance(result, int):
-                counts["entries_expired",] += result
-                self._housekeeping_at = (
-                    now if result >= _RETENTION_STEP else now + _HOUSEKEEPING_INTERVAL
-                )
-                continue
-            entries, refused, _ = result
-            self._batches -= 1
-            self.unsaved -= len(entries)
-            self._saved_since += len(entries)
-            counts["entries_saved",] += len(entries) - len(refused)
-            saved.append(result)
-        busy = self._busy_total
-        counts["store_busy_seconds",] += busy - self._busy_counted
-        self._busy_counted = busy
-        silent = now - self._busy_since > _SILENCE
-        self.outage = self._error or (OutageError("the store does not answer") if silent else None)
-        self._child.set_outage("store", self.outage)
+    def collect(self, now: float, unix_time: float | None) -> list[Saved]:
+        """Returns the batches that are saved. `unix_time` is the broker's, once it is known."""
+        self._thread.collect()
+        if self._retention and unix_time is not None:
+            self._retention.step(now, unix_time, self._saved_total)
+        if now >= self._check_at:
+            self._check_at = NEVER
+            self._thread.start(partial(self._until_done, lambda w: w.check()), self._note_check)
+        self._report(now)
+        saved, self._saved = self._saved, []
         return saved
 
     def close(self) -> None:
-        if self._store and not self.outage:
-            self._thread.run(self._store.close)
+        if not self.outage:
+            self._thread.close()
 
-    def _expire(self, store: Writer, cutoff_us: int, limit: int) -> int:
-        try:
-            return store.delete_before(cutoff_us, limit)
-        except EntryError as error:  # That must not stop saving.
-            self._child.log.warning("retention_failed", error=str(error))
-            return 0
+    def _note(self, saved: Saved) -> None:
+        self._batches -= 1
+        self.unsaved -= len(saved.entries)
+        self._saved_total += len(saved.entries)
+        self._child.counts["entries_saved",] += len(saved.entries) - len(saved.refused)
+        self._saved.append(saved)
 
-    def _submit(self, job: Callable[[Writer], Saved | int]) -> None:
-        self._thread.start(partial(self._until_done, job))
+    def _note_check(self, _: None) -> None:
+        self._check_at = time.monotonic() + _CHECK_INTERVAL
 
-    def _until_done(self, job: Callable[[Writer], T]) -> T:
+    def _report(self, now: float) -> None:
+        child, busy = self._child, self._busy_total
+        child.counts["store_busy_seconds",] += busy - self._busy_counted
+        self._busy_counted = busy
+        silent = now - self._busy_since > _SILENCE
+        self.outage = self._error or (OutageError("the store does not answer") if silent else None)
+        child.set_outage("store", self.outage)
+        if not (warning := "; ".join(self._thread.warnings)):
+            child.warnings.pop("store", None)
+        elif warning != child.warnings.get("store"):
+            child.warnings["store"] = warning
+            child.log.error("store_at_risk", error=warning)
+
+    # These run on the thread.
+
+    def _save(self, entries: list[Entry], writer: Writer) -> dict[str, str]:
+        refused = save_all_but_refused(writer, entries, self._last_saved)
+        if entries and not refused:
+            self._last_saved = entries[-1]
+        return refused
+
+    def _until_done(self, call: Callable[[Writer], T]) -> T:
         while True:
             self._busy_since = time.monotonic()
             try:
-                self._store = self._store or open_writer(self._settings.store_url)
-                result = job(self._store)
+                result = self._thread.use(call)
             except OutageError as error:
                 self._error = error
-                if self._store:
-                    self._store.close()
-                self._store = None
                 time.sleep(RETRY_INTERVAL)
             else:
                 self._busy_total += time.monotonic() - self._busy_since

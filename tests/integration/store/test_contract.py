@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from pipeline.entry.parsing import parse
-from pipeline.errors import LogmqError, OutageError
+from pipeline.errors import LogmqError, NeedsPersonError
 from pipeline.store.interface import Query
 from pipeline.store.refusals import save_all_but_refused
 from pipeline.store.types import open_reader, open_writer
@@ -115,6 +115,19 @@ def test_every_filter_agrees_with_a_plain_scan_across_pages(writer, reader):
         assert reader.count(Query(since_us=since, until_us=until, **equal)) == len(within)
 
 
+def test_rows_of_one_time_are_paged_without_loss(writer, reader):
+    (first,) = parsed([make(0)])
+    for start in range(0, 9000, 1000):
+        writer.save(
+            [
+                replace(first, attempt_id=str(n), time_us=0, failed=n % 3 == 0)
+                for n in range(start, start + 1000)
+            ]
+        )
+    for filters in ({}, {"tenant_id": "acme"}, {"since_us": 0, "until_us": 1}):
+        assert found(reader, **filters) == list(map(str, reversed(range(9000))))
+
+
 def test_retention_deletes_old_rows_a_step_at_a_time(writer, reader):
     writer.save(parsed(make(n, ms=n) for n in range(10)))
     assert [writer.delete_before(START_US + 7000, 4) for _ in range(3)] == [4, 3, 0]
@@ -132,10 +145,66 @@ def test_a_refused_entry_is_singled_out(writer, reader, run_sql):
     assert reader.count(Query()) == 39
 
 
-def test_a_broken_store_refuses_no_entry(writer, reader, run_sql):
-    run_sql(sqlite="DROP TABLE entries", postgres="DROP TABLE logmq_entries")
-    with pytest.raises(OutageError):
-        save_all_but_refused(writer, parsed([make(1)]))
+def test_a_lone_refused_entry_is_its_own_fault_whatever_the_error(writer, reader, run_sql):
+    run_sql(
+        sqlite="CREATE TRIGGER no BEFORE INSERT ON entries WHEN new.tenant_id != 'acme' "
+        "BEGIN SELECT json(new.tenant_id || '{'); END",
+        postgres="CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+        "IF new.tenant_id <> 'acme' THEN RAISE USING errcode = new.destination_id; END IF; "
+        "RETURN new; END $$; CREATE TRIGGER no BEFORE INSERT ON logmq_entries FOR EACH ROW "
+        "EXECUTE FUNCTION no()",
+    )
+    (good,) = parsed([make("good")])
+    for code in ("P0001", "42501", "40001", "53100", "57014", "08006", "XX000", "ZZ999"):
+        bad = parsed([make("bad", tenant="other", to=code)])
+        assert list(save_all_but_refused(writer, bad, good)) == ["1-0"]
+    assert reader.count(Query()) == 0
+
+
+@pytest.mark.parametrize(
+    ("sqlite", "postgres_sql"),
+    [
+        ("DROP TABLE entries", "DROP TABLE logmq_entries"),
+        (
+            "CREATE TRIGGER no BEFORE INSERT ON entries BEGIN SELECT RAISE(ABORT, 'no'); END",
+            "ALTER TABLE logmq_entries ADD owner text NOT NULL",
+        ),
+        (
+            "ALTER TABLE entries ADD owner text CHECK (owner NOT NULL)",
+            "CREATE TABLE tenants (id text PRIMARY KEY); ALTER TABLE logmq_entries "
+            "ADD FOREIGN KEY (tenant_id) REFERENCES tenants DEFERRABLE INITIALLY DEFERRED",
+        ),
+    ],
+    ids=["dropped", "trigger or column", "constraint"],
+)
+@pytest.mark.parametrize("count", [1, 50])
+def test_a_store_that_refuses_every_row_blames_no_entry(
+    writer, run_sql, sqlite, postgres_sql, count
+):
+    run_sql(sqlite=sqlite, postgres=postgres_sql)
+    before, *entries = parsed(map(make, range(count + 1)))
+    with pytest.raises(NeedsPersonError, match="refuses every row"):
+        save_all_but_refused(writer, entries, before)
+
+
+def test_a_store_that_breaks_while_a_batch_is_halved_blames_no_entry(writer, run_sql, monkeypatch):
+    def refuse(test):
+        run_sql(
+            sqlite=f"CREATE TRIGGER IF NOT EXISTS t{len(test)} BEFORE INSERT ON entries "
+            f"WHEN new.{test} BEGIN SELECT RAISE(ABORT, 'no'); END",
+            postgres=f"ALTER TABLE logmq_entries ADD CHECK (NOT {test}) NOT VALID",
+        )
+
+    def save(entries, **options):
+        real(entries, **options)
+        if len(entries) == 4:
+            refuse("attempt_id <> ''")
+
+    real = writer.save
+    refuse("attempt_id = '7'")
+    monkeypatch.setattr(writer, "save", save)
+    with pytest.raises(NeedsPersonError):
+        save_all_but_refused(writer, parsed(map(make, range(8))))
 
 
 def test_nodes_start_together_and_save_overlapping_batches(url, own):

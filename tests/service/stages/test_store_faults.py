@@ -65,3 +65,43 @@ def test_a_wrong_password_is_one_line_with_no_secret(postgres, new_service):
     said = new_service(store={"url": url}).command("run", code=69)
     assert "password authentication failed" in said
     assert "hunter2" not in said and said.count("\n") == 1
+
+
+def test_a_store_that_refuses_every_row_is_an_outage_with_a_remedy(redis, new_service, own):
+    service = new_service().start()
+    db = own(sqlite3.connect(service.folder / "state/logs.sqlite", isolation_level=None))
+    db.execute("CREATE TRIGGER no BEFORE INSERT ON entries BEGIN SELECT RAISE(ABORT, 'no'); END")
+    redis.publish(successes(500))
+    assert eventually(lambda: service.logged("outage_began"))[0]["needs_person"]
+    said = service.json("status")[0]["bottleneck"]
+    assert "refuses every row: no; undo" in said and "waits" not in said
+    db.execute("DROP TRIGGER no")
+    redis.await_empty()
+    assert (service.saved(), redis.dead_reasons()) == (500, [])
+
+
+def test_a_damaged_store_says_what_to_do_and_that_mends_it(redis, new_service):
+    service = new_service()
+    redis.publish(successes(2000))
+    service.command("run", "--drain")
+    path = service.folder / "state/logs.sqlite"
+    whole = path.read_bytes()
+    path.write_bytes(whole[: 4096 * 20].ljust(len(whole), b"\0"))
+    service.start()
+    redis.publish(successes(5, start=2000))
+    eventually(lambda: "move it away" in service.json("status")[0]["bottleneck"])
+    path.rename(path.with_name("damaged"))
+    redis.await_empty()
+    assert service.saved() == 5
+
+
+def test_a_removed_store_is_logged_and_made_anew(redis, new_service):
+    service = new_service().start()
+    redis.publish(successes(5))
+    redis.await_empty()
+    for file in (service.folder / "state").glob("logs.sqlite*"):
+        file.unlink()
+    redis.publish(successes(50, start=5))
+    redis.await_empty()
+    assert service.saved() == 50 and len(service.logged("store_at_risk")) == 1
+    eventually(lambda: "was removed" in str(service.json("status")[0]["warnings"]))

@@ -1,0 +1,32 @@
+"""What the file system does not do by itself."""
+
+import os
+from pathlib import Path
+
+
+def inode_of(path: Path) -> int | None:
+    """It changes when a file is removed or replaced, which one who holds it open is not told."""
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None
+
+
+def sync_folder(path: Path) -> None:
+    """A new file is not safe until its folder is."""
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def end_without_zeros(fd: int) -> int:
+    """A power cut can leave a file's last write as zeros. Returns the size without them."""
+    end = os.fstat(fd).st_size
+    while end:
+        start = max(0, end - 2**16)
+        if kept := len(os.pread(fd, end - start, start).rstrip(b"\0")):
+            return start + kept
+        end = start
+    return 0
