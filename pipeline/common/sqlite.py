@@ -16,6 +16,7 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _NO_ACCESS = "let logmq's user write to it and to its folder"
 _REMEDIES = {
     sqlite3.SQLITE_FULL: "free some of its disk",
+    sqlite3.SQLITE_IOERR: "its disk is full or failing; free or mend it",
     sqlite3.SQLITE_READONLY: _NO_ACCESS,
     sqlite3.SQLITE_CANTOPEN: _NO_ACCESS,
     sqlite3.SQLITE_PERM: _NO_ACCESS,
@@ -84,6 +85,10 @@ class SqliteFile:
         """False once its files are removed or replaced. SQLite would go on writing to them."""
         return self._find_inodes() == self._inodes
 
+    def is_removed(self) -> bool:
+        """Whether that is so of the file itself, and not only of its log."""
+        return self._find_inodes()[0] != self._inodes[0]
+
     def empty_log(self) -> None:
         """Moves what the write-ahead log holds into the file, so that the file alone is whole."""
         with contextlib.suppress(sqlite3.Error):  # Then the log keeps it.
@@ -97,8 +102,8 @@ class SqliteFile:
         return self.execute(select).fetchone()[0]
 
     @contextlib.contextmanager
-    def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        self.execute("BEGIN IMMEDIATE")
+    def transaction(self, *, commit: bool = True, lock: bool = True) -> Iterator[None]:
+        self.execute("BEGIN IMMEDIATE" if lock else "BEGIN")
         with self._db:
             yield
             if not commit:

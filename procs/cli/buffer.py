@@ -1,10 +1,9 @@
-import contextlib
 from pathlib import Path
 
 import click
 
 from pipeline.errors import LogmqError
-from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
+from pipeline.sinks.buffer import disk
 from pipeline.sinks.buffer.survey import survey_buffers
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, text
@@ -46,13 +45,12 @@ def list_buffers(as_json: bool) -> None:
 def export(sink: str) -> None:
     """Print a buffer's events as NDJSON, oldest first. The buffer is not changed.
 
-    SINK is a sink's name, or the path of a damaged buffer. Of that, it prints what comes before the
-    damage; the sqlite3 shell's .recover may find more.
+    SINK is a sink's name, or the path of a damaged buffer. Of that, it prints every event that is
+    whole.
     """
-    path = buffer_path(StateDir(context.load_settings()).buffers, sink)
+    path = disk.buffer_path(StateDir(context.load_settings()).buffers, sink)
     if not path.exists() and "/" in sink:
         path = Path(sink)
     if not path.exists():
         raise LogmqError(f"there is no buffer at {path}; see `logmq buffer list`")
-    with contextlib.closing(DiskBuffer(path, create=False)) as buffer:
-        output.write_lines(event.body for event in buffer.export())
+    output.write_lines(row.body for row in disk.export(path))

@@ -12,6 +12,7 @@ from pipeline.flow import NEVER
 from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.flow.retry import spent_reason
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
+from pipeline.sinks.buffer.rows import Stored
 from pipeline.telemetry.model import Beat
 from procs.runtime.child import Child
 from procs.runtime.frames import ToBatcher, ToCollector
@@ -33,6 +34,8 @@ class Collector:
         self._batcher: Push[ToBatcher] = wiring.push("batcher")
         self._fan_in = FanIn(child.node.settings.broker.retry_policy())
         self._spent_buffers: set[str] = set()
+        # By sink, events that are dead letters already, but still in a buffer whose disk is full.
+        self._moved: dict[str, set[str]] = {}
         self._move_at = -NEVER
 
     def sources(self) -> Iterable[Any]:
@@ -90,23 +93,28 @@ class Collector:
         """Moves buffered events that are out of tries to the dead letters, then deletes them."""
         sink = self._spent_buffers.pop()
         path = buffer_path(self._child.node.state.buffers, sink)
+        if not path.exists():  # It is being replaced, and will be reported again.
+            return
         try:
             with contextlib.closing(DiskBuffer(path, create=True)) as buffer:
-                spent = buffer.spent(_SPENT_PER_STEP)
-                letters = [
-                    OffStream(spent_reason(sink, e.tries, e.reply), sink, e.event_id) for e in spent
-                ]
-                if spent:
-                    dead_letters.add(self._broker, letters, [event.body for event in spent])
-                    buffer.write([], remove=[event.id for event in spent if event.id is not None])
+                if spent := buffer.spent(_SPENT_PER_STEP):
+                    self._add_letters(sink, spent)
+                    buffer.remove([row.id for row in spent if row.id])
                     self._spent_buffers.add(sink)
+                self._moved.pop(sink, None)
         except OutageError as error:
             self._child.repeats.warning("dead_letter_delayed", sink=sink, error=str(error))
             self._spent_buffers.add(sink)
             self._move_at = now + _REST_AFTER_FAULT
-            return
-        for event, letter in zip(spent, letters, strict=True):
-            self._note_letter(letter.reason, sink=sink, **event.event(sink).ref.ids())
+
+    def _add_letters(self, sink: str, spent: list[Stored]) -> None:
+        moved = self._moved.setdefault(sink, set())
+        rows = [row for row in spent if row.event_id not in moved]
+        letters = [OffStream(spent_reason(sink, r.tries, r.reply), sink, r.event_id) for r in rows]
+        dead_letters.add(self._broker, letters, [row.body for row in rows])
+        moved.update(row.event_id for row in rows)
+        for row, letter in zip(rows, letters, strict=True):
+            self._note_letter(letter.reason, sink=sink, **row.event(sink).ref.ids())
 
     def _note_letter(self, reason: str, **fields: Any) -> None:
         self._child.counts["dead_letters",] += 1

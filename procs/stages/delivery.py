@@ -58,7 +58,7 @@ class Delivery:
                 box.circuit.is_open, last_error=self._last_errors.get(name, ""),
             )  # fmt: skip
             if isinstance(sender, BufferedSender):
-                state.buffered, state.buffer_bytes = sender.stored, sender.used_bytes
+                state.buffered, state.buffer_bytes = sender.file.stored, sender.file.used_bytes
                 state.buffer_full = sender.is_full
 
     def step(self, now: float) -> float | None:
@@ -84,7 +84,7 @@ class Delivery:
         busy = any(sender.outbox.requests for sender in self._senders.values())
         self._send_report(now, busy)
         if child.stopping and not busy:
-            self._count_losses()
+            self._close_buffers(now)
             return None
         times = [sender.wake_at(now) for sender in self._senders.values()]
         return min(
@@ -137,17 +137,22 @@ class Delivery:
         self._child.counts["sink_dropped", sink, reason] += count
         self._child.repeats.warning("events_dropped", count, sink=sink, reason=reason, **ids)
 
-    def _count_losses(self) -> None:
+    def _close_buffers(self, now: float) -> None:
         for name, sender in self._senders.items():
-            if isinstance(sender, BufferedSender) and sender.in_memory:
-                self._count_drop(name, "buffer_full", sender.in_memory)
+            if isinstance(sender, BufferedSender):
+                if lost := sender.close(now):
+                    self._count_drop(name, "buffer_full", lost)
+                self._note_buffer(name, sender)
 
     def _note_buffer(self, name: str, sender: BufferedSender) -> None:
-        self._child.set_outage(f"buffer {name}", sender.outage)
-        while sender.damage:
-            self._child.log.error("buffer_damaged", sink=name, error=sender.damage.pop(0))
-        if sender.has_spent:
-            sender.has_spent = False
+        file = sender.file
+        self._child.set_outage(f"buffer {name}", file.outage)
+        while file.news:
+            event, fields = file.news.pop(0)
+            log = self._child.log.error if "error" in fields else self._child.log.info
+            log(event, sink=name, **fields)
+        if file.has_spent:
+            file.has_spent = False
             self._report.spent_buffers.append(name)
 
     def _note_circuit(self, name: str, sender: Sender | BufferedSender) -> None:

@@ -33,6 +33,7 @@ def test_every_log_event_and_counter_is_documented():
     events = re.findall(
         r'(?:log|repeats)\.(?:debug|info|warning|error)\(\s*"(\w+)"', code_in("procs")
     )
+    events += re.findall(r'"(buffer_(?:damaged|removed|recovered))"', code_in("pipeline"))
     assert len(events) > 30
     assert {*events, *COUNTERS} - quoted_in("observability.md") == set()
 

@@ -2,24 +2,27 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from msgspec import Struct
+from msgspec.structs import astuple
 
 from pipeline.common.migrations import Schema
-from pipeline.common.sqlite import SqliteFile, classified
+from pipeline.common.sqlite import DamagedError, SqliteFile, classified
+from pipeline.errors import NeedsPersonError
 from pipeline.flow import NEVER
 from pipeline.flow.parked import Taken, Wanted
-from pipeline.flow.work import Event, EventRef, Ticket
+from pipeline.sinks.buffer import in_memory
+from pipeline.sinks.buffer.pages import read_rows
+from pipeline.sinks.buffer.rows import COLUMNS, SPENT, Stored
 
-READY, SPENT = 0, -1
 SUFFIX = ".sqlite"
-_NO_TICKET = Ticket("")  # A buffered event's entry is acked already.
 _SCHEMA = Schema(__package__)
-_PRAGMAS = ("auto_vacuum = INCREMENTAL", f"journal_size_limit = {8 * 2**20}")
-_COLUMNS = "id, due, tries, reply, key, kind, subject, event_id, body"
+_PRAGMAS = ("auto_vacuum = INCREMENTAL", f"journal_size_limit = {8 * 2**20}", "temp_store = MEMORY")
+_UPDATE = """
+    UPDATE events SET due = ?, tries = ?, reply = coalesce(nullif(?, ''), reply) WHERE id = ?
+"""
 _END_BACKOFFS = """
     UPDATE events SET due = 0
     WHERE id IN (SELECT id FROM events WHERE due > 0 AND due <= ? LIMIT 2000)
@@ -31,29 +34,6 @@ _NEWEST_LEAST_TRIED = """
 """
 
 
-class Stored(Struct, gc=False):
-    id: int | None  # None until it is written
-    due: float
-    tries: int
-    reply: str
-    key: str
-    kind: int
-    subject: str
-    event_id: str
-    body: bytes
-
-    @classmethod
-    def of(cls, event: Event) -> "Stored":
-        ref = event.ref
-        return cls(None, READY, ref.tries, "", ref.key, ref.kind, ref.subject,
-                   event.id, event.body)  # fmt: skip
-
-    def event(self, sink: str) -> Event:
-        ref = EventRef(_NO_TICKET, self.key, 1, sink, self.kind, self.tries, self.subject)
-        size = len(self.body) + 1
-        return Event(ref, self.event_id, self.body, size, size)
-
-
 def buffer_path(folder: Path, sink: str) -> Path:
     return folder / f"{quote(sink, safe='')}{SUFFIX}"
 
@@ -62,13 +42,16 @@ def sink_of(path: Path) -> str:
     return unquote(path.name.rpartition(SUFFIX)[0])
 
 
-def set_aside(path: Path, stamp: str) -> Path:
-    """Renames a damaged buffer and its log, so that a new one can take its place."""
-    target = path.with_name(f"{path.name}.damaged-{stamp}")
-    for suffix in ("-wal", "-shm", ""):
-        with contextlib.suppress(FileNotFoundError):
-            Path(f"{path}{suffix}").rename(f"{target}{suffix}")
-    return target
+def export(path: Path) -> Iterator[Stored]:
+    """Oldest first, up to any damage; from there on, what can be read, in no order."""
+    last = 0
+    try:
+        with contextlib.closing(DiskBuffer(path, create=False)) as buffer:
+            while page := buffer.after(last):
+                yield from page
+                last = page[-1].id or 0
+    except DamagedError:
+        yield from (row for row in read_rows(path) if (row.id or 0) > last)
 
 
 class DiskBuffer:
@@ -76,54 +59,64 @@ class DiskBuffer:
 
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
-        self._taken: set[int] = set()  # until each is written or removed
+        self.outage: NeedsPersonError | None = None  # set while the queue is kept in memory
+        self._taken: set[int] = set()  # until each is recorded
         with self._errors():
             pragmas = _PRAGMAS if create else ()
             self._db = SqliteFile(path, _SCHEMA, writable=create, pragmas=pragmas)
             self._db.execute("PRAGMA busy_timeout = 100")  # Other sinks wait while this does.
+        self.is_in_place, self.is_removed = self._db.is_in_place, self._db.is_removed
+        self.empty_log, self.close = self._db.empty_log, self._db.close
 
-    def close(self) -> None:
-        self._db.close()
+    def copy_to(self, path: Path) -> None:
+        with self._errors():
+            self._db.copy_to(path)
 
     def count(self, *, spent: bool = False) -> int:
         return self._number(f"SELECT count(*) FROM events WHERE due {'<' if spent else '>='} 0")
+
+    def count_unwritten(self) -> int:
+        with self._errors():
+            return in_memory.count_unwritten(self._db) if self.outage else 0
 
     def used_bytes(self) -> int:
         pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
         return pages * self._number("PRAGMA page_size")
 
-    def write(self, rows: Sequence[Stored], remove: Sequence[int] = ()) -> None:
-        """Adds or updates `rows` and removes others, in one synced commit."""
-        new = [
-            (e.due, e.tries, e.reply, e.key, e.kind, e.subject, e.event_id, e.body)
-            for e in rows
-            if e.id is None
-        ]
-        changed = [(e.due, e.tries, e.reply, e.id) for e in rows if e.id is not None]
-        with self._errors(), self._db.transaction():
-            self._db.execute_many("DELETE FROM events WHERE id = ?", [(row,) for row in remove])
-            self._db.execute_many("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", new)
-            self._db.execute_many(
-                "UPDATE events SET due = ?, tries = ?, reply = coalesce(nullif(?, ''), reply) "
-                "WHERE id = ?",
-                changed,
-            )
-        self._taken.difference_update(remove, [row.id for row in rows])
+    def add(self, rows: Sequence[Stored]) -> None:
+        """One synced commit."""
+        if self.outage:
+            raise self.outage.with_traceback(None)
+        self._write(rows, ())
+
+    def remove(self, ids: Sequence[int]) -> None:
+        self._write((), ids)
+
+    def record(self, rows: Sequence[Stored], delivered: Sequence[int]) -> None:
+        """What became of sends. If the disk is full, it is kept in memory for `catch_up`."""
+        self._even_if_full(lambda: self._write(rows, delivered))
+        self._taken.difference_update(delivered, [row.id for row in rows])
+
+    def catch_up(self) -> None:
+        """Writes a part of what was kept in memory. `outage` ends with the last."""
+        with self._errors():
+            if in_memory.write_some(self._db):
+                self.outage = None
 
     def take(self, wanted: Wanted) -> Taken[int, Stored]:
         """As ParkedQueue says. The keys are the rows' ids."""
         now = time.time()
+        if self._backoff_ends() <= now:
+            self._even_if_full(lambda: self._end_backoffs(now))
         with self._errors():
-            if self._backoff_ends() <= now:
-                self._db.execute(_END_BACKOFFS, (now,))
             select = _NEWEST_LEAST_TRIED if wanted.probe else _LEAST_TRIED
             due = self._db.execute(select, (wanted.count + len(self._taken),)).fetchall()
-            taken = Taken[int, Stored]({}, {}, max(0, self._backoff_ends() - now))
-        size = 0
+        taken, size = Taken[int, Stored]({}, {}, max(0, self._backoff_ends() - now)), 0
         for row_id in [row_id for (row_id,) in due if row_id not in self._taken]:
-            (row,) = self._select("id = ?", (row_id,))
-            taken.items[row_id], taken.sizes[row_id] = row, len(row.body)
-            size += len(row.body)
+            if not (found := self._select("id = ?", (row_id,))):
+                raise DamagedError(f"the buffer {self.path}: its index names a row that is gone")
+            taken.items[row_id], taken.sizes[row_id] = found[0], len(found[0].body)
+            size += taken.sizes[row_id]
             if len(taken.items) == wanted.count or size >= wanted.bytes:
                 taken.next_due_in = 0
                 break
@@ -136,29 +129,53 @@ class DiskBuffer:
     def with_key(self, key: str) -> list[Stored]:
         return self._select("key = ?", (key,))
 
-    def export(self) -> Iterator[Stored]:
-        last = 0
-        while page := self._select("id > ? ORDER BY id LIMIT 50", (last,)):
-            yield from page
-            last = page[-1].id or 0
+    def after(self, row_id: int) -> list[Stored]:
+        return self._select("id > ? ORDER BY id LIMIT 50", (row_id,))
 
     def give_space_back(self) -> bool:
         """One small step. Returns whether there is more to give."""
         with self._errors():
             self._db.execute_script("PRAGMA incremental_vacuum(2000)")
-            if self._number("PRAGMA freelist_count"):
-                return True
-            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            return False
+        if self._number("PRAGMA freelist_count"):
+            return True
+        self.empty_log()
+        return False
+
+    def _even_if_full(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except NeedsPersonError as error:
+            if self.outage or isinstance(error, DamagedError):
+                raise
+            with self._errors():
+                in_memory.begin(self._db)
+            self.outage = error
+            write()
+
+    def _write(self, rows: Sequence[Stored], remove: Sequence[int]) -> None:
+        new = [astuple(row) for row in rows if row.id is None]
+        changed = [(row.due, row.tries, row.reply, row.id) for row in rows if row.id is not None]
+        with self._errors(), self._db.transaction(lock=not self.outage):
+            self._db.execute_many("DELETE FROM events WHERE id = ?", [(row,) for row in remove])
+            self._db.execute_many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", new)
+            self._db.execute_many(_UPDATE, changed)
+
+    def _end_backoffs(self, now: float) -> None:
+        with self._errors():
+            self._db.execute(_END_BACKOFFS, (now,))
 
     def _backoff_ends(self) -> float:
-        soonest = self._db.value("SELECT min(due) FROM events WHERE due > 0")
-        return float(soonest or NEVER)
+        with self._errors():
+            return float(self._db.value("SELECT min(due) FROM events WHERE due > 0") or NEVER)
 
     def _select(self, where: str, values: Sequence[object]) -> list[Stored]:
+        source = in_memory.WHOLE_ROWS if self.outage else "events"
         with self._errors():
-            rows = self._db.execute(f"SELECT {_COLUMNS} FROM events WHERE {where}", values)
-            return [Stored(*row) for row in rows]
+            found = self._db.execute(f"SELECT {COLUMNS} FROM {source} WHERE {where}", values)
+            rows = [Stored(*row) for row in found]
+        if not all(row.is_whole for row in rows):
+            raise DamagedError(f"the buffer {self.path}: part of an event is zeros")
+        return rows
 
     def _number(self, select: str) -> int:
         with self._errors():

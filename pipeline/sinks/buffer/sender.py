@@ -9,20 +9,19 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeline.common.sqlite import DamagedError
-from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Limits
 from pipeline.flow.parked import RetryWindow
 from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.work import Event, Outcome, Result, SinkEvents
-from pipeline.sinks.buffer.disk import SPENT, DiskBuffer, Stored, set_aside
+from pipeline.sinks.buffer.disk import DiskBuffer
+from pipeline.sinks.buffer.rows import SPENT, Stored
+from pipeline.sinks.buffer.upkeep import REST_AFTER_FAULT, Upkeep
 from pipeline.sinks.interface import SinkSettings
 from pipeline.sinks.sender import Sender, Settled
 
 _BUFFERED = Result(Outcome.ACCEPTED, "buffered")
 _COMMIT_INTERVAL = 0.1  # for the results of sends; a crash repeats at most this much
-_REST_AFTER_FAULT = 1.0
 _ROW_OVERHEAD = 200
 
 
@@ -36,27 +35,16 @@ class BufferedSender:
         path: Path,
         policy: RetryPolicy,
     ) -> None:
-        self._sender, self._limits, self._path = sender, limits, path
+        self._sender, self._limits, self._policy = sender, limits, policy
         self._sink, self._batch_lines = sink, batch_lines
-        self._policy = policy
-        self.outage: OutageError | None = None  # of its disk
-        self.damage: list[str] = []  # news of files that it set aside, for the owner to log
         self.outbox, self.transport = sender.outbox, sender.transport
-        self._disk: DiskBuffer | None = None
-        self._retry_window = self._new_retry_window()
+        self.file = Upkeep(path, self._forget_rows)
         self._offered: deque[Event] = deque()  # not acked yet
-        self._row_ids: dict[int, int] = {}  # by the id() of each event that was read from the disk
         self._unwritten: list[Stored] = []
-        self._delivered: list[int] = []
-        self._commit_at = self._shrink_at = NEVER
+        self._commit_at = NEVER
         self._admit_from = self._rest_until = -NEVER
-        self.stored = self.used_bytes = 0
-        self.is_full = self.has_spent = self._stopping = False
-
-    @property
-    def in_memory(self) -> int:
-        """Acked events that are not on disk, as far as the outbox has let go of them."""
-        return sum(row.id is None for row in self._unwritten)
+        self.is_full = self._stopping = False
+        self._forget_rows()
 
     def offer(self, offered: SinkEvents, now: float) -> None:
         self._offered.extend(offered.retries + offered.probes + offered.fresh)
@@ -65,83 +53,62 @@ class BufferedSender:
         settled: Settled = []
         self._stopping = stopping
         # A disk too full to add to may still be read and emptied, so the two rest separately.
-        if now >= self._admit_from and not self._try(lambda disk: self._admit(disk, settled, now)):
-            self._admit_from = now + _REST_AFTER_FAULT
+        if now >= self._admit_from and not self.file.use(lambda d: self._admit(d, settled, now)):
+            self._admit_from, self.is_full = now + REST_AFTER_FAULT, True
         if not stopping:
             self._unless_resting(self._read, now)
         for result, events in self._sender.pump(now, stopping=stopping):
             self._note(result, events, now)
-        if (
-            stopping
-            or now >= self._commit_at
-            or self._retry_window.is_held_up_by(len(self._delivered))
-        ):
+        held_up = self._retry_window.is_held_up_by(len(self._delivered))
+        if stopping or held_up or now >= self._commit_at:
             self._unless_resting(self._commit, now)
-        if now >= self._shrink_at:
-            self._unless_resting(self._shrink, now)
+        self.file.step(now)
         return settled + self._overflow(stopping)
 
     def wake_at(self, now: float) -> float:
         read_at = NEVER if self._stopping else self._retry_window.read_at()
-        disk_at = max(min(read_at, self._commit_at, self._shrink_at), self._rest_until)
+        disk_at = max(min(read_at, self._commit_at), self._rest_until)
         may_fit = self._offered and (not self.is_full or now < self._admit_from)
-        return min(self._sender.wake_at(now), disk_at, self._admit_from if may_fit else NEVER)
+        admit_at = self._admit_from if may_fit else NEVER
+        return min(self._sender.wake_at(now), disk_at, admit_at, self.file.due_at)
 
-    def _new_retry_window(self) -> RetryWindow[int]:
-        limits = self._limits
-        return RetryWindow(limits.share, limits.share_bytes, self._batch_lines, self.outbox.circuit)
+    def close(self, now: float) -> int:
+        """Returns how many acked events are lost, because the disk would not take them."""
+        self.file.use(lambda disk: self._commit(disk, now))
+        unwritten = sum(row.id is None for row in self._unwritten)
+        return unwritten + self.file.close()
 
-    def _unless_resting(self, action: Callable[[DiskBuffer, float], None], now: float) -> None:
-        if now >= self._rest_until and not self._try(lambda disk: action(disk, now)):
-            self._rest_until = now + _REST_AFTER_FAULT
-
-    def _try(self, action: Callable[[DiskBuffer], None]) -> bool:
-        """Returns False if the disk needs a rest."""
-        try:
-            action(self._disk or self._open())
-        except DamagedError as error:
-            self._replace_disk(error)
-        except OutageError as error:
-            self.is_full, self.outage = True, error
-            return False
-        return True
-
-    def _open(self) -> DiskBuffer:
-        disk = DiskBuffer(self._path, create=True)
-        self.stored, self.used_bytes = disk.count(), disk.used_bytes()
-        self.has_spent = disk.count(spent=True) > 0
-        self._disk, self._shrink_at = disk, -NEVER
-        return disk
-
-    def _replace_disk(self, error: DamagedError) -> None:
-        kept = set_aside(self._path, str(time.time_ns()))
-        if self._disk:
-            self._disk.close()
-        self._disk = None
-        # Row ids mean nothing in the new file, so what was read from the old one counts as new.
-        self._retry_window = self._new_retry_window()
-        self._row_ids.clear()
-        self._delivered.clear()
+    def _forget_rows(self) -> None:
+        """What was read from a file that is no longer in use counts as new."""
+        limits, circuit = self._limits, self.outbox.circuit
+        self._retry_window = RetryWindow[int](
+            limits.share, limits.share_bytes, self._batch_lines, circuit
+        )
+        self._row_ids: dict[int, int] = {}  # by the id() of each event that was read from the disk
+        self._delivered: list[int] = []
         for row in self._unwritten:
             row.id = None
-        self.damage.append(f"{error.cause}; it is kept as {kept.name}")
+
+    def _unless_resting(self, action: Callable[[DiskBuffer, float], None], now: float) -> None:
+        if now >= self._rest_until and not self.file.use(lambda disk: action(disk, now)):
+            self._rest_until = now + REST_AFTER_FAULT
 
     def _admit(self, disk: DiskBuffer, settled: Settled, now: float) -> None:
         if not self._offered:
             return
-        room = self._sink.buffer_bytes - self.used_bytes
+        room = self._sink.buffer_bytes - self.file.used_bytes
         fitting: list[Event] = []
         for event in self._offered:
             room -= event.size + _ROW_OVERHEAD
-            if room < 0 and (fitting or self.stored):  # One too large for it goes alone.
+            if room < 0 and (fitting or self.file.stored):  # One too large for it goes alone.
                 break
             fitting.append(event)
         rows = [Stored.of(event) for event in fitting]
-        in_memory = 0
-        if not (self._sink.buffer_reliable or self.outbox.circuit.is_open or self.in_memory):
-            in_memory = self.outbox.room_for(fitting)
-        if rows[in_memory:]:
-            self._write(disk, rows[in_memory:], [], now)
+        in_memory = self.outbox.room_for(fitting) if self._may_skip_the_disk() else 0
+        if on_disk := rows[in_memory:]:
+            disk.add(on_disk)
+            self._retry_window.note_parked(0, now)
+            self.file.note_write(disk, on_disk)
         copies = [row.event(self._sink.name) for row in rows[:in_memory]]
         self._sender.offer(SinkEvents(fresh=copies), now)
         for _ in fitting:
@@ -149,6 +116,11 @@ class BufferedSender:
         self.is_full = bool(self._offered)
         if fitting:
             settled.append((_BUFFERED, fitting))
+
+    def _may_skip_the_disk(self) -> bool:
+        spilling = any(row.id is None for row in self._unwritten)
+        troubled = spilling or self.outbox.circuit.is_open or self.file.outage
+        return not (self._sink.buffer_reliable or troubled)
 
     def _overflow(self, stopping: bool) -> Settled:
         """What the buffer had no room for."""
@@ -190,25 +162,14 @@ class BufferedSender:
             self._commit_at = min(self._commit_at, now + _COMMIT_INTERVAL)
 
     def _commit(self, disk: DiskBuffer, now: float) -> None:
-        if self._unwritten or self._delivered:
-            self._write(disk, self._unwritten, self._delivered, now)
-            rows = self._delivered + [row.id for row in self._unwritten if row.id is not None]
-            self._retry_window.release(rows, now)
+        rows, delivered = self._unwritten, self._delivered
+        if rows or delivered:
+            disk.record(rows, delivered)
             self._unwritten, self._delivered = [], []
-            self._shrink_at = min(self._shrink_at, now + 1)
-            self.is_full = False
+            self._retry_window.release([*delivered, *(row.id for row in rows if row.id)], now)
+            if rows:
+                due_in = min(row.due for row in rows) - time.time()
+                self._retry_window.note_parked(max(0, due_in), now)
+            self.is_full = disk.outage is not None
+            self.file.note_write(disk, rows, len(delivered))
         self._commit_at = NEVER
-
-    def _write(self, disk: DiskBuffer, rows: list[Stored], remove: list[int], now: float) -> None:
-        disk.write(rows, remove)
-        spent = sum(row.due == SPENT for row in rows)
-        self.stored += sum(row.id is None for row in rows) - spent - len(remove)
-        self.used_bytes = disk.used_bytes()
-        self.has_spent |= spent > 0
-        if rows:
-            self._retry_window.note_parked(max(0, min(row.due for row in rows) - time.time()), now)
-        self.outage = None
-
-    def _shrink(self, disk: DiskBuffer, now: float) -> None:
-        self._shrink_at = now + 0.05 if disk.give_space_back() else NEVER
-        self.used_bytes = disk.used_bytes()

@@ -21,7 +21,7 @@ class BufferInfo(Struct):
 
     def warning(self) -> str | None:
         if self.state == "damaged":
-            return f"the buffer {self.path} is damaged and was kept; see `logmq buffer export -h`"
+            return f"the buffer {self.path} was damaged, and is kept; see the runbook"
         if self.state == "orphaned" and self.events:
             return (
                 f"the buffer {self.path} holds {self.events:,} events, but no sink {self.sink} has "

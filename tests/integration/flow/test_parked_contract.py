@@ -8,7 +8,8 @@ from pipeline.broker.stream.parked import ParkedEntries
 from pipeline.flow import NEVER
 from pipeline.flow.parked import Wanted
 from pipeline.flow.record import Progress
-from pipeline.sinks.buffer.disk import READY, DiskBuffer, Stored
+from pipeline.sinks.buffer.disk import DiskBuffer
+from pipeline.sinks.buffer.rows import READY, Stored
 from tests.support.broker import end, read_and_judge
 from tests.support.entries import make, to_bytes
 
@@ -31,7 +32,7 @@ def park(request, own, tmp_path):
         buffer = own(DiskBuffer(tmp_path / "s.sqlite", create=True))
         for body, (tries, delay) in zip(BODIES, items, strict=False):
             due = READY if delay is None else time.time() + delay
-            buffer.write([Stored(None, due, tries, "", "key", 1, "", "id", body)])
+            buffer.add([Stored(None, due, tries, "", "key", 1, "", "id", body)])
         return buffer
 
     return in_broker if request.param == "broker" else in_buffer

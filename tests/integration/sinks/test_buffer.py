@@ -1,6 +1,8 @@
 """A buffered sender on a real file, with a transport that the test answers for."""
 
 import contextlib
+import resource
+import shutil
 import sqlite3
 import time
 
@@ -11,7 +13,9 @@ from pipeline.flow.batching import Triggers
 from pipeline.flow.outbox import Limits, Outbox
 from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.work import Outcome, Result, SinkEvents
-from pipeline.sinks.buffer.disk import READY, SPENT, DiskBuffer
+from pipeline.sinks.buffer.disk import DiskBuffer, export
+from pipeline.sinks.buffer.pages import read_rows
+from pipeline.sinks.buffer.rows import READY, SPENT, Stored
 from pipeline.sinks.buffer.sender import BufferedSender
 from pipeline.sinks.interface import SinkSettings
 from pipeline.sinks.sender import Sender
@@ -53,9 +57,22 @@ class Rig:
         self.now += seconds
         return self.sender.pump(self.now, **options)
 
+    def send_all(self):
+        """Returns the bodies that the sink takes until the buffer is empty."""
+        bodies = []
+        for _ in range(1000):
+            self.pump(1)
+            bodies += [event.body for batch in self.open for event in batch]
+            self.answer(ACCEPTED)
+            if not self.sender.file.stored:
+                return bodies
+        raise AssertionError("it never emptied")
+
+    def news(self):
+        return [event for event, _ in self.sender.file.news]
+
     def rows(self):
-        with contextlib.closing(DiskBuffer(self.path, create=False)) as disk:
-            return list(disk.export())
+        return list(export(self.path))
 
 
 @pytest.fixture
@@ -94,12 +111,12 @@ def test_an_event_is_sent_until_it_is_out_of_tries(new_rig):
     rig = new_rig(tries=3)
     rig.offer(b"x")
     for _ in range(3):
-        assert len(rig.open) == 1 and not rig.sender.has_spent
+        assert len(rig.open) == 1 and not rig.sender.file.has_spent
         rig.answer(FAILED)
         rig.pump(1)
         rig.pump(1)
     assert [(row.due, row.tries) for row in rig.rows()] == [(SPENT, 3)]
-    assert rig.sender.has_spent and not rig.open and rig.sender.stored == 0
+    assert rig.sender.file.has_spent and not rig.open and rig.sender.file.stored == 0
 
 
 def test_a_stop_records_what_was_sent_and_spends_no_try_on_the_rest(new_rig):
@@ -127,6 +144,119 @@ def test_what_was_sent_from_a_damaged_file_deletes_nothing_in_the_new_one(new_ri
             "PRAGMA schema_version = 99"
         )
     rig.offer(b"new")
-    rig.pump()
+    for _ in range(5):
+        rig.pump(1)
+    assert sorted(row.body for row in rig.rows()) == [b"new", b"old"]
+
+
+def numbered(count, size=0):
+    return [b'{"n":%d,"pad":"%b"}' % (n, b"x" * (size or n % 7 * 1500)) for n in range(count)]
+
+
+def write_buffer(path, bodies):
+    with contextlib.closing(DiskBuffer(path, create=True)) as disk:
+        disk.add([Stored(None, READY, 0, "", "key", 1, "é", "id", body) for body in bodies])
+
+
+def test_the_pages_give_the_rows_that_sql_does(tmp_path, own):
+    write_buffer(tmp_path / "s", [*numbered(900), *(b"x" * n for n in range(4000, 4100))])
+    disk = own(DiskBuffer(tmp_path / "s", create=True))
+    disk._db.execute("PRAGMA secure_delete = OFF")
+    disk.remove([n for n in range(1, 700) if n % 9])
+    changes = ((900, 1.8e9 + 0.5, 300), (901, SPENT, 1), (902, 2**40, 70_000))
+    disk.record([Stored(n, due, tries, "503", "", 0, "", "", b"") for n, due, tries in changes], [])
+    assert sorted(read_rows(tmp_path / "s"), key=lambda row: row.id) == list(export(tmp_path / "s"))
+
+
+@pytest.mark.parametrize("size", [200, 6000], ids=["short rows", "long rows"])
+def test_any_one_zeroed_page_costs_only_the_events_on_it(new_rig, tmp_path, size):
+    bodies, path = numbered(60 if size < 4096 else 12, size), tmp_path / "s.sqlite"
+    write_buffer(path, bodies)
+    whole = path.read_bytes()
+    for start in range(0, len(whole), 4096):
+        for file in tmp_path.iterdir():
+            file.unlink()
+        page = whole[start : start + 4096]
+        path.write_bytes(whole[:start] + bytes(4096) + whole[start + 4096 :])
+        on_it = max(page.count(b'{"n":'), b"xxx" in page)
+        assert len({row.body for row in export(path)} & set(bodies)) >= len(bodies) - on_it
+        rig = new_rig()
+        sent = set(rig.send_all())
+        assert sent <= set(bodies) and len(sent) >= len(bodies) - on_it
+        rig.sender.close(rig.now)
+
+
+def test_a_recovery_that_is_cut_short_goes_on_at_the_next_start(new_rig, tmp_path):
+    bodies, path = numbered(1000, 10), tmp_path / "s.sqlite"
+    write_buffer(path, bodies)
+    path.write_bytes(bytes(4096) + path.read_bytes()[4096:])
+    first = new_rig()
+    first.pump()
+    first.sender.close(0)
+    second = new_rig()
+    assert set(second.send_all()) == set(bodies)
+    assert first.news() + second.news() == ["buffer_damaged", "buffer_recovered"]
+
+
+@pytest.mark.parametrize("removed", ["s.sqlite*", "s.sqlite", "s.sqlite-wal"])
+@pytest.mark.parametrize("then", ["more", "stop"])
+def test_nothing_is_lost_with_a_file_that_is_removed(new_rig, tmp_path, removed, then):
+    rig, bodies = new_rig(), numbered(300, 10)
+    rig.offer(*bodies)
+    for file in tmp_path.glob(removed):
+        file.unlink()
+    if then == "more":
+        assert rig.offer(b"more") == [Outcome.ACCEPTED]
+    else:
+        rig.sender.close(0)
+    assert set(new_rig().send_all()) == {*bodies, *[b"more"] * (then == "more")}
+    assert not list(tmp_path.glob("*removed*"))
+
+
+def test_after_a_stop_the_file_alone_holds_every_event(new_rig, tmp_path):
+    rig = new_rig()
+    rig.offer(*numbered(300))
+    rig.sender.close(0)
+    assert len(list(export(shutil.copy(rig.path, tmp_path / "copy")))) == 300
+
+
+@contextlib.contextmanager
+def full_disk():
+    """No file can be written past its first byte."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("reliable", [True, False])
+def test_it_drains_on_a_full_disk_and_gives_the_space_back(new_rig, reliable):
+    rig, bodies = new_rig(buffer_reliable=reliable), numbered(500)
+    rig.offer(*bodies)
+    with full_disk():
+        rig.answer(FAILED)
+        rig.pump(1)
+        assert rig.offer(b"more") == [Outcome.DEFERRED] and "disk" in str(rig.sender.file.outage)
+        assert sorted(rig.send_all()) == sorted(bodies)
+        rig.pump(1)
+        assert not rig.path.exists() or rig.path.stat().st_size < 4096
     rig.pump(1)
-    assert rig.sender.damage and [row.body for row in rig.rows()] == [b"new"]
+    assert rig.offer(b"more") == [Outcome.ACCEPTED] and not rig.sender.file.outage
+
+
+def test_what_was_sent_on_a_full_disk_is_written_once_there_is_room(new_rig):
+    rig = new_rig(buffer_reliable=False, backoff=600)
+    rig.offer(*numbered(1500, 10))
+    with full_disk():
+        rig.answer(FAILED)
+        for _ in range(20):
+            rig.pump(2)
+            rig.answer(ACCEPTED)
+        assert rig.sender.file.outage and rig.sender.file.stored < 1000
+    for _ in range(9):
+        rig.pump(1)
+    rows = rig.rows()
+    assert not rig.sender.file.outage and len(rows) == rig.sender.file.stored
+    assert [row.reply for row in rows if row.tries] == ["HTTP 503"] * 100

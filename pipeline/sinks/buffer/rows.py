@@ -1,0 +1,39 @@
+"""An event as a disk buffer holds it."""
+
+from msgspec import Struct
+
+from pipeline.flow.work import Event, EventRef, Ticket
+
+READY, SPENT = 0, -1  # as `due`; otherwise that is the Unix time of the next try
+_NO_TICKET = Ticket("")  # A buffered event's entry is acked already.
+
+
+class Stored(Struct, gc=False):
+    id: int | None  # None until it is written
+    due: float
+    tries: int
+    reply: str
+    key: str
+    kind: int
+    subject: str
+    event_id: str
+    body: bytes
+
+    @classmethod
+    def of(cls, event: Event) -> "Stored":
+        ref = event.ref
+        return cls(None, READY, ref.tries, "", ref.key, ref.kind, ref.subject,
+                   event.id, event.body)  # fmt: skip
+
+    def event(self, sink: str) -> Event:
+        ref = EventRef(_NO_TICKET, self.key, 1, sink, self.kind, self.tries, self.subject)
+        size = len(self.body) + 1
+        return Event(ref, self.event_id, self.body, size, size)
+
+    @property
+    def is_whole(self) -> bool:
+        """JSON holds no NUL. SQLite does not notice when the last page of a long row is zeroed."""
+        return isinstance(self.body, bytes) and 0 not in self.body
+
+
+COLUMNS = ", ".join(Stored.__struct_fields__)
