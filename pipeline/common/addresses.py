@@ -35,3 +35,19 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_host_and_port(text: str) -> bool:
+    """As in a URL, where the port may be left out."""
+    label = r"[\w-]{1,63}"
+    host = rf"\[([\w:.]+)(?:%25\w+)?\]|({label}(?:\.{label})*\.?)"
+    match = re.fullmatch(rf"(?:{host})(?::(\d{{0,5}}))?", text, re.ASCII)
+    if match is None or not 0 < int(match[3] or 1) < 65536:
+        return False
+    if match[2]:
+        return len(match[2]) <= 254
+    try:
+        ipaddress.IPv6Address(match[1])
+    except ValueError:
+        return False
+    return True

@@ -5,6 +5,7 @@ step it, and every process keeps the highest it has heard of.
 """
 
 FAILURES_TO_OPEN = 10
+REFUSALS_TO_OPEN = 50  # A few in a row may well be the entries' own fault.
 PROBE_INTERVAL = 2.0
 
 
@@ -13,24 +14,31 @@ class Circuit:
         self.generation = 0
         self.is_open = False
         self._failing: set[str] = set()
+        self._refused: set[str] = set()
 
     def learn(self, generation: int) -> bool:
         """Returns whether this was news."""
         if generation <= self.generation:
             return False
         self.generation, self.is_open = generation, generation % 2 == 1
-        self._failing.clear()
+        self._failing, self._refused = set(), set()
         return True
 
     def succeeded(self) -> None:
-        if self._failing:
-            self._failing.clear()
+        self._failing.clear()
+        self._refused.clear()
         if self.is_open:
             self.learn(self.generation + 1)
 
     def failed(self, entry_key: str) -> None:
-        if self.is_open:
-            return
-        self._failing.add(entry_key)
-        if len(self._failing) >= FAILURES_TO_OPEN:
-            self.learn(self.generation + 1)
+        self._count(entry_key, self._failing, FAILURES_TO_OPEN)
+
+    def refused(self, entry_key: str) -> None:
+        """For an entry that was sent alone."""
+        self._count(entry_key, self._refused, REFUSALS_TO_OPEN)
+
+    def _count(self, entry_key: str, run: set[str], limit: int) -> None:
+        if not self.is_open:
+            run.add(entry_key)
+            if len(run) >= limit:
+                self.learn(self.generation + 1)

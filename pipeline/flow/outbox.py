@@ -99,10 +99,13 @@ class Outbox:
         elif result.outcome is Outcome.FAILED:
             for batch in batches:
                 self.circuit.failed(batch[0].ref.key)
-        elif result.outcome is Outcome.REFUSED:
+        elif result.outcome in (Outcome.REFUSED, Outcome.TOO_LARGE):
             for batch in batches:
                 if middle := len(batch) // 2:
-                    self._express.extend((batch[:middle], batch[middle:]))
+                    # First in line, so that single events soon show whether it refuses all.
+                    self._express.extendleft((batch[middle:], batch[:middle]))
+                elif result.outcome is Outcome.REFUSED:
+                    self.circuit.refused(batch[0].ref.key)
             batches = [batch for batch in batches if len(batch) == 1]
         self._settle(result, [event for batch in batches for event in batch])
 

@@ -17,6 +17,7 @@ class Outcome(IntEnum):
     DEFERRED = 3  # not sent; waits in the broker
     DROPPED = 4
     UNDELIVERABLE = 5  # no further try can help
+    TOO_LARGE = 6  # as REFUSED, but however many there are, no sign of an outage
 
 
 class Result(Struct, array_like=True, frozen=True, gc=False):

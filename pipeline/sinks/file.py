@@ -1,22 +1,25 @@
-"""The file sink: appends NDJSON, synced before it counts as accepted."""
+"""The file sink: appends NDJSON, synced before it counts as accepted. A pipe is only written."""
 
 import contextlib
+import errno
 import fcntl
 import os
-from collections.abc import Sequence
+import select
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from pipeline.common.files import end_without_zeros, inode_of, sync_folder
 from pipeline.common.section import require
-from pipeline.common.threads import Threads
-from pipeline.flow import NEVER
-from pipeline.flow.work import Event, Outcome, Result
-from pipeline.sinks.interface import Advice, Sent, SinkSettings, Sizing, Transport, ndjson
+from pipeline.flow.work import Outcome, Result
+from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport, ndjson
+from pipeline.sinks.threaded import Send, ThreadedTransport
 
 _WRITTEN = Result(Outcome.ACCEPTED, "written")
 _LINE_START = b'{"id":"'
 _STEP = 64 * 1024
+_OWN_DESCRIPTORS = {"/dev/stdout": 1, "/dev/stderr": 2}
+_OWN_DESCRIPTORS |= {f"{folder}/fd/{fd}": fd for folder in ("/dev", "/proc/self") for fd in (1, 2)}
 _SIZING = Sizing(
     "file",
     rate=200,
@@ -47,37 +50,56 @@ class FileSettings(SinkSettings, frozen=True, tag="file"):
         return _SIZING
 
     def open(self, requests: int) -> Transport:
-        return FileTransport(self.path)
+        return FileTransport(self.path, self.timeout)
 
 
-class FileTransport:
-    """Opens the file anew for each batch, so rotation needs no signal and loses nothing."""
+class FileTransport(ThreadedTransport[Send]):
+    """Opens a file anew for each batch, so rotation needs no signal and loses nothing."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, timeout: float) -> None:
+        super().__init__(Send, 1, timeout)
         self._path = Path(path)
-        self._writer = Threads[Sent](1)  # A slow disk must not hold up the other sinks.
-        self.start([[]], 0)  # Mends what a crash left, even if nothing follows.
+        # Opening one of its own descriptors again fails for the journal's socket, and would write
+        # over the log's lines in a file.
+        self._own_fd = _OWN_DESCRIPTORS.get(path)
+        self._pipe: int | None = None  # kept open, or its reader would see an end after each batch
+        if self._path.is_file() and not self._own_fd:
+            # Mends what a crash left, even if nothing follows.
+            self._threads.start(partial(self._send, Send([], 0)))
 
-    def fileno(self) -> int:
-        return self._writer.fileno()
-
-    def wake_at(self) -> float:
-        return NEVER
-
-    def start(self, batches: Sequence[list[Event]], now: float) -> None:
-        for batch in batches:
-            self._writer.start(partial(self._append, batch))
-
-    def collect(self, now: float) -> list[Sent]:
-        ended = [future.result() for future in self._writer.ended()]
-        return [(batch, result) for batch, result in ended if batch]
-
-    def _append(self, batch: list[Event]) -> Sent:
+    def _send(self, send: Send) -> Result:
+        lines = ndjson(send.batch)
         try:
-            append_lines(self._path, ndjson(batch))
+            if self._own_fd:
+                _write_to_pipe(self._own_fd, lines)
+            elif self._path.is_fifo() or self._path.is_char_device():
+                self._write_unsynced(lines)
+            else:
+                append_lines(self._path, lines)
         except OSError as error:
-            return batch, Result(Outcome.FAILED, f"{self._path}: {error.strerror or error}")
-        return batch, _WRITTEN
+            cause = "it has no reader" if error.errno == errno.ENXIO else error.strerror
+            return Result(Outcome.FAILED, f"{self._path}: {cause or error}")
+        return _WRITTEN
+
+    def _write_unsynced(self, lines: bytes) -> None:
+        if self._pipe and os.fstat(self._pipe).st_ino != inode_of(self._path):
+            os.close(self._pipe)
+            self._pipe = None
+        if self._pipe is None:
+            self._pipe = os.open(self._path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        _write_to_pipe(self._pipe, lines)
+
+
+def _write_to_pipe(fd: int, lines: bytes) -> None:
+    """Whole lines at a time: up to PIPE_BUF, no other writer's can come between them."""
+    start, poller = 0, select.poll()
+    poller.register(fd, select.POLLOUT)
+    while start < len(lines):
+        end = max(lines.rfind(b"\n", start, start + select.PIPE_BUF), lines.index(b"\n", start)) + 1
+        try:
+            start += os.write(fd, memoryview(lines)[start:end])
+        except BlockingIOError:
+            poller.poll()
 
 
 def append_lines(path: Path, lines: bytes) -> None:
@@ -93,19 +115,20 @@ def append_lines(path: Path, lines: bytes) -> None:
             with contextlib.suppress(OSError):
                 file.truncate(end)
             raise
-    if end == 0:  # A new file is not safe until its folder is.
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        if not os.fstat(file.fileno()).st_nlink:
+            raise OSError("it was removed during the write")
+    if end == 0:
+        sync_folder(path.resolve().parent)
 
 
 def _mend(file: BinaryIO) -> int:
     """Cuts off a torn event, which was never acked, and returns the file's size."""
-    size = start = file.seek(0, os.SEEK_END)
+    size = file.seek(0, os.SEEK_END)
+    if size and os.pread(file.fileno(), 1, size - 1) == b"\0":
+        size = file.truncate(end_without_zeros(file.fileno()))
     if size == 0 or os.pread(file.fileno(), 1, size - 1) == b"\n":
         return size
+    start = size
     while start > 0:
         step = min(start, _STEP)
         newline = os.pread(file.fileno(), step, start - step).rfind(b"\n")

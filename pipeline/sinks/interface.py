@@ -7,9 +7,10 @@ from msgspec import Meta, Struct
 
 from pipeline.common.section import MIB, Bytes, Count, Seconds, Timeout
 from pipeline.events.routing import Route
-from pipeline.flow.work import Event, Result
+from pipeline.flow.work import Event, Outcome, Result
 
 Sent = tuple[list[Event], Result]
+TIMED_OUT = Result(Outcome.FAILED, "timeout")
 
 
 class Transport(Protocol):

@@ -13,7 +13,13 @@ class Relay:
         self._target, self._rewrite = target_port, rewrite
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port, self._open, self._muted = self._listener.getsockname()[1], [], set()
+        self._heard = set()
         threading.Thread(target=self._accept, daemon=True).start()
+
+    @property
+    def swallowed(self):
+        """How many of the muted connections something was sent on."""
+        return len(self._heard)
 
     def mute(self):
         self._muted.update(self._open)
@@ -64,6 +70,8 @@ class Relay:
             while (data := source.recv(65536)) and (data := change(data)) is not None:
                 if source not in self._muted:
                     target.sendall(data)
+                else:
+                    self._heard.add(source)
         with contextlib.suppress(OSError):
             if source not in self._muted:
                 target.shutdown(socket.SHUT_RDWR)

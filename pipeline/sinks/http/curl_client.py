@@ -16,8 +16,8 @@ import pycurl
 from pipeline.common.tls import trusted_roots
 from pipeline.flow import NEVER
 from pipeline.flow.work import Event, Outcome, Result
-from pipeline.sinks.http.request import REPLY_CAP, TIMED_OUT, Endpoint, result_of
-from pipeline.sinks.interface import Sent
+from pipeline.sinks.http.request import REPLY_CAP, Endpoint, result_of
+from pipeline.sinks.interface import TIMED_OUT, Sent
 
 # libcurl visits a pool's requests and connections one by one, so many small pools beat a large one.
 _POOL_SIZE = 32
@@ -34,6 +34,7 @@ class _Request:
         self.handle = pycurl.Curl()
         self.batch: list[Event] = []
         self.received = self.uploaded = 0
+        self.needs_new_connection = False
 
     def upload_advanced(self) -> bool:
         before, self.uploaded = self.uploaded, self.handle.getinfo(pycurl.SIZE_UPLOAD_T)
@@ -42,6 +43,13 @@ class _Request:
     def on_body(self, chunk: bytes) -> int | None:
         self.received += len(chunk)
         return 0 if self.received > REPLY_CAP else None  # A short count aborts the transfer.
+
+    def is_unanswered_on_kept_connection(self) -> bool:
+        """libcurl itself makes some of these again, but never after a timeout."""
+        info = self.handle.getinfo
+        was_made = info(pycurl.REQUEST_SIZE) or info(pycurl.PRETRANSFER_TIME)
+        is_kept = not (self.needs_new_connection or info(pycurl.NUM_CONNECTS))
+        return bool(was_made and is_kept and not info(pycurl.RESPONSE_CODE))
 
     def result(self, error: int, message: str) -> Result:
         if error == pycurl.E_OPERATION_TIMEDOUT:
@@ -61,6 +69,7 @@ class _Pool:
         self.requests: dict[pycurl.Curl, _Request] = {}
         self.idle: list[_Request] = []
         self.large: set[_Request] = set()
+        self.unanswered: list[Sent] = []  # on kept connections
         self.busy = self.stirs = 0
         self.pause = _USUAL_PAUSE
         self.wake_at = NEVER
@@ -81,16 +90,27 @@ class _Pool:
 
     def _harvest(self) -> list[Sent]:
         _, completed, broken = self.multi.info_read()
-        sent = []
+        sent: list[Sent] = []
         for handle, error, message in [(handle, 0, "") for handle in completed] + broken:
             request = self.requests[handle]
-            sent.append((request.batch, request.result(error, message)))
+            ended = (
+                self.unanswered if error and request.is_unanswered_on_kept_connection() else sent
+            )
+            ended.append((request.batch, request.result(error, message)))
             self.multi.remove_handle(handle)
+            if request.needs_new_connection:
+                request.needs_new_connection = False
+                handle.setopt(pycurl.FRESH_CONNECT, 0)
             request.batch = []
             self.idle.append(request)
             self.large.discard(request)
-        self.busy -= len(sent)
+        self.busy -= len(completed) + len(broken)
         return sent
+
+    def close(self) -> None:
+        self.multi.close()
+        for handle in self.requests:
+            handle.close()
 
 
 class CurlTransport:
@@ -104,6 +124,7 @@ class CurlTransport:
         self._epoll = select.epoll()
         self._owners: dict[int, _Pool] = {}
         self._pools = [_Pool() for _ in range(-(-requests // _POOL_SIZE))]
+        self._closing: list[_Pool] = []  # They take no more requests.
         self._shared = pycurl.CurlShare()
         self._shared.setopt(pycurl.SH_SHARE, pycurl.LOCK_DATA_DNS)
         self._shared.setopt(pycurl.SH_SHARE, pycurl.LOCK_DATA_SSL_SESSION)
@@ -112,9 +133,9 @@ class CurlTransport:
         return self._epoll.fileno()
 
     def wake_at(self) -> float:
-        return min([pool.wake_at for pool in self._pools])
+        return min([pool.wake_at for pool in self._pools + self._closing])
 
-    def start(self, batches: Sequence[list[Event]], now: float) -> None:
+    def start(self, batches: Sequence[list[Event]], now: float, *, anew: bool = False) -> None:
         endpoint, done = self._endpoint, 0
         for pool in self._pools:  # The first pools first, so that a light load reuses connections.
             if done == len(batches):
@@ -132,6 +153,9 @@ class CurlTransport:
                 if endpoint.signer:
                     signature = [f"{k}: {v}" for k, v in endpoint.signature(batch, body).items()]
                     request.handle.setopt(pycurl.HTTPHEADER, self._headers + signature)
+                if anew:
+                    request.needs_new_connection = True
+                    request.handle.setopt(pycurl.FRESH_CONNECT, 1)
                 pool.multi.add_handle(request.handle)
             done += len(part)
             pool.busy += len(part)
@@ -141,7 +165,23 @@ class CurlTransport:
         for fd, _ in self._epoll.poll(0):
             pool = self._owners[fd]
             pool.wake_at, pool.stirs = now, pool.stirs + 1
-        return [sent for pool in self._pools if pool.wake_at <= now for sent in pool.drive(now)]
+        sent = []
+        for pool in self._pools + self._closing:
+            if pool.wake_at <= now:
+                sent += pool.drive(now)
+            if pool.unanswered:
+                self._start_again(pool, now)
+        for pool in [pool for pool in self._closing if not pool.busy]:
+            self._closing.remove(pool)
+            pool.close()
+        return sent
+
+    def _start_again(self, pool: _Pool, now: float) -> None:
+        unanswered, pool.unanswered = pool.unanswered, []
+        if pool in self._pools and any(result is TIMED_OUT for _, result in unanswered):
+            self._closing += self._pools
+            self._pools = [_Pool() for _ in self._pools]
+        self.start([batch for batch, _ in unanswered], now, anew=True)
 
     def _watch(self, pool: _Pool, fd: int, _purpose: int) -> int:
         """Closing the socket takes it out of the set."""

@@ -1,6 +1,13 @@
-"""What both HTTP clients send, and how they read an answer."""
+"""What both HTTP clients send, and how they read an answer.
+
+A sink or a balancer may drop a kept connection at any time, with or without a word. So a request
+that got no answer on one is made once more on a new one, and only that result counts. After a
+timeout the idle connections are closed too: they are likely as dead, and each would cost another.
+"""
 
 import base64
+import re
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from urllib.parse import unquote_to_bytes, urlsplit
@@ -12,9 +19,8 @@ from pipeline.sinks.interface import ndjson
 
 # Past this much of a reply's body, the status stands and the connection is closed.
 REPLY_CAP = 64 * 1024
-TIMED_OUT = Result(Outcome.FAILED, "timeout")
 
-_CONTENT_REFUSED = (400, 413, 422)
+_OUTCOMES = {400: Outcome.REFUSED, 413: Outcome.TOO_LARGE, 422: Outcome.REFUSED}
 
 
 class Endpoint:
@@ -53,14 +59,14 @@ class Endpoint:
 def result_of(status: int, retry_after: float = 0) -> Result:
     if 200 <= status < 300:
         return Result(Outcome.ACCEPTED, f"HTTP {status}")
-    outcome = Outcome.REFUSED if status in _CONTENT_REFUSED else Outcome.FAILED
-    return Result(outcome, f"HTTP {status}", retry_after)
+    return Result(_OUTCOMES.get(status, Outcome.FAILED), f"HTTP {status}", retry_after)
 
 
 def parse_retry_after(header: str, unix_time: float) -> float:
+    if seconds := re.fullmatch(r"\s*(\d+)(\.\d*)?\s*", header, re.ASCII):
+        return float(seconds[1])
     try:
-        if header.strip().isdecimal():
-            return float(header)
-        return max(0, parsedate_to_datetime(header).timestamp() - unix_time)
+        date = parsedate_to_datetime(header)
+        return max(0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - unix_time)
     except (ValueError, OverflowError):
         return 0

@@ -1,75 +1,109 @@
-"""HTTP by `requests`, on a pool of threads.
-
-Its own timeout is per read, so a server that trickles would hold a thread for ever. The delivery
-loop keeps each exchange's deadline instead, and shuts the socket under the thread when it passes.
-"""
+"""HTTP by `requests`, on a pool of threads."""
 
 import contextlib
 import http.client
+import io
+import re
+import select
 import socket
+import ssl
 import threading
 import time
-from collections.abc import Sequence
-from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from pipeline.common.threads import Threads
 from pipeline.common.tls import client_context
 from pipeline.errors import first_line
-from pipeline.flow import NEVER
-from pipeline.flow.work import Event, Outcome, Result
-from pipeline.sinks.http.request import REPLY_CAP, TIMED_OUT, Endpoint, parse_retry_after, result_of
-from pipeline.sinks.interface import Sent
+from pipeline.flow.work import Outcome, Result
+from pipeline.sinks.http.request import REPLY_CAP, Endpoint, parse_retry_after, result_of
+from pipeline.sinks.interface import TIMED_OUT, Sent
+from pipeline.sinks.threaded import Send, ThreadedTransport
+
+_CHUNK = 16 * 1024
+_REFUSAL = re.compile(rb"(^|\r\n\r\n)HTTP/\S+ [3-9]")
 
 _thread = threading.local()
 
 
-class _Exchange:
-    def __init__(self, batch: list[Event], deadline: float) -> None:
-        self.batch, self.deadline = batch, deadline
-        self._lock = threading.Lock()
-        self._socket: socket.socket | None = None
-        self._aborted = False
+class _Post(Send):
+    needs_new_connection = False
+    is_unanswered_on_kept_connection = False
+    early_reply = b""  # what came while the body was still being sent
 
-    def use(self, sock: socket.socket | None) -> None:
-        with self._lock:
-            self._socket = sock
-            if self._aborted and sock:
-                raise TimeoutError
 
-    def abort(self) -> None:
-        with self._lock, contextlib.suppress(OSError):
-            self._aborted = True
-            if self._socket:
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath any TLS
+class _Prefixed(io.RawIOBase):
+    def __init__(self, prefix: bytes, rest: io.BufferedReader) -> None:
+        self._prefix, self._rest = io.BytesIO(prefix), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._prefix.readinto(buffer) or self._rest.readinto1(buffer)
 
 
 class _FinalResponse(http.client.HTTPResponse):
     """Skips every interim reply, as curl does. Its parent skips only 100."""
 
     def begin(self) -> None:
+        if early := _thread.post.early_reply:
+            self.fp = io.BufferedReader(_Prefixed(early, self.fp))
         super().begin()
+        _thread.post.is_unanswered_on_kept_connection = False
         while self.status < 200:
             self.headers = None  # type: ignore[assignment]
             super().begin()
 
 
+def _send_unless_refused(sock: socket.socket, data: bytes, post: _Post) -> None:
+    """A server may refuse a request by its head, and then close or just not read the body."""
+    poller, rest, timeout = select.poll(), memoryview(data), sock.gettimeout()
+    poller.register(sock, select.POLLIN | select.POLLOUT)
+    sock.setblocking(False)
+    try:
+        while rest and not _REFUSAL.search(post.early_reply):
+            ((_, events),) = poller.poll()  # The deadline shuts the socket.
+            with contextlib.suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                if events & select.POLLIN and len(post.early_reply) < REPLY_CAP:
+                    post.early_reply += (reply := sock.recv(_CHUNK))
+                    if not reply:
+                        break
+                else:
+                    rest = rest[sock.send(rest[:_CHUNK]) :]
+    except OSError:
+        pass  # The reply, or the error, is read next.
+    finally:
+        sock.settimeout(timeout)
+    if rest:
+        raise BrokenPipeError  # urllib3 then reads the reply.
+
+
 def _watched(pool: Any) -> type:
-    """A pool class whose connections show their socket to the thread's exchange."""
+    """A pool class whose connections show the thread's post what happens to them."""
 
     class Connection(pool.ConnectionCls):  # type: ignore[misc]
         response_class = _FinalResponse
+        is_kept = False
+
+        def connect(self) -> None:
+            self.is_kept = False
+            super().connect()
 
         def request(self, *args: Any, **kwargs: Any) -> None:
+            post = _thread.post
+            if self.is_kept and post.needs_new_connection:
+                self.close()
             if self.sock is None:
                 self.connect()
-            _thread.exchange.use(self.sock)
+            post.is_unanswered_on_kept_connection, self.is_kept = self.is_kept, True
+            post.use(self.sock)
             super().request(*args, **kwargs)
+
+        def send(self, data: bytes) -> None:
+            _send_unless_refused(self.sock, data, _thread.post)
 
     return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
 
@@ -94,55 +128,43 @@ class _Adapter(HTTPAdapter):
         """The context verifies. This would add certifi's roots to it."""
 
 
-class RequestsTransport:
+class RequestsTransport(ThreadedTransport[_Post]):
     def __init__(self, endpoint: Endpoint, threads: int) -> None:
+        super().__init__(_Post, threads, endpoint.timeout)
         self._endpoint = endpoint
         # With no Session there are no cookies, redirects, proxies or netrc.
         self._adapter = _Adapter(endpoint, threads)
-        self._template = requests.Request("POST", self._endpoint.url).prepare()
-        self._threads = Threads[Result](threads)
-        self._open: dict[Future[Result], _Exchange] = {}  # in order of deadline
-
-    def fileno(self) -> int:
-        return self._threads.fileno()
-
-    def wake_at(self) -> float:
-        return next((exchange.deadline for exchange in self._open.values()), NEVER)
-
-    def start(self, batches: Sequence[list[Event]], now: float) -> None:
-        for batch in batches:
-            exchange = _Exchange(batch, now + self._endpoint.timeout)
-            self._open[self._threads.start(partial(self._post, exchange))] = exchange
+        self._template = requests.Request("POST", endpoint.url).prepare()
+        self._closed_idle_at = 0.0
 
     def collect(self, now: float) -> list[Sent]:
-        ended = [future for future in self._threads.ended() if future in self._open]
-        sent = [(self._open.pop(future).batch, future.result()) for future in ended]
-        while self.wake_at() <= now:
-            future = next(iter(self._open))
-            exchange = self._open.pop(future)
-            exchange.abort()
-            # One that never got a thread was never sent, and spends no try.
-            unsent = future.cancel()
-            sent.append(
-                (exchange.batch, Result(Outcome.DEFERRED, "behind") if unsent else TIMED_OUT)
-            )
+        sent = []
+        for post, result in self._ended(now):
+            if not post.is_unanswered_on_kept_connection:
+                sent.append((post.batch, result))
+                continue
+            if result is TIMED_OUT and post.deadline - self._timeout > self._closed_idle_at:
+                self._closed_idle_at = now
+                self._adapter.poolmanager.clear()
+            again = _Post(post.batch, now + self._timeout)
+            again.needs_new_connection = True
+            self._start(again)
         return sent
 
-    def _post(self, exchange: _Exchange) -> Result:
+    def _send(self, post: _Post) -> Result:
         endpoint, request = self._endpoint, self._template.copy()
-        request.body = body = endpoint.body(exchange.batch)
-        request.headers.update(endpoint.headers | endpoint.signature(exchange.batch, body))
+        request.body = body = endpoint.body(post.batch)
+        request.headers.update(endpoint.headers | endpoint.signature(post.batch, body))
         request.headers["Content-Length"] = str(len(body))
-        _thread.exchange = exchange
+        _thread.post = post
         try:
             with self._adapter.send(request, stream=True, timeout=endpoint.timeout) as reply:
-                _discard_body(reply)
+                if not post.early_reply:  # Closing it unread closes the connection too.
+                    _discard_body(reply)
                 wait = parse_retry_after(reply.headers.get("Retry-After", ""), time.time())
                 return result_of(reply.status_code, wait)
         except (OSError, urllib3.exceptions.HTTPError) as error:
             return _failure(error)
-        finally:
-            exchange.use(None)
 
 
 def _discard_body(reply: requests.Response) -> None:

@@ -2,9 +2,8 @@
 
 import re
 from typing import Literal
-from urllib.parse import urlsplit
 
-from pipeline.common.addresses import ENCODE_HINT, mask_url
+from pipeline.common.addresses import ENCODE_HINT, is_host_and_port, mask_url
 from pipeline.common.section import MASK, is_installed, require, require_extra
 from pipeline.common.tls import check_ca_file
 from pipeline.sinks.http.request import Endpoint
@@ -13,6 +12,7 @@ from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
 
 _OWN_HEADERS = ("content-length", "transfer-encoding", "webhook-id", "webhook-signature",
                 "webhook-timestamp", "x-outpost-signature")  # fmt: skip
+_URL = re.compile(r"(?=[!-~]+\Z)(?i:https?)://(?:[^/?#@\[\]\\]*@)*([^/?#]*)(?:[/?#].*)?")
 # The rates are round figures from docs/performance.md.
 _CURL = Sizing("curl", rate=20_000)
 _REQUESTS = Sizing(
@@ -92,14 +92,15 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
 
 
 def _check_url(url: str, where: str) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
+    """Stricter than either client, since one that cannot parse a URL could not even start."""
+    match = _URL.fullmatch(url)
     require(
-        valid and re.fullmatch(r"[!-~]+", url),
+        match,
         f"{where}: expected an http:// or https:// URL in ASCII, with no spaces; {ENCODE_HINT}",
+    )
+    require(
+        is_host_and_port(match[1] if match else ""),
+        f"{where}: its host or port is not valid; logmq does not expand variables",
     )
 
 

@@ -1,17 +1,23 @@
 """Both HTTP clients must behave alike."""
 
 import hmac
+import threading
 import time
 from datetime import UTC, datetime
-from email.utils import formatdate
 
+import hypothesis
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
+from pipeline.errors import SettingsError
 from pipeline.flow.work import Outcome, Result
 from pipeline.sinks.http.settings import HttpSettings
 from tests.support.certificates import Certificates
-from tests.support.sending import sender
+from tests.support.proxy import Relay
+from tests.support.raw_sink import RawSink, reset_on_close
+from tests.support.sending import batch_of, collect, sender
 from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
 from tests.support.waiting import spare_port
 
@@ -35,7 +41,8 @@ def client(request):
         (FLOOD, Result(Outcome.ACCEPTED, "HTTP 200")),
         (Answer(103, header="\r\nHTTP/1.1 200 OK"), Result(Outcome.ACCEPTED, "HTTP 200")),
         (Answer(307, header="Location: /other"), Result(Outcome.FAILED, "HTTP 307")),
-        (413, Result(Outcome.REFUSED, "HTTP 413")),
+        (422, Result(Outcome.REFUSED, "HTTP 422")),
+        (413, Result(Outcome.TOO_LARGE, "HTTP 413")),
         (Answer(429, header="Retry-After: 7"), Result(Outcome.FAILED, "HTTP 429", 7)),
         (Answer(503, header="Retry-After: soon"), Result(Outcome.FAILED, "HTTP 503")),
     ],
@@ -46,10 +53,15 @@ def test_answers(new_sink, client, answer, expected):
     assert len(sink.posts) == 1
 
 
-def test_retry_after_may_be_a_date(new_sink, client):
-    sink = new_sink(
-        Answer(503, header=f"Retry-After: {formatdate(time.time() + 900, usegmt=True)}")
-    )
+@pytest.mark.parametrize(
+    "form", ["%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y"]
+)
+def test_retry_after_may_be_a_date_in_any_zone(new_sink, client, form, monkeypatch, request):
+    request.addfinalizer(lambda: (monkeypatch.undo(), time.tzset()))
+    monkeypatch.setenv("TZ", "JST-9")
+    time.tzset()
+    date = time.strftime(form, time.gmtime(time.time() + 900))
+    sink = new_sink(Answer(503, header=f"Retry-After: {date}"))
     assert 800 < connect(url=sink.url, client=client)().retry_after <= 900
 
 
@@ -107,3 +119,107 @@ def test_a_large_body_goes_over_tls(new_sink, client, tmp_path):
         url=new_sink(tls=certificates.server()).url, client=client, ca_file=certificates.root
     )
     assert send(b"1" * 3_000_000).outcome is Outcome.ACCEPTED
+
+
+def warm(client, url, count, sink, **settings):
+    """Returns a function that sends so many at once, on as many connections as are then kept."""
+    transport = HttpSettings("s", url=url, client=client, **settings).open(count)
+
+    def send(count):
+        transport.start([batch_of(b"{}") for _ in range(count)], time.monotonic())
+        return [result.reply for _, result in collect(transport, count)]
+
+    together, meet = threading.Barrier(count), sink.meet
+    sink.meet = lambda *_: together.wait() is None
+    assert send(count) == ["HTTP 204"] * count
+    sink.meet = meet
+    return send
+
+
+@pytest.mark.parametrize("drop", [lambda connection: True, reset_on_close], ids=["close", "reset"])
+def test_kept_connections_that_are_dropped_cost_no_try(own, client, drop):
+    sink = own(RawSink(lambda connection, served: served and drop(connection)))
+    send = warm(client, sink.url, 12, sink)
+    assert send(1) + send(12) + send(12) == ["HTTP 204"] * 25 and len(sink.bodies) == 37
+
+
+def test_silently_dead_connections_cost_no_try_and_one_timeout(own, client):
+    sink = own(RawSink())
+    relay = own(Relay(sink.port))
+    send = warm(client, f"http://127.0.0.1:{relay.port}/", 40, sink, timeout=2)
+    relay.mute()
+    assert send(3) == ["HTTP 204"] * 3 and relay.swallowed == 3
+    assert send(40) == ["HTTP 204"] * 40 and relay.swallowed == 3
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_new_connection_that_fails_is_not_tried_again(own, client, hangs):
+    sink = own(RawSink())
+    send = warm(client, sink.url, 1, sink, timeout=1)
+    sink.meet = lambda *_: time.sleep(3 * hangs) or True
+    assert "HTTP 204" not in send(1) and sink.heads == 3
+
+
+@pytest.mark.parametrize("tls", [False, True])
+@pytest.mark.parametrize("then", ["close", "reset", "wait"])
+def test_a_refusal_before_the_body_is_read_is_seen(own, client, tls, then, tmp_path):
+    def refuse(connection, served):
+        connection.sendall(b"HTTP/1.1 413 -\r\nContent-Length: 2\r\n\r\nno")
+        if then == "wait":
+            done.wait()
+        return then != "reset" or reset_on_close(connection)
+
+    certificates, done = Certificates(tmp_path), threading.Event()
+    sink = own(RawSink(refuse, certificates.server() if tls else None))
+    send = connect(url=sink.url, client=client, ca_file=certificates.root, timeout=60)
+    replies = [
+        send(b"1" * size).reply for size in (20_000_000, 200_000)[: 1 + (then != "wait")] * 3
+    ]
+    done.set()
+    assert set(replies) == {"HTTP 413"}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://${HOST}/",
+        "http://a..b/",
+        "http://*/",
+        "http://[::1/",
+        "http://a:99999",
+        "http://a%2/",
+    ],
+)
+def test_a_url_that_a_client_cannot_parse_is_refused(url):
+    with pytest.raises(SettingsError, match=r"^s\.url: "):
+        HttpSettings("s", url=url).validate("s")
+
+
+PIECES = [
+    "a",
+    "B-1",
+    "_",
+    ".",
+    "..",
+    "1",
+    "0x7f",
+    "256",
+    "[",
+    "]",
+    "::1",
+    "[::1]",
+    "[fe80::1%25lo]",
+]
+
+
+@given(st.lists(st.sampled_from([*PIECES, *":@/?#%\\{$*", ":80", "%41", "u:p@"]), max_size=5))
+@hypothesis.settings(max_examples=1500)
+def test_both_clients_open_on_any_url_that_is_valid(pieces):
+    for client in ("curl", "requests"):
+        sink = HttpSettings("s", url="http://" + "".join(pieces), client=client)
+        try:
+            sink.validate("s")
+        except SettingsError:
+            return
+        transport = sink.open(1)
+        assert transport.collect(0) == []

@@ -169,3 +169,16 @@ def test_room_is_what_is_left_of_the_share():
     assert box.room_for(events(50)) == 30
     box.add(SinkEvents(events(1, weight=10**6 - 755)), 0)
     assert box.room_for(events(50)) == 5
+
+
+@pytest.mark.parametrize("lines", [1, 100])
+def test_only_a_long_run_of_refused_events_opens_the_circuit(lines):
+    def refuse_all(result):
+        box = outbox(lines=lines, requests=1)
+        box.add(SinkEvents(events(100)), 0)
+        while batches := box.dispatch(0):
+            box.finish(result, batches)
+        return outcomes_of(box)
+
+    assert refuse_all(REFUSED) == {Outcome.REFUSED: 50, Outcome.DEFERRED: 50}
+    assert refuse_all(Result(Outcome.TOO_LARGE)) == {Outcome.TOO_LARGE: 100}
