@@ -37,8 +37,7 @@ def _split(file: IO[bytes], max_entry_bytes: int) -> Iterator[tuple[str, bytes]]
     for number, line in enumerate(iter(lambda: file.readline(longest + 1), b""), start=1):
         body = clean_line(line)
         if first and (body.startswith(b"[") or (body.startswith(b"{") and body[-1:] in b"{[,:")):
-            document = line.removeprefix(codecs.BOM_UTF8) + file.read(MAX_DOCUMENT_BYTES)
-            yield from _split_document(document, number)
+            yield from _split_document(_with_rest(line.removeprefix(codecs.BOM_UTF8), file), number)
             return
         if len(line) > longest:
             raise EntryError(f"line {number}: {parsing.too_large(max_entry_bytes)}")
@@ -47,11 +46,18 @@ def _split(file: IO[bytes], max_entry_bytes: int) -> Iterator[tuple[str, bytes]]
             yield f"line {number}", body
 
 
+def _with_rest(start: bytes, file: IO[bytes]) -> bytes:
+    parts, size = [start], len(start)
+    while part := file.read(2**20):  # One read reserves all that it asks for.
+        parts.append(part)
+        if (size := size + len(part)) > MAX_DOCUMENT_BYTES:
+            raise EntryError(
+                f"an array or indented JSON is limited to {MAX_DOCUMENT_BYTES} bytes; use NDJSON"
+            )
+    return b"".join(parts)
+
+
 def _split_document(document: bytes, line: int) -> Iterator[tuple[str, bytes]]:
-    if len(document) > MAX_DOCUMENT_BYTES:
-        raise EntryError(
-            f"an array or indented JSON is limited to {MAX_DOCUMENT_BYTES} bytes; use NDJSON"
-        )
     try:
         text = document.decode()
         if text.lstrip().startswith("{"):

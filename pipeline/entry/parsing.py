@@ -2,10 +2,9 @@
 
 import re
 from hashlib import blake2b
-from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Raw, Struct
 
 from pipeline.entry import rawjson
 from pipeline.entry.times import parse_ns
@@ -18,7 +17,8 @@ ID_NAMES = ("tenant_id", "destination_id", "attempt_id")
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _ABSENT = Raw(b"null")
-_IS_FAILURE = {"success": False, "failed": True}
+_IS_FAILURE = {"success": False, "failed": True, "uncertain": True}
+_MOST_ATTEMPTS = 2**53
 _LF, _CR = b"\n\r"
 
 
@@ -73,7 +73,7 @@ class _Attempt(Struct, gc=False):
     destination_id: str
     status: str
     tenant_id: str | None = None
-    attempt_number: Annotated[int, Meta(ge=0, le=2**53)] | None = None
+    attempt_number: int | float | str | None = None
     time: str | None = None
 
 
@@ -150,7 +150,7 @@ def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
 
     failed = _IS_FAILURE.get(attempt.status.lower())
     if failed is None:
-        raise EntryError('attempt.status: expected "success" or "failed"')
+        raise EntryError('attempt.status: expected "success", "failed" or "uncertain"')
 
     # The broker's clock counts whole ms; their end keeps the order of finer times within one.
     latest_ns = taken_ms * 1_000_000 + 999_999
@@ -159,6 +159,7 @@ def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
     except ValueError:
         raise EntryError("attempt.time: expected RFC 3339 with an offset") from None
 
+    number = attempt.attempt_number
     destination = parts.destination or _Destination()
     if destination.id == _ABSENT:
         destination.id = Raw(_encode(attempt.destination_id))
@@ -173,7 +174,7 @@ def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
         attempt.destination_id,
         event.id,
         failed,
-        1 if attempt.attempt_number is None else attempt.attempt_number,
+        number if type(number) is int and 0 <= number <= _MOST_ATTEMPTS else _whole(number),
         event.eligible_for_retry is True,
         time_ns // 1000,
         time_ns if 0 <= time_ns <= latest_ns else max(0, min(time_ns, latest_ns)),
@@ -181,6 +182,16 @@ def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
         bytes(parts.attempt),
         _encode(destination),
     )
+
+
+def _whole(number: int | float | str | None) -> int:
+    if number is None:
+        return 1
+    if isinstance(number, str) and re.fullmatch(r"[0-9]{1,16}(\.0+)?", number):
+        number = int(number.partition(".")[0])
+    if isinstance(number, str) or not 0 <= number <= _MOST_ATTEMPTS or number % 1:
+        raise EntryError("attempt.attempt_number: expected a whole number, 0 or more")
+    return int(number)
 
 
 def _explain(error: Exception, part: str) -> str:

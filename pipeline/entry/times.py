@@ -6,9 +6,11 @@ from functools import lru_cache
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+_EARLIEST = datetime.min.replace(tzinfo=UTC) - EPOCH
+_LATEST = datetime.max.replace(tzinfo=UTC) - EPOCH
 _SECOND = re.compile(r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d):([0-5]\d|60)", re.ASCII)
 _SECOND_LENGTH = len("2026-03-01T09:00:01")
-_REST = re.compile(r"(?:\.([0-9]{1,9})[0-9]*)?([Zz]|[+-][0-9][0-9]:[0-5][0-9])")
+_REST = re.compile(r"(?:\.([0-9]{1,9})[0-9]*)?([Zz]|[+-][0-9][0-9](?::?[0-5][0-9])?)")
 
 
 def parse_ns(text: str) -> int:
@@ -32,8 +34,13 @@ def _second_ns(text: str, offset: str) -> int:
 
 @lru_cache(maxsize=1024)
 def format_ms(ms: int) -> str:
-    moment = EPOCH + timedelta(milliseconds=ms)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return f"{format_us(ms * 1000)[:-4]}Z"
+
+
+def format_us(us: int) -> str:
+    """An offset can put a time just outside the years 1 to 9999. It is shown as the nearest."""
+    moment = EPOCH + min(max(timedelta(microseconds=us), _EARLIEST), _LATEST)
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def message_ms(message_id: str) -> int:

@@ -48,3 +48,12 @@ def test_one_indented_entry_is_a_file():
 def test_a_bad_file_names_the_place(text, message):
     with pytest.raises(EntryError, match=message):
         list(read_entries(io.BytesIO(text), 1000))
+
+
+def test_a_small_array_is_read_in_small_steps():
+    class File(io.BytesIO):
+        def read(self, size):
+            assert size <= 2**20
+            return super().read(size)
+
+    assert list(read_entries(File(b"[\n%b\n]" % A), 9999)) == [A]

@@ -79,7 +79,10 @@ def test_only_listed_destination_fields_survive():
         (make("a\tb", event="e"), "attempt.id: holds a control character"),
         (make("a", to="é" * 129), "attempt.destination_id: is longer than 256 bytes"),
         (make("a", tenant="\x85"), "attempt.tenant_id"),
-        (make("a", attempt_number="2"), "attempt.attempt_number"),
+        (make("a", attempt_number="two"), "attempt.attempt_number"),
+        (make("a", attempt_number=1.5), "attempt.attempt_number"),
+        (make("a", attempt_number=-1), "attempt.attempt_number"),
+        (make("a", attempt_number=True), "attempt.attempt_number"),
         (make("a", attempt_number=2**70), "attempt.attempt_number"),
         (make("a", time="2026-03-01T09:00:00"), "attempt.time"),
         (make("a", time="2026-02-30T09:00:00Z"), "attempt.time"),
@@ -110,3 +113,13 @@ def test_a_future_time_is_saved_but_ordered_as_the_brokers():
 
 def test_ids_cannot_run_together():
     assert entry_key("a:b", "c") != entry_key("a", "b:c") != entry_key("", "a:b:c")
+
+
+@pytest.mark.parametrize("number", [12, 12.0, "12", "12.0"])
+def test_a_number_as_other_languages_print_it(number):
+    found = parse(to_bytes(make("a", attempt_number=number))).attempt_number
+    assert (type(found), found) == (int, 12)
+
+
+def test_an_uncertain_attempt_is_judged_as_failed():
+    assert parse(to_bytes(make("a", "Uncertain"))).failed
