@@ -54,6 +54,7 @@ class Child:
         self.has_started = False  # Its first beat tells the supervisor that it has.
         self._outages: dict[str, Outage] = {}
         self.warnings: dict[str, str] = {}  # by subject; `status` shows each while it is here
+        self.on_reload: Callable[[], None] = lambda: None
         self._describe: Callable[[Beat], None] = lambda beat: None
         self._beat_at, self._cpu = time.monotonic(), time.process_time()
 
@@ -80,8 +81,12 @@ class Child:
     def take_order(self) -> None:
         """Call it when `fileno` is readable."""
         data = self._channel.recv(control.LONGEST)
+        order = control.decode(data, Order) if data else Order.STOP
+        if order is Order.RELOAD:
+            self.on_reload()
+            return
         self.drain_began = min(self.drain_began, time.monotonic())
-        self.stopping |= not data or control.decode(data, Order) is Order.STOP
+        self.stopping |= order is Order.STOP
 
     def beat_if_due(self) -> None:
         """Beats if it is time. A child that does not call this for long is taken to be hung."""

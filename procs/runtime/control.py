@@ -14,6 +14,7 @@ LONGEST = 2**18
 class Order(Enum):
     DRAIN = "drain"  # take no new work
     STOP = "stop"  # and nothing more will come from upstream
+    RELOAD = "reload"  # to a server: read the certificates again
 
 
 Frame = TypeVar("Frame", Order, Beat)

@@ -11,6 +11,9 @@ from aiohttp.typedefs import Handler
 from pipeline.flow import NEVER
 
 READ_BYTES = 64 * 1024
+# After a refusal, the rest of the request is read for this long. A close with data unread is a
+# reset, which is all that the client would see.
+LINGER = 10.0
 _STALL_CHECK_INTERVAL = 0.5
 
 
@@ -23,7 +26,12 @@ class HttpServer:
         app = web.Application(middlewares=[self._note_activity])
         app.add_routes(routes)
         self._runner = web.AppRunner(
-            app, access_log=None, shutdown_timeout=2, lingering_time=1, read_bufsize=READ_BYTES
+            app,
+            access_log=None,
+            shutdown_timeout=2,
+            lingering_time=LINGER,
+            read_bufsize=READ_BYTES,
+            auto_decompress=False,
         )
 
     async def __aenter__(self) -> Self:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from pipeline.common.addresses import host_and_port
-from pipeline.errors import LogmqError
+from pipeline.errors import LogmqError, SettingsError
 from procs.runtime.child import BEAT_INTERVAL, Child
 
 _BACKLOG = 2048
@@ -35,6 +35,23 @@ async def _run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any
         if child.has_started:
             child.beat_if_due()
     serving.result()
+
+
+def renewable(child: Child, load: Callable[[], ssl.SSLContext | None]) -> ssl.SSLContext | None:
+    """A context whose handshakes use the certificates that were there at the latest reload."""
+    first = latest = load()
+
+    def reload() -> None:
+        nonlocal latest
+        try:
+            latest = load()
+        except SettingsError as error:
+            child.log.error("reload_refused", error=str(error))
+
+    if first:
+        first.sni_callback = lambda connection, _name, _: setattr(connection, "context", latest)
+        child.on_reload = reload
+    return first
 
 
 async def listen(

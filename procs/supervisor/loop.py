@@ -124,6 +124,8 @@ class Supervisor:
             self._log.warning("restart_needed", settings=held_back)
         self._state = "reloading"
         self._systemd.notify("RELOADING=1")
+        for process in children.living("intake"):
+            process.order(Order.RELOAD, may_exit=False)
         self._wind_down([children.stages], leaving=False)
         if self._signals.stop:
             return

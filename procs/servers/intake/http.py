@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import hmac
 import io
+import zlib
+from collections.abc import Iterator
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -17,6 +19,7 @@ from procs.servers.intake.publisher import Answer, Publisher
 _MAX_REQUEST_BYTES = 16 * 2**20  # after decompression; at least one entry of the largest size
 _SMALL = READ_BYTES
 _LARGE_AT_ONCE = 8
+_GZIP = 16 + zlib.MAX_WBITS
 _RETRY_SOON = {"Retry-After": "1"}
 
 
@@ -24,6 +27,28 @@ class _RefusedError(Exception):
     def __init__(self, status: int, reason: str, message: str, headers: dict[str, str]) -> None:
         self.reason = reason
         self.response = web.json_response({"error": message}, status=status, headers=headers)
+
+
+class _Gunzip:
+    """aiohttp's own takes a stream that is cut short for a whole one."""
+
+    def __init__(self) -> None:
+        self._member = zlib.decompressobj(wbits=_GZIP)
+
+    @property
+    def is_whole(self) -> bool:
+        return self._member.eof
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        while data:
+            if self._member.eof:  # `cat a.gz b.gz` is gzip too.
+                self._member = zlib.decompressobj(wbits=_GZIP)
+            yield self._member.decompress(data, _SMALL)
+            data = self._member.unused_data or self._member.unconsumed_tail
+
+
+def _encoding(request: web.Request) -> str:
+    return request.headers.get("Content-Encoding", "").lower()
 
 
 class HttpIntake:
@@ -53,7 +78,7 @@ class HttpIntake:
             if scheme.lower() != "bearer" or not matches:
                 message = "send the header Authorization: Bearer <intake.token>"
                 raise _RefusedError(401, "token", message, {"WWW-Authenticate": "Bearer"})
-        if request.headers.get("Content-Encoding", "").lower() not in ("", "identity", "gzip"):
+        if _encoding(request) not in ("", "identity", "gzip"):
             raise _RefusedError(415, "invalid", "Content-Encoding must be gzip or absent", {})
         self._check_size(request.content_length or 0)
 
@@ -65,14 +90,19 @@ class HttpIntake:
     async def _read_entries(
         self, request: web.Request, turn: contextlib.AsyncExitStack
     ) -> list[bytes]:
-        body = io.BytesIO()
+        body, received = io.BytesIO(), 0
+        unzip = _Gunzip() if _encoding(request) == "gzip" else None
         try:
             async with asyncio.timeout(self._settings.stall_timeout):
                 async for chunk in request.content.iter_chunked(_SMALL):
-                    if body.tell() <= _SMALL < body.tell() + len(chunk):
-                        await turn.enter_async_context(self._large)
-                    self._check_size(body.tell() + len(chunk))
-                    body.write(chunk)
+                    self._check_size(received := received + len(chunk))
+                    for part in unzip.feed(chunk) if unzip else [chunk]:
+                        if body.tell() <= _SMALL < body.tell() + len(part):
+                            await turn.enter_async_context(self._large)
+                        self._check_size(body.tell() + len(part))
+                        body.write(part)
+            if unzip and not unzip.is_whole:
+                raise zlib.error
             is_large = body.tell() > _SMALL
             body.seek(0)
             entries = read_entries(body, self._max_entry_bytes)
@@ -80,7 +110,7 @@ class HttpIntake:
         except TimeoutError:
             message = "the body did not arrive within intake.stall_timeout"
             raise _RefusedError(408, "stalled", message, {}) from None
-        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError, zlib.error):
             raise _RefusedError(400, "invalid", "the body is cut short or not gzip", {}) from None
         except EntryError as error:
             raise _RefusedError(400, "invalid", str(error), {}) from None

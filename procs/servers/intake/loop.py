@@ -1,7 +1,6 @@
 """The intake's loop: its two ports, and its one writer to Redis."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from functools import partial
 
@@ -9,7 +8,7 @@ from aiohttp import web
 
 from procs.runtime.child import Child
 from procs.servers import serving
-from procs.servers.http import HttpServer
+from procs.servers.http import LINGER, HttpServer
 from procs.servers.intake.http import HttpIntake
 from procs.servers.intake.publisher import Publisher
 from procs.servers.intake.tcp import TcpIntake
@@ -45,7 +44,7 @@ async def _take_entries(child: Child, publisher: Publisher, stop: asyncio.Event)
 
     async with HttpServer(routes, settings.stall_timeout) as http:
         ports = [("tcp", settings.tcp, tcp.protocol), ("http", settings.http, http.protocol)]
-        tls, timeout = settings.tls_context(), settings.stall_timeout
+        tls, timeout = serving.renewable(child, settings.tls_context), settings.stall_timeout
         listeners = [
             await serving.listen(
                 f"intake.{name}", address, partial(admit, name, make), tls, timeout
@@ -67,6 +66,8 @@ class _Refusal(asyncio.Protocol):
         self._reply = reply
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        with contextlib.closing(transport):
-            if isinstance(transport, asyncio.WriteTransport):
-                transport.write(self._reply)
+        if self._reply and isinstance(transport, asyncio.Transport):
+            transport.write(self._reply)
+            asyncio.get_running_loop().call_later(LINGER, transport.abort)
+        else:
+            transport.close()

@@ -1,13 +1,17 @@
 import contextlib
 import gzip
+import shutil
 import socket
 import ssl
 import threading
+import zlib
+from http.client import HTTPConnection
 
 import pytest
 import requests
 import trustme
 
+from tests.support.certificates import Certificates
 from tests.support.entries import make, names, ndjson, successes, to_bytes
 from tests.support.servers import run_syslog_ng
 from tests.support.service import http
@@ -49,6 +53,51 @@ def test_a_request_is_taken_whole_or_not_at_all(redis, new_service):
     assert (accepted.status_code, accepted.json()) == (202, {"accepted": 2000})
     redis.await_empty()
     assert intake.service.saved() == 2001
+
+
+def test_gzip_is_taken_only_whole(redis, new_service):
+    intake, zipped = Intake(new_service), {"headers": {"Content-Encoding": "gzip"}}
+    first, second = (gzip.compress(ndjson(successes(300, start))) for start in (0, 300))
+    packer = zlib.compressobj(wbits=31)
+    unfinished = packer.compress(ndjson(successes(5))) + packer.flush(zlib.Z_SYNC_FLUSH)
+    for body in (unfinished, first[:-1], first[:-8], first + second[:20], first + b"junk"):
+        assert intake.post(body, **zipped).status_code == 400
+    assert intake.post(first + second, **zipped).json() == {"accepted": 600}
+    redis.await_empty()
+    assert intake.service.saved() == 600
+
+
+def test_a_client_that_sends_all_before_it_reads_sees_its_refusal(new_service):
+    intake = Intake(new_service, token="right", max_connections=1)
+
+    def status():
+        with contextlib.closing(HTTPConnection("127.0.0.1", intake.http)) as connection:
+            connection.request("POST", "/entries", b" " * 15_000_000)
+            return connection.getresponse().status
+
+    assert status() == 401
+    eventually(lambda: intake.post(b"").status_code == 401)
+    with intake.connect() as held:
+        held.sendall(b"\n")
+        eventually(lambda: status() == 503)
+
+
+def test_a_reload_brings_renewed_certificates(new_service, tmp_path):
+    old, new = Certificates(tmp_path / "old"), Certificates(tmp_path / "new")
+    pem, clients = old.issue(), {c: c.issue("sender.test", "client") for c in (old, new)}
+    ca = shutil.copy(old.issuer, tmp_path)
+    intake = Intake(new_service, tls_cert=pem, tls_key=pem, tls_client_ca=str(ca))
+
+    def works(server, client):
+        with contextlib.suppress(requests.ConnectionError):
+            return intake.post(to_bytes(make(1)), verify=server.root, cert=clients[client]).ok
+        return False
+
+    assert works(old, old) and not works(new, new)
+    shutil.copy(new.issue(), pem)
+    shutil.copy(new.issuer, ca)
+    intake.service.reload()
+    assert eventually(lambda: works(new, new)) and not works(new, old)
 
 
 def test_a_request_that_inflates_past_the_limit_is_refused(new_service):

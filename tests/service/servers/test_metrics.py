@@ -9,10 +9,10 @@ from tests.support.service import http
 from tests.support.waiting import eventually, spare_port
 
 
-def get(port, path):
+def get(port, path, method="GET"):
     with requests.Session() as session:
         session.trust_env = False
-        return session.get(f"http://127.0.0.1:{port}{path}", timeout=30)
+        return session.request(method, f"http://127.0.0.1:{port}{path}", timeout=30)
 
 
 def test_metrics_add_up_over_processes_and_restarts(redis, new_sink, new_service):
@@ -33,7 +33,7 @@ def test_metrics_add_up_over_processes_and_restarts(redis, new_sink, new_service
     text = get(port, "/metrics").content
     assert subprocess.run([need("promtool"), "check", "metrics"], input=text).returncode == 0
     assert b"acme" not in text and get(port, "/healthz").status_code == 200
-    assert get(port, "/").status_code == 404
+    assert (get(port, "/").status_code, get(port, "/healthz", "HEAD").status_code) == (404, 200)
     redis.kill()
     eventually(lambda: get(port, "/healthz").text == "redis is unavailable\n")
-    assert get(port, "/healthz").status_code == 503
+    assert get(port, "/healthz", "HEAD").status_code == 503
