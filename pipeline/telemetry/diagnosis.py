@@ -11,7 +11,7 @@ _BUSY = 0.85
 
 
 class Bottleneck(Struct, frozen=True):
-    cause: str  # none, redis, store, a stage, window, host, or "sink <name>"
+    cause: str  # none, redis, store, stages, a stage, window, host, or "sink <name>"
     words: str
     setting: str | None = None
 
@@ -22,7 +22,7 @@ def diagnose(report: NodeReport) -> Bottleneck:
 
 def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     """The likeliest first."""
-    for dependency in ("redis", "store"):
+    for dependency in ("stages", "redis", "store"):
         if error := report.outages.get(dependency):
             passes = dependency not in report.needs_person
             yield Bottleneck(

@@ -12,7 +12,8 @@ from pipeline.telemetry.model import NodeReport
 from procs.cli import context
 from procs.cli.options import config_option
 from procs.cli.publish import checked_entries, publish_all
-from procs.supervisor import loop as supervisor
+from procs.supervisor import boot
+from procs.supervisor.loop import Job
 
 
 @click.command("run", epilog="Example: logmq run --input attempts.ndjson --drain")
@@ -33,7 +34,7 @@ def command(file: BinaryIO | None, drain: bool) -> None:
             stack.close()
 
         on_report = _show_progress if shows_progress else lambda report: None
-        supervisor.run(settings, supervisor.Job(load_settings, publish_input, on_report, drain))
+        boot.run(settings, Job(load_settings, publish_input, on_report, drain))
     if shows_progress:
         click.echo("\r\x1b[K", err=True, nl=False)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from pipeline.broker.connection import Broker
+from pipeline.flow.quarantine import Suspicion
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
 from procs.runtime.state_dir import StateDir
@@ -17,7 +18,7 @@ class Node:
     plan: Plan
     state: StateDir
     store_identity: str
-    crashes_by_id: dict[str, int] | None = None  # see flow/quarantine.py
+    suspicions: dict[str, Suspicion] | None = None  # set after repeated crashes
 
     def broker(self) -> Broker:
         return connect(self.settings, self.name)

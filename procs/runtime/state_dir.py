@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
+from pipeline.common.files import inode_of, sync_folder
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
 
@@ -27,6 +28,8 @@ class StateDir:
         self.buffers = self.path / "buffers"
         self.redis = self.path / "redis"
         self._run = self.path / "run"
+        self._name = ""
+        self._inodes: list[int | None] = []
 
     @property
     def run(self) -> Path:
@@ -50,10 +53,20 @@ class StateDir:
     def node_name(self) -> str:
         """Stable across restarts, so that a node resumes its own entries. Needs the lock."""
         file = self.path / "node"
-        if not (file.exists() and file.read_text().strip()):
-            file.write_text(f"{secrets.token_hex(4)}\n")
+        # A power cut can leave it as zeros.
+        if not (name := file.read_text().strip("\0 \n") if file.exists() else ""):
+            name = self._name or secrets.token_hex(4)
+            with file.open("w") as out:
+                print(name, file=out, flush=True)
+                os.fsync(out)
+            sync_folder(self.path)
+        self._name = name
         # With the host's name in it, a cloned disk does not make two nodes one.
-        return f"{socket.gethostname()}-{file.read_text().strip()}"
+        return f"{socket.gethostname()}-{name}"
+
+    def is_intact(self) -> bool:
+        """False once what `claim` made has been removed."""
+        return self._inodes == self._find_inodes()
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -66,8 +79,15 @@ class StateDir:
                 self._make_run_folder()
             except OSError as error:
                 raise LogmqError(f"cannot use state_dir {self.path}: {error.strerror}") from None
-            stack.callback(self._remove_run_folder)
-            yield
+            self._inodes = self._find_inodes()
+            try:
+                yield
+            finally:
+                if self.is_intact():  # Or it may be another's by now.
+                    self._remove_run_folder()
+
+    def _find_inodes(self) -> list[int | None]:
+        return [inode_of(self.path / "lock"), inode_of(self._run / "ipc")]
 
     def _lock(self, fd: int) -> None:
         deadline = time.monotonic() + _LOCK_PATIENCE

@@ -23,6 +23,9 @@ class StatusServer:
     def fileno(self) -> int:
         return self._listener.fileno()
 
+    def close(self) -> None:
+        self._listener.close()
+
     def answer(self, report: Callable[[], NodeReport]) -> None:
         with contextlib.suppress(OSError), self._listener.accept()[0] as client:
             client.settimeout(0.1)

@@ -69,6 +69,8 @@ def _metrics(report: NodeReport) -> web.Response:
 
 def _health(report: NodeReport) -> web.Response:
     problems = [f"{name} is unavailable" for name in ("redis", "store") if name in report.outages]
+    if "stages" in report.outages:
+        problems.append("the stages keep crashing")
     if report.state not in ("ready", "reloading"):
         problems.append(f"the node is {report.state}")
     return _unhealthy("; ".join(problems)) if problems else web.Response(text="ok\n")

@@ -1,25 +1,62 @@
-"""What must work before any child starts. A failure here ends `run` with its cause."""
+"""Brings up what the children need, and then runs the supervisor. A failure here ends `run`."""
 
 import contextlib
+import dataclasses
+import os
 import time
-from collections.abc import Callable
 
-from pipeline.broker import server, survey
+from setproctitle import setproctitle
+
+from pipeline.broker import server
 from pipeline.broker.connection import Broker
+from pipeline.broker.survey import survey
 from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
+from pipeline.settings.sizing import make_plan
 from pipeline.store.types import open_writer
+from procs.runtime.host import raise_file_limit, this_host
+from procs.runtime.node import Node, connect
+from procs.runtime.state_dir import StateDir
+from procs.supervisor.loop import Job, Supervisor
 from procs.supervisor.private_redis import PrivateRedis
+from procs.supervisor.signals import Signals
+from procs.supervisor.systemd import Systemd
 
 _PRIVATE_START_TIMEOUT = 30.0
 
 
-def await_redis(
-    broker: Broker, private: PrivateRedis | None, keep_waiting: Callable[[], bool]
+def run(settings: Settings, job: Job) -> None:
+    setproctitle("logmq: supervisor")
+    raise_file_limit()
+    state, systemd, signals = StateDir(settings), Systemd(os.environ), Signals()
+    while True:
+        with state.claim(), contextlib.ExitStack() as cleanup:
+            private = None if settings.redis.url else PrivateRedis(settings, state)
+            if private:
+                cleanup.callback(private.stop)
+                private.start(time.monotonic())
+            with contextlib.closing(connect(settings)) as broker:
+                if not _await_redis(broker, private, signals, systemd):
+                    return
+                warnings = _check_redis(broker)
+                with contextlib.closing(open_writer(settings.store_url)) as store:
+                    identity = store.identity()
+                job.before_start(broker)
+            plan = make_plan(settings, this_host())
+            node = Node(state.node_name(), settings, plan, state, identity)
+            supervisor = Supervisor(node, job, private, signals, systemd)
+            if not supervisor.serve(warnings):
+                return
+        settings, job = supervisor.settings, dataclasses.replace(job, before_start=lambda _: None)
+
+
+def _await_redis(
+    broker: Broker, private: PrivateRedis | None, signals: Signals, systemd: Systemd
 ) -> bool:
-    """Waits as long as Redis is loading its data. Returns False if told to stop waiting."""
+    """Waits as long as Redis is loading its data. Returns False if told to stop."""
     deadline = time.monotonic() + _PRIVATE_START_TIMEOUT
-    while keep_waiting():
+    while not signals.stop:
+        systemd.extend_start(time.monotonic())
         try:
             if not server.is_loading(broker):
                 return True
@@ -32,14 +69,8 @@ def await_redis(
     return False
 
 
-def check_redis(broker: Broker) -> list[str]:
+def _check_redis(broker: Broker) -> list[str]:
     """Returns warnings."""
     warnings = server.check_permissions(broker)
-    survey.survey(broker)  # Refuses a newer format.
+    survey(broker)  # Refuses a newer format.
     return warnings + server.redis_warnings(broker)
-
-
-def prepare_store(settings: Settings) -> str:
-    """Creates or migrates it, and returns its identity."""
-    with contextlib.closing(open_writer(settings.store_url)) as store:
-        return store.identity()

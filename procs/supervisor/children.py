@@ -35,6 +35,8 @@ class Children:
         self._born = self._checked_at = time.monotonic()
         self.depth = Depth()
         self.has_booted = False
+        self.last_death = ""
+        self.warnings: dict[str, str] = {}  # the supervisor's own, by subject
         self.retiring: set[RestartGroup] = set()  # groups that are not to be restarted
 
     @property
@@ -55,11 +57,17 @@ class Children:
 
     def outages(self) -> dict[str, Outage]:
         beats = [process.beat for process in self.living() if process.beat]
-        return {name: outage for beat in beats for name, outage in beat.outages.items()}
+        found = {name: outage for beat in beats for name, outage in beat.outages.items()}
+        if self.stages.history.is_looping(time.monotonic() - self.stages.started_at):
+            crashes = self.stages.history.crashes
+            error = f"the stages have crashed {crashes} times in a row; {self.last_death}"
+            remedy = "see `child_died` in the log, and undo any change before the first"
+            found["stages"] = Outage(f"{error}; {remedy}", needs_person=True)
+        return found
 
     def start(self, group: RestartGroup) -> None:
         self.retiring.discard(group)
-        node = dataclasses.replace(self.node, crashes_by_id=group.history.crashes_by_id())
+        node = dataclasses.replace(self.node, suspicions=group.history.suspicions())
         group.start(node, self._groups[group](), time.monotonic())
 
     def read_beats(self, process: Process) -> None:
@@ -106,7 +114,7 @@ class Children:
             sinks=self.counters.sinks(plan, beats, self.depth.parked),
             outages={name: outage.error for name, outage in outages.items()},
             needs_person=[name for name, outage in outages.items() if outage.needs_person],
-            warnings=[warning for beat in beats for warning in beat.warnings],
+            warnings=[*self.warnings.values(), *(w for beat in beats for w in beat.warnings)],
             totals=list(self.counters.totals.items()),
             rates={name: self.counters.rate(name) for name in COUNTERS},
             sizings={name: sink.sizing for name, sink in plan.sinks.items()},
@@ -117,7 +125,7 @@ class Children:
         return {"collector": 1, "delivery": plan.delivery, "shard": plan.shards, "batcher": 1}
 
     def _replace(self, group: RestartGroup, culprit: Process, now: float) -> None:
-        cause, in_outage = culprit.fault, bool(self.outages())
+        cause, in_outage = culprit.fault, bool(self.outages().keys() - {"stages"})
         self.kill(group)
         if not self.has_booted:
             failure = LogmqError(f"the {culprit.role} failed to start: {cause}")
@@ -126,6 +134,7 @@ class Children:
         worked_for = (culprit.beat.at if culprit.beat else 0) - group.started_at
         delay = group.history.crashed(worked_for, in_outage=in_outage)
         group.start_at = now + delay
+        self.last_death = f"the {culprit.role} last: {cause}"
         self.counters.add([(("restarts", culprit.role), 1)])
         self.log.error(
             "child_died",

@@ -1,13 +1,9 @@
 """The supervisor's loop. It has one thread, so it can fork."""
 
-import contextlib
 import dataclasses
-import os
 import select
 import time
 from collections.abc import Callable
-
-from setproctitle import setproctitle
 
 from pipeline import __version__
 from pipeline.broker.connection import Broker
@@ -19,12 +15,10 @@ from pipeline.settings.sizing import make_plan
 from pipeline.telemetry.model import NodeReport, ProcessReport
 from procs.runtime.child import BEAT_INTERVAL
 from procs.runtime.control import Order
-from procs.runtime.host import raise_file_limit, this_host
+from procs.runtime.host import this_host
 from procs.runtime.logs import make_logger
-from procs.runtime.node import Node, connect
-from procs.runtime.state_dir import StateDir
+from procs.runtime.node import Node
 from procs.runtime.status_socket import StatusServer
-from procs.supervisor import boot
 from procs.supervisor.children import Children
 from procs.supervisor.node_log import NodeLog
 from procs.supervisor.private_redis import PrivateRedis
@@ -34,6 +28,7 @@ from procs.supervisor.systemd import Systemd
 
 # At shutdown_timeout delivery gives up its requests. This is for recording that.
 _LAST_ACKS = 2.0
+_STARTS_AFTER_RELOAD = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,31 +41,6 @@ class Job:
     until_drained: bool
 
 
-def run(settings: Settings, job: Job) -> None:
-    setproctitle("logmq: supervisor")
-    raise_file_limit()
-    state, systemd = StateDir(settings), Systemd(os.environ)
-    with state.claim(), contextlib.ExitStack() as cleanup:
-        signals = Signals()
-        private = None if settings.redis.url else PrivateRedis(settings, state)
-        if private:
-            cleanup.callback(private.stop)
-            private.start(time.monotonic())
-
-        def keep_waiting() -> bool:
-            systemd.extend_start(time.monotonic())
-            return not signals.stop
-
-        with contextlib.closing(connect(settings)) as broker:
-            if not boot.await_redis(broker, private, keep_waiting):
-                return
-            warnings = boot.check_redis(broker)
-            identity = boot.prepare_store(settings)
-            job.before_start(broker)
-        node = Node(state.node_name(), settings, make_plan(settings, this_host()), state, identity)
-        Supervisor(node, job, private, signals, systemd).serve(warnings)
-
-
 class Supervisor:
     def __init__(
         self, node: Node, job: Job, redis: PrivateRedis | None, signals: Signals, systemd: Systemd
@@ -81,24 +51,39 @@ class Supervisor:
         self._node_log = NodeLog(self._log, time.monotonic())
         self._status = StatusServer(node.state)
         self._state = "starting"
+        self._has_lost_state = False
         self._tick_at, self._empty_since = -NEVER, NEVER
 
-    def serve(self, redis_warnings: list[str]) -> None:
+    @property
+    def settings(self) -> Settings:
+        """As last reloaded."""
+        return self._children.node.settings
+
+    def serve(self, redis_warnings: list[str]) -> bool:
+        """Returns True if the node lost its folder, and is to be started again."""
         children = self._children
         try:
             self._start(redis_warnings)
-            while not (self._signals.stop or (self._job.until_drained and self._is_drained())):
+            while not (self._is_finished() or self._has_lost_state):
                 self._turn()
                 if self._signals.take_reload():
                     self._reload()
+            if again := not self._is_finished():
+                self._log.error("state_dir_removed", path=str(children.node.state.path))
+            else:
+                self._systemd.notify("STOPPING=1")
             self._state = "stopping"
-            self._systemd.notify("STOPPING=1")
             self._log.info("stopping")
             self._wind_down(children.groups)
             self._node_log.note_end(self._report(), time.monotonic())
         finally:
             for group in children.groups:
                 children.kill(group)
+            self._status.close()
+        return again
+
+    def _is_finished(self) -> bool:
+        return self._signals.stop or (self._job.until_drained and self._is_drained())
 
     def _start(self, redis_warnings: list[str]) -> None:
         children, node = self._children, self._children.node
@@ -114,14 +99,16 @@ class Supervisor:
 
     def _reload(self) -> None:
         """Drains the stages and starts new ones, so order holds whatever the new shard count."""
-        children = self._children
+        children, before = self._children, self.settings
         try:
-            settings, held_back = reload.merge(children.node.settings, self._job.load_settings())
+            settings, held_back = reload.merge(before, self._job.load_settings())
         except LogmqError as error:
-            self._log.error("reload_refused", error=str(error))
+            self._refuse_reload(str(error))
             return
+        children.warnings.pop("reload", None)
         if held_back:
             self._log.warning("restart_needed", settings=held_back)
+            children.warnings["reload"] = f"a reload cannot change {', '.join(held_back)}; restart"
         self._state = "reloading"
         self._systemd.notify("RELOADING=1")
         for process in children.living("intake"):
@@ -129,17 +116,33 @@ class Supervisor:
         self._wind_down([children.stages], leaving=False)
         if self._signals.stop:
             return
+        if self._start_stages(settings):
+            self._log.info("reloaded", **self._sizes())
+        else:
+            self._refuse_reload(f"the stages do not start with them; {children.last_death}")
+            children.kill(children.stages)
+            self._start_stages(before)
+        self._state = "ready"
+        self._systemd.notify("READY=1")
+
+    def _start_stages(self, settings: Settings) -> bool:
+        """Returns False if they keep dying before they are up."""
+        children, stages = self._children, self._children.stages
         plan = make_plan(settings, this_host())
         children.node = dataclasses.replace(children.node, settings=settings, plan=plan)
-        self._log = children.log = self._node_log.log = make_logger(
-            "supervisor", settings.log.level
-        )
+        log = make_logger("supervisor", settings.log.level)
+        self._log = children.log = self._node_log.log = log
         self._node_log.note_settings(children.node)
-        children.start(children.stages)
-        self._wait(lambda: children.stages.is_up or self._signals.stop, NEVER)
-        self._state = "ready"
-        self._log.info("reloaded", **self._sizes())
-        self._systemd.notify("READY=1")
+        limit = stages.starts + _STARTS_AFTER_RELOAD
+        children.start(stages)
+        self._wait(lambda: stages.is_up or self._signals.stop or stages.starts > limit, NEVER)
+        return stages.starts <= limit
+
+    def _refuse_reload(self, error: str) -> None:
+        self._log.error("reload_refused", error=error)
+        self._children.warnings["reload"] = (
+            f"the last reload was refused, and the old settings are in use: {error}"
+        )
 
     def _wind_down(self, groups: list[RestartGroup], *, leaving: bool = True) -> None:
         """Stops in flow order. The batcher ends when its window is empty, and the rest follow."""
@@ -196,6 +199,8 @@ class Supervisor:
         if self._redis and (cause := self._redis.supervise(now, suspect=suspect)):
             children.counters.add([(("restarts", "redis"), 1)])
             self._log.error("child_died", child="redis", cause=cause)
+        if not children.node.state.is_intact() or (self._redis and self._redis.has_lost_files()):
+            self._has_lost_state = True
         children.counters.sample(now)
         report = self._report()
         self._node_log.note_report(report, now)

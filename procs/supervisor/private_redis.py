@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import socket
 import subprocess
 from functools import partial
 from pathlib import Path
@@ -13,8 +14,10 @@ from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
 from pipeline.settings.schema import Settings
 from procs.runtime.child import die_with
+from procs.runtime.logs import make_logger
 from procs.runtime.node import connect
 from procs.runtime.state_dir import StateDir
+from procs.supervisor import redis_files
 from procs.supervisor.process import HANG_TIMEOUT, describe_exit
 
 _STOP_TIMEOUT = 10.0
@@ -25,6 +28,8 @@ class PrivateRedis:
         self._settings, self._state = settings, state
         self._log_file = state.redis / "redis.log"
         self._process: subprocess.Popen[bytes] | None = None
+        self._log = make_logger("supervisor", settings.log.level)
+        self._connection: socket.socket | None = None  # It outlasts the socket's file.
         self._history = CrashHistory()
         self.cpu = 0.0  # the share of a core, lately
         self._cpu_seconds = self._sampled_at = 0.0
@@ -38,7 +43,9 @@ class PrivateRedis:
         program = shutil.which("redis-server")
         if program is None:
             raise OutageError("redis-server is not on PATH; install it, or set redis.url")
-        self._state.redis.mkdir(mode=0o700, exist_ok=True)
+        self._state.redis.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if zeros := redis_files.cut_zeros(self._state.redis):
+            self._log.warning("redis_log_mended", bytes=zeros)
         host_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         options = {
             "port": 0,
@@ -50,12 +57,14 @@ class PrivateRedis:
             "save": "",
             "maxmemory": self._settings.redis.max_memory or host_memory // 4,
             "maxmemory-policy": "noeviction",
+            "repl-diskless-sync-delay": 0,
             "loglevel": "warning",
         }
         arguments = [word for name, value in options.items() for word in (f"--{name}", str(value))]
         with self._log_file.open("wb") as log:
             self._process = subprocess.Popen(
                 [program, *arguments],
+                env=os.environ | {"LC_ALL": "C"},  # Redis 8 exits if LANG is not installed.
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -68,8 +77,14 @@ class PrivateRedis:
         """Why it is no longer running, if it is not."""
         if self._process is None or (code := self._process.poll()) is None:
             return None
-        lines = self._log_file.read_text(errors="replace").strip().splitlines()
+        lines = []
+        with contextlib.suppress(OSError):
+            lines = self._log_file.read_text(errors="replace").strip().splitlines()
         return describe_exit(code) + (f": {lines[-1]}" if lines and code > 0 else "")
+
+    def has_lost_files(self) -> bool:
+        """It would go on acknowledging writes to them."""
+        return self._connection is not None and not redis_files.are_present(self._state.redis)
 
     def supervise(self, now: float, *, suspect: bool) -> str | None:
         """Restarts it when it dies or hangs, and then returns the cause."""
@@ -80,24 +95,45 @@ class PrivateRedis:
         cause = self.failure()
         if cause is None:
             self._sample_cpu(self._process.pid, now)
+            self._connect()
         if cause is None and self._is_hung(now, suspect):
             cause = f"silent for {HANG_TIMEOUT:.0f} s"
             self._process.kill()
             self._process.wait()
         if cause:
             self._process = None
+            self._disconnect()
             self._start_at = now + self._history.crashed(now - self._started_at, in_outage=False)
         return cause
 
     def stop(self) -> None:
         if self._process is None:
             return
+        if self._connection and self.has_lost_files():
+            try:
+                redis_files.write_again(self._state.redis, self._connection)
+            except OSError as error:
+                self._log.error("redis_data_lost", error=str(error))
+            self._process.kill()
+        self._disconnect()
         self._process.terminate()
         try:
             self._process.wait(_STOP_TIMEOUT)
         except subprocess.TimeoutExpired:
             self._process.kill()  # Every write is synced already.
             self._process.wait()
+
+    def _connect(self) -> None:
+        if self._connection is None and redis_files.are_present(self._state.redis):
+            self._connection = socket.socket(socket.AF_UNIX)
+            self._connection.settimeout(HANG_TIMEOUT)
+            if self._connection.connect_ex(str(self._state.redis_socket)):
+                self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
 
     def _sample_cpu(self, pid: int, now: float) -> None:
         user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]

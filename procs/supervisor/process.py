@@ -97,11 +97,11 @@ class RestartGroup:
     def __init__(self) -> None:
         self.processes: list[Process] = []
         self.history = CrashHistory()
-        self.started_at = 0.0
+        self.starts, self.started_at = 0, 0.0
         self.start_at = NEVER
 
     def start(self, node: Node, roles: dict[str, int], now: float) -> None:
-        self.started_at, self.start_at = now, NEVER
+        self.starts, self.started_at, self.start_at = self.starts + 1, now, NEVER
         for role, count in roles.items():
             self.processes += [Process(node, role, index) for index in range(count)]
 

@@ -91,8 +91,8 @@ class Service:
         lines = [line for line in self.log_file.read_bytes().split(b"\n")[:-1] if line[:1] == b"{"]
         return [line for line in map(json.loads, lines) if event in (None, line["event"])]
 
-    def report(self):
-        return status_socket.ask(StateDir(self.settings))
+    def report(self, settings=None):
+        return status_socket.ask(StateDir(settings or self.settings))
 
     def pids(self, role):
         return [process.pid for process in self.report().processes if process.role == role]

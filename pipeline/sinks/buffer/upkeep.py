@@ -30,7 +30,7 @@ class Upkeep:
     @property
     def stored(self) -> int:
         """The events that wait to be sent; at least one until a recovery has ended."""
-        return max(self._rows, not self._recovery.is_done)
+        return self._rows if self._recovery.is_done else max(self._rows, 1)
 
     def use(self, action: Callable[[DiskBuffer], None]) -> bool:
         """Returns False if the disk needs a rest."""

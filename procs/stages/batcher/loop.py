@@ -31,10 +31,10 @@ def main(child: Child) -> None:
 class Batcher:
     def __init__(self, child: Child, wiring: Wiring) -> None:
         self._child = child
-        plan, batch, crashes = (
+        plan, batch, suspicions = (
             child.node.plan,
             child.node.settings.batch,
-            child.node.crashes_by_id,
+            child.node.suspicions,
         )
         self._inbox = wiring.pull("batcher", ToBatcher)
         self._shards: list[Push[ToShard]] = [wiring.push("shard", n) for n in range(plan.shards)]
@@ -45,8 +45,8 @@ class Batcher:
         self._queue = BatchQueue[Entry](
             Triggers(batch.size, batch.bytes, batch.timeout, batch.idle_timeout)
         )
-        until = -NEVER if crashes is None else time.monotonic() + quarantine.DURATION
-        self._quarantine = Quarantine[Message | Retry](crashes or {}, until)
+        until = -NEVER if suspicions is None else time.monotonic() + quarantine.DURATION
+        self._quarantine = Quarantine[Message | Retry](suspicions or {}, until)
         self._report = ToCollector()
         self._circuits: dict[str, int] = {}
         self._unflushed = False  # whether a sink's partial batch may be waiting downstream
@@ -74,7 +74,9 @@ class Batcher:
 
         messages, retries = self._reader.poll(now, self._report, reading=not draining)
         if self._quarantine.is_active(now):
-            self._isolate(messages, retries)
+            if draining:
+                self._quarantine.hurry()
+            self._isolate(messages, retries, now)
         else:
             self._queue.extend(self._parse(messages), now)
             self._send_retries(retries)
@@ -153,7 +155,7 @@ class Batcher:
             self._next_shard = (self._next_shard + 1) % len(self._shards)
             self._shards[self._next_shard].send(ToShard(retries=retries))
 
-    def _isolate(self, messages: list[Message], retries: list[Retry]) -> None:
+    def _isolate(self, messages: list[Message], retries: list[Retry], now: float) -> None:
         held, plan = self._quarantine, self._child.node.plan
         for message in messages:
             if held.is_culprit(message.id):
@@ -166,7 +168,7 @@ class Batcher:
                 self._report.outcomes.append((result, [retry.whole_ref()]))
             else:
                 held.add([(retry.ticket.message_id, retry)])
-        if suspects := held.next_suspects(barriers=plan.shards * plan.delivery):
+        if suspects := held.next_suspects(plan.shards * plan.delivery, now):
             self._child.beat(suspects=[message_id for message_id, _ in suspects])
             self._send_retries([item for _, item in suspects if isinstance(item, Retry)])
             entries = self._parse([item for _, item in suspects if isinstance(item, Message)])

@@ -1,6 +1,6 @@
 import signal
 
-from tests.support.entries import make, names
+from tests.support.entries import make, names, successes
 from tests.support.service import http
 from tests.support.sink import Answer
 from tests.support.waiting import eventually
@@ -29,9 +29,33 @@ def test_a_reload_takes_new_rules_keeps_old_for_bad_and_names_what_needs_a_resta
     service = new_service().start()
     service.reload(alerts={"consecutive_failures": 1}, broker={"stream": "other"})
     assert service.logged("restart_needed")[0]["settings"] == ["broker.stream"]
+    settings = service.settings
+    assert "broker.stream" in service.report().warnings[0]
     service.set(alerts={"consecutive_failures": -1})
     service.process.send_signal(signal.SIGHUP)
     refusal = eventually(lambda: service.logged("reload_refused"))[0]
     assert "alerts.consecutive_failures" in refusal["error"]
+    assert "reload was refused" in service.report(settings).warnings[0]
     redis.publish([make(1)])
     assert eventually(lambda: service.logged("alert"))[0]["attempt_id"] == "1"
+
+
+CANNOT_OPEN = """
+from pipeline.sinks.http.settings import HttpSettings
+original = HttpSettings.open
+HttpSettings.open = lambda self, requests: original(self, requests // (self.name != "new"))
+"""
+
+
+def test_settings_that_the_stages_cannot_start_with_are_taken_back(redis, new_sink, new_service):
+    sink = new_sink()
+    service = new_service(http(sink)).start(patch=CANNOT_OPEN)
+    service.set(sinks=[http(sink), http(sink, "new")])
+    service.process.send_signal(signal.SIGHUP)
+    eventually(lambda: service.logged("child_died"))
+    redis.publish(successes(20))
+    redis.await_empty()
+    assert sorted(sink.attempts()) == sorted(names(20)) and not redis.dead_reasons()
+    assert "ZeroDivisionError" in str(service.json("status")[0]["warnings"])
+    service.reload(sinks=[http(sink)])
+    assert not service.report().warnings

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import pytest
@@ -115,3 +116,58 @@ def test_an_entry_that_keeps_crashing_a_stage_goes_alone(
     ] == [("x", True)]
     if name != "parse":
         assert "MemoryError" in service.logged("crashed")[0]["exception"]
+
+
+DIES_ON_ANYTHING = """
+import os, pipeline.sinks.http.request as target
+original = target.Endpoint.body
+target.Endpoint.body = lambda *args: os.abort() if os.path.exists({flag!r}) else original(*args)
+"""
+
+
+def test_a_stage_that_dies_on_anything_is_an_outage(redis, new_sink, new_service, tmp_path):
+    sink, flag = new_sink(), tmp_path / "broken"
+    flag.touch()
+    service = new_service(http(sink), broker=NO_SECOND_TRY)
+    service.start(patch=DIES_ON_ANYTHING.format(flag=str(flag)))
+    redis.publish(successes(20))
+    eventually(lambda: len(service.logged("child_died")) >= 8)
+    assert "crashed" in service.json("status")[0]["bottleneck"]
+    flag.unlink()
+    redis.await_empty()
+    assert set(sink.attempts()) == names(20) and not redis.dead_reasons()
+
+
+def test_the_private_redis_starts_after_a_power_cut_in_any_locale(new_sink, new_service):
+    sink = new_sink(503)
+    service = new_service(http(sink), redis={}, broker={"max_deliveries": 999})
+    service.env |= {"LANG": "xx_XX.UTF-8", "LC_ALL": "xx_XX.UTF-8"}
+    service.start().command("publish", "-", stdin=ndjson(successes(5)))
+    service.close()
+    (log,) = service.folder.glob("state/redis/appendonlydir/*.incr.aof")
+    log.write_bytes(log.read_bytes() + b"*1\r\n$5\r\nMULTI\r\n*3\r\n$3\r\nSE" + bytes(100_000))
+    sink.answer = 200
+    service.start()
+    eventually(lambda: set(sink.attempts()) == names(5))
+    assert service.logged("redis_log_mended")[0]["bytes"] == 100_000
+
+
+@pytest.mark.parametrize("removed", ["state", "state/redis", "state/run"])
+def test_a_removed_folder_is_made_again_with_what_was_unfinished(new_sink, new_service, removed):
+    waiting, buffered = new_sink(503), new_sink(503)
+    sinks = http(waiting), http(buffered, "buffered", buffer="disk")
+    service = new_service(*sinks, redis={}, broker={"max_deliveries": 999}).start()
+    service.command("publish", "-", stdin=ndjson(successes(30)))
+    service.command("destinations", "disable", "acme", "off")
+    eventually(lambda: service.report().sinks[1].buffered == 30)
+    node = service.report().node
+    gone = (service.folder / removed).rename(service.folder / "gone")
+    shutil.rmtree(gone.resolve())
+    eventually(lambda: len(service.logged("ready")) == 2)
+    assert len(service.logged("state_dir_removed")) == 1 and service.report().node == node
+
+    service.close()
+    waiting.answer = buffered.answer = 200
+    service.start()
+    eventually(lambda: set(waiting.attempts()) == set(buffered.attempts()) == names(30))
+    assert service.json("destinations", "list")[0]["destination_id"] == "off"

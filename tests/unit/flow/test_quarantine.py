@@ -3,27 +3,61 @@ from hypothesis import strategies as st
 
 from pipeline.flow.quarantine import CrashHistory, Quarantine
 
+IDS = [str(n) for n in range(1000)]
 
-@given(st.integers(0, 999))
-def test_quarantine_blames_the_culprit_alone(culprit):
-    history, ids = CrashHistory(), [str(n) for n in range(1000)]
-    for _ in range(20):
-        quarantine = Quarantine(history.crashes_by_id() or {}, until=1)
-        if blamed := [id_ for id_ in ids if quarantine.is_culprit(id_)]:
-            break
-        quarantine.add((id_, None) for id_ in ids)
-        while history.crashes_by_id() is not None:
-            suspects = [id_ for id_, _ in quarantine.next_suspects(barriers=2)]
-            history.suspect(suspects)
-            if str(culprit) in suspects:
-                break
-            assert (
-                not quarantine.count_barriers(1)
-                and not quarantine.next_suspects(2)
-                and quarantine.count_barriers(1)
-            )
-        history.crashed(worked_for=0, in_outage=False)
-    assert (blamed, history.crashes) == ([str(culprit)], 6)
+
+def run_stages(history, pending, crashes_on):
+    """One life of the stages. Returns the entries that got through, and those that were blamed."""
+    through = []
+    if history.suspicions() is None:
+        if not any(map(crashes_on, pending)):
+            return pending, []
+    else:
+        quarantine = Quarantine(history.suspicions(), until=1)
+        blamed = [id_ for id_ in pending if quarantine.is_culprit(id_)]
+        quarantine.add((id_, None) for id_ in pending if id_ not in blamed)
+        for now in (0, 1):
+            while suspects := [id_ for id_, _ in quarantine.next_suspects(2, now)]:
+                history.suspect(suspects)
+                if any(map(crashes_on, suspects)):
+                    history.crashed(worked_for=now * 10, in_outage=False)
+                    return through, blamed
+                assert not quarantine.count_barriers(1) and not quarantine.next_suspects(2, now)
+                assert quarantine.count_barriers(1)
+                through += suspects
+        return through, blamed
+    history.crashed(worked_for=0, in_outage=False)
+    return [], []
+
+
+def play(history, pending, crashes_on, lives):
+    blamed = []
+    for _ in range(lives):
+        through, more = run_stages(history, pending, crashes_on)
+        gone = {*through, *more}
+        pending, blamed = [id_ for id_ in pending if id_ not in gone], blamed + more
+    return pending, blamed
+
+
+@given(st.sampled_from(IDS))
+def test_the_culprit_alone_is_blamed(culprit):
+    history = CrashHistory()
+    assert play(history, IDS, culprit.__eq__, 8) == ([], [culprit])
+    assert history.crashes in (6, 7)
+
+
+def test_a_culprit_with_nothing_behind_it_is_blamed_once_another_entry_comes():
+    history = CrashHistory()
+    assert play(history, ["bad"], "bad".__eq__, 20) == (["bad"], [])
+    assert history.is_looping(up_for=12)
+    assert play(history, ["bad", "new"], "bad".__eq__, 3) == ([], ["bad"])
+    assert not history.is_looping(up_for=6)
+
+
+def test_stages_that_die_whatever_they_are_given_blame_nothing():
+    history = CrashHistory()
+    assert play(history, IDS[:40], lambda _: True, 300) == (IDS[:40], [])
+    assert play(history, IDS[:40], lambda _: False, 1) == ([], [])
 
 
 def test_restarts_back_off_and_a_calm_spell_is_remembered():
@@ -32,5 +66,5 @@ def test_restarts_back_off_and_a_calm_spell_is_remembered():
     assert delays == [0.1, 0.2, 0.4, 0.8, 1.6, 3, 3]
     history.suspect(["stuck"])
     history.crashed(0, in_outage=True)
-    assert history.crashes_by_id() == {}
-    assert history.crashed(60, in_outage=False) == 0.1 and history.crashes_by_id() is None
+    assert history.suspicions() == {}
+    assert history.crashed(60, in_outage=False) == 0.1 and history.suspicions() is None

@@ -1,0 +1,53 @@
+"""The private Redis's append-only files: mending them, and making them again."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+from pipeline.common.files import end_without_zeros, sync_folder
+
+_LOGS = "appendonlydir/*.incr.aof"
+_MARK_BYTES = 40
+
+
+def are_present(folder: Path) -> bool:
+    return all(any(folder.glob(glob)) for glob in (_LOGS, "appendonlydir/*.manifest"))
+
+
+def cut_zeros(folder: Path) -> int:
+    """A power cut leaves zeros where a write was not yet synced, and so not yet acknowledged.
+
+    Redis mends a command that is cut short, but refuses these. Returns how many there were.
+    """
+    count = 0
+    for path in folder.glob(_LOGS):
+        with path.open("r+b") as log:
+            end = end_without_zeros(log.fileno())
+            count += log.seek(0, os.SEEK_END) - end
+            log.truncate(end)
+    return count
+
+
+def write_again(folder: Path, server: socket.socket) -> None:
+    """Asks for its data as a replica would, since it can no longer write to its own folder."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with server.makefile("rb") as reply, (folder / "copy").open("wb") as copy:
+        for command in (b"CLIENT PAUSE 3600000 WRITE", b"REPLCONF capa eof rdb-only 1", b"SYNC"):
+            server.sendall(command + b"\r\n")
+            while (line := reply.readline()) == b"\n":
+                pass
+            if not line.startswith((b"+", b"$EOF:")):
+                raise OSError(f"it answered {line!r}")
+        tail = b""
+        while tail != line[5 : 5 + _MARK_BYTES]:
+            if not (data := reply.read1()):
+                raise OSError("it closed the connection")
+            copy.write((tail + data)[:-_MARK_BYTES])
+            tail = (tail + data)[-_MARK_BYTES:]
+        copy.flush()
+        os.fsync(copy)
+    shutil.rmtree(folder / "appendonlydir", ignore_errors=True)
+    (folder / "copy").rename(folder / "appendonly.aof")  # Redis starts from that.
+    sync_folder(folder)
