@@ -12,7 +12,10 @@ _REMEDIES = {
         "give its user the ACL in docs/scaling.md"
     ),
     r"(?i)unknown (Redis )?command": "logmq needs that command; do not rename or disable it",
-    r"WRONGTYPE": "another program uses one of logmq's keys; rename that key, or set redis.prefix",
+    r"WRONGTYPE": (
+        "another program uses one of logmq's keys; rename that key, or change broker.stream or "
+        "redis.prefix"
+    ),
     r"unexpected symbol near '#'": "logmq needs Redis 7.0 or later",
     r"MISCONF": "Redis cannot write to its disk; free or mend it",
     r"CERTIFICATE_VERIFY_FAILED": "renew its certificate, or set redis.ca_file",

@@ -8,7 +8,7 @@ from typing import IO
 
 import msgspec
 
-from pipeline.entry import parsing, rawjson
+from pipeline.entry import parsing, surrogates
 from pipeline.errors import EntryError
 
 # An array or indented text is read whole, so it has a limit. NDJSON is streamed and has none.
@@ -63,13 +63,15 @@ def _split_document(document: bytes, line: int) -> Iterator[tuple[str, bytes]]:
         if text.lstrip().startswith("{"):
             yield from _split_indented(text, line)
             return
-        items = msgspec.json.decode(rawjson.hide_lone_surrogates(document), type=list[msgspec.Raw])
+        items = msgspec.json.decode(
+            surrogates.hide_lone_surrogates(document), type=list[msgspec.Raw]
+        )
     except json.JSONDecodeError as error:
         raise EntryError(f"line {line + error.lineno - 1}: not JSON: {error.msg}") from None
     except (ValueError, RecursionError) as error:
         raise EntryError(f"line {line}: the JSON that starts here: {error}") from None
     for number, item in enumerate(items, start=1):
-        yield f"item {number}", rawjson.restore_lone_surrogates(bytes(item))
+        yield f"item {number}", surrogates.restore_lone_surrogates(bytes(item))
 
 
 def _split_indented(text: str, line: int) -> Iterator[tuple[str, bytes]]:

@@ -6,7 +6,7 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Raw, Struct
 
-from pipeline.entry import rawjson
+from pipeline.entry import surrogates
 from pipeline.entry.times import parse_ns
 from pipeline.errors import EntryError
 
@@ -103,8 +103,8 @@ def check(body: bytes, max_bytes: int) -> None:
     parse(body)
 
 
-def parse(body: bytes, message_id: str = "", taken_ms: int = 0) -> Entry:
-    """`taken_ms` is when the broker took the entry.
+def parse(body: bytes, message_id: str = "", taken_ms: int = 0, *, as_sent: bool = False) -> Entry:
+    """`taken_ms` is when the broker took the entry. With `as_sent`, its destination gets no ids.
 
     Raises EntryError, which names the field or limit and never quotes a value.
     """
@@ -114,14 +114,14 @@ def parse(body: bytes, message_id: str = "", taken_ms: int = 0) -> Entry:
         except UnicodeDecodeError as error:
             raise EntryError(f"the entry is not UTF-8 (byte {error.start})") from None
     try:
-        entry = _parse(body, message_id, taken_ms)
+        entry = _parse(body, message_id, taken_ms, as_sent)
     except EntryError:
-        hidden = rawjson.hide_lone_surrogates(body)
+        hidden = surrogates.hide_lone_surrogates(body)
         if hidden == body:
             raise
-        entry = _parse(hidden, message_id, taken_ms)
+        entry = _parse(hidden, message_id, taken_ms, as_sent)
         entry.event, entry.attempt, entry.destination = map(
-            rawjson.restore_lone_surrogates, (entry.event, entry.attempt, entry.destination)
+            surrogates.restore_lone_surrogates, (entry.event, entry.attempt, entry.destination)
         )
     if _LF in body or _CR in body:  # In valid JSON these stand only between tokens.
         entry.event, entry.attempt, entry.destination = (
@@ -131,7 +131,7 @@ def parse(body: bytes, message_id: str = "", taken_ms: int = 0) -> Entry:
     return entry
 
 
-def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
+def _parse(body: bytes, message_id: str, taken_ms: int, as_sent: bool) -> Entry:
     part = "entry"
     try:
         parts = decode_parts(body)
@@ -160,11 +160,13 @@ def _parse(body: bytes, message_id: str, taken_ms: int) -> Entry:
         raise EntryError("attempt.time: expected RFC 3339 with an offset") from None
 
     number = attempt.attempt_number
-    destination = parts.destination or _Destination()
-    if destination.id == _ABSENT:
-        destination.id = Raw(_encode(attempt.destination_id))
-    if destination.tenant_id == _ABSENT:
-        destination.tenant_id = Raw(_encode(tenant_id))
+    destination = parts.destination
+    if not as_sent:
+        destination = destination or _Destination()
+        if destination.id == _ABSENT:
+            destination.id = Raw(_encode(attempt.destination_id))
+        if destination.tenant_id == _ABSENT:
+            destination.tenant_id = Raw(_encode(tenant_id))
 
     return Entry(
         message_id,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from pipeline.entry.rawjson import hide_lone_surrogates, restore_lone_surrogates
+from pipeline.entry.surrogates import hide_lone_surrogates, restore_lone_surrogates
 
 REDACTED = b'"[redacted]"'
 

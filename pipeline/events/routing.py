@@ -1,54 +1,18 @@
 """Which sinks get which of an entry's events, and in what form."""
 
-import fnmatch
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pipeline.alerts.verdict import Details
-from pipeline.common.section import Name, Section, require
 from pipeline.entry.parsing import SEPARATOR, Entry
 from pipeline.entry.times import format_ms, message_ms
-from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, FIELDS, TOPICS, Envelopes, event_id
+from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, TOPICS, Envelopes, event_id
 from pipeline.events.redaction import redact
+from pipeline.events.routes import Route, matcher, takes_everyone
 from pipeline.flow.record import Record
 from pipeline.flow.work import Event, EventRef, Retry, Ticket
-
-_MAX_NAME_BYTES = 64
-
-
-def matcher(globs: Sequence[str]) -> Callable[[str], object]:
-    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
-
-
-class Route(Section, frozen=True):
-    """The settings of a sink that say which events it gets."""
-
-    name: Name
-    topics: tuple[str, ...] = ("*",)
-    tenants: tuple[str, ...] = ("*",)
-    destinations: tuple[str, ...] = ("*",)
-    fallback: bool = False
-    redact: tuple[str, ...] = ()
-
-    def validate(self, where: str) -> None:
-        require(
-            len(self.name.encode()) <= _MAX_NAME_BYTES,
-            f"{where}.name: is longer than {_MAX_NAME_BYTES} bytes",
-        )
-        for glob in self.topics:
-            require(
-                any(map(matcher([glob]), TOPICS)),
-                f"{where}.topics: {glob!r} matches none of {', '.join(TOPICS)}",
-            )
-        for path in self.redact:
-            steps = path.split(".")
-            require(
-                all(steps) and steps[0] in FIELDS,
-                f"{where}.redact: {path!r} is not a path in the envelope, such as data.event.data",
-            )
 
 
 class _Raised(NamedTuple):
@@ -66,7 +30,7 @@ def _raised(entry: Entry, record: Record) -> list[_Raised]:
 class _Filter:
     def __init__(self, sink: Route) -> None:
         self.sink, self.fallback = sink.name, sink.fallback
-        self.everyone = "*" in sink.tenants and "*" in sink.destinations
+        self.everyone = takes_everyone(sink)
         self.tenant, self.destination = matcher(sink.tenants), matcher(sink.destinations)
 
 

@@ -39,7 +39,7 @@ class Outbox:
         self._probes: deque[list[Event]] = deque()
         self._requests: dict[int, list[Event]] = {}
         self.circuit = Circuit()
-        self.settled: list[tuple[Result, list[Event]]] = []
+        self.ended: list[tuple[Result, list[Event]]] = []
         self.sending = self._held = self._weight = 0
         self.behind = False
         self._probe_at = NEVER
@@ -91,7 +91,7 @@ class Outbox:
         return batches
 
     def finish(self, result: Result, batches: list[list[Event]]) -> None:
-        """Takes back batches that ended alike. One that was abandoned is ignored."""
+        """Takes back batches that ended alike. One that was deferred meanwhile is ignored."""
         batches = [batch for batch in batches if self._requests.pop(id(batch), None)]
         self.sending -= sum(map(len, batches))
         if result.outcome is Outcome.ACCEPTED:
@@ -107,13 +107,13 @@ class Outbox:
                 elif result.outcome is Outcome.REFUSED:
                     self.circuit.refused(batch[0].ref.key)
             batches = [batch for batch in batches if len(batch) == 1]
-        self._settle(result, [event for batch in batches for event in batch])
+        self._end(result, [event for batch in batches for event in batch])
 
     def defer_waiting(self) -> None:
         """At a stop: gives back all that waits, whatever `when_full` says."""
         self._express += self._probes
         self._probes.clear()
-        self._settle(_STOPPING, self._clear())
+        self._end(_STOPPING, self._clear())
 
     def defer_sending(self) -> None:
         """At the end of a stop's time: gives back what is still being sent. It may repeat."""
@@ -157,11 +157,11 @@ class Outbox:
         self._taken_since += count
         return batches
 
-    def _settle(self, result: Result, events: list[Event]) -> None:
+    def _end(self, result: Result, events: list[Event]) -> None:
         if events:
             self._held -= len(events)
             self._weight -= sum([event.weight for event in events])
-            self.settled.append((result, events))
+            self.ended.append((result, events))
 
     def _watch_pace(self, now: float) -> None:
         if not (self._retries.items or self._express or self._fresh.due_at() <= now):
@@ -219,4 +219,4 @@ class Outbox:
 
     def _let_go(self, events: list[Event], reason: str) -> None:
         outcome = Outcome.DROPPED if self._when_full == "drop" else Outcome.DEFERRED
-        self._settle(Result(outcome, reason), events)
+        self._end(Result(outcome, reason), events)

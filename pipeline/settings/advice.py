@@ -4,6 +4,7 @@ from math import ceil
 
 from msgspec import Struct
 
+from pipeline.events.routes import unlikely_routes
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan, SinkPlan
 
@@ -44,9 +45,7 @@ def warnings(settings: Settings, plan: Plan) -> list[str]:
                 f"sink {name}: concurrency is held to {sink.concurrency} by the limit on open "
                 "files; raise LimitNOFILE or procs.delivery"
             )
-    if settings.sinks and all(sink.fallback for sink in settings.sinks):
-        said.append("every sink is a fallback, so each gets every event that it matches")
-    return said
+    return [*said, *unlikely_routes(settings.sinks)]
 
 
 def _knob(fill: Limit, settings: Settings, plan: Plan) -> tuple[str, int]:

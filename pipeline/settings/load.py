@@ -36,6 +36,7 @@ _HINTS = {
     r"(timeout|backoff|backoff_max|ttl|exhausted_window)$": "give a number of seconds",
     r"\.(tcp|http|listen)$": 'write "host:port"',
 }
+_SINK_KEYS = {"type", *(key for kind in TYPES.values() for key in kind.__struct_fields__)}
 _STORAGE = ("redis", "store")  # the sections that every command needs
 S = TypeVar("S", bound=Section)
 
@@ -151,7 +152,9 @@ def _explain(problem: str, path: str, kind: type[Section]) -> str:
     owner = _SECTIONS.get(re.split(r"[.\[]", path)[0], kind)
     known = {field.name: field.type for field in fields(owner)}
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        close = difflib.get_close_matches(unknown[1], known, n=1)
+        close = difflib.get_close_matches(
+            unknown[1], _SINK_KEYS if issubclass(kind, SinkSettings) else known, n=1
+        )
         hint = f"; did you mean {close[0]}?" if close else ""
         return f"{path}.{unknown[1]} is not a setting{hint}".removeprefix(".")
     if problem.startswith("Invalid enum value"):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Protocol
 from msgspec import Meta, Struct
 
 from pipeline.common.section import MIB, Bytes, Count, Seconds, Timeout
-from pipeline.events.routing import Route
+from pipeline.events.routes import Route
 from pipeline.flow.work import Event, Outcome, Result
 
 Sent = tuple[list[Event], Result]

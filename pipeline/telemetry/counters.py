@@ -58,7 +58,16 @@ class Counters:
                     dropped=round(_sum(self.totals, ("sink_dropped", name))),
                 )
             )
+        for report in reports:
+            if not (report.is_owed_anything or self._is_losing(report.name)):
+                # Its circuit stays open until there is something to probe it with.
+                report.behind = report.circuit_open = False
         return reports
+
+    def _is_losing(self, sink: str) -> bool:
+        before = self._history[0][1] if self._history else {}
+        kinds = ("sink_failed", sink), ("sink_dropped", sink)
+        return any(_sum(self.totals, kind) > _sum(before, kind) for kind in kinds)
 
 
 def _sum(totals: dict[CounterKey, float], prefix: CounterKey) -> float:

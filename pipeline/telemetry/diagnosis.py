@@ -37,7 +37,7 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
             yield _slow_sink(report, sink, 'with when_full = "block" it holds up reading')
     for sink in report.sinks:
         if sink.behind or sink.buffer_full:
-            effect = "its entries wait in the broker"
+            effect = "its entries wait in the broker" if sink.is_owed_anything else "none wait now"
             if sink.buffered and not sink.buffer_full:
                 effect = "its events wait in the disk buffer"
             elif sink.when_full != "defer":

@@ -98,6 +98,10 @@ class SinkReport(SinkState, kw_only=True):
     dropped: int = 0
 
     @property
+    def is_owed_anything(self) -> bool:
+        return bool(self.waiting or self.sending or self.parked or self.buffered)
+
+    @property
     def state(self) -> str:
         if self.circuit_open:
             return "circuit open"

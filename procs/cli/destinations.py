@@ -56,7 +56,8 @@ def _switch(tenant: str, destination: str, *, enable: bool) -> None:
         check_id("TENANT", tenant)
     broker = context.open_broker(context.load_settings())
     if not destinations.switch(broker, tenant, destination, enable=enable):
-        raise LogmqError(
-            f"tenant {tenant} has no destination {destination}; see `logmq destinations list`"
-        )
+        unknown = f"tenant {tenant} has no destination {destination}"
+        if enable:
+            raise LogmqError(f"{unknown}; see `logmq destinations list`")
+        output.note(f"warning: {unknown} that logmq has seen; if that is a typo, enable it again")
     output.say(f"{'enabled' if enable else 'disabled'} {destination} of tenant {tenant}")

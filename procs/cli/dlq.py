@@ -8,7 +8,7 @@ import msgspec
 from pipeline.broker.connection import Broker
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import Letter
-from pipeline.entry import parsing, salvage
+from pipeline.entry import malformed, parsing
 from pipeline.entry.times import format_ms, message_ms
 from pipeline.errors import EntryError, LogmqError
 from procs.cli import context, output
@@ -23,6 +23,7 @@ class Summary(msgspec.Struct):
     time: str
     reason: str
     sink: str | None
+    sinks: list[str]
     tenant_id: str | None = None
     destination_id: str | None = None
     attempt_id: str | None = None
@@ -68,6 +69,7 @@ def show(ids: tuple[str, ...], everything: bool, raw: bool, as_json: bool) -> No
             output.write_json([summary | {"body": body and msgspec.Raw(body)}])
         else:
             shown = body.decode() if body else f"{len(letter.body):,} bytes; --raw prints them"
+            summary |= {"sinks": None if letter.sink else ", ".join(letter.sinks)}
             known = [(name.removesuffix("_id"), value) for name, value in summary.items() if value]
             output.facts([*known, ("body", shown)])
 
@@ -98,17 +100,19 @@ def summarise(letter: Letter) -> Summary:
         with contextlib.suppress(ValueError, KeyError, RecursionError):
             body = bytes(msgspec.json.decode(body, type=dict[str, msgspec.Raw])["data"])
     time = format_ms(message_ms(letter.id))
-    return Summary(letter.id, time, letter.reason, letter.sink, **salvage.identify(body))
+    return Summary(
+        letter.id, time, letter.reason, letter.sink, letter.sinks, **malformed.identify(body)
+    )
 
 
 def _safe_body(letter: Letter) -> bytes | None:
-    return letter.body if letter.sink else salvage.without_credentials(letter.body)
+    return letter.body if letter.sink else malformed.without_credentials(letter.body)
 
 
 def _print_raw(letter: Letter) -> None:
     """A bad entry whole, so that it can be corrected. A good one need not show credentials."""
     try:
-        body = salvage.as_body(parsing.parse(letter.body))
+        body = malformed.as_body(parsing.parse(letter.body, as_sent=True))
     except EntryError:
         body = letter.body
     if sys.stdout.isatty():

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import click
 
-from pipeline.entry.times import EPOCH, format_ms
+from pipeline.entry.times import EPOCH, format_ms, format_us
 from pipeline.store.interface import Query, Row
 from pipeline.store.types import open_reader
 from procs.cli import context, output
@@ -53,8 +53,7 @@ def command(
             matches = store.count(query)
             output.write_json([{"count": matches} if as_json else matches])
         elif as_json:
-            rows = store.search(query, limit)
-            output.write_lines(b'{"event":%b,"attempt":%b}' % (r.event, r.attempt) for r in rows)
+            output.write_lines(map(_as_json, store.search(query, limit)))
         elif limit is None and sys.stdout.isatty():
             newest = list(store.search(query, _SCREENFUL + 1))
             output.table(_HEADER, map(_cells, newest[:_SCREENFUL]), "no entry matches")
@@ -65,6 +64,11 @@ def command(
 
 
 _HEADER = ("TIME", "STATUS", "TENANT", "DESTINATION", "EVENT", "ATTEMPT")
+
+
+def _as_json(row: Row) -> bytes:
+    time = format_us(row.time_us).encode()
+    return b'{"event":%b,"attempt":%b,"time":"%b"}' % (row.event, row.attempt, time)
 
 
 def _cells(row: Row) -> tuple[str, ...]:

@@ -36,7 +36,7 @@ class ToCollector(Struct, array_like=True):
 
 
 class ToBatcher(Struct, array_like=True):
-    """ToBatcher for the window."""
+    """Credit for the window."""
 
     tickets: list[Ticket] = []
     parked: dict[str, float] = {}  # by sink, the seconds until its soonest newly parked entry

@@ -17,6 +17,12 @@ LINGER = 10.0
 _STALL_CHECK_INTERVAL = 0.5
 
 
+class _HalfClosing(web.RequestHandler):
+    def eof_received(self) -> bool:  # type: ignore[override]
+        asyncio.get_running_loop().call_later(LINGER, self.force_close)
+        return True  # Keep it open.
+
+
 class HttpServer:
     """It closes a connection that takes `stall_timeout` to get a request's head across."""
 
@@ -25,14 +31,7 @@ class HttpServer:
         self._quiet_since: dict[web.RequestHandler, float] = {}
         app = web.Application(middlewares=[self._note_activity])
         app.add_routes(routes)
-        self._runner = web.AppRunner(
-            app,
-            access_log=None,
-            shutdown_timeout=2,
-            lingering_time=LINGER,
-            read_bufsize=READ_BYTES,
-            auto_decompress=False,
-        )
+        self._runner = web.AppRunner(app, shutdown_timeout=2)
 
     async def __aenter__(self) -> Self:
         await self._runner.setup()
@@ -49,8 +48,15 @@ class HttpServer:
     def connections(self) -> int:
         return len(self._server.connections)
 
-    def protocol(self) -> asyncio.BaseProtocol:
-        return self._server()
+    def protocol(self, *, half_close: bool = False) -> asyncio.BaseProtocol:
+        """With `half_close`, a client may end its side and still be answered, as `nc -N` does."""
+        return (_HalfClosing if half_close else web.RequestHandler)(
+            self._server,
+            loop=asyncio.get_running_loop(),
+            lingering_time=LINGER,
+            read_bufsize=READ_BYTES,
+            auto_decompress=False,
+        )
 
     @web.middleware
     async def _note_activity(self, request: web.Request, handler: Handler) -> web.StreamResponse:

@@ -18,7 +18,7 @@ from procs.runtime.child import Child
 from procs.servers import serving
 from procs.servers.http import HttpServer
 
-_STALL_TIMEOUT = 120.0  # longer than the usual pause between scrapes
+_STALL_TIMEOUT = 10.0
 
 
 def main(child: Child) -> None:
@@ -28,7 +28,8 @@ def main(child: Child) -> None:
 async def _serve(child: Child, stop: asyncio.Event) -> None:
     address = child.node.settings.metrics.listen
     async with HttpServer([web.get("/{path:.*}", partial(_get, child))], _STALL_TIMEOUT) as http:
-        listener = await serving.listen("metrics.listen", address, http.protocol)
+        protocol = partial(http.protocol, half_close=True)
+        listener = await serving.listen("metrics.listen", address, protocol)
         child.log.info("listening", address=address)
         child.beat()
         await stop.wait()
@@ -36,13 +37,14 @@ async def _serve(child: Child, stop: asyncio.Event) -> None:
 
 
 async def _get(child: Child, request: web.Request) -> web.Response:
-    page = _PAGES.get(request.path)
+    page = _PAGES.get("/" + request.path.lstrip("/"))
     if page is None:
         return web.Response(status=404, text="try /metrics or /healthz\n")
     report = None
     with contextlib.suppress(LogmqError):
         report = await asyncio.to_thread(status_socket.ask, child.node.state)
     response = page(report) if report else _unhealthy("the supervisor does not answer")
+    response.force_close()
     try:
         await response.prepare(request)
         await response.write_eof()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import ssl
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -72,4 +73,5 @@ async def listen(
             ssl_handshake_timeout=handshake_timeout if tls else None,
         )
     except OSError as error:
-        raise LogmqError(f"{setting}: cannot listen on {address}: {error}") from None
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise LogmqError(f"{setting}: cannot listen on {address}: {cause}") from None

@@ -10,8 +10,8 @@ from pipeline.flow.outbox import Outbox
 from pipeline.flow.work import Event, EventRef, Outcome, Result
 from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.disk import buffer_path
-from pipeline.sinks.buffer.sender import BufferedSender
-from pipeline.sinks.sender import Sender
+from pipeline.sinks.buffer.driver import BufferedDriver
+from pipeline.sinks.driver import Driver
 from pipeline.telemetry.model import Beat, SinkState
 from procs.runtime.child import Child
 from procs.runtime.frames import ToCollector, ToDelivery
@@ -33,12 +33,12 @@ class Delivery:
         self._child = child
         self._inbox = wiring.pull("delivery", ToDelivery, child.index)
         self._collector: Push[ToCollector] = wiring.push("collector")
-        self._senders = {
-            name: self._make_sender(name, sink)
+        self._drivers = {
+            name: self._make_driver(name, sink)
             for name, sink in child.node.plan.sinks.items()
             if child.index in sink.processes
         }
-        self._known_circuits = dict.fromkeys(self._senders, 0)
+        self._known_circuits = dict.fromkeys(self._drivers, 0)
         self._last_errors: dict[str, str] = {}
         self._outcomes: defaultdict[Result, list[EventRef]] = defaultdict(list)
         self._report = ToCollector()
@@ -48,18 +48,18 @@ class Delivery:
         )
 
     def sources(self) -> Iterable[Any]:
-        return [self._inbox.socket, *(s.transport.fileno() for s in self._senders.values())]
+        return [self._inbox.socket, *(s.transport.fileno() for s in self._drivers.values())]
 
     def describe(self, beat: Beat) -> None:
-        for name, sender in self._senders.items():
-            box = sender.outbox
+        for name, driver in self._drivers.items():
+            box = driver.outbox
             state = beat.sinks[name] = SinkState(
                 box.waiting, box.sending, box.requests, box.saturated, box.behind,
                 box.circuit.is_open, last_error=self._last_errors.get(name, ""),
             )  # fmt: skip
-            if isinstance(sender, BufferedSender):
-                state.buffered, state.buffer_bytes = sender.file.stored, sender.file.used_bytes
-                state.buffer_full = sender.is_full
+            if isinstance(driver, BufferedDriver):
+                state.buffered, state.buffer_bytes = driver.file.stored, driver.file.used_bytes
+                state.buffer_full = driver.is_full
 
     def step(self, now: float) -> float | None:
         for frame in self._inbox.frames():
@@ -67,52 +67,52 @@ class Delivery:
         child, timeout = self._child, self._child.node.settings.shutdown_timeout
         give_up_at = child.drain_began + timeout
         stop_sending_at = child.drain_began + min(_DRAIN_SENDING, timeout / 2)
-        for name, sender in self._senders.items():
-            outbox = sender.outbox
+        for name, driver in self._drivers.items():
+            outbox = driver.outbox
             if now >= child.drain_began:
                 outbox.flush()
             if now >= give_up_at:
                 outbox.defer_sending()
             hopeless = now >= child.drain_began and outbox.circuit.is_open
             stopping = now >= stop_sending_at or child.stopping or hopeless
-            for result, events in sender.pump(now, stopping=stopping):
+            for result, events in driver.pump(now, stopping=stopping):
                 self._note_outcome(name, result, events, now)
-            self._note_circuit(name, sender)
-            if isinstance(sender, BufferedSender):
-                self._note_buffer(name, sender)
+            self._note_circuit(name, driver)
+            if isinstance(driver, BufferedDriver):
+                self._note_buffer(name, driver)
 
-        busy = any(sender.outbox.requests for sender in self._senders.values())
+        busy = any(driver.outbox.requests for driver in self._drivers.values())
         self._send_report(now, busy)
         if child.stopping and not busy:
             self._close_buffers(now)
             return None
-        times = [sender.wake_at(now) for sender in self._senders.values()]
+        times = [driver.wake_at(now) for driver in self._drivers.values()]
         return min(
             [self._report_at, *times, *(t for t in (stop_sending_at, give_up_at) if t > now)]
         )
 
-    def _make_sender(self, name: str, sink: SinkPlan) -> Sender | BufferedSender:
+    def _make_driver(self, name: str, sink: SinkPlan) -> Driver | BufferedDriver:
         node = self._child.node
         limits = node.plan.limits(sink, self._child.index)
         buffered = sink.settings.buffer == "disk"
         outbox = Outbox(sink.triggers, limits, "defer" if buffered else sink.settings.when_full)
-        sender = Sender(outbox, sink.settings.open(limits.requests), partial(self._on_send, name))
+        driver = Driver(outbox, sink.settings.open(limits.requests), partial(self._on_send, name))
         if not buffered:
-            return sender
+            return driver
         path, policy = buffer_path(node.state.buffers, name), node.settings.broker.retry_policy()
-        return BufferedSender(sender, sink.settings, sink.triggers.items, limits, path, policy)
+        return BufferedDriver(driver, sink.settings, sink.triggers.items, limits, path, policy)
 
     def _accept(self, frame: ToDelivery, now: float) -> None:
         for name, offered in frame.sinks.items():
-            self._senders[name].offer(offered, now)
+            self._drivers[name].offer(offered, now)
         if (signals := frame.signals) is None:
             return
         self._report.barriers += signals.barrier
-        for name, sender in self._senders.items():
+        for name, driver in self._drivers.items():
             if signals.flush:
-                sender.outbox.flush()
-            if sender.outbox.circuit.learn(signals.circuits.get(name, 0)):
-                self._known_circuits[name] = sender.outbox.circuit.generation
+                driver.outbox.flush()
+            if driver.outbox.circuit.learn(signals.circuits.get(name, 0)):
+                self._known_circuits[name] = driver.outbox.circuit.generation
 
     def _on_send(self, sink: str, result: Result, batches: list[list[Event]]) -> None:
         counts, count = self._child.counts, sum(map(len, batches))
@@ -138,14 +138,14 @@ class Delivery:
         self._child.repeats.warning("events_dropped", count, sink=sink, reason=reason, **ids)
 
     def _close_buffers(self, now: float) -> None:
-        for name, sender in self._senders.items():
-            if isinstance(sender, BufferedSender):
-                if lost := sender.close(now):
+        for name, driver in self._drivers.items():
+            if isinstance(driver, BufferedDriver):
+                if lost := driver.close(now):
                     self._count_drop(name, "buffer_full", lost)
-                self._note_buffer(name, sender)
+                self._note_buffer(name, driver)
 
-    def _note_buffer(self, name: str, sender: BufferedSender) -> None:
-        file = sender.file
+    def _note_buffer(self, name: str, driver: BufferedDriver) -> None:
+        file = driver.file
         self._child.set_outage(f"buffer {name}", file.outage)
         while file.news:
             event, fields = file.news.pop(0)
@@ -155,8 +155,8 @@ class Delivery:
             file.has_spent = False
             self._report.spent_buffers.append(name)
 
-    def _note_circuit(self, name: str, sender: Sender | BufferedSender) -> None:
-        circuit = sender.outbox.circuit
+    def _note_circuit(self, name: str, driver: Driver | BufferedDriver) -> None:
+        circuit = driver.outbox.circuit
         if circuit.generation == self._known_circuits[name]:
             return
         self._known_circuits[name] = circuit.generation
@@ -166,7 +166,7 @@ class Delivery:
             )
         else:
             self._child.repeats.warning("circuit_closed", sink=name)
-        if isinstance(sender, Sender):  # A buffered sink's circuit is no concern of the broker's.
+        if isinstance(driver, Driver):  # A buffered sink's circuit is no concern of the broker's.
             self._report.circuits[name] = circuit.generation
 
     def _send_report(self, now: float, busy: bool) -> None:

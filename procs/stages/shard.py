@@ -1,4 +1,4 @@
-"""A shard: judges its destinations' entries in order, builds their events, and ships them."""
+"""A shard: judges its destinations' entries in order, and builds their events."""
 
 import time
 from collections import defaultdict

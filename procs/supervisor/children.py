@@ -53,7 +53,7 @@ class Children:
     def is_making_progress(self, now: float) -> bool:
         stages = self.stages
         looping = stages.history.crashes >= _CRASH_LOOP and now - stages.started_at < 10
-        return stages.is_up and not looping and all(w.silence < 2 for w in stages.living())
+        return stages.is_up and not looping and all(p.silence < 2 for p in stages.living())
 
     def outages(self) -> dict[str, Outage]:
         beats = [process.beat for process in self.living() if process.beat]
@@ -108,7 +108,7 @@ class Children:
             uptime=round(time.monotonic() - self._born, 1),
             cores=len(os.sched_getaffinity(0)),
             batch_size=self.node.settings.batch.size,
-            processes=[ProcessReport(w.role, w.index, w.pid, beat.cpu) for w, beat in heard],
+            processes=[ProcessReport(p.role, p.index, p.pid, beat.cpu) for p, beat in heard],
             window=next((beat.window for beat in beats if beat.window), idle),
             depth=self.depth,
             sinks=self.counters.sinks(plan, beats, self.depth.parked),

@@ -195,8 +195,8 @@ class Supervisor:
 
     def _tick(self, now: float) -> None:
         children = self._children
-        suspect = "redis" in children.outages()
-        if self._redis and (cause := self._redis.supervise(now, suspect=suspect)):
+        in_outage = "redis" in children.outages()
+        if self._redis and (cause := self._redis.supervise(now, in_outage=in_outage)):
             children.counters.add([(("restarts", "redis"), 1)])
             self._log.error("child_died", child="redis", cause=cause)
         if not children.node.state.is_intact() or (self._redis and self._redis.has_lost_files()):

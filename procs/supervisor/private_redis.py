@@ -86,7 +86,7 @@ class PrivateRedis:
         """It would go on acknowledging writes to them."""
         return self._connection is not None and not redis_files.are_present(self._state.redis)
 
-    def supervise(self, now: float, *, suspect: bool) -> str | None:
+    def supervise(self, now: float, *, in_outage: bool) -> str | None:
         """Restarts it when it dies or hangs, and then returns the cause."""
         if now >= self._start_at:
             self.start(now)
@@ -96,7 +96,7 @@ class PrivateRedis:
         if cause is None:
             self._sample_cpu(self._process.pid, now)
             self._connect()
-        if cause is None and self._is_hung(now, suspect):
+        if cause is None and self._is_hung(now, in_outage):
             cause = f"silent for {HANG_TIMEOUT:.0f} s"
             self._process.kill()
             self._process.wait()
@@ -141,9 +141,9 @@ class PrivateRedis:
         self.cpu = round(max(0, seconds - self._cpu_seconds) / (now - self._sampled_at), 3)
         self._cpu_seconds, self._sampled_at = seconds, now
 
-    def _is_hung(self, now: float, suspect: bool) -> bool:
+    def _is_hung(self, now: float, in_outage: bool) -> bool:
         """The children's outage may be a long load or a full disk, so it is asked before a kill."""
-        self._silent_since = min(self._silent_since, now) if suspect else NEVER
+        self._silent_since = min(self._silent_since, now) if in_outage else NEVER
         if now - self._silent_since < HANG_TIMEOUT / 2:
             return False
         self._silent_since = now

@@ -106,7 +106,7 @@ class RestartGroup:
             self.processes += [Process(node, role, index) for index in range(count)]
 
     def living(self, *roles: str) -> list[Process]:
-        return [w for w in self.processes if w.is_alive and (not roles or w.role in roles)]
+        return [p for p in self.processes if p.is_alive and (not roles or p.role in roles)]
 
     @property
     def is_up(self) -> bool:

@@ -6,12 +6,11 @@ import sqlite3
 import psycopg
 import pytest
 
-from pipeline.alerts.rules import AlertSettings
 from pipeline.broker.connection import Broker
 from pipeline.broker.errors import ScriptError
-from pipeline.broker.ledger import destinations
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.broker.stream.publish import publish
+from pipeline.broker.survey import survey
 from pipeline.entry.parsing import parse
 from pipeline.errors import NeedsPersonError, OutageError
 from pipeline.store.types import open_writer
@@ -49,9 +48,9 @@ def test_redis(own, command, kind, words):
 
 def test_an_error_in_a_script_is_a_bug(join, shared_redis):
     broker = join()
-    shared_redis.client.hset(f"{broker.prefix}health", "acme\tdes", "nonsense")
+    shared_redis.client.hset(f"{broker.prefix}nodes", "other", "nonsense")
     with pytest.raises(ScriptError):
-        list(destinations.scan(broker, AlertSettings()))
+        survey(broker)
 
 
 def test_sqlite(own, tmp_path):

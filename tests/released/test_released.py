@@ -70,11 +70,11 @@ def test_what_it_left_unsent_is_sent_with_the_same_bytes(
     (service.folder / "state/buffers").mkdir(parents=True)
     shutil.copy(release / "buffered.sqlite", service.folder / "state/buffers")
     letters = service.json("dlq", "list")
-    assert sorted((str(row["attempt_id"]), str(row["sink"])) for row in letters) == [
-        ("None", "None"),
-        ("dead", "None"),
-        ("dead", "buffered"),
-        ("dead", "buffered"),
+    assert sorted((str(row["attempt_id"]), str(row["sink"]), row["sinks"]) for row in letters) == [
+        ("None", "None", []),
+        ("dead", "None", ["waiting"]),
+        ("dead", "buffered", ["buffered"]),
+        ("dead", "buffered", ["buffered"]),
     ]
     service.command("dlq", "replay", *(row["id"] for row in letters if row["attempt_id"]))
     service.command("run", "--drain")

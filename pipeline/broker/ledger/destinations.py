@@ -66,7 +66,7 @@ def worst_first(broker: Broker, alerts: AlertSettings) -> list[Destination]:
 
 
 def switch(broker: Broker, tenant_id: str, destination_id: str, *, enable: bool) -> bool:
-    """Returns False if there is no such destination to enable."""
+    """Returns whether the destination was known. Only `enable` needs it to be."""
     return _SWITCH.run(
         broker, _SwitchArgs(destination_key(tenant_id, destination_id), enable)
     ).found

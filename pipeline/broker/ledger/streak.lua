@@ -11,10 +11,10 @@ local function failures_key(destination) return prefix .. 'failures:' .. destina
 local FORGET_AFTER = 30 * 86400
 local today = tonumber(clock[1])
 
--- Returns nil for a streak that is forgotten.
+-- Returns nil for a streak that is forgotten, or for text that logmq did not write.
 local function parse_health(text)
   local floor, seen, count, announced, alerted = string.match(text, '(%d+) (%d+) (%d+) (%d+) (%d)')
-  if today - seen >= FORGET_AFTER then return nil end
+  if not seen or today - seen >= FORGET_AFTER then return nil end
   return {floor = floor, count = count + 0, announced = announced + 0, alerted = alerted}
 end
 

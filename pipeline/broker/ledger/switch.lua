@@ -2,12 +2,11 @@
 --include ledger/streak.lua
 
 local destination = args.destination
+local text = call('HGET', health_key, destination)
 if not args.enable then
-  call('HSETNX', disabled_key, destination, now)
-  return {found = true}
+  return {found = call('HSETNX', disabled_key, destination, now) == 0 or text ~= false}
 end
 
-local text = call('HGET', health_key, destination)
 if call('HDEL', disabled_key, destination) == 0 and not text then return {found = false} end
 -- As a success at this moment would, but with no alert.
 local health = decode_health(destination, nil)

@@ -2,5 +2,6 @@
 --include stream/letters.lua
 
 for i, letter in ipairs(args.letters) do
-  write_letter(body_at(i), letter.reason, {sink = letter.sink, event = letter.event})
+  local replay = {sink = letter.sink, event = letter.event}
+  write_letter(body_at(i), letter.reason, replay, nil, letter.sink and {letter.sink})
 end

@@ -10,6 +10,7 @@ from msgspec import Struct
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
 
+_GAVE_UP = re.compile(r"(?:^|; )sink (.+?) (?:failed \d+ tr|is no longer in the settings)")
 _PAGE = 50  # A body may be megabytes.
 
 
@@ -20,6 +21,7 @@ class Letter(Struct):
     key: str  # of the entry's record, if it was judged
     sink: str | None  # set if the body is one event, owed to this sink
     event_id: str | None
+    sinks: list[str]  # those that gave up
 
 
 class OffStream(Fields):
@@ -90,9 +92,15 @@ def _between(broker: Broker, first: str, last: str) -> Iterator[Letter]:
             replay = msgspec.json.decode(fields[b"replay"], type=_Replay)
             if replay.group == broker.settings.group:
                 reason, key = fields[b"reason"].decode(), fields[b"key"].decode()
+                body, sinks = fields[b"body"], _sinks(fields.get(b"sinks"), reason)
                 yield Letter(
-                    letter_id.decode(), reason, fields[b"body"], key, replay.sink, replay.event
+                    letter_id.decode(), reason, body, key, replay.sink, replay.event, sinks
                 )
         if len(rows) < _PAGE:
             return
         first = f"({rows[-1][0].decode()}"
+
+
+def _sinks(field: bytes | None, reason: str) -> list[str]:
+    """A letter without the field names them only in its reason."""
+    return sorted(msgspec.json.decode(field, type=list[str]) if field else _GAVE_UP.findall(reason))

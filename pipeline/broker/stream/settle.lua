@@ -18,12 +18,12 @@ local function retire(key, record)
 end
 
 -- The letter is written before the ack, since an error in a script undoes nothing.
-local function dead_letter(ticket, reason, replay, key)
+local function dead_letter(ticket, reason, replay, key, sinks)
   local id = ticket.message_id
   local message = call('XRANGE', stream, id, id)[1]
   acked[#acked + 1] = id
   if not message then return false end
-  write_letter(as_map(message[2]).body or cjson.encode(message[2]), reason, replay, key)
+  write_letter(as_map(message[2]).body or cjson.encode(message[2]), reason, replay, key, sinks)
   letters[#letters + 1] = {ticket = ticket, reason = reason}
   return true
 end
@@ -49,10 +49,10 @@ local function end_pass(pass)
   if record.id ~= id or record.done or (record.parked and not is_retry) then return end
   merge(id, pass, record)
 
-  local waiting, reasons, owed_to = false, {}, nil
+  local waiting, reasons, sinks = false, {}, {}
   for sink, progress in pairs(record.sinks) do
     if progress.given_up then
-      reasons[#reasons + 1], owed_to = progress.given_up, sink
+      reasons[#reasons + 1], sinks[#sinks + 1] = progress.given_up, sink
     elseif progress.owed then
       waiting = true
     end
@@ -67,8 +67,8 @@ local function end_pass(pass)
   if #reasons == 0 then
     acked[#acked + 1] = id
   elseif record.event then
-    dead_letter(pass.ticket, reason, {sink = owed_to, event = record.event})
-  elseif dead_letter(pass.ticket, reason, {at = record.at}, pass.key) then
+    dead_letter(pass.ticket, reason, {sink = sinks[1], event = record.event}, nil, sinks)
+  elseif dead_letter(pass.ticket, reason, {at = record.at}, pass.key, sinks) then
     record.id, record.parked, record.letters = nil, nil, (record.letters or 0) + 1
     return save_record(pass.key, record)
   end

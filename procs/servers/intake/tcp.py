@@ -7,7 +7,7 @@ import socket
 from pipeline.entry import parsing
 from pipeline.entry.files import LINE_SLACK, clean_line
 from pipeline.entry.lines import LineSplitter, Overlong
-from pipeline.entry.salvage import identify
+from pipeline.entry.malformed import identify
 from pipeline.errors import EntryError
 from procs.runtime.child import Child
 from procs.servers.intake.publisher import Publisher

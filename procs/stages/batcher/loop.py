@@ -7,8 +7,8 @@ from zlib import crc32
 
 from pipeline.broker.stream.read import Message
 from pipeline.entry import parsing
+from pipeline.entry.malformed import identify
 from pipeline.entry.parsing import Entry
-from pipeline.entry.salvage import identify
 from pipeline.errors import EntryError
 from pipeline.flow import NEVER, quarantine
 from pipeline.flow.batching import BatchQueue, Triggers

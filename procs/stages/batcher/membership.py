@@ -18,7 +18,7 @@ from pipeline.flow import NEVER
 from pipeline.telemetry.model import Depth
 from procs.runtime.child import Child
 
-# An outage of Redis lets every lease run out. The living get this long to renew theirs.
+# An outage of Redis lets every lease run out. Live nodes get this long to renew theirs.
 _GRACE_AFTER_OUTAGE = 6.0
 _TIDY_INTERVAL = 0.05
 

@@ -165,3 +165,11 @@ def test_a_streak_is_forgotten_after_thirty_days(join, shared_redis):
     assert streaks(broker) == {"back": 1, "recent": 1}
     Housekeeping(broker).step(now=1)
     assert client.hlen(f"{broker.prefix}health") == 2 and not client.keys("*gone")
+
+
+def test_a_streak_that_cannot_be_read_starts_afresh(join, shared_redis):
+    broker = join()
+    shared_redis.client.hset(f"{broker.prefix}health", "acme\tdes", "nonsense")
+    assert streaks(broker) == {}
+    judge(broker, [make(1)])
+    assert streaks(broker) == {"des": 1}

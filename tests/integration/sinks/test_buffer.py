@@ -1,4 +1,4 @@
-"""A buffered sender on a real file, with a transport that the test answers for."""
+"""A buffered driver on a real file, with a transport that the test answers for."""
 
 import contextlib
 import resource
@@ -14,11 +14,11 @@ from pipeline.flow.outbox import Limits, Outbox
 from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.work import Outcome, Result, SinkEvents
 from pipeline.sinks.buffer.disk import DiskBuffer, export
+from pipeline.sinks.buffer.driver import BufferedDriver
 from pipeline.sinks.buffer.pages import read_rows
 from pipeline.sinks.buffer.rows import READY, SPENT, Stored
-from pipeline.sinks.buffer.sender import BufferedSender
+from pipeline.sinks.driver import Driver
 from pipeline.sinks.interface import SinkSettings
-from pipeline.sinks.sender import Sender
 from tests.support.sending import batch_of
 
 ACCEPTED, FAILED = Result(Outcome.ACCEPTED), Result(Outcome.FAILED, "HTTP 503")
@@ -28,8 +28,8 @@ class Rig:
     def __init__(self, path, policy, **settings):
         self.path, self.now, self.open, self._ended = path, 0, [], []
         limits = Limits(requests=100, share=100, share_bytes=10**9, probe_interval=2)
-        inner = Sender(Outbox(Triggers(1, 10**9, 0, 0), limits, "defer"), self, lambda *_: None)
-        self.sender = BufferedSender(inner, SinkSettings("s", **settings), 1, limits, path, policy)
+        inner = Driver(Outbox(Triggers(1, 10**9, 0, 0), limits, "defer"), self, lambda *_: None)
+        self.driver = BufferedDriver(inner, SinkSettings("s", **settings), 1, limits, path, policy)
 
     def start(self, batches, now):
         self.open += batches
@@ -46,7 +46,7 @@ class Rig:
         events = batch_of(*bodies)
         for event in events:
             event.size = len(event.body)
-        self.sender.offer(SinkEvents(events), self.now)
+        self.driver.offer(SinkEvents(events), self.now)
         return [result.outcome for result, group in self.pump() for _ in group]
 
     def answer(self, result, **options):
@@ -55,7 +55,7 @@ class Rig:
 
     def pump(self, seconds=0, **options):
         self.now += seconds
-        return self.sender.pump(self.now, **options)
+        return self.driver.pump(self.now, **options)
 
     def send_all(self):
         """Returns the bodies that the sink takes until the buffer is empty."""
@@ -64,12 +64,12 @@ class Rig:
             self.pump(1)
             bodies += [event.body for batch in self.open for event in batch]
             self.answer(ACCEPTED)
-            if not self.sender.file.stored:
+            if not self.driver.file.stored:
                 return bodies
         raise AssertionError("it never emptied")
 
     def news(self):
-        return [event for event, _ in self.sender.file.news]
+        return [event for event, _ in self.driver.file.news]
 
     def rows(self):
         return list(export(self.path))
@@ -93,7 +93,7 @@ def test_what_is_on_disk_at_the_ack(new_rig, reliable, on_disk):
 def test_it_takes_what_fits_and_one_event_that_is_too_large_only_when_empty(new_rig):
     rig, large = new_rig(buffer_bytes=100_000), b"x" * 200_000
     assert rig.offer(large, b"small") == [Outcome.ACCEPTED, Outcome.DEFERRED]
-    assert rig.offer(b"small") == [Outcome.DEFERRED] and rig.sender.is_full
+    assert rig.offer(b"small") == [Outcome.DEFERRED] and rig.driver.is_full
 
 
 def test_a_failed_send_waits_out_its_backoff(new_rig):
@@ -111,12 +111,12 @@ def test_an_event_is_sent_until_it_is_out_of_tries(new_rig):
     rig = new_rig(tries=3)
     rig.offer(b"x")
     for _ in range(3):
-        assert len(rig.open) == 1 and not rig.sender.file.has_spent
+        assert len(rig.open) == 1 and not rig.driver.file.has_spent
         rig.answer(FAILED)
         rig.pump(1)
         rig.pump(1)
     assert [(row.due, row.tries) for row in rig.rows()] == [(SPENT, 3)]
-    assert rig.sender.file.has_spent and not rig.open and rig.sender.file.stored == 0
+    assert rig.driver.file.has_spent and not rig.open and rig.driver.file.stored == 0
 
 
 def test_a_stop_records_what_was_sent_and_spends_no_try_on_the_rest(new_rig):
@@ -127,7 +127,7 @@ def test_a_stop_records_what_was_sent_and_spends_no_try_on_the_rest(new_rig):
     rig.pump(1)
     rig.open.pop()
     rig.answer(ACCEPTED)
-    rig.sender.outbox.defer_sending()
+    rig.driver.outbox.defer_sending()
     rig.pump(stopping=True)
     assert [(r.body, r.due, r.tries, r.reply) for r in rig.rows()] == [
         (b"unsent", READY, 1, "HTTP 503")
@@ -183,7 +183,7 @@ def test_any_one_zeroed_page_costs_only_the_events_on_it(new_rig, tmp_path, size
         rig = new_rig()
         sent = set(rig.send_all())
         assert sent <= set(bodies) and len(sent) >= len(bodies) - on_it
-        rig.sender.close(rig.now)
+        rig.driver.close(rig.now)
 
 
 def test_a_recovery_that_is_cut_short_goes_on_at_the_next_start(new_rig, tmp_path):
@@ -192,7 +192,7 @@ def test_a_recovery_that_is_cut_short_goes_on_at_the_next_start(new_rig, tmp_pat
     path.write_bytes(bytes(4096) + path.read_bytes()[4096:])
     first = new_rig()
     first.pump()
-    first.sender.close(0)
+    first.driver.close(0)
     second = new_rig()
     assert set(second.send_all()) == set(bodies)
     assert first.news() + second.news() == ["buffer_damaged", "buffer_recovered"]
@@ -208,7 +208,7 @@ def test_nothing_is_lost_with_a_file_that_is_removed(new_rig, tmp_path, removed,
     if then == "more":
         assert rig.offer(b"more") == [Outcome.ACCEPTED]
     else:
-        rig.sender.close(0)
+        rig.driver.close(0)
     assert set(new_rig().send_all()) == {*bodies, *[b"more"] * (then == "more")}
     assert not list(tmp_path.glob("*removed*"))
 
@@ -216,7 +216,7 @@ def test_nothing_is_lost_with_a_file_that_is_removed(new_rig, tmp_path, removed,
 def test_after_a_stop_the_file_alone_holds_every_event(new_rig, tmp_path):
     rig = new_rig()
     rig.offer(*numbered(300))
-    rig.sender.close(0)
+    rig.driver.close(0)
     assert len(list(export(shutil.copy(rig.path, tmp_path / "copy")))) == 300
 
 
@@ -238,12 +238,12 @@ def test_it_drains_on_a_full_disk_and_gives_the_space_back(new_rig, reliable):
     with full_disk():
         rig.answer(FAILED)
         rig.pump(1)
-        assert rig.offer(b"more") == [Outcome.DEFERRED] and "disk" in str(rig.sender.file.outage)
+        assert rig.offer(b"more") == [Outcome.DEFERRED] and "disk" in str(rig.driver.file.outage)
         assert sorted(rig.send_all()) == sorted(bodies)
         rig.pump(1)
         assert not rig.path.exists() or rig.path.stat().st_size < 4096
     rig.pump(1)
-    assert rig.offer(b"more") == [Outcome.ACCEPTED] and not rig.sender.file.outage
+    assert rig.offer(b"more") == [Outcome.ACCEPTED] and not rig.driver.file.outage
 
 
 def test_what_was_sent_on_a_full_disk_is_written_once_there_is_room(new_rig):
@@ -254,9 +254,9 @@ def test_what_was_sent_on_a_full_disk_is_written_once_there_is_room(new_rig):
         for _ in range(20):
             rig.pump(2)
             rig.answer(ACCEPTED)
-        assert rig.sender.file.outage and rig.sender.file.stored < 1000
+        assert rig.driver.file.outage and rig.driver.file.stored < 1000
     for _ in range(9):
         rig.pump(1)
     rows = rig.rows()
-    assert not rig.sender.file.outage and len(rows) == rig.sender.file.stored
+    assert not rig.driver.file.outage and len(rows) == rig.driver.file.stored
     assert [row.reply for row in rows if row.tries] == ["HTTP 503"] * 100

@@ -190,7 +190,7 @@ def test_a_store_that_refuses_every_row_blames_no_entry(
 def test_a_store_that_breaks_while_a_batch_is_halved_blames_no_entry(writer, run_sql, monkeypatch):
     def refuse(test):
         run_sql(
-            sqlite=f"CREATE TRIGGER IF NOT EXISTS t{len(test)} BEFORE INSERT ON entries "
+            sqlite=f"CREATE TRIGGER IF NOT EXISTS [{test}] BEFORE INSERT ON entries "
             f"WHEN new.{test} BEGIN SELECT RAISE(ABORT, 'no'); END",
             postgres=f"ALTER TABLE logmq_entries ADD CHECK (NOT {test}) NOT VALID",
         )

@@ -5,6 +5,7 @@ import subprocess
 import click
 import pytest
 
+from pipeline.entry.times import message_ms, parse_ns
 from procs.cli.main import logmq
 from tests.support.entries import CREDENTIAL, YESTERDAY, make, ndjson, successes
 from tests.support.service import LOGMQ, Service, http
@@ -155,3 +156,22 @@ def test_check_prints_settings_that_load_again(tmp_path):
     second = Service(tmp_path / "b")
     second.config.write_text(printed)
     assert second.json("check")[0]["settings"] == first.json("check")[0]["settings"]
+
+
+def test_logs_gives_a_time_even_if_the_entry_had_none(redis, new_service):
+    service = new_service()
+    _, taken = redis.publish([make(1, time="2026-03-01T10:00:00.1234567+01"), make(2, time=None)])
+    service.command("run", "--drain")
+    undated, dated = (row["time"] for row in service.json("logs"))
+    assert dated == "2026-03-01T09:00:00.123456Z"
+    assert parse_ns(undated) // 10**6 == message_ms(taken.decode())
+
+
+def test_disabling_an_unknown_destination_warns(redis, new_service):
+    service = new_service()
+    redis.publish([make(1)])
+    service.command("run", "--drain")
+    for name, warns in (("des", False), ("typo", True)):
+        words = [*LOGMQ, "destinations", "disable", "acme", name]
+        done = subprocess.run(words, env=service.env, capture_output=True, check=True)
+        assert (b"has no destination" in done.stderr) is warns

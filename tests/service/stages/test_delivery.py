@@ -145,3 +145,26 @@ def test_entries_owed_to_a_removed_sink_wait_as_dead_letters(redis, new_sink, ne
     service.command("dlq", "replay", "--all")
     redis.await_empty()
     assert set(sink.attempts()) == names(3)
+
+
+def test_a_sink_that_refuses_everything_is_an_outage(redis, new_sink, new_service):
+    sink = new_sink(400)
+    service = new_service(http(sink, concurrency=10), broker={"max_deliveries": 2}).start()
+    redis.publish(successes(1000))
+    eventually(lambda: service.report().depth.parked.get("ops", 0) > 900)
+    assert "is failing (HTTP 400)" in service.json("status")[0]["bottleneck"]
+    sink.answer = 200
+    redis.await_empty()
+    assert len(sink.taken) > 950
+
+
+def test_a_sink_that_is_owed_nothing_is_not_blamed(redis, new_sink, new_service):
+    sinks = http(new_sink(503), "a; b"), http(new_sink(503), "c"), http(new_sink())
+    service = new_service(*sinks, broker={"max_deliveries": 1})
+    redis.publish(successes(20))
+    service.start()
+    redis.await_empty()
+    eventually(lambda: service.logged("circuit_opened") and service.report().sinks[0].failed)
+    eventually(lambda: {sink.state for sink in service.report().sinks} == {"ok"})
+    assert service.json("status")[0]["bottleneck"].startswith("none")
+    assert [row["sinks"] for row in service.json("dlq", "list")] == [["a; b", "c"]] * 20

@@ -1,3 +1,5 @@
+import json
+
 from tests.support.entries import CREDENTIAL, make, successes, to_bytes
 from tests.support.model import SerialModel, alert_of
 from tests.support.service import http
@@ -70,6 +72,7 @@ def test_a_dead_letter_replays_to_the_sink_that_lacks_it(redis, new_sink, new_se
         service.command("dlq", "show", letter["id"], *flag) for flag in ([], ["--raw"], ["--json"])
     ]
     assert all('"id": "1"' in text and CREDENTIAL not in text for text in shown)
+    assert json.loads(shown[1])["destination"] == {"id": "des", "type": "webhook"}
 
     broken.answer = 200
     service.command("dlq", "replay", letter["id"])

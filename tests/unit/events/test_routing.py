@@ -3,7 +3,8 @@ import json
 import pytest
 
 from pipeline.entry.parsing import parse
-from pipeline.events.routing import Route, Router
+from pipeline.events.routes import Route
+from pipeline.events.routing import Router
 from pipeline.flow.record import Progress, Record
 from tests.support.entries import make, to_bytes
 

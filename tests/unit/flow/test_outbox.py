@@ -24,7 +24,7 @@ def outbox(when_full="defer", requests=10, lines=1):
 
 
 def outcomes_of(box):
-    return Counter(result.outcome for result, group in box.settled for _ in group)
+    return Counter(result.outcome for result, group in box.ended for _ in group)
 
 
 def names(batches):
@@ -36,7 +36,7 @@ def opened(when_full):
     box.add(SinkEvents(events(10, start=900)), 0)
     box.finish(FAILED, box.dispatch(0))
     box.dispatch(0)
-    box.settled.clear()
+    box.ended.clear()
     return box
 
 
@@ -101,7 +101,7 @@ def test_a_blocking_sink_probes_with_the_least_tried_newest_first():
     box.add(SinkEvents(events(2), events(2, 2, tries=1) + events(1, 4, tries=5)), 0)
     assert not box.dispatch(1)
     assert [names(box.dispatch(now)) for now in (2, 4, 6, 8)] == [["1"], ["0"], ["3"], ["2"]]
-    assert not box.settled
+    assert not box.ended
 
 
 def test_a_dropping_sink_probes_with_a_fresh_event():
@@ -130,7 +130,7 @@ def test_every_event_is_settled_exactly_once_and_no_wake_up_spins(when_full, lin
     box.defer_waiting()
     box.defer_sending()
     box.finish(OK, flying)
-    assert sorted(map(int, names(group for _, group in box.settled))) == list(range(added))
+    assert sorted(map(int, names(group for _, group in box.ended))) == list(range(added))
     assert box.waiting == box.sending == 0
 
 
@@ -139,7 +139,7 @@ def test_the_newest_are_deferred_and_retries_go_before_fresh_events():
     box.add(SinkEvents(events(900), events(5, start=1000)), 0)
     assert names(box.dispatch(0)) == [*map(str, range(1000, 1005)), *map(str, range(5))]
     box.dispatch(1.1)
-    assert min(map(int, names(group for _, group in box.settled))) == 95
+    assert min(map(int, names(group for _, group in box.ended))) == 95
 
 
 @pytest.mark.parametrize(("when_full", "behind"), [("defer", True), ("drop", False)])

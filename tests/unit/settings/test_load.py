@@ -68,6 +68,8 @@ def test_secret_files_come_from_credentials_or_beside_the_settings(read, tmp_pat
         (SINK + 'redact = ["event.data"]', "sinks[0].redact"),
         (SINK + 'headers = {X-Key = "hunter2\\r\\nX: y"}', "sinks[0].headers.X-Key"),
         (SINK + 'ca_file = "logmq.toml"', "sinks[0].ca_file"),
+        (SINK + 'typ = "file"', "sinks[0].typ is not a setting; did you mean type?"),
+        (SINK + 'pth = "out"', "did you mean path?"),
         (SINK + SINK, "the name ops is used 2 times"),
         (SINK + 'type = "file"\npath = "out"', 'sinks[0].url: only for a sink with type = "http"'),
         ('[[sinks]]\nname = "a"\nurl = "http://me:hunter2#@host/"', "sinks[0].url"),

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from pipeline.entry import rawjson
+from pipeline.entry import surrogates
 from pipeline.entry.parsing import Entry, decode_parts
 
 
@@ -22,7 +22,7 @@ class _Named(msgspec.Struct):
 def identify(body: bytes) -> dict[str, str]:
     """Whichever of tenant_id, destination_id and attempt_id it has as text."""
     try:
-        named = msgspec.json.decode(rawjson.hide_lone_surrogates(body), type=_Named)
+        named = msgspec.json.decode(surrogates.hide_lone_surrogates(body), type=_Named)
     except (ValueError, RecursionError):
         return {}
     event, attempt = named.event or _Ids(), named.attempt or _Ids()
@@ -39,10 +39,10 @@ def without_credentials(body: bytes) -> bytes | None:
     an entry, since credentials could then be anywhere in it."""
     try:
         body.decode()
-        parts = decode_parts(rawjson.hide_lone_surrogates(body))
+        parts = decode_parts(surrogates.hide_lone_surrogates(body))
     except (ValueError, RecursionError):
         return None
-    return rawjson.restore_lone_surrogates(msgspec.json.encode(parts)).translate(None, b"\r\n")
+    return surrogates.restore_lone_surrogates(msgspec.json.encode(parts)).translate(None, b"\r\n")
 
 
 def as_body(entry: Entry) -> bytes:

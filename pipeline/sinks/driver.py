@@ -8,11 +8,11 @@ from pipeline.flow.outbox import Outbox
 from pipeline.flow.work import Event, Result, SinkEvents
 from pipeline.sinks.interface import Transport
 
-Settled = list[tuple[Result, list[Event]]]
+Ended = list[tuple[Result, list[Event]]]
 OnSend = Callable[[Result, list[list[Event]]], None]
 
 
-class Sender:
+class Driver:
     """`on_send` hears of the sends that were really made, with their result."""
 
     def __init__(self, outbox: Outbox, transport: Transport, on_send: OnSend) -> None:
@@ -21,7 +21,7 @@ class Sender:
     def offer(self, offered: SinkEvents, now: float) -> None:
         self.outbox.add(offered, now)
 
-    def pump(self, now: float, *, stopping: bool = False) -> Settled:
+    def pump(self, now: float, *, stopping: bool = False) -> Ended:
         """Moves everything on. Returns the outcomes that the collector must hear of."""
         outbox = self.outbox
         for result, alike in groupby(self.transport.collect(now), key=itemgetter(1)):
@@ -31,8 +31,8 @@ class Sender:
         if stopping:
             outbox.defer_waiting()
         self.transport.start(outbox.dispatch(now), now)
-        settled, outbox.settled = outbox.settled, []
-        return settled
+        ended, outbox.ended = outbox.ended, []
+        return ended
 
     def wake_at(self, now: float) -> float:
         return min(self.outbox.wake_at(now), self.transport.wake_at())

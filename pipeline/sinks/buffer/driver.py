@@ -1,4 +1,4 @@
-"""A sender whose ack point is a disk buffer.
+"""A driver whose ack point is a disk buffer.
 
 To the collector, an event is accepted once the buffer has it. From there the buffer stands in for
 the broker: what the outbox nacks or defers goes back to it, and is read out again as a retry.
@@ -17,27 +17,27 @@ from pipeline.flow.work import Event, Outcome, Result, SinkEvents
 from pipeline.sinks.buffer.disk import DiskBuffer
 from pipeline.sinks.buffer.rows import SPENT, Stored
 from pipeline.sinks.buffer.upkeep import REST_AFTER_FAULT, Upkeep
+from pipeline.sinks.driver import Driver, Ended
 from pipeline.sinks.interface import SinkSettings
-from pipeline.sinks.sender import Sender, Settled
 
 _BUFFERED = Result(Outcome.ACCEPTED, "buffered")
 _COMMIT_INTERVAL = 0.1  # for the results of sends; a crash repeats at most this much
 _ROW_OVERHEAD = 200
 
 
-class BufferedSender:
+class BufferedDriver:
     def __init__(
         self,
-        sender: Sender,
+        driver: Driver,
         sink: SinkSettings,
         batch_lines: int,
         limits: Limits,
         path: Path,
         policy: RetryPolicy,
     ) -> None:
-        self._sender, self._limits, self._policy = sender, limits, policy
+        self._driver, self._limits, self._policy = driver, limits, policy
         self._sink, self._batch_lines = sink, batch_lines
-        self.outbox, self.transport = sender.outbox, sender.transport
+        self.outbox, self.transport = driver.outbox, driver.transport
         self.file = Upkeep(path, self._forget_rows)
         self._offered: deque[Event] = deque()  # not acked yet
         self._unwritten: list[Stored] = []
@@ -49,28 +49,28 @@ class BufferedSender:
     def offer(self, offered: SinkEvents, now: float) -> None:
         self._offered.extend(offered.retries + offered.probes + offered.fresh)
 
-    def pump(self, now: float, *, stopping: bool = False) -> Settled:
-        settled: Settled = []
+    def pump(self, now: float, *, stopping: bool = False) -> Ended:
+        ended: Ended = []
         self._stopping = stopping
         # A disk too full to add to may still be read and emptied, so the two rest separately.
-        if now >= self._admit_from and not self.file.use(lambda d: self._admit(d, settled, now)):
+        if now >= self._admit_from and not self.file.use(lambda d: self._admit(d, ended, now)):
             self._admit_from, self.is_full = now + REST_AFTER_FAULT, True
         if not stopping:
             self._unless_resting(self._read, now)
-        for result, events in self._sender.pump(now, stopping=stopping):
+        for result, events in self._driver.pump(now, stopping=stopping):
             self._note(result, events, now)
         held_up = self._retry_window.is_held_up_by(len(self._delivered))
         if stopping or held_up or now >= self._commit_at:
             self._unless_resting(self._commit, now)
         self.file.step(now)
-        return settled + self._overflow(stopping)
+        return ended + self._overflow(stopping)
 
     def wake_at(self, now: float) -> float:
         read_at = NEVER if self._stopping else self._retry_window.read_at()
         disk_at = max(min(read_at, self._commit_at), self._rest_until)
         may_fit = self._offered and (not self.is_full or now < self._admit_from)
         admit_at = self._admit_from if may_fit else NEVER
-        return min(self._sender.wake_at(now), disk_at, admit_at, self.file.due_at)
+        return min(self._driver.wake_at(now), disk_at, admit_at, self.file.due_at)
 
     def close(self, now: float) -> int:
         """Returns how many acked events are lost, because the disk would not take them."""
@@ -93,7 +93,7 @@ class BufferedSender:
         if now >= self._rest_until and not self.file.use(lambda disk: action(disk, now)):
             self._rest_until = now + REST_AFTER_FAULT
 
-    def _admit(self, disk: DiskBuffer, settled: Settled, now: float) -> None:
+    def _admit(self, disk: DiskBuffer, ended: Ended, now: float) -> None:
         if not self._offered:
             return
         room = self._sink.buffer_bytes - self.file.used_bytes
@@ -110,19 +110,19 @@ class BufferedSender:
             self._retry_window.note_parked(0, now)
             self.file.note_write(disk, on_disk)
         copies = [row.event(self._sink.name) for row in rows[:in_memory]]
-        self._sender.offer(SinkEvents(fresh=copies), now)
+        self._driver.offer(SinkEvents(fresh=copies), now)
         for _ in fitting:
             self._offered.popleft()
         self.is_full = bool(self._offered)
         if fitting:
-            settled.append((_BUFFERED, fitting))
+            ended.append((_BUFFERED, fitting))
 
     def _may_skip_the_disk(self) -> bool:
         spilling = any(row.id is None for row in self._unwritten)
         troubled = spilling or self.outbox.circuit.is_open or self.file.outage
         return not (self._sink.buffer_reliable or troubled)
 
-    def _overflow(self, stopping: bool) -> Settled:
+    def _overflow(self, stopping: bool) -> Ended:
         """What the buffer had no room for."""
         blocks = self._sink.when_full == "block"
         if not self._offered or not (stopping or (self.is_full and not blocks)):
@@ -140,7 +140,7 @@ class BufferedSender:
         events = [row.event(self._sink.name) for row in rows.values()]
         self._row_ids.update(zip(map(id, events), rows, strict=True))
         probing = window.circuit.is_open
-        self._sender.offer(SinkEvents(probes=events) if probing else SinkEvents(fresh=events), now)
+        self._driver.offer(SinkEvents(probes=events) if probing else SinkEvents(fresh=events), now)
         if window.read_at() == NEVER and len(window.held) < self._batch_lines:
             self.outbox.flush()  # This is the only window here, and no more can come.
 

@@ -1,0 +1,65 @@
+"""The settings of a sink that say which events it gets."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from pipeline.common.section import Name, Section, require
+from pipeline.events.envelope import FIELDS, TOPICS
+
+_MAX_NAME_BYTES = 64
+_NOT_A_GLOB = re.compile(r"^[!^]|\$$|[,|]|^\.\*$")  # negation, a regular expression, or a list
+
+
+def matcher(globs: Sequence[str]) -> Callable[[str], object]:
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
+
+
+class Route(Section, frozen=True):
+    name: Name
+    topics: tuple[str, ...] = ("*",)
+    tenants: tuple[str, ...] = ("*",)
+    destinations: tuple[str, ...] = ("*",)
+    fallback: bool = False
+    redact: tuple[str, ...] = ()
+
+    def validate(self, where: str) -> None:
+        require(
+            len(self.name.encode()) <= _MAX_NAME_BYTES,
+            f"{where}.name: is longer than {_MAX_NAME_BYTES} bytes",
+        )
+        for glob in self.topics:
+            require(
+                any(map(matcher([glob]), TOPICS)),
+                f"{where}.topics: {glob!r} matches none of {', '.join(TOPICS)}",
+            )
+        for path in self.redact:
+            steps = path.split(".")
+            require(
+                all(steps) and steps[0] in FIELDS,
+                f"{where}.redact: {path!r} is not a path in the envelope, such as data.event.data",
+            )
+
+
+def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
+    """Warnings for filters that are valid, but would give a sink nothing or not what was meant."""
+    catch_alls = [r for r in routes if not r.fallback and takes_everyone(r)]
+    taken = [topic for topic in TOPICS if any(matcher(r.topics)(topic) for r in catch_alls)]
+    for route in routes:
+        for key in ("topics", "tenants", "destinations"):
+            if not (globs := getattr(route, key)):
+                yield f"sink {route.name} gets nothing: its {key} is an empty list"
+            for glob in filter(_NOT_A_GLOB.search, globs):
+                yield (
+                    f"sink {route.name}: in {key}, {glob!r} is a glob, where only * ? and [] are "
+                    "special; to leave some out, give them a sink and make this one a fallback"
+                )
+        wanted = set(filter(matcher(route.topics), TOPICS))
+        if route.fallback and wanted and wanted <= set(taken):
+            yield f"sink {route.name} gets nothing: it is a fallback, and others take all it wants"
+    if routes and all(route.fallback for route in routes):
+        yield "every sink is a fallback, so each gets every event that it matches"
+
+
+def takes_everyone(route: Route) -> bool:
+    return "*" in route.tenants and "*" in route.destinations

@@ -1,0 +1,27 @@
+import pytest
+
+from pipeline.events.routes import Route, unlikely_routes
+
+ALERTS = ("alert.*",)
+
+
+@pytest.mark.parametrize(
+    ("routes", "words"),
+    [
+        ([Route("a", tenants=("!maint",))], "in tenants, '!maint' is a glob"),
+        ([Route("a", destinations=("d1,d2",))], "in destinations, 'd1,d2' is a glob"),
+        ([Route("a", tenants=("^eu-",))], "is a glob"),
+        ([Route("a", topics=())], "a gets nothing: its topics is an empty list"),
+        ([Route("a"), Route("b", fallback=True)], "b gets nothing"),
+        ([Route("a", topics=ALERTS), Route("b", topics=ALERTS, fallback=True)], "b gets nothing"),
+        ([Route("a", fallback=True)], "every sink is a fallback"),
+    ],
+)
+def test_a_route_that_cannot_be_meant_is_a_warning(routes, words):
+    (warning,) = unlikely_routes(routes)
+    assert words in warning
+
+
+@pytest.mark.parametrize("other", [{"topics": ALERTS}, {"tenants": ("eu-*", "[!x]?")}])
+def test_a_fallback_with_something_left_to_get_is_not(other):
+    assert not list(unlikely_routes([Route("a", **other), Route("b", fallback=True)]))
