@@ -61,6 +61,7 @@ def _storm(world: World):
         time.sleep(random.choice([0, 0.01, 0.05, 0.3]))
         if random.random() < 0.3:
             world.heal_sinks()
+        world.upcoming = stormy[(number + 1) * size :][:size]
         getattr(world, fault)()
     world.heal_sinks()
     _await_calm(world)

@@ -7,6 +7,8 @@ from tests.support.entries import make
 
 _NODE_FAULTS = ["kill_stage"] * 4 + ["kill_node", "stop_node", "reload", "pause_stage"]
 _SINK_FAULTS = ["sink_refuses", "sink_rejects", "sink_hangs", "sink_trickles", "sink_is_slow"]
+_SINK_FAULTS += ["sink_rejects_all", "sink_drops_connections"]
+_OTHER_FAULTS = ["store_refuses_all", "remove_buffers", "fill_disk", "bad_reload"]
 
 
 @dataclass
@@ -58,10 +60,18 @@ def draw(random: Random) -> Scenario:
         times[early], times[late] = times[late], times[early]
     attempts = [(f"d{random.randrange(25)}", ms, random.random() < 0.75) for ms in times]
 
-    pool = [*_NODE_FAULTS, *_SINK_FAULTS, "restart_redis" if not failover else "reload"]
-    pool += ["crash_postgres"] * postgres + ["pause_node"] * 2 * (nodes > 1)
+    pool = [
+        *_NODE_FAULTS,
+        *_SINK_FAULTS,
+        *_OTHER_FAULTS,
+        "restart_redis" if not failover else "reload",
+    ]
+    pool += ["crash_postgres", "cut_postgres"] * postgres + ["pause_node"] * 2 * (nodes > 1)
     faults = random.choices(pool, k=random.randint(4, 8))
-    for fault, wanted in (("fail_over", failover), ("hang_stage", random.random() < 0.05)):
+    for fault, wanted in (
+        (random.choice(["fail_over", "switch_over"]), failover),
+        ("hang_stage", random.random() < 0.05),
+    ):
         if wanted:
             faults.insert(random.randrange(len(faults)), fault)
     return Scenario(nodes, postgres, failover, intake, settings, sinks, attempts, faults)

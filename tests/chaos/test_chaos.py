@@ -7,13 +7,13 @@ from tests.chaos.run import play
 from tests.chaos.scenario import draw
 
 ACK_BEFORE_SENDING = """
-from pipeline.sinks.sender import Sender
+from pipeline.sinks.driver import Driver
 from pipeline.flow.work import Outcome, Result
-offer = Sender.offer
+offer = Driver.offer
 def ack_first(self, offered, now):
-    self.outbox.settled.append((Result(Outcome.ACCEPTED), list(offered.fresh)))
+    self.outbox.ended.append((Result(Outcome.ACCEPTED), list(offered.fresh)))
     offer(self, offered, now)
-Sender.offer = ack_first
+Driver.offer = ack_first
 """
 
 

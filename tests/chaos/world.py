@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import resource
 import signal
+import sqlite3
 import time
 from collections import Counter
 from random import Random
 
+import psycopg
 import requests
 
 from tests.chaos.scenario import Scenario
@@ -27,6 +30,7 @@ class World:
         self.failover = own(Failover(self.redis)) if scenario.failover else None
         self.servers = {s["name"]: own(HttpSink()) for s in scenario.sinks if "type" not in s}
         self.past_totals, self.node_kills = Counter(), 0
+        self.upcoming = []
 
         table = scenario.settings | {"redis": {"url": (self.failover or self.redis).url}}
         table["sinks"] = [sink | self._address(sink["name"]) for sink in scenario.sinks]
@@ -85,6 +89,21 @@ class World:
         if self.servers:
             self.random.choice(list(self.servers.values())).answer = answer
 
+    def _sql(self, postgres, sqlite=None):
+        if self.scenario.postgres:
+            with psycopg.connect(self.nodes[0].table["store"]["url"], autocommit=True) as db:
+                db.execute(postgres)
+        else:
+            path = self.nodes[0].folder / "state/logs.sqlite"
+            with contextlib.closing(sqlite3.connect(path, timeout=60)) as db:
+                db.executescript(sqlite)
+
+    def _meanwhile(self):
+        """Publishes some of the entries that are next, while a fault lasts."""
+        if some := self.upcoming[:50]:
+            self.publish(some)
+        time.sleep(self.random.choice([0.3, 1.5]))
+
     # The faults.
 
     def kill_stage(self):
@@ -140,9 +159,61 @@ class World:
         self.failover.replicate()
         self.redis = self.failover.fail()
 
+    def switch_over(self):
+        self.redis = self.failover.switch()
+        time.sleep(1)  # Until then the intake may still write to the old primary.
+
     def crash_postgres(self):
         self.postgres.crash()
         self.postgres.start()
+
+    def cut_postgres(self):
+        self._sql(
+            postgres="SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
+
+    def store_refuses_all(self):
+        self._sql(
+            sqlite="CREATE TRIGGER no BEFORE INSERT ON entries "
+            "BEGIN SELECT RAISE(ABORT, 'no'); END",
+            postgres="ALTER TABLE logmq_entries ADD CONSTRAINT no CHECK (false) NOT VALID",
+        )
+        self._meanwhile()
+        self._sql(sqlite="DROP TRIGGER no", postgres="ALTER TABLE logmq_entries DROP CONSTRAINT no")
+
+    def fill_disk(self):
+        """Under the buffers and the file sinks."""
+        _, pid = self._any_stage(["delivery"])
+        with contextlib.suppress(ProcessLookupError):
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+            self._meanwhile()
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+
+    def remove_buffers(self):
+        node = self.random.choice(self.nodes)
+        eventually(lambda: node.report().state == "ready")
+        buffers = list(node.folder.glob("state/buffers/*.sqlite"))
+        before = len(node.logged("buffer_removed"))
+        for file in buffers:
+            file.unlink()
+        # Until it is copied back, a crash would lose it.
+        eventually(lambda: len(node.logged("buffer_removed")) == before + len(buffers))
+
+    def bad_reload(self):
+        node = self.random.choice(self.nodes)
+        sinks, before = node.table["sinks"], len(node.logged("reload_refused"))
+        node.set(sinks=[*sinks, {"name": "new", "url": "http://${HOST}/"}])
+        node.process.send_signal(signal.SIGHUP)
+        eventually(lambda: len(node.logged("reload_refused")) > before)
+        node.set(sinks=sinks)
+
+    def sink_rejects_all(self):
+        self._answer(400)
+
+    def sink_drops_connections(self):
+        for server in self.servers.values():
+            server.hang_up()
 
     def sink_refuses(self):
         self._answer(503)
