@@ -98,7 +98,8 @@ def test_the_unit_allows_all_that_the_service_does(own, new_sink, tmp_path):
     assert {"AF_UNIX"} < used <= set(directive("RestrictAddressFamilies")[0].split())
     written = set(re.findall(r'openat\(AT_FDCWD, "(/[^"]*)", O_(?:WRONLY|RDWR)', text))
     assert {p for p in written if not p.startswith(f"{folder}/state/")} <= {"/dev/null"} < written
-    assert "PROT_WRITE|PROT_EXEC" not in text
+    # In newer Pythons libffi asks for one such page, and does without it if refused.
+    assert not re.search(r"(?<! 4096), PROT_READ\|PROT_WRITE\|PROT_EXEC", text)
 
 
 def test_the_alert_rules_are_valid_and_use_real_metrics(new_service, new_sink):

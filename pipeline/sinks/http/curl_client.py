@@ -30,11 +30,11 @@ _SMALL_BODY = 8192  # goes out with its headers in one call
 class _Request:
     """A handle that is set up once and used for one request after another."""
 
-    def __init__(self) -> None:
-        self.handle = pycurl.Curl()
+    def __init__(self, headers: list[str]) -> None:
+        self.handle, self.headers = pycurl.Curl(), headers
         self.batch: list[Event] = []
         self.received = self.uploaded = 0
-        self.needs_new_connection = False
+        self.needs_new_connection = self.is_large = False
 
     def upload_advanced(self) -> bool:
         before, self.uploaded = self.uploaded, self.handle.getinfo(pycurl.SIZE_UPLOAD_T)
@@ -44,12 +44,15 @@ class _Request:
         self.received += len(chunk)
         return 0 if self.received > REPLY_CAP else None  # A short count aborts the transfer.
 
-    def is_unanswered_on_kept_connection(self) -> bool:
+    def is_to_be_made_again(self, error: int) -> bool:
         """libcurl itself makes some of these again, but never after a timeout."""
         info = self.handle.getinfo
+        if self.needs_new_connection or info(pycurl.RESPONSE_CODE) >= 200:
+            return False
         was_made = info(pycurl.REQUEST_SIZE) or info(pycurl.PRETRANSFER_TIME)
-        is_kept = not (self.needs_new_connection or info(pycurl.NUM_CONNECTS))
-        return bool(was_made and is_kept and not info(pycurl.RESPONSE_CODE))
+        # libcurl gives up at a failed write, though a refusal may be there to read.
+        is_cut_short = self.is_large and error == pycurl.E_SEND_ERROR
+        return bool(is_cut_short or (was_made and not info(pycurl.NUM_CONNECTS)))
 
     def result(self, error: int, message: str) -> Result:
         if error == pycurl.E_OPERATION_TIMEDOUT:
@@ -69,7 +72,7 @@ class _Pool:
         self.requests: dict[pycurl.Curl, _Request] = {}
         self.idle: list[_Request] = []
         self.large: set[_Request] = set()
-        self.unanswered: list[Sent] = []  # on kept connections
+        self.unanswered: list[Sent] = []  # to be made again
         self.busy = self.stirs = 0
         self.pause = _USUAL_PAUSE
         self.wake_at = NEVER
@@ -93,14 +96,13 @@ class _Pool:
         sent: list[Sent] = []
         for handle, error, message in [(handle, 0, "") for handle in completed] + broken:
             request = self.requests[handle]
-            ended = (
-                self.unanswered if error and request.is_unanswered_on_kept_connection() else sent
-            )
+            ended = self.unanswered if error and request.is_to_be_made_again(error) else sent
             ended.append((request.batch, request.result(error, message)))
             self.multi.remove_handle(handle)
             if request.needs_new_connection:
                 request.needs_new_connection = False
                 handle.setopt(pycurl.FRESH_CONNECT, 0)
+                handle.setopt(pycurl.HTTPHEADER, request.headers)
             request.batch = []
             self.idle.append(request)
             self.large.discard(request)
@@ -147,12 +149,14 @@ class CurlTransport:
                 request.batch, request.received = batch, 0
                 body = endpoint.body(batch)
                 request.handle.setopt(pycurl.POSTFIELDS, body)
-                if len(body) > _SMALL_BODY:
+                request.is_large = len(body) > _SMALL_BODY
+                if request.is_large:
                     request.uploaded = 0
                     pool.large.add(request)
-                if endpoint.signer:
-                    signature = [f"{k}: {v}" for k, v in endpoint.signature(batch, body).items()]
-                    request.handle.setopt(pycurl.HTTPHEADER, self._headers + signature)
+                if endpoint.signer or anew:
+                    more = [f"{k}: {v}" for k, v in endpoint.signature(batch, body).items()]
+                    more += ["Expect: 100-continue"] * (anew and request.is_large)
+                    request.handle.setopt(pycurl.HTTPHEADER, more + self._headers)
                 if anew:
                     request.needs_new_connection = True
                     request.handle.setopt(pycurl.FRESH_CONNECT, 1)
@@ -190,7 +194,7 @@ class CurlTransport:
         return pycurl.SOCKOPT_OK
 
     def _new_request(self, pool: _Pool) -> _Request:
-        request = _Request()
+        request = _Request(self._headers)
         pool.requests[request.handle] = request
         options: dict[int, Any] = {
             pycurl.CURLU: self._url,
@@ -202,6 +206,7 @@ class CurlTransport:
             # It is allocated for each request, so it is the least allowed where bodies are small.
             pycurl.UPLOAD_BUFFERSIZE: 2**17 if self._endpoint.is_batched else 2**14,
             pycurl.TIMEOUT_MS: round(self._endpoint.timeout * 1000),
+            pycurl.EXPECT_100_TIMEOUT_MS: 200,
             pycurl.SHARE: self._shared,
             pycurl.SOCKOPTFUNCTION: partial(self._watch, pool),
             pycurl.WRITEFUNCTION: request.on_body,

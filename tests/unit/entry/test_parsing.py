@@ -74,7 +74,6 @@ def test_only_listed_destination_fields_survive():
         (MINIMAL.replace(b'"e"', b"7"), "event.id: expected `str`"),
         (MINIMAL.replace(b'"e"', b'""'), "event.id: is empty"),
         (MINIMAL.replace(b'"e"', rb'"\ud83d"'), "event: an id"),
-        (b'{"event":' + b"[" * 100_000, "nested too deep"),
         (make("a", CREDENTIAL), "attempt.status"),
         (make("a\tb", event="e"), "attempt.id: holds a control character"),
         (make("a", to="é" * 129), "attempt.destination_id: is longer than 256 bytes"),
@@ -123,3 +122,8 @@ def test_a_number_as_other_languages_print_it(number):
 
 def test_an_uncertain_attempt_is_judged_as_failed():
     assert parse(to_bytes(make("a", "Uncertain"))).failed
+
+
+def test_nesting_has_a_limit():
+    with pytest.raises(EntryError, match="nested too deep"):
+        parse(b'{"event":' + b"[" * 3_000_000)
