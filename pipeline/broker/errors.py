@@ -11,6 +11,8 @@ _REMEDIES = {
     r"NoPermissionError|ACL failure|user executing the script": (
         "give its user the ACL in docs/scaling.md"
     ),
+    r"unknown command .EVALSHA": "if it is a sentinel, write redis.url as redis+sentinel://",
+    r"READONLY|read only": "unless a failover is under way, point redis.url at the primary",
     r"(?i)unknown (Redis )?command": "logmq needs that command; do not rename or disable it",
     r"WRONGTYPE": (
         "another program uses one of logmq's keys; rename that key, or change broker.stream or "

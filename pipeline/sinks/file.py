@@ -41,6 +41,8 @@ class FileSettings(SinkSettings, frozen=True, tag="file"):
 
     def warnings(self) -> list[str]:
         """Not an error: a folder may be mounted later, and the writes are retried."""
+        if os.access(f"{self.path}/.", os.F_OK):
+            return [f"sink {self.name}: {self.path} is a folder, so its writes will fail"]
         if os.access(Path(self.path).parent, os.F_OK):
             return []
         problem = f"the folder of {self.path} does not exist, so its writes will fail"

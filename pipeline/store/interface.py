@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from pipeline.entry.parsing import Entry
 
+SKIPPED = "a trigger or rule skipped the row"
+
 
 class Query(Struct, frozen=True):
     tenant_id: str | None = None

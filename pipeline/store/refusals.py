@@ -14,9 +14,11 @@ from pipeline.entry.parsing import Entry, parse
 from pipeline.errors import EntryError, NeedsPersonError
 from pipeline.store.interface import Writer
 
+# Of an ordinary size, so that a limit which every real row breaks refuses it too.
 _MADE_UP = parse(
-    b'{"event": {"id": "logmq", "tenant_id": "logmq", "topic": "logmq.test", "data": {}},'
-    b' "attempt": {"id": "logmq", "destination_id": "logmq", "status": "success", "code": "200"}}'
+    b'{"event": {"id": "logmq", "tenant_id": "logmq", "topic": "logmq.test", "data": {"a": "%b"}},'
+    b' "attempt": {"id": "logmq", "destination_id": "logmq", "status": "success", "code": "200",'
+    b' "response_data": {"body": "%b"}}}' % (b"x" * 150, b"x" * 100)
 )
 
 

@@ -187,7 +187,7 @@ class Supervisor:
                 self._signals.clear_wakeups()
         now = time.monotonic()
         children.supervise(now)
-        if children.stages.is_up:
+        if children.stages.is_up and children.stages not in children.retiring:
             self._node_log.note_outages(children.outages(), now)
         if now >= self._tick_at:
             self._tick_at = now + BEAT_INTERVAL

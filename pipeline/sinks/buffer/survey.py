@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pipeline.common.sqlite import DamagedError
 from pipeline.errors import LogmqError
 from pipeline.sinks.buffer.disk import SUFFIX, DiskBuffer, sink_of
 from pipeline.sinks.interface import SinkSettings
@@ -38,13 +39,14 @@ def survey_buffers(folder: Path, sinks: Sequence[SinkSettings]) -> list[BufferIn
             continue
         files = [file for file in (path, Path(f"{path}-wal")) if file.exists()]
         size, events = sum(file.stat().st_size for file in files), None
-        with (
-            contextlib.suppress(LogmqError),
-            contextlib.closing(DiskBuffer(path, create=False)) as buffer,
-        ):
-            events = buffer.count() + buffer.count(spent=True)
+        is_damaged = ".damaged-" in path.name.rpartition(SUFFIX)[2]
+        try:
+            with contextlib.closing(DiskBuffer(path, create=False)) as buffer:
+                events = buffer.count() + buffer.count(spent=True)
+        except LogmqError as error:  # A whole one cannot be opened on a full disk.
+            is_damaged |= isinstance(error, DamagedError)
         info = BufferInfo(sink_of(path), "ok", events, size, str(path))
-        if events is None or path.suffix != SUFFIX:
+        if is_damaged:
             info.state = "damaged"
         elif info.sink not in in_use:
             info.state = "orphaned"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from pipeline.entry.parsing import Entry
-from pipeline.errors import SettingsError
-from pipeline.store.interface import Row, Writer
+from pipeline.errors import EntryError, SettingsError
+from pipeline.store.interface import SKIPPED, Row, Writer
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.table import SCHEMA, Versioned
 from pipeline.store.search import COLUMNS
@@ -23,6 +23,11 @@ _INSERT = f"""
     ) AS numbered
     ORDER BY attempt_id COLLATE "C", tenant_id COLLATE "C", id
     ON CONFLICT (attempt_id, tenant_id) DO NOTHING
+"""
+_ANY_MISSING = """
+    SELECT bool_or(NOT EXISTS (
+        SELECT FROM logmq_entries WHERE attempt_id = attempt_key AND tenant_id = tenant_key
+    )) FROM unnest(%b::text[], %b::text[]) AS batch (attempt_key, tenant_key)
 """
 _DELETE = """
     DELETE FROM logmq_entries WHERE time_us < %s AND id = ANY (ARRAY (
@@ -58,7 +63,10 @@ class PostgresWriter:
         columns = [[getattr(entry, name) for entry in entries] for name in Row.__struct_fields__]
         seconds = sum([entry.size for entry in entries]) * _SECONDS_PER_BYTE
         with self._db.transaction(seconds, commit=commit, saves_rows=True):
-            self._db.run(_INSERT, columns)
+            if self._db.run(_INSERT, columns) < len(entries):  # Most likely they are copies.
+                keys = [[e.attempt_id for e in entries], [e.tenant_id for e in entries]]
+                if self._db.value(_ANY_MISSING, keys):
+                    raise EntryError(SKIPPED)
 
     def check(self) -> None:
         ((syncs, is_logged),) = self._db.rows(_DURABILITY)

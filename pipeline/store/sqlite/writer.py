@@ -10,7 +10,7 @@ import msgspec
 from pipeline.common.sqlite import SqliteFile
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError
-from pipeline.store.interface import Row, Writer
+from pipeline.store.interface import SKIPPED, Row, Writer
 from pipeline.store.search import COLUMNS
 from pipeline.store.sqlite.table import SCHEMA, entries_with, errors, fingerprint, path_of
 
@@ -125,5 +125,6 @@ class SqliteWriter:
             for mark, e in fresh[done : done + rows]:
                 values += (segment, mark, e.time_us, e.tenant_id, e.destination_id, e.event_id,
                            e.attempt_id, int(e.failed), e.event, e.attempt)  # fmt: skip
-            self._db.execute(_INSERTS[rows], values)
+            if self._db.execute(_INSERTS[rows], values).rowcount < rows:
+                raise EntryError(SKIPPED)
             done += rows

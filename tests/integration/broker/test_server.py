@@ -11,6 +11,7 @@ import pipeline.broker
 from pipeline.broker import server
 from pipeline.broker.connection import Broker
 from pipeline.broker.settings import BrokerSettings, RedisSettings
+from pipeline.broker.stream.publish import publish
 from pipeline.broker.survey import survey
 from pipeline.errors import NeedsPersonError, OutageError
 from tests.support.proxy import Relay
@@ -79,3 +80,15 @@ def test_a_sentinel_that_cannot_help_says_why(own, shared_redis, tail, words):
     assert survey(connect(f"{hosts}/queue?sentinel_password=right")).format == "1"
     with pytest.raises(NeedsPersonError, match=words):
         survey(connect(f"{hosts}/{tail}"))
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [({"sentinel": True}, r"redis\+sentinel://"), ({}, "point redis.url at the primary")],
+)
+def test_a_server_of_the_wrong_kind_is_named(own, options, remedy):
+    server = own(
+        RedisServer(*[] if options else [f"replicaof 127.0.0.1 {spare_port()}"], **options)
+    )
+    with pytest.raises(NeedsPersonError, match=remedy):
+        publish(Broker(RedisSettings(url=server.url), BrokerSettings()), [b"{}"])

@@ -17,7 +17,9 @@ from pipeline.sinks.buffer.disk import DiskBuffer, export
 from pipeline.sinks.buffer.driver import BufferedDriver
 from pipeline.sinks.buffer.pages import read_rows
 from pipeline.sinks.buffer.rows import READY, SPENT, Stored
+from pipeline.sinks.buffer.survey import survey_buffers
 from pipeline.sinks.driver import Driver
+from pipeline.sinks.file import FileSettings
 from pipeline.sinks.interface import SinkSettings
 from tests.support.sending import batch_of
 
@@ -260,3 +262,11 @@ def test_what_was_sent_on_a_full_disk_is_written_once_there_is_room(new_rig):
     rows = rig.rows()
     assert not rig.driver.file.outage and len(rows) == rig.driver.file.stored
     assert [row.reply for row in rows if row.tries] == ["HTTP 503"] * 100
+
+
+def test_a_whole_buffer_that_cannot_be_opened_is_not_called_damaged(tmp_path):
+    DiskBuffer(path := tmp_path / "s.sqlite", create=True).close()
+    shutil.copy(path, tmp_path / "s.sqlite.removed-1.unread")
+    (tmp_path / "s.sqlite-wal").mkdir()
+    found = survey_buffers(tmp_path, [FileSettings(name="s", buffer="disk")])
+    assert [(info.state, info.events) for info in found] == [("ok", None), ("ok", 0)]

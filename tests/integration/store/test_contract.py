@@ -174,8 +174,17 @@ def test_a_lone_refused_entry_is_its_own_fault_whatever_the_error(writer, reader
             "CREATE TABLE tenants (id text PRIMARY KEY); ALTER TABLE logmq_entries "
             "ADD FOREIGN KEY (tenant_id) REFERENCES tenants DEFERRABLE INITIALLY DEFERRED",
         ),
+        (
+            "CREATE TRIGGER no BEFORE INSERT ON entries BEGIN SELECT RAISE(IGNORE); END",
+            "CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'; "
+            "CREATE TRIGGER no BEFORE INSERT ON logmq_entries FOR EACH ROW EXECUTE FUNCTION no()",
+        ),
+        (
+            "ALTER TABLE entries ADD x CHECK (length(attempt) < 100)",
+            "ALTER TABLE logmq_entries ADD CHECK (length(attempt) < 100)",
+        ),
     ],
-    ids=["dropped", "trigger or column", "constraint"],
+    ids=["dropped", "trigger or column", "constraint", "skipping trigger", "size limit"],
 )
 @pytest.mark.parametrize("count", [1, 50])
 def test_a_store_that_refuses_every_row_blames_no_entry(
