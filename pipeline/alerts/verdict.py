@@ -44,6 +44,14 @@ class Alert(Struct, frozen=True):
 Verdict = list[Alert]
 
 
+def disabled_at(recorded: Mapping[str, Any]) -> str | None:
+    """For the `destination` in the events of the entry that disabled it.
+
+    Those of a record without a `reason` may have been sent with none, and must keep their bytes.
+    """
+    return format_ms(recorded["disabled_at"]) if "reason" in recorded else None
+
+
 def read_verdict(recorded: Mapping[str, Any]) -> Verdict:
     """`recorded` has the facts of each alert under the name of its kind."""
     return [

@@ -5,13 +5,16 @@ from hashlib import blake2b
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from pipeline.entry import surrogates
 from pipeline.entry.times import parse_ns
 from pipeline.errors import EntryError
 
 MAX_ID_BYTES = 256
-SEPARATOR = "\t"  # No id holds a control character, so joined ids cannot collide.
+# Between joined ids. An id of Outpost's may hold one, which is then written as NUL: no store takes
+# an id with that, so joined ids cannot collide.
+SEPARATOR, _NUL = "\t", "\0"
 
 ID_NAMES = ("tenant_id", "destination_id", "attempt_id")
 
@@ -85,11 +88,26 @@ _encode = msgspec.json.Encoder().encode
 
 def entry_key(tenant_id: str, attempt_id: str) -> str:
     """Names an attempt's record in Redis, and starts the id of each of its events."""
-    return blake2b(f"{tenant_id}{SEPARATOR}{attempt_id}".encode(), digest_size=16).hexdigest()
+    return blake2b(destination_key(tenant_id, attempt_id).encode(), digest_size=16).hexdigest()
 
 
 def destination_key(tenant_id: str, destination_id: str) -> str:
-    return f"{tenant_id}{SEPARATOR}{destination_id}"
+    return (
+        f"{tenant_id.replace(SEPARATOR, _NUL)}{SEPARATOR}{destination_id.replace(SEPARATOR, _NUL)}"
+    )
+
+
+def split_ids(joined: str) -> list[str]:
+    """Of a destination's key, which an attempt's id may follow."""
+    tenant_id, destination_id, *rest = joined.split(SEPARATOR, 2)
+    return [tenant_id.replace(_NUL, SEPARATOR), destination_id.replace(_NUL, SEPARATOR), *rest]
+
+
+def as_disabled(entry: Entry, when: str) -> Entry:
+    hidden = surrogates.hide_lone_surrogates(entry.destination)
+    destination = msgspec.json.decode(hidden, type=_Destination)
+    destination.disabled_at = Raw(_encode(when))
+    return replace(entry, destination=surrogates.restore_lone_surrogates(_encode(destination)))
 
 
 def too_large(limit: int) -> str:
@@ -103,8 +121,11 @@ def check(body: bytes, max_bytes: int) -> None:
     parse(body)
 
 
-def parse(body: bytes, message_id: str = "", taken_ms: int = 0, *, as_sent: bool = False) -> Entry:
-    """`taken_ms` is when the broker took the entry. With `as_sent`, its destination gets no ids.
+def parse(
+    body: bytes, message_id: str = "", taken_ms: int = 0, lax: bool = False, as_sent: bool = False
+) -> Entry:
+    """`taken_ms` is when the broker took the entry. With `lax`, any text is an id or a status, as
+    in Outpost. With `as_sent`, its destination gets no ids.
 
     Raises EntryError, which names the field or limit and never quotes a value.
     """
@@ -114,12 +135,12 @@ def parse(body: bytes, message_id: str = "", taken_ms: int = 0, *, as_sent: bool
         except UnicodeDecodeError as error:
             raise EntryError(f"the entry is not UTF-8 (byte {error.start})") from None
     try:
-        entry = _parse(body, message_id, taken_ms, as_sent)
+        entry = _parse(body, message_id, taken_ms, lax, as_sent)
     except EntryError:
         hidden = surrogates.hide_lone_surrogates(body)
         if hidden == body:
             raise
-        entry = _parse(hidden, message_id, taken_ms, as_sent)
+        entry = _parse(hidden, message_id, taken_ms, lax, as_sent)
         entry.event, entry.attempt, entry.destination = map(
             surrogates.restore_lone_surrogates, (entry.event, entry.attempt, entry.destination)
         )
@@ -131,7 +152,7 @@ def parse(body: bytes, message_id: str = "", taken_ms: int = 0, *, as_sent: bool
     return entry
 
 
-def _parse(body: bytes, message_id: str, taken_ms: int, as_sent: bool) -> Entry:
+def _parse(body: bytes, message_id: str, taken_ms: int, lax: bool, as_sent: bool) -> Entry:
     part = "entry"
     try:
         parts = decode_parts(body)
@@ -140,15 +161,16 @@ def _parse(body: bytes, message_id: str, taken_ms: int, as_sent: bool) -> Entry:
         part = "attempt"
         attempt = _decode_attempt(parts.attempt)
     except (ValueError, RecursionError) as error:
-        raise EntryError(_explain(error, part)) from None
+        raise EntryError(explain(error, part)) from None
 
     tenant_id = attempt.tenant_id or event.tenant_id or ""
     ids = f"{event.id}{attempt.id}{attempt.destination_id}{tenant_id}"
     plain = len(ids) <= MAX_ID_BYTES and ids.isascii() and ids.isprintable()
-    if not (plain and event.id and attempt.id and attempt.destination_id):
+    is_usual = plain and event.id and attempt.id and attempt.destination_id
+    if not (is_usual or (lax and attempt.id and _NUL not in ids)):
         _check_each_id(event, attempt, tenant_id)
 
-    failed = _IS_FAILURE.get(attempt.status.lower())
+    failed = _IS_FAILURE.get(attempt.status.lower(), lax or None)
     if failed is None:
         raise EntryError('attempt.status: expected "success", "failed" or "uncertain"')
 
@@ -196,7 +218,7 @@ def _whole(number: int | float | str | None) -> int:
     return int(number)
 
 
-def _explain(error: Exception, part: str) -> str:
+def explain(error: Exception, part: str) -> str:
     if isinstance(error, msgspec.ValidationError):
         problem, _, path = str(error).partition(" - at `$")
         where = (part + path.rstrip("`")).removeprefix("entry.")

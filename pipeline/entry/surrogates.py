@@ -19,3 +19,7 @@ def hide_lone_surrogates(text: bytes) -> bytes:
 
 def restore_lone_surrogates(text: bytes) -> bytes:
     return text.replace(_MARK, b"\\")
+
+
+def replace_lone_surrogates(text: bytes) -> bytes:
+    return _ESCAPE.sub(lambda match: rb"\ufffd" if match[1] else match[0], text)

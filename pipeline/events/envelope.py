@@ -36,3 +36,8 @@ class Envelopes:
             (head.encode(), entry.event, b',"attempt":', entry.attempt,
              b',"destination":', entry.destination, more, b"}}")
         )  # fmt: skip
+
+
+def topic_of(body: bytes) -> str:
+    """Of an event that `build` made, without reading past its head."""
+    return body[:200].split(b'"')[7].decode()

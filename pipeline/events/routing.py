@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.alerts.verdict import Details
-from pipeline.entry.parsing import SEPARATOR, Entry
+from pipeline.alerts.verdict import Details, disabled_at
+from pipeline.entry.parsing import SEPARATOR, Entry, as_disabled, destination_key
 from pipeline.entry.times import format_ms, message_ms
 from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, TOPICS, Envelopes, event_id
 from pipeline.events.redaction import redact
@@ -96,6 +96,8 @@ class Router:
         plan: list[tuple[_Raised, list[str]]],
         tries: int,
     ) -> list[Event]:
+        if when := disabled_at(record.raised):
+            entry = as_disabled(entry, when)
         parts, time, events = sum(len(sinks) for _, sinks in plan), format_ms(record.at), []
         for raised, sinks in plan:
             ref = EventRef(ticket, key, parts, "", raised.kind, tries, _subject(entry))
@@ -128,4 +130,4 @@ class Router:
 
 
 def _subject(entry: Entry) -> str:
-    return f"{entry.tenant_id}{SEPARATOR}{entry.destination_id}{SEPARATOR}{entry.attempt_id}"
+    return f"{destination_key(entry.tenant_id, entry.destination_id)}{SEPARATOR}{entry.attempt_id}"

@@ -4,8 +4,11 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from pipeline.entry.parsing import ID_NAMES, SEPARATOR
+from pipeline.entry.parsing import ID_NAMES, SEPARATOR, split_ids
 from pipeline.flow.record import Progress, Record
+
+# The reasons for which a sink's `when_full` defers or drops an event.
+FALLEN_BEHIND = ("behind", "circuit_open", "buffer_full")
 
 
 class Outcome(IntEnum):
@@ -50,10 +53,12 @@ class EventRef(Struct, array_like=True, gc=False):
     tries: int
     subject: str  # tenant, destination and attempt, for the logs
 
+    @property
+    def destination(self) -> str:
+        return SEPARATOR.join(self.subject.split(SEPARATOR)[:2])
+
     def ids(self) -> dict[str, str]:
-        return (
-            dict(zip(ID_NAMES, self.subject.split(SEPARATOR), strict=True)) if self.subject else {}
-        )
+        return dict(zip(ID_NAMES, split_ids(self.subject), strict=True)) if self.subject else {}
 
 
 class Event(Struct, array_like=True, gc=False):

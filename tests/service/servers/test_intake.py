@@ -4,6 +4,7 @@ import shutil
 import socket
 import ssl
 import threading
+import time
 import zlib
 from http.client import HTTPConnection
 
@@ -75,11 +76,13 @@ def test_a_client_that_sends_all_before_it_reads_sees_its_refusal(new_service):
             connection.request("POST", "/entries", b" " * 15_000_000)
             return connection.getresponse().status
 
+    def status_beside_another():
+        with intake.connect():
+            time.sleep(0.1)  # It is refused itself while the one before is still counted.
+            return status()
+
     assert status() == 401
-    eventually(lambda: intake.post(b"").status_code == 401)
-    with intake.connect() as held:
-        held.sendall(b"\n")
-        eventually(lambda: status() == 503)
+    eventually(lambda: status_beside_another() == 503)
 
 
 def test_a_reload_brings_renewed_certificates(new_service, tmp_path):
