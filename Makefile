@@ -6,7 +6,7 @@ SEEDS ?= 10
 BIN := .venv/bin
 NEED := sh deploy/need.sh
 PIP := $(BIN)/pip install --quiet -c constraints.txt
-TEST_PROGRAMS := redis postgresql pgbouncer openssl sqlite3 syslog-ng promtool systemd strace
+TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer openssl sqlite3 syslog-ng promtool systemd strace
 
 .PHONY: demo check test test-programs lint chaos bench install lock clean
 
@@ -34,12 +34,12 @@ lint: .venv/lint-ready
 
 # `make chaos SEEDS=100` runs seeds 1 to 100; `make chaos SEED=7` runs that one.
 chaos: .venv/test-ready
-	@$(NEED) redis postgresql
+	@$(NEED) redis postgresql rabbitmq
 	$(BIN)/python -m tests.chaos $(if $(SEED),$(SEED) $(SEED),1 $(SEEDS))
 
 # `make bench CASES="slow-sink latency"` runs only those.
 bench: .venv/test-ready
-	@$(NEED) redis postgresql syslog-ng
+	@$(NEED) redis postgresql rabbitmq syslog-ng
 	$(BIN)/python -m tests.bench $(CASES)
 
 install:
@@ -49,7 +49,7 @@ install:
 # Pins the newest versions that setup.cfg allows.
 lock:
 	$(PYTHON) -m venv --clear build/lock
-	build/lock/bin/pip install --quiet '.[fast,postgres,dev]'
+	build/lock/bin/pip install --quiet '.[outpost,dev]'
 	build/lock/bin/pip freeze --exclude logmq > constraints.txt
 
 clean:
@@ -62,5 +62,5 @@ clean:
 	@touch $@
 
 .venv/test-ready .venv/lint-ready: .venv/%-ready: .venv/run-ready
-	$(PIP) -e '.[fast,postgres,$*]'
+	$(PIP) -e '.[outpost,$*]'
 	@touch $@

@@ -10,6 +10,7 @@ has() {
     redis) command -v redis-server ;;
     postgresql) command -v initdb || ls /usr/lib/postgresql/*/bin/initdb 2>/dev/null ;;
     syslog-ng) syslog-ng --version 2>/dev/null | grep -w http ;;
+    rabbitmq) ls /usr/lib/rabbitmq/bin/rabbitmq-server 2>/dev/null ;;
     systemd) command -v systemd-analyze ;;
     *) command -v "$1" ;;
     esac >/dev/null
@@ -19,6 +20,7 @@ packages() {
     case $manager:$1 in
     apt-get:python) echo python3-venv ;;
     apt-get:redis) echo redis-server ;;
+    *:rabbitmq) echo rabbitmq-server ;;
     apt-get:syslog-ng) echo syslog-ng-core syslog-ng-mod-http ;;
     dnf:sqlite3) echo sqlite ;;
     dnf:python) echo python3 ;;

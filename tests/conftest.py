@@ -4,6 +4,7 @@ import itertools
 import pytest
 from hypothesis import settings
 
+from tests.support.queues import RabbitServer, SqsServer
 from tests.support.servers import PostgresServer, RedisServer
 from tests.support.service import Service
 from tests.support.sink import HttpSink
@@ -28,6 +29,23 @@ def redis(own):
 def postgres():
     with contextlib.closing(PostgresServer()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def rabbit():
+    with contextlib.closing(RabbitServer()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def sqs():
+    with contextlib.closing(SqsServer()) as server:
+        yield server
+
+
+@pytest.fixture(params=["rabbit", "sqs"])
+def new_queue(request):
+    return request.getfixturevalue(request.param).new_queue
 
 
 @pytest.fixture

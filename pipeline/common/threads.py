@@ -29,15 +29,32 @@ def within(seconds: float, call: Callable[[], T]) -> T:
     return future.result()
 
 
+class Wakeup:
+    """How a thread wakes a loop: it is readable from `set` until `clear`."""
+
+    def __init__(self) -> None:
+        self._fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+    def fileno(self) -> int:
+        return self._fd
+
+    def set(self) -> None:
+        os.eventfd_write(self._fd, 1)
+
+    def clear(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.eventfd_read(self._fd)
+
+
 class Threads(Generic[T]):
     def __init__(self, count: int) -> None:
         self._pool = ThreadPoolExecutor(count)
         self._ended: deque[Future[T]] = deque()
-        self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._wakeup = Wakeup()
 
     def fileno(self) -> int:
         """Readable when a call has ended."""
-        return self._wakeup
+        return self._wakeup.fileno()
 
     def start(self, call: Callable[[], T]) -> Future[T]:
         future = self._pool.submit(call)
@@ -49,10 +66,9 @@ class Threads(Generic[T]):
         self._pool.submit(call).result()
 
     def ended(self) -> list[Future[T]]:
-        with contextlib.suppress(BlockingIOError):
-            os.eventfd_read(self._wakeup)
+        self._wakeup.clear()
         return [self._ended.popleft() for _ in range(len(self._ended))]
 
     def _note_end(self, future: Future[T]) -> None:
         self._ended.append(future)
-        os.eventfd_write(self._wakeup, 1)
+        self._wakeup.set()

@@ -1,6 +1,7 @@
 """TCP proxies that fail as real ones do."""
 
 import contextlib
+import re
 import socket
 import threading
 from collections import Counter
@@ -13,7 +14,7 @@ class Relay:
         self._target, self._rewrite = target_port, rewrite
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port, self._open, self._muted = self._listener.getsockname()[1], [], set()
-        self._heard = set()
+        self._heard, self.mutes_all = set(), False  # That covers new connections too.
         threading.Thread(target=self._accept, daemon=True).start()
 
     @property
@@ -48,6 +49,8 @@ class Relay:
                     client.close()
                     continue
                 self._open += (client, server)
+                if self.mutes_all:
+                    self.mute()
                 for relay, args in self._directions(client, server):
                     threading.Thread(target=relay, args=args, daemon=True).start()
 
@@ -96,3 +99,37 @@ class LossyRelay(Relay):
         self._to_lose[marker] -= 1
         self.lost += 1
         return None
+
+
+class HttpProxy:
+    """A forward proxy to loopback. `heads` has the first request of each connection."""
+
+    def __init__(self):
+        self.heads, self._listener = [], socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                self.heads.append(head := client.recv(65536))
+                port = re.match(rb"\w+ \S*?:(\d+)[ /]", head)[1]
+                server = socket.create_connection(("127.0.0.1", int(port)))
+                if head.startswith(b"CONNECT"):
+                    client.sendall(b"HTTP/1.1 200 -\r\n\r\n")
+                else:
+                    server.sendall(head)
+                for ends in ((client, server), (server, client)):
+                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
+
+    def _copy(self, source, target):
+        with contextlib.suppress(OSError), source:
+            while data := source.recv(65536):
+                target.sendall(data)
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)

@@ -21,6 +21,7 @@ from tests.support.servers import spawn
 from tests.support.waiting import eventually
 
 LOGMQ = [str(Path(sys.executable).with_name("logmq"))]
+_NOT_INHERITED = ("LOGMQ", "LOG_", "AWS_", "REDIS_", "RABBITMQ_", "POSTGRES_", "CONFIG")
 
 
 def is_running(pid):
@@ -34,7 +35,8 @@ class Service:
         self.folder, self.table, self.process = Path(folder), {"state_dir": "state"}, None
         self.folder.mkdir(parents=True, exist_ok=True)
         self.config, self.log_file = self.folder / "logmq.toml", self.folder / "out.log"
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("LOGMQ", "LOG_"))}
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
+        self.env["AWS_EC2_METADATA_DISABLED"] = "true"
         self.env["LOGMQ_CONFIG"] = str(self.config)
         self.log_file.touch()
         self.set(**settings)

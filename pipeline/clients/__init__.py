@@ -1,0 +1,1 @@
+"""RabbitMQ and SQS, as far as a source and a sink use them alike."""

@@ -1,0 +1,75 @@
+"""The form of a RabbitMQ URL."""
+
+import ssl
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from msgspec import Struct
+
+from pipeline.common.addresses import ENCODE_HINT
+from pipeline.common.section import require, require_extra
+from pipeline.common.tls import check_ca_file, client_context
+from pipeline.errors import SettingsError
+
+MAX_NAME_BYTES = 255  # of a queue, an exchange or a routing key
+_TLS_OPTIONS = ("cacertfile", "certfile", "keyfile", "server_name_indication")
+# Other clients' URLs may have these. logmq chooses for itself.
+_IGNORED_OPTIONS = ("heartbeat", "connection_timeout", "channel_max")
+
+
+class AmqpAddress(Struct, frozen=True):
+    host: str
+    port: int
+    vhost: str
+    user: str
+    password: str
+    tls: bool
+    options: dict[str, str]
+
+    def tls_context(self, ca_file: str) -> ssl.SSLContext:
+        context = client_context(self.options.get("cacertfile") or ca_file)
+        if certificate := self.options.get("certfile"):
+            context.load_cert_chain(certificate, self.options.get("keyfile"), password="")
+        return context
+
+
+def amqp_address(url: str) -> AmqpAddress:
+    """Raises ValueError for a URL that is not valid."""
+    parts = urlsplit(url)
+    options = dict(parse_qsl(parts.query))
+    is_known = options.keys() <= {*_TLS_OPTIONS, *_IGNORED_OPTIONS}
+    is_whole = parts.hostname and "@" not in parts.path and not parts.fragment
+    if not (parts.scheme in ("amqp", "amqps") and is_known and is_whole):
+        raise ValueError("malformed")
+    tls = parts.scheme == "amqps"
+    return AmqpAddress(
+        host=(parts.hostname or "").encode("idna").decode(),
+        port=parts.port or (5671 if tls else 5672),
+        vhost=unquote(parts.path[1:]) or "/",
+        user=unquote(parts.username or "guest"),
+        password=unquote("guest" if parts.password is None else parts.password),
+        tls=tls,
+        options=options,
+    )
+
+
+def check_amqp(url: str, ca_file: str, where: str) -> None:
+    try:
+        address = amqp_address(url)
+        if address.tls:
+            address.tls_context("")
+    except OSError as error:
+        problem = f"cannot load a file that its options name: {error.strerror}"
+        raise SettingsError(f"{where}.url: {problem}") from None
+    except ValueError:
+        raise SettingsError(
+            f"{where}.url: expected amqp[s]://user:password@host:port/vhost; {ENCODE_HINT}; "
+            f"the options are {', '.join(_TLS_OPTIONS)}"
+        ) from None
+    if ca_file:
+        require(address.tls, f"{where}.ca_file needs an amqps:// URL")
+        check_ca_file(ca_file, f"{where}.ca_file")
+    require_extra("rabbitmq", "pika", f"{where}.url: RabbitMQ")
+
+
+def check_amqp_name(name: str, where: str) -> None:
+    require(len(name.encode()) <= MAX_NAME_BYTES, f"{where}: is longer than {MAX_NAME_BYTES} bytes")

@@ -1,0 +1,67 @@
+"""Where an SQS queue is, and how to sign in."""
+
+import re
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from pipeline.common.addresses import is_host_and_port
+from pipeline.common.section import require, require_extra
+from pipeline.common.tls import check_ca_file
+
+_URL = re.compile(r"https?://([^/]+)(?:/\w+)*/[\w-]{1,80}(?:\.fifo)?", re.ASCII)
+_ENDPOINT = re.compile(r"https?://([^/]+)(?:/[!-~]*)?")
+_REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
+_AWS_HOST = re.compile(r"\.(?:amazonaws\.com(?:\.cn)?|api\.aws)$")
+
+
+class SqsKeys(Protocol):
+    """The settings that a source and a sink of this type both have."""
+
+    @property
+    def url(self) -> str: ...
+    @property
+    def region(self) -> str: ...
+    @property
+    def endpoint(self) -> str: ...
+    @property
+    def access_key_id(self) -> str: ...
+    @property
+    def secret_access_key(self) -> str: ...
+    @property
+    def ca_file(self) -> str: ...
+
+
+def check_sqs(keys: SqsKeys, where: str) -> None:
+    url, endpoint = _URL.fullmatch(keys.url), _ENDPOINT.fullmatch(keys.endpoint)
+    require(
+        url and is_host_and_port(url[1]),
+        f"{where}.url: expected a queue's URL, as https://sqs.REGION.amazonaws.com/ACCOUNT/NAME",
+    )
+    require(
+        not keys.endpoint or (endpoint and is_host_and_port(endpoint[1])),
+        f"{where}.endpoint: expected an http:// or https:// URL",
+    )
+    require(
+        re.fullmatch(r"([A-Za-z0-9]+(-[A-Za-z0-9]+)*)?", keys.region),
+        f"{where}.region: expected one such as eu-west-1",
+    )
+    require(
+        bool(keys.access_key_id) == bool(keys.secret_access_key),
+        f"{where}.access_key_id and {where}.secret_access_key: set both, or neither",
+    )
+    if keys.ca_file:
+        check_ca_file(keys.ca_file, f"{where}.ca_file")
+    require_extra("sqs", "botocore", f"{where}.url: SQS")
+
+
+def region_of(keys: SqsKeys) -> str | None:
+    """None leaves it to the SDK's own settings."""
+    named = re.search(rf"(?:^|\.)({_REGION})\.", urlsplit(keys.url).hostname or "")
+    return keys.region or (named[1] if named else None)
+
+
+def endpoint_of(keys: SqsKeys) -> str | None:
+    """The SDK would send even another server's URL to AWS."""
+    url = urlsplit(keys.url)
+    is_aws = _AWS_HOST.search(url.hostname or "")
+    return keys.endpoint or (None if is_aws else f"{url.scheme}://{url.netloc}")
