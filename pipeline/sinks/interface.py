@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Protocol
 
 from msgspec import Meta, Struct
 
-from pipeline.common.section import MIB, Bytes, Count, Seconds, Timeout
+from pipeline.common.section import MIB, Bytes, Count, Seconds, Timeout, require
 from pipeline.events.routes import Route
 from pipeline.flow.work import Event, Outcome, Result
 
@@ -69,6 +69,10 @@ class SinkSettings(Route, frozen=True, tag_field="type"):
     def warnings(self) -> list[str]:
         """What is valid, but unlikely to work well."""
         return []
+
+    def require_single_events(self, where: str) -> None:
+        problem = "this sink takes each event by itself, so it can only be 1"
+        require(self.batch_lines in (None, 1), f"{where}.batch_lines: {problem}")
 
 
 def ndjson(batch: Sequence[Event]) -> bytes:

@@ -3,10 +3,14 @@
 from pipeline.sinks.file import FileSettings
 from pipeline.sinks.http.settings import HttpSettings
 from pipeline.sinks.interface import SinkSettings
+from pipeline.sinks.rabbitmq.settings import RabbitSettings
+from pipeline.sinks.sqs.settings import SqsSettings
 
 _TYPES = (
     HttpSettings,
     FileSettings,
+    RabbitSettings,
+    SqsSettings,
 )
 TYPES: dict[str, type[SinkSettings]] = {str(t.__struct_config__.tag): t for t in _TYPES}
 DEFAULT_TYPE = "http"

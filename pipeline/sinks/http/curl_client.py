@@ -201,7 +201,8 @@ class CurlTransport:
             pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
             pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
             pycurl.HTTPHEADER: self._headers,
-            pycurl.PROXY: "",
+            pycurl.PROXY: self._endpoint.proxy,
+            pycurl.NOPROXY: "",
             pycurl.NOSIGNAL: 1,
             # It is allocated for each request, so it is the least allowed where bodies are small.
             pycurl.UPLOAD_BUFFERSIZE: 2**17 if self._endpoint.is_batched else 2**14,

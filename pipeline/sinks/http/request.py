@@ -30,6 +30,7 @@ class Endpoint:
         headers: dict[str, str],
         signer: Signer | None,
         ca_file: str,
+        proxy: str,
         timeout: float,
         is_batched: bool,
     ) -> None:
@@ -38,6 +39,8 @@ class Endpoint:
         self.signer, self.timeout, self.is_batched = signer, timeout, is_batched
         self.ca_file, self.is_tls = ca_file, parts.scheme == "https"
 
+        via = urlsplit(proxy)  # curl's default port for one is not HTTP's.
+        self.proxy = proxy and f"http://{via.netloc.rstrip(':')}{'' if via.port else ':80'}"
         own = {
             "User-Agent": f"logmq/{__version__}",
             "Content-Type": "application/x-ndjson" if self.is_batched else "application/json",

@@ -94,8 +94,6 @@ def _watched(pool: Any) -> type:
 
         def request(self, *args: Any, **kwargs: Any) -> None:
             post = _thread.post
-            if self.is_kept and post.needs_new_connection:
-                self.close()
             if self.sock is None:
                 self.connect()
             post.is_unanswered_on_kept_connection, self.is_kept = self.is_kept, True
@@ -105,7 +103,16 @@ def _watched(pool: Any) -> type:
         def send(self, data: bytes) -> None:
             _send_unless_refused(self.sock, data, _thread.post)
 
-    return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
+    class Pool(pool):  # type: ignore[misc]
+        ConnectionCls = Connection
+
+        def _get_conn(self, *args: Any, **kwargs: Any) -> Any:
+            connection = super()._get_conn(*args, **kwargs)
+            if _thread.post.needs_new_connection:
+                connection.close()
+            return connection
+
+    return Pool
 
 
 _POOLS = {
@@ -124,6 +131,11 @@ class _Adapter(HTTPAdapter):
         host, _ = super().build_connection_pool_key_attributes(*args, **options)
         return host, self._tls
 
+    def proxy_manager_for(self, *args: Any, **options: Any) -> Any:
+        manager = super().proxy_manager_for(*args, **options)
+        manager.pool_classes_by_scheme = _POOLS
+        return manager
+
     def cert_verify(self, *args: Any, **options: Any) -> None:
         """The context verifies. This would add certifi's roots to it."""
 
@@ -132,7 +144,7 @@ class RequestsTransport(ThreadedTransport[_Post]):
     def __init__(self, endpoint: Endpoint, threads: int) -> None:
         super().__init__(_Post, threads, endpoint.timeout)
         self._endpoint = endpoint
-        # With no Session there are no cookies, redirects, proxies or netrc.
+        # With no Session there are no cookies, redirects, proxy variables or netrc.
         self._adapter = _Adapter(endpoint, threads)
         self._template = requests.Request("POST", endpoint.url).prepare()
         self._closed_idle_at = 0.0
@@ -145,7 +157,7 @@ class RequestsTransport(ThreadedTransport[_Post]):
                 continue
             if result is TIMED_OUT and post.deadline - self._timeout > self._closed_idle_at:
                 self._closed_idle_at = now
-                self._adapter.poolmanager.clear()
+                self._adapter.close()
             again = _Post(post.batch, now + self._timeout)
             again.needs_new_connection = True
             self._start(again)
@@ -158,7 +170,8 @@ class RequestsTransport(ThreadedTransport[_Post]):
         request.headers["Content-Length"] = str(len(body))
         _thread.post = post
         try:
-            with self._adapter.send(request, stream=True, timeout=endpoint.timeout) as reply:
+            proxies = {"all": endpoint.proxy} if endpoint.proxy else {}
+            with self._adapter.send(request, True, endpoint.timeout, proxies=proxies) as reply:
                 if not post.early_reply:  # Closing it unread closes the connection too.
                     _discard_body(reply)
                 wait = parse_retry_after(reply.headers.get("Retry-After", ""), time.time())

@@ -33,6 +33,8 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
     signature: Literal["standard", "outpost"] = "standard"
     headers: dict[str, str] = {}
     ca_file: str = ""
+    proxy: str = ""
+    proxy_file: str = ""
     client: Literal["auto", "curl", "requests"] = "auto"
 
     @property
@@ -44,6 +46,8 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
     def validate(self, where: str) -> None:
         super().validate(where)
         _check_url(self.url, f"{where}.url")
+        if self.proxy:
+            _check_proxy(self.proxy, f"{where}.proxy")
         if self.client == "curl":
             require_extra("fast", "pycurl", f"{where}.client: curl")
         for name, value in self.headers.items():
@@ -64,6 +68,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         return {
             "url": mask_url(self.url, keep_path=False),  # A chat webhook's path is its secret.
             "secret": MASK if self.secret else "",
+            "proxy": mask_url(self.proxy),
             "headers": dict.fromkeys(self.headers, MASK),
         }
 
@@ -81,7 +86,9 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
     def open(self, requests: int) -> Transport:
         signer = Signer(self.signature, self.secrets) if self.secrets else None
         is_batched = (self.batch_lines or 1) > 1
-        endpoint = Endpoint(self.url, self.headers, signer, self.ca_file, self.timeout, is_batched)
+        endpoint = Endpoint(
+            self.url, self.headers, signer, self.ca_file, self.proxy, self.timeout, is_batched
+        )
         if self.sizing() is _CURL:
             from pipeline.sinks.http.curl_client import CurlTransport
 
@@ -101,6 +108,14 @@ def _check_url(url: str, where: str) -> None:
     require(
         is_host_and_port(match[1] if match else ""),
         f"{where}: its host or port is not valid; logmq does not expand variables",
+    )
+
+
+def _check_proxy(url: str, where: str) -> None:
+    match = _URL.fullmatch(url)
+    require(
+        match and url.startswith("http://") and is_host_and_port(match[1]),
+        f"{where}: expected http://host:port, with or without user:password@; {ENCODE_HINT}",
     )
 
 

@@ -15,11 +15,13 @@ from pipeline.settings.load import load
 from pipeline.settings.mask import masked
 from pipeline.settings.sizing import Host, make_plan, with_derived
 from pipeline.sinks.types import SHARED_DEFAULTS, TYPES
+from tests.support.proxy import Relay
+from tests.support.queues import RabbitQueue
 from tests.support.sending import batch_of, collect, sender
 from tests.support.sink import HANG, HttpSink
 from tests.support.waiting import eventually
 
-SECRET = "hunter2"
+SECRET = "pass-0451"
 BODIES = [b'{"id":"%d","n":1E400,"text":"\xc3\xa9\\u0000"}' % n for n in range(20)]
 
 
@@ -62,16 +64,44 @@ class FileTarget:
         self._lock.close() if self._lock else self._path.rmdir()
 
 
+class QueueTarget:
+    """Behind a relay, which is what fails and stalls."""
+
+    def __init__(self, own, queue):
+        self._queue, self._relay = queue, own(Relay(queue.server.port))
+        if isinstance(queue, RabbitQueue):
+            url = queue.server.url_at(self._relay.port)
+            self.table = {"type": "rabbitmq", "url": url, "routing_key": queue.name}
+        else:
+            self.table = queue.source | {"endpoint": f"http://127.0.0.1:{self._relay.port}"}
+
+    def received(self):
+        return self._queue.take()
+
+    def fail(self):
+        self._queue.delete()
+
+    def stall(self):
+        self._relay.mutes_all = True
+
+    def mend(self):
+        self._queue.declare()
+        self._relay.mutes_all = False
+        self._relay.cut()
+
+
 TARGETS = {
-    "http by curl": lambda own, folder: HttpTarget(own, "curl"),
-    "http by requests": lambda own, folder: HttpTarget(own, "requests"),
-    "file": FileTarget,
+    "http by curl": lambda get: HttpTarget(get("own"), "curl"),
+    "http by requests": lambda get: HttpTarget(get("own"), "requests"),
+    "file": lambda get: FileTarget(get("own"), get("tmp_path")),
+    "rabbitmq": lambda get: QueueTarget(get("own"), get("rabbit").new_queue()),
+    "sqs": lambda get: QueueTarget(get("own"), get("sqs").new_queue()),
 }
 
 
 @pytest.fixture(params=TARGETS)
-def target(request, own, tmp_path):
-    return TARGETS[request.param](own, tmp_path)
+def target(request):
+    return TARGETS[request.param](request.getfixturevalue)
 
 
 @pytest.fixture
@@ -89,6 +119,10 @@ def test_every_type_has_a_target():
 
 @pytest.mark.parametrize("lines", [1, 5])
 def test_events_arrive_unchanged_and_each_batch_comes_back_once(target, read, lines):
+    if lines > 1 and isinstance(target, QueueTarget):
+        with pytest.raises(SettingsError, match="batch_lines: this sink takes each event by"):
+            read(target.table | {"batch_lines": lines})
+        return
     transport = read(target.table | {"batch_lines": lines}).sinks[0].open(20)
     batches = [batch_of(*BODIES[first : first + lines]) for first in range(0, 20, lines)]
     transport.start(batches, time.monotonic())
@@ -137,4 +171,4 @@ def test_an_incomplete_or_misspelt_setting_is_named(target, read):
 def test_a_type_that_is_not_used_imports_no_client():
     code = "import sys, pipeline.sinks.types; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "msgspec" in modules and not {"pycurl", "requests"} & set(modules)
+    assert "msgspec" in modules and not {"pycurl", "requests", "pika", "botocore"} & set(modules)

@@ -1,5 +1,6 @@
 """Both HTTP clients must behave alike."""
 
+import base64
 import hmac
 import threading
 import time
@@ -15,11 +16,11 @@ from pipeline.errors import SettingsError
 from pipeline.flow.work import Outcome, Result
 from pipeline.sinks.http.settings import HttpSettings
 from tests.support.certificates import Certificates
-from tests.support.proxy import Relay
+from tests.support.proxy import HttpProxy, Relay
 from tests.support.raw_sink import RawSink, reset_on_close
 from tests.support.sending import batch_of, collect, sender
 from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
-from tests.support.waiting import spare_port
+from tests.support.waiting import eventually, spare_port
 
 OLD, NEW = "whsec_b2xkLWtleS1vbGQta2V5", "whsec_bmV3LWtleS1uZXcta2V5"
 
@@ -223,3 +224,17 @@ def test_both_clients_open_on_any_url_that_is_valid(pieces):
             return
         transport = sink.open(1)
         assert transport.collect(0) == []
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_proxy_carries_every_request(own, client, tls, new_sink, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    certificates, proxy = Certificates(tmp_path), own(HttpProxy())
+    sink = new_sink(tls=certificates.server() if tls else None)
+    via = proxy.url.replace("//", "//me:p%40ss@")
+    send = connect(url=sink.url, client=client, ca_file=certificates.root, proxy=via)
+    assert send().reply == "HTTP 204"
+    sink.hang_up()
+    eventually(lambda: not sink.lines)
+    assert send().reply == "HTTP 204" and len(sink.taken) == len(proxy.heads) == 2
+    assert all(base64.b64encode(b"me:p@ss") in head for head in proxy.heads)

@@ -1,0 +1,42 @@
+"""A RabbitMQ sink's settings."""
+
+from pipeline.clients.amqp_address import check_amqp, check_amqp_name
+from pipeline.common.addresses import mask_url
+from pipeline.common.section import require
+from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
+
+_SIZING = Sizing("rabbitmq", rate=12_000, when_slow=Advice("concurrency", "raise its concurrency"))
+
+
+class RabbitSettings(SinkSettings, frozen=True, tag="rabbitmq"):
+    PATHS = ("ca_file",)
+
+    url: str = ""
+    url_file: str = ""
+    ca_file: str = ""
+    exchange: str = ""
+    routing_key: str | None = None  # None: the event's topic
+
+    def validate(self, where: str) -> None:
+        super().validate(where)
+        check_amqp(self.url, self.ca_file, where)
+        self.require_single_events(where)
+        require(
+            self.exchange or self.routing_key,
+            f"{where}.exchange: name one; or, for the default exchange, a queue in routing_key",
+        )
+        check_amqp_name(self.exchange, f"{where}.exchange")
+        check_amqp_name(self.routing_key or "", f"{where}.routing_key")
+
+    def masks(self) -> dict[str, object]:
+        return {"url": mask_url(self.url)}
+
+    def sizing(self) -> Sizing:
+        return _SIZING
+
+    def open(self, requests: int) -> Transport:
+        from pipeline.sinks.rabbitmq.transport import RabbitTransport
+
+        return RabbitTransport(
+            self.url, self.ca_file, self.exchange, self.routing_key, self.timeout
+        )
