@@ -1,21 +1,26 @@
 """Gathers the outcomes of an entry's events, and decides its ack or nack once all are in."""
 
+from collections.abc import Collection
+from typing import Literal
+
 from msgspec import Struct
 
 from pipeline.flow.record import Progress
 from pipeline.flow.retry import RetryPolicy
-from pipeline.flow.work import Ack, EventRef, Outcome, Rejection, Result, Ticket
+from pipeline.flow.work import FALLEN_BEHIND, Ack, EventRef, Outcome, Rejection, Result, Ticket
 
 _DONE = (Outcome.ACCEPTED, Outcome.DROPPED)
 
 
-class Pass(Struct, gc=False):
+class Pass(Struct, omit_defaults=True, gc=False):
     """The end of a pass that must be written to the entry's record."""
 
     ticket: Ticket
     key: str
     sinks: dict[str, Progress]
     delays: dict[str, float]  # by sink, the backoff after a failed send
+    # If it is to be parked: what a source's entry does instead, past max_waiting_bytes.
+    overflow: Literal["park", "reject", "block"] | None = None
 
 
 class Settlement(Struct):
@@ -34,8 +39,8 @@ class Settlement(Struct):
 
 
 class FanIn:
-    def __init__(self, policy: RetryPolicy) -> None:
-        self._policy = policy
+    def __init__(self, policy: RetryPolicy, blocking: Collection[str] = ()) -> None:
+        self._policy, self._blocking = policy, blocking
         self._open: dict[Ticket, list[tuple[EventRef, Result]]] = {}
         # A ref of each ticket in `settlement.passes`, to name the entry in the logs.
         self.refs: dict[Ticket, EventRef] = {}
@@ -73,4 +78,15 @@ class FanIn:
             if next_try.delay is not None:  # However many events failed, a pass spends one try.
                 progress.tries, progress.reply = next_try.tries, result.reply
                 ended.delays[ref.sink] = max(next_try.delay, ended.delays.get(ref.sink, 0))
+        ended.overflow = self._overflow(ended, outcomes)
         return ended
+
+    def _overflow(
+        self, ended: Pass, outcomes: list[tuple[EventRef, Result]]
+    ) -> Literal["park", "reject", "block"] | None:
+        owed = [name for name, p in ended.sinks.items() if p.owed and not p.given_up]
+        if any(name in self._blocking for name in owed):
+            return "block"
+        if any(r.outcome is Outcome.DEFERRED and r.reply in FALLEN_BEHIND for _, r in outcomes):
+            return "reject"
+        return "park" if owed else None

@@ -24,6 +24,7 @@ class Record(Struct):
     parked: bool = False
     done: bool = False
     letters: int = 0
+    rejected: bool = False  # to the dead-letter queue of a source's broker
     event: str | None = None  # set if the message is one replayed event, with this id
 
     @property

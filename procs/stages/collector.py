@@ -32,7 +32,9 @@ class Collector:
         self._child, self._broker = child, child.node.broker()
         self._inbox = wiring.pull("collector", ToCollector)
         self._batcher: Push[ToBatcher] = wiring.push("batcher")
-        self._fan_in = FanIn(child.node.settings.broker.retry_policy())
+        settings = child.node.settings
+        blocking = {sink.name for sink in settings.sinks if sink.when_full == "block"}
+        self._fan_in = FanIn(settings.broker.retry_policy(), blocking)
         self._spent_buffers: set[str] = set()
         # By sink, events that are dead letters already, but still in a buffer whose disk is full.
         self._moved: dict[str, set[str]] = {}

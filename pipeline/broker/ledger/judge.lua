@@ -1,6 +1,7 @@
 -- Judges entries in order, each once: the verdict is recorded in the step that changes the streak.
 --include nodes/fence.lua
 --include stream/messages.lua
+--include stream/receipts.lua
 --include ledger/records.lua
 --include ledger/streak.lua
 
@@ -53,9 +54,12 @@ local function recall(i, text)
     return 'parked'
   end
   local carried = record.id and message_fields(record.id) and not call('ZSCORE', kept_key, record.id)
-  if carried then return 'copy' end -- That message is unfinished, and will do it all.
+  if carried then -- That message is unfinished, and will do it all.
+    if not record.parked then give_receipts({id}, 'again') end
+    return 'copy'
+  end
   -- A replay, or a copy of a dead letter. It takes over what is still owed, with fresh tries.
-  record.id, record.parked = id, nil
+  record.id, record.parked, record.rejected = id, nil, nil
   for _, progress in pairs(record.sinks or {}) do
     if progress.owed then progress.tries, progress.given_up = nil, nil end
   end

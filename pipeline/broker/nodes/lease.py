@@ -12,6 +12,7 @@ class NodeInfo(Struct):
     rules: str  # equal on nodes with the same alert rules
     sinks: dict[str, bool]  # a set; Lua would turn an empty list into an object
     expires: int = 0
+    has_source: bool = False
 
 
 class _RenewArgs(Fields):

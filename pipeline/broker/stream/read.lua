@@ -3,6 +3,7 @@
 --include stream/messages.lua
 --include ledger/records.lua
 --include stream/queues.lua
+--include stream/receipts.lua
 
 check_lease()
 local reply = {first_taken = {}, large = {}, bodiless = {}, trimmed = {}, foreign = {}}
@@ -58,5 +59,6 @@ while more and count < args.count and size < args.bytes do
   end
   count, more = count + #messages, #messages == step
 end
+give_receipts(reply.trimmed, 'again')
 reply.ids, reply.last, reply.more = ids, last, more
 return reply, bodies

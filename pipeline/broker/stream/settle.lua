@@ -4,9 +4,12 @@
 --include ledger/records.lua
 --include stream/queues.lua
 --include stream/letters.lua
+--include stream/receipts.lua
 
 check_lease()
-local acked, parked, letters, queues = {}, {}, {}, {}
+local acked, parked, letters, queues, rejected = {}, {}, {}, {}, {}
+local any_relayed, waiting = call('EXISTS', relayed_key) == 1, nil
+local ENTRY_OVERHEAD = 500 -- what Redis needs for a parked entry beside its body
 
 -- Returns false if the retry was settled already.
 local function end_retry(ticket) return call('SREM', taken_key(node), taken_member(ticket)) == 1 end
@@ -41,26 +44,58 @@ local function merge(id, pass, record)
   end
 end
 
+-- Counts a source's entry that is about to be parked. Returns false if it is rejected instead.
+local function make_room(id, pass, record)
+  local relayed = any_relayed and call('HGET', relayed_key, id)
+  if not relayed then return true end
+  waiting = waiting or load_waiting()
+  local size = string.match(relayed, '^%d+') + ENTRY_OVERHEAD
+  if waiting.bytes + size > waiting.most then
+    if pass.overflow == 'block' or not waiting.rejects then
+      waiting.full = true
+    elseif pass.overflow == 'reject' and not record.verdict then
+      return false
+    end
+  end
+  waiting.bytes, record.bytes = waiting.bytes + size, size
+  return true
+end
+
+-- Its record stays as a dead letter's would, so a copy gets only what is still owed.
+local function reject(id, pass, record)
+  acked[#acked + 1], rejected[#rejected + 1] = id, id
+  record.id, record.rejected, record.sinks = nil, true, pass.sinks
+  save_record(pass.key, record)
+  if not record.letters then call('PEXPIRE', record_prefix .. pass.key, args.dedup_ms) end
+end
+
 local function end_pass(pass)
   local id, is_retry = pass.ticket.message_id, pass.ticket.sink
   if is_retry and not end_retry(pass.ticket) then return end
   local record = load_record(pass.key)
   if not record then return hand_to(node, {id}) end -- Redis lost it. The entry starts over.
   if record.id ~= id or record.done or (record.parked and not is_retry) then return end
+  if pass.overflow and not is_retry and not make_room(id, pass, record) then
+    return reject(id, pass, record)
+  end
   merge(id, pass, record)
 
-  local waiting, reasons, sinks = false, {}, {}
+  local is_owed, reasons, sinks = false, {}, {}
   for sink, progress in pairs(record.sinks) do
     if progress.given_up then
       reasons[#reasons + 1], sinks[#sinks + 1] = progress.given_up, sink
     elseif progress.owed then
-      waiting = true
+      is_owed = true
     end
   end
-  if waiting then
+  if is_owed then
     if not record.parked then parked[#parked + 1] = id end
     record.parked = true
     return save_record(pass.key, record)
+  end
+  if record.bytes then
+    waiting = waiting or load_waiting()
+    waiting.bytes, record.bytes = waiting.bytes - record.bytes, nil
   end
   table.sort(reasons)
   local reason = table.concat(reasons, '; ')
@@ -102,6 +137,12 @@ for _, rejection in ipairs(args.rejections) do
 end
 
 for sink in pairs(queues) do call('SADD', queues_key, sink) end
+if waiting then save_waiting(waiting) end
+if any_relayed then
+  give_receipts(rejected, 'reject')
+  give_receipts(parked, 'ack')
+  give_receipts(acked, 'ack')
+end
 hand_to(PARKED, parked)
 in_slices(acked, function(...) call('XACK', stream, group, ...) end)
 
@@ -117,4 +158,4 @@ if #others > 0 then
   end
 end
 in_slices(removable, function(...) call('XDEL', stream, ...) end)
-return {acked = #acked - #letters, letters = letters}
+return {acked = #acked - #letters - #rejected, letters = letters}

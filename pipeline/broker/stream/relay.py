@@ -1,0 +1,45 @@
+"""A source's side of the stream: it adds working copies, and hears what became of them."""
+
+from collections.abc import Sequence
+
+from pipeline.broker.connection import Broker
+from pipeline.broker.script import Fields, Script
+from pipeline.flow.relay import Receipt
+
+
+class _Added(Fields):
+    ids: list[str]
+
+
+class _HearArgs(Fields):
+    heard: list[str]
+    audited: list[str]
+    most: str
+    rejects: bool
+
+
+class News(Fields):
+    waiting_bytes: int
+    is_full: bool  # past the bound with entries that cannot be rejected, so the source must pause
+    receipts: dict[str, Receipt] = {}  # by message id
+    lost: list[str] = []  # those of the audited that are gone without one
+
+
+_RELAY = Script("stream/relay.lua", Fields, _Added, "adds")
+_HEAR = Script("stream/hear.lua", _HearArgs, News)
+
+
+def relay(broker: Broker, bodies: Sequence[bytes]) -> list[str]:
+    """Returns the ids of the working copies."""
+    return _RELAY.run(broker, Fields(), bodies).ids
+
+
+class Receipts:
+    def __init__(self, broker: Broker, max_waiting_bytes: int) -> None:
+        self._broker, self._most = broker, str(max_waiting_bytes)
+        self._heard: list[str] = []
+
+    def hear(self, audited: list[str], *, rejects: bool) -> News:
+        news = _HEAR.run(self._broker, _HearArgs(self._heard, audited, self._most, rejects))
+        self._heard = list(news.receipts)
+        return news
