@@ -1,0 +1,1 @@
+"""Queues on other brokers, which logmq drains beside its stream."""

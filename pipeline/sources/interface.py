@@ -1,0 +1,60 @@
+"""What a type of source provides."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from pipeline.errors import OutageError
+from pipeline.flow.relay import Held
+
+SILENCE = 5.0  # A broker that answers nothing for this long is in an outage.
+DEPTH_INTERVAL = 1.0
+REST_AFTER_FAULT = 1.0
+
+
+class QueueDepth(Struct, frozen=True):
+    backlog: int  # messages that no consumer has
+    consumers: int | None = None  # if the broker says
+    held: int = 0  # messages that some consumer has, if the broker says
+    at: float = 0  # when it was asked, on the monotonic clock
+
+
+class Room(Struct, frozen=True):
+    """How much more the source may hold."""
+
+    count: int
+    bytes: int
+
+
+class Arrivals(Struct):
+    messages: list[Held] = []
+    is_fresh_start: bool = False  # The broker took back all that came before these.
+
+
+class Consumer(Protocol):
+    """No method blocks, and none raises for what the broker does: that is `outage`."""
+
+    outage: OutageError | None
+    depth: QueueDepth | None
+    can_reject: bool  # False if a rejected message is known to be destroyed
+
+    def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
+        """Once `taking` is off, only what was already on its way still arrives."""
+
+    def ack(self, messages: Sequence[Held], now: float) -> None: ...
+
+    def reject(self, messages: Sequence[Held], now: float) -> None:
+        """To the broker's own dead-letter queue."""
+
+    def is_quiet(self) -> bool:
+        """Whether nothing more is on its way, in either direction."""
+
+    def fileno(self) -> int:
+        """Readable when `step` has work to do."""
+
+    def wake_at(self) -> float:
+        """When to call `step` even if nothing is readable."""
+
+    def close(self) -> None:
+        """Waits a moment for the last acks to leave."""

@@ -1,0 +1,217 @@
+"""Consumes a RabbitMQ queue.
+
+Closing a channel spends a delivery of each message that it holds, so a pause only cancels the
+consumer.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from pika.channel import Channel
+
+from pipeline.clients.amqp import Link
+from pipeline.common.threads import Wakeup
+from pipeline.errors import OutageError
+from pipeline.flow import NEVER
+from pipeline.flow.acks import Acks
+from pipeline.flow.relay import Held
+from pipeline.sources.interface import (
+    DEPTH_INTERVAL,
+    REST_AFTER_FAULT,
+    SILENCE,
+    Arrivals,
+    Consumer,
+    QueueDepth,
+    Room,
+)
+from pipeline.sources.settings import SourceSettings
+
+_MOST_PREFETCH = 65535
+_GATHER_TIME = 0.005  # While messages keep coming, they are collected this often.
+_CLOSE_TIMEOUT = 1.0
+
+
+def ask_depth(settings: SourceSettings) -> QueueDepth:
+    session = _Session(settings, 1, lambda: None)
+    give_up_at = time.monotonic() + 2 * SILENCE
+    while not (session.depth or session.link.has_ended(0.005) or time.monotonic() > give_up_at):
+        pass
+    session.link.close("no answer")
+    session.link.has_ended(_CLOSE_TIMEOUT)
+    if session.depth is None:
+        raise session.link.error()
+    return session.depth
+
+
+def consume(settings: SourceSettings, most: Room) -> Consumer:
+    return RabbitConsumer(settings, min(most.count, _MOST_PREFETCH))
+
+
+class _Session:
+    """One link, and what has come over it. Its private methods run on the link's thread."""
+
+    def __init__(self, settings: SourceSettings, prefetch: int, wake: Callable[[], None]) -> None:
+        self._queue, self._prefetch, self._wake = settings.queue, prefetch, wake
+        self._room = threading.Condition()
+        self._arrived: list[Held] = []
+        self._bytes_left, self._is_awaited, self._tag = 0.0, True, ""
+        self.depth: QueueDepth | None = None
+        self.acks = Acks()
+        self.is_consuming = self.is_cancelling = False
+        self.asked_at = self.heard_at = time.monotonic()
+        self.link = Link(settings.url, settings.ca_file, "source", self._open, wake)
+
+    def take(self, room_bytes: float) -> list[Held]:
+        with self._room:
+            arrived, self._arrived = self._arrived, []
+            self._bytes_left = room_bytes - sum([len(message.body) for message in arrived])
+            self._is_awaited = not arrived
+            if self._bytes_left <= 0:  # The silence is logmq's own.
+                self.heard_at = time.monotonic()
+            self._room.notify()
+        return arrived
+
+    def has_arrivals(self) -> bool:
+        return bool(self._arrived)
+
+    def ask(self, now: float) -> None:
+        self.asked_at = now
+        self.link.call(self._ask)
+
+    def start(self) -> None:
+        self.is_consuming = True
+        self.link.call(self._start)
+
+    def cancel(self) -> None:
+        self.is_consuming, self.is_cancelling = False, True
+        self.link.call(lambda channel: channel.basic_cancel(self._tag, self._note_cancel))
+
+    def _open(self, channel: Channel) -> None:
+        channel.add_on_cancel_callback(lambda _: self.link.close("it cancelled the consumer"))
+        channel.basic_qos(prefetch_count=self._prefetch)
+        self._ask(channel)
+
+    def _ask(self, channel: Channel) -> None:
+        channel.queue_declare(self._queue, passive=True, callback=self._note_depth)
+
+    def _note_depth(self, reply: Any) -> None:
+        is_first, self.heard_at = self.depth is None, time.monotonic()
+        counts = reply.method.message_count, reply.method.consumer_count
+        self.depth = QueueDepth(*counts, at=self.asked_at)
+        if is_first:
+            self._wake()
+
+    def _start(self, channel: Channel) -> None:
+        self._tag = channel.basic_consume(self._queue, self._deliver)
+
+    def _note_cancel(self, _: object) -> None:
+        self.is_cancelling = False
+        self._wake()
+
+    def _deliver(self, _channel: Channel, method: Any, _properties: object, body: bytes) -> None:
+        with self._room:
+            self._arrived.append(Held(method.delivery_tag, body))
+            self._bytes_left -= len(body)
+            self.heard_at = time.monotonic()
+            if self._is_awaited:
+                self._is_awaited = False
+                self._wake()
+            while self._bytes_left <= 0:  # Prefetch cannot bound bytes, so the socket is left.
+                self._room.wait()
+
+
+class RabbitConsumer:
+    can_reject = True  # AMQP does not say whether a queue has a dead-letter exchange.
+
+    def __init__(self, settings: SourceSettings, prefetch: int) -> None:
+        self._settings, self._prefetch = settings, prefetch
+        self._wakeup = Wakeup()
+        self._session: _Session | None = None
+        self._connect_at, self._gather_at = -NEVER, NEVER
+        self.outage: OutageError | None = None
+        self.depth: QueueDepth | None = None
+
+    def fileno(self) -> int:
+        return self._wakeup.fileno()
+
+    def wake_at(self) -> float:
+        if not (session := self._session):
+            return self._connect_at
+        return min(self._gather_at, session.acks.due_at())
+
+    def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
+        self._wakeup.clear()
+        if not self._session and now >= self._connect_at:
+            self._session = _Session(self._settings, self._prefetch, self._wakeup.set)
+        if not (session := self._session):
+            return Arrivals()
+        if session.link.has_ended():
+            self.outage, self.depth = session.link.error(), None
+            self._session, self._connect_at = None, now + REST_AFTER_FAULT
+            return Arrivals(is_fresh_start=True)
+        arrived = session.take(room.bytes)
+        self._gather_at = now + _GATHER_TIME if arrived else NEVER
+        if session.depth:
+            self._watch(session, session.depth, now)
+            self._steer(session, room, taking)
+            self._send_acks(session, now)
+        return Arrivals(arrived)
+
+    def ack(self, messages: Sequence[Held], now: float) -> None:
+        if session := self._session:
+            session.acks.finish([message.tag for message in messages], now)
+            self._send_acks(session, now)
+
+    def reject(self, messages: Sequence[Held], now: float) -> None:
+        if session := self._session:
+            tags = [message.tag for message in messages]
+            session.link.call(partial(_reject, tags))
+            session.acks.note_rejected(tags)
+
+    def is_quiet(self) -> bool:
+        if not (session := self._session):
+            return True
+        return not (session.is_consuming or session.is_cancelling or session.has_arrivals())
+
+    def close(self) -> None:
+        if session := self._session:
+            session.take(NEVER)
+            self._send_acks(session, NEVER)
+            session.link.close()
+            session.link.has_ended(_CLOSE_TIMEOUT)
+
+    def _watch(self, session: _Session, depth: QueueDepth, now: float) -> None:
+        is_answered = depth.at == session.asked_at
+        if is_answered and now >= session.asked_at + DEPTH_INTERVAL:
+            session.ask(now)
+        is_silent = not is_answered and now - max(session.heard_at, session.asked_at) > SILENCE
+        self.outage = OutageError(f"{session.link.name} does not answer") if is_silent else None
+        self.depth = depth
+
+    def _steer(self, session: _Session, room: Room, taking: bool) -> None:
+        if session.is_consuming and not taking:
+            session.cancel()
+        # A new consumer has a whole prefetch of its own, whatever the old one still holds.
+        has_room = room.count >= self._prefetch // 2
+        if taking and has_room and not (session.is_consuming or session.is_cancelling):
+            session.start()
+
+    def _send_acks(self, session: _Session, now: float) -> None:
+        last, late = session.acks.take(now)
+        if last or late:
+            session.link.call(partial(_ack, last, late))
+
+
+def _ack(last: int, late: list[int], channel: Channel) -> None:
+    if last:
+        channel.basic_ack(last, multiple=True)
+    for tag in late:
+        channel.basic_ack(tag)
+
+
+def _reject(tags: list[int], channel: Channel) -> None:
+    for tag in tags:
+        channel.basic_reject(tag, requeue=False)
