@@ -11,7 +11,7 @@ from pipeline.common.tls import client_context
 from pipeline.errors import SettingsError
 
 _REDIS_OPTIONS = ("db", "username", "password", "sentinel_username", "sentinel_password",
-                  "ssl_ca_certs", "ssl_certfile", "ssl_keyfile")  # fmt: skip
+                  "ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")  # fmt: skip
 
 
 class RedisAddress(Struct, frozen=True):
@@ -26,6 +26,8 @@ class RedisAddress(Struct, frozen=True):
         if not self.tls:
             return None
         context = client_context(self.options.get("ssl_ca_certs") or ca_file)
+        if self.options.get("ssl_cert_reqs") == "none":
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if certificate := self.options.get("ssl_certfile"):
             context.load_cert_chain(certificate, self.options.get("ssl_keyfile"), password="")
         return context

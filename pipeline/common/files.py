@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from pipeline.errors import SettingsError
+
 
 def inode_of(path: Path) -> int | None:
     """It changes when a file is removed or replaced, which one who holds it open is not told."""
@@ -30,3 +32,12 @@ def end_without_zeros(fd: int) -> int:
             return start + kept
         end = start
     return 0
+
+
+def read_text(path: Path, what: str) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"{what}: cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        raise SettingsError(f"{what}: {path} is not UTF-8 text; save it as UTF-8") from None

@@ -37,7 +37,10 @@ def limits(settings: Settings, plan: Plan, latency: float = 0.05) -> list[Limit]
 
 
 def warnings(settings: Settings, plan: Plan) -> list[str]:
-    said = []
+    said = list(settings.borrowed.warnings)
+    if "ssl_cert_reqs=none" in settings.redis.url:
+        remedy = "set redis.ca_file" if settings.outpost.enabled else "see redis.url"
+        said.append(f"Redis's certificate is not verified; {remedy}")
     for name, sink in plan.sinks.items():
         said += sink.settings.warnings()
         if (sink.settings.concurrency or 0) > sink.concurrency:

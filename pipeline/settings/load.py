@@ -3,16 +3,18 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import fields, replace
 
-from pipeline.common.section import Section
+from pipeline.common.files import read_text
+from pipeline.common.section import Section, require
 from pipeline.errors import SettingsError
-from pipeline.settings.schema import Settings
+from pipeline.settings.outpost import fill_in
+from pipeline.settings.schema import Borrowed, Settings
 from pipeline.sinks.interface import SinkSettings
 from pipeline.sinks.types import DEFAULT_TYPE, SHARED_DEFAULTS, TYPES
 
@@ -22,7 +24,7 @@ _ALIASES = {
     "LOG_BATCH_SIZE": "LOGMQ_BATCH__SIZE",
     "LOG_BATCH_THRESHOLD_SECONDS": "LOGMQ_BATCH__TIMEOUT",
 }
-_TOP_LEVEL = {field.name: field.type for field in fields(Settings)}
+_TOP_LEVEL = {field.name: field.type for field in fields(Settings) if field.name != "borrowed"}
 _SECTIONS = {
     field.name: field.type for field in fields(Settings) if isinstance(field.default, Section)
 }
@@ -50,24 +52,45 @@ def find_file(given: str | None, env: Mapping[str, str]) -> Path | None:
         return DEFAULT_PATH  # Reading it will say what is wrong.
 
 
-def load(file: Path | None, env: Mapping[str, str], *, serving: bool = True) -> Settings:
-    """With `serving` off, files that only the running service needs are left unread."""
+def load(
+    file: Path | None, env: Mapping[str, str], *, serving: bool = True, also: Collection[str] = ()
+) -> Settings:
+    """With `serving` off, only Redis, the store and the sections in `also` are checked, and
+    their files read."""
     table = _read_toml(file) if file else {}
     folder = file.parent if file else Path.cwd()
     if isinstance(table.get("state_dir"), str):
         table["state_dir"] = str(folder / Path(table["state_dir"]).expanduser())
     table.setdefault("state_dir", env.get("STATE_DIRECTORY", "").partition(":")[0] or ".logmq")
-    _override(table, env)
-    sink_tables = table.pop("sinks", [])
-    settings = _convert(table, Settings, "")
-    if not (isinstance(sink_tables, list) and all(isinstance(t, dict) for t in sink_tables)):
-        raise SettingsError("sinks: expected an array of tables; write each sink as [[sinks]]")
-    sinks = {f"sinks[{i}]": _convert_sink(t, f"sinks[{i}]") for i, t in enumerate(sink_tables)}
-
+    _override(table, env, [name for name in sorted(env) if name.startswith("LOGMQ_")])
     files = _Files(folder, env.get("CREDENTIALS_DIRECTORY"))
+    outpost = files.resolve(_convert_all_but_sinks(table).outpost, "outpost")
+    if outpost.enabled:
+        borrowed = fill_in(table, env, outpost.config)
+    else:
+        borrowed = Borrowed()
+        _override(table, env, [n for n, own in _ALIASES.items() if env.get(n) and own not in env])
+    try:
+        return replace(_build(table, files, None if serving else also), borrowed=borrowed)
+    except SettingsError as error:
+        raise SettingsError(borrowed.explain(str(error))) from None
+
+
+def _convert_all_but_sinks(table: dict[str, Any]) -> Settings:
+    sinks = table.get("sinks", [])
+    require("borrowed" not in table, "borrowed is not a setting")
+    settings = _convert(table | {"sinks": ()}, Settings, "")
+    if not (isinstance(sinks, list) and all(isinstance(sink, dict) for sink in sinks)):
+        raise SettingsError("sinks: expected an array of tables; write each sink as [[sinks]]")
+    return settings
+
+
+def _build(table: dict[str, Any], files: "_Files", only: Collection[str] | None) -> Settings:
+    settings, tables = _convert_all_but_sinks(table), enumerate(table.get("sinks", []))
+    sinks = {f"sinks[{i}]": _convert_sink(t, f"sinks[{i}]") for i, t in tables}
 
     def checked(section: S, where: str) -> S:
-        if serving or where in _STORAGE:
+        if only is None or where in _STORAGE or where in only:
             section = files.resolve(section, where)
             section.validate(where)
         return section
@@ -81,25 +104,14 @@ def load(file: Path | None, env: Mapping[str, str], *, serving: bool = True) -> 
     return checked(settings, "")
 
 
-def _read_text(path: Path, what: str) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise SettingsError(f"{what}: cannot read {path}: {error.strerror}") from None
-    except ValueError:
-        raise SettingsError(f"{what}: {path} is not UTF-8 text; save it as UTF-8") from None
-
-
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(_read_text(file, "settings"))
+        return tomllib.loads(read_text(file, "settings"))
     except (ValueError, RecursionError) as error:
         raise SettingsError(f"{file} is not valid TOML: {error}") from None
 
 
-def _override(table: dict[str, Any], env: Mapping[str, str]) -> None:
-    names = [name for name in _ALIASES if env.get(name)]
-    names += sorted(name for name in env if name.startswith("LOGMQ_"))
+def _override(table: dict[str, Any], env: Mapping[str, str], names: list[str]) -> None:
     for name in names:
         section, nested, key = _ALIASES.get(name, name)[len("LOGMQ_") :].lower().partition("__")
         if not nested:
@@ -189,7 +201,7 @@ class _Files:
                 continue
             if getattr(section, key):
                 raise SettingsError(f"{where}: set {key} or {key}_file, not both")
-            text = _read_text(self._find(name), f"{where}.{key}_file")
+            text = read_text(self._find(name), f"{where}.{key}_file")
             lines = tuple(line.strip() for line in text.splitlines() if line.strip())
             if not lines or (len(lines) > 1 and not takes_many):
                 raise SettingsError(f"{where}.{key}_file: expected one line in {name}")

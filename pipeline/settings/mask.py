@@ -12,6 +12,7 @@ from pipeline.sinks.types import SHARED_DEFAULTS
 
 def masked(settings: Settings) -> dict[str, Any]:
     table = {k: _masked(v) if isinstance(v, Section) else v for k, v in asdict(settings).items()}
+    del table["borrowed"]
     sinks = map(_masked, settings.sinks)
     return table | {"sinks": [sink | SHARED_DEFAULTS | sink for sink in sinks]}
 

@@ -7,10 +7,12 @@ from pipeline.settings.schema import Settings
 # By section, the keys that are fixed at start; None means all of them.
 _FIXED: dict[str, tuple[str, ...] | None] = {
     "redis": None,
+    "source": None,
     "store": ("url", "url_file"),
     "broker": ("stream", "group", "max_entry_bytes"),
     "intake": None,
     "metrics": None,
+    "outpost": None,
 }
 
 
@@ -23,4 +25,8 @@ def merge(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
         kept = {key: old[key] for key in keys or old if old[key] != new[key]}
         held_back += [f"{name}.{key}" for key in kept]
         sections[name] = replace(getattr(wanted, name), **kept)
-    return replace(wanted, state_dir=running.state_dir, **sections), held_back
+    # Outpost's keys in Redis start with it.
+    deployment_id = (running if running.outpost.enabled else wanted).deployment_id
+    held_back += ["deployment_id"] * (deployment_id != wanted.deployment_id)
+    merged = replace(wanted, state_dir=running.state_dir, deployment_id=deployment_id, **sections)
+    return merged, held_back

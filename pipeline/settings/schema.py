@@ -1,17 +1,21 @@
 """All the settings. A part of logmq that has a section defines it; the rest are here."""
 
 import os
+import re
 from collections import Counter
+from itertools import combinations
 from typing import Annotated, Literal
 from urllib.parse import quote
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from pipeline.alerts.rules import AlertSettings
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.section import MIB, Bytes, Count, Name, Processes, Seconds, Section, require
+from pipeline.outpost.settings import OutpostSettings
 from pipeline.settings.listeners import IntakeSettings, MetricsSettings
 from pipeline.sinks.interface import SinkSettings
+from pipeline.sources.settings import SourceSettings
 from pipeline.store.settings import StoreSettings
 
 
@@ -36,12 +40,29 @@ class LogSettings(Section, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
 
 
+class Borrowed(Struct, frozen=True):
+    """What there is to say about the settings that came from Outpost's."""
+
+    origins: dict[str, str] = {}  # by dotted key
+    warnings: tuple[str, ...] = ()
+
+    def explain(self, text: str) -> str:
+        """Adds to an error where the settings that it names came from."""
+        notes = [
+            f"{key} is from {origin}"
+            for key, origin in self.origins.items()
+            if key in text or re.sub(r"\d+]", "]", key) in text
+        ]
+        return f"{text} ({'; '.join(notes)})" if notes else text
+
+
 class Settings(Section, frozen=True):
     state_dir: Name = ".logmq"
     deployment_id: str = ""
     shutdown_timeout: Seconds = 30
     redis: RedisSettings = RedisSettings()
     broker: BrokerSettings = BrokerSettings()
+    source: SourceSettings = SourceSettings()
     store: StoreSettings = StoreSettings()
     batch: BatchSettings = BatchSettings()
     procs: ProcsSettings = ProcsSettings()
@@ -51,17 +72,28 @@ class Settings(Section, frozen=True):
     intake: IntakeSettings = IntakeSettings()
     metrics: MetricsSettings = MetricsSettings()
     log: LogSettings = LogSettings()
+    outpost: OutpostSettings = OutpostSettings()
+    borrowed: Borrowed = Borrowed()  # no setting: `load` makes it
 
     @property
     def store_url(self) -> str:
+        if self.outpost.enabled:
+            return f"outpost:{self.store.url}"
         return self.store.url or f"sqlite:///{quote(os.fsencode(self.state_dir))}/logs.sqlite"
+
+    @property
+    def health_address(self) -> str:
+        return self.outpost.health if self.outpost.enabled else ""
 
     def validate(self, where: str) -> None:
         """Only what spans sections."""
         for name, count in Counter(sink.name for sink in self.sinks).items():
             require(count == 1, f"sinks: the name {name} is used {count} times; it must be unique")
-        listeners = [a for a in (self.intake.tcp, self.intake.http, self.metrics.listen) if a]
+        listeners = {"intake.tcp": self.intake.tcp, "intake.http": self.intake.http}
+        listeners |= {"metrics.listen": self.metrics.listen, "outpost.health": self.health_address}
+        for (one, address), (other, its) in combinations(listeners.items(), 2):
+            require(not address or address != its, f"{one} and {other}: each needs its own port")
         require(
-            len(set(listeners)) == len(listeners),
-            "intake.tcp, intake.http and metrics.listen: each needs its own port",
+            not self.outpost.enabled or self.store.url.startswith("postgres"),
+            "store.url: with --outpost, it must be Outpost's PostgreSQL",
         )

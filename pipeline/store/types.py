@@ -10,6 +10,7 @@ _PACKAGES = {
     "sqlite": "pipeline.store.sqlite",
     "postgres": "pipeline.store.postgres",
     "postgresql": "pipeline.store.postgres",
+    "outpost": "pipeline.outpost.tables",  # Settings.store_url puts this before the URL.
 }
 
 

@@ -10,7 +10,7 @@ from pipeline.store.postgres.table import SCHEMA, Versioned
 from pipeline.store.search import COLUMNS, NEWEST_FIRST, PagedSearch, Place, conditions, in_pages
 
 _PAGE = 1000
-_SCAN_SECONDS = 270  # more, for what may have to read much of the table
+SCAN_SECONDS = 270  # more, for what may have to read much of the table
 
 
 def connect(url: str) -> Reader:
@@ -27,7 +27,7 @@ class PostgresReader(PagedSearch):
 
     def count(self, query: Query) -> int:
         where, values = conditions(query, None, "%s")
-        with self._db.deadline(_SCAN_SECONDS):
+        with self._db.deadline(SCAN_SECONDS):
             return int(self._db.value(f"SELECT count(*) FROM logmq_entries WHERE {where}", values))
 
     def close(self) -> None:
@@ -39,7 +39,7 @@ class PostgresReader(PagedSearch):
     def _page(self, query: Query, tie: Place | None, limit: int) -> list[Place]:
         where, values = conditions(query, tie, "%s")
         select = f"SELECT time_us, id FROM logmq_entries WHERE {where}"
-        with self._db.deadline(_SCAN_SECONDS):
+        with self._db.deadline(SCAN_SECONDS):
             return self._db.rows(f"{select} {NEWEST_FIRST} LIMIT {limit}", values)
 
     def _rows(self, ids: Sequence[int]) -> list[Row]:

@@ -36,9 +36,9 @@ _DELETE = """
 """
 _DURABILITY = """
     SELECT current_setting('fsync') = 'on', relpersistence = 'p'
-    FROM pg_class WHERE oid = 'logmq_entries'::regclass
+    FROM pg_class WHERE oid = %s::regclass
 """
-_SECONDS_PER_BYTE = 1e-6  # A large batch gets longer.
+_SECONDS_PER_BYTE = 1e-6
 
 
 def connect(url: str) -> Writer:
@@ -54,6 +54,21 @@ def connect(url: str) -> Writer:
     return PostgresWriter(db)
 
 
+def seconds_for(entries: Sequence[Entry]) -> float:
+    """A large batch gets a longer deadline."""
+    return sum([entry.size for entry in entries]) * _SECONDS_PER_BYTE
+
+
+def durability_warnings(db: Connection, table: str) -> list[str]:
+    ((syncs, is_logged),) = db.rows(_DURABILITY, [table])
+    risks = {"fsync is off": not syncs, f"{table} is UNLOGGED": not is_logged}
+    return [
+        f"in {db.name}, {risk}, so a crash can lose entries that were acked"
+        for risk, applies in risks.items()
+        if applies
+    ]
+
+
 class PostgresWriter:
     def __init__(self, db: Connection) -> None:
         self._db = db
@@ -61,21 +76,14 @@ class PostgresWriter:
 
     def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
         columns = [[getattr(entry, name) for entry in entries] for name in Row.__struct_fields__]
-        seconds = sum([entry.size for entry in entries]) * _SECONDS_PER_BYTE
-        with self._db.transaction(seconds, commit=commit, saves_rows=True):
+        with self._db.transaction(seconds_for(entries), commit=commit, saves_rows=True):
             if self._db.run(_INSERT, columns) < len(entries):  # Most likely they are copies.
                 keys = [[e.attempt_id for e in entries], [e.tenant_id for e in entries]]
                 if self._db.value(_ANY_MISSING, keys):
                     raise EntryError(SKIPPED)
 
     def check(self) -> None:
-        ((syncs, is_logged),) = self._db.rows(_DURABILITY)
-        risks = {"fsync is off": not syncs, "logmq_entries is UNLOGGED": not is_logged}
-        self.warnings = [
-            f"in {self._db.name}, {risk}, so a crash can lose entries that were acked"
-            for risk, applies in risks.items()
-            if applies
-        ]
+        self.warnings = durability_warnings(self._db, "logmq_entries")
 
     def delete_before(self, time_us: int, limit: int) -> int:
         with self._db.transaction():

@@ -1,0 +1,36 @@
+"""The proxy variables, by the rules of Go's HTTP client, which Outpost uses."""
+
+import contextlib
+import ipaddress
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from pipeline.common.addresses import is_loopback
+
+
+def proxy_for(url: str, env: Mapping[str, str]) -> tuple[str, str] | None:
+    """The variable that applies to a URL, and its proxy."""
+    try:
+        parts = urlsplit(url)
+        host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    except ValueError:
+        return None  # The sink's own check says what is wrong with it.
+    name = _either_case(f"{parts.scheme}_proxy", env)
+    exceptions = env.get(_either_case("no_proxy", env), "").lower().replace(" ", "").split(",")
+    if not env.get(name) or is_loopback(host) or any(_covers(e, host, port) for e in exceptions):
+        return None
+    return name, env[name] if "://" in env[name] else f"http://{env[name]}"
+
+
+def _either_case(name: str, env: Mapping[str, str]) -> str:
+    return name.upper() if env.get(name.upper()) else name
+
+
+def _covers(exception: str, host: str, port: int) -> bool:
+    """It is `*`, a network, or an address or a domain, with or without a port."""
+    name = exception.removesuffix(f":{port}").strip("[]")
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False)
+    if name.startswith((".", "*.")):
+        return host.endswith(name.removeprefix("*"))
+    return name == "*" or bool(name and f".{host}".endswith(f".{name}"))

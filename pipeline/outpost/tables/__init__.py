@@ -1,0 +1,1 @@
+"""Outpost's `events` and `attempts`, as a type of store."""

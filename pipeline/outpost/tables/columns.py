@@ -1,0 +1,158 @@
+"""An entry as the values that Outpost's own log service would write."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from math import isinf
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from pipeline.entry import surrogates
+from pipeline.entry.parsing import Entry, explain
+from pipeline.entry.times import EPOCH, parse_ns
+from pipeline.errors import EntryError
+
+_NO_TIME = datetime(1, 1, 1, tzinfo=UTC)  # Go's zero value
+_NULL = Raw(b"null")
+_MOST_ATTEMPTS = 2**31 - 1
+_GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
+
+
+class Columns(NamedTuple):
+    time: datetime
+    id: str
+    event_id: str
+    tenant_id: str
+    destination_id: str
+    destination_type: str
+    topic: str
+    status: str
+    attempt_number: int
+    manual: bool
+    code: str
+    response_data: str
+    event_time: datetime
+    eligible_for_retry: bool
+    event_data: str
+    event_metadata: str
+    # These two are only for `events`.
+    own_event_id: str
+    matched: str
+
+
+class _Event(Struct, gc=False):
+    tenant_id: str | None = None
+    topic: str | None = None
+    time: str | None = None
+    metadata: dict[str, str | None] | None = None
+    matched_destination_ids: list[str | None] | None = None
+    data: Raw = _NULL
+
+
+class _Payload(Struct, gc=False):
+    data: Raw = _NULL
+
+
+class _Attempt(Struct, gc=False):
+    event_id: str | None = None
+    destination_type: str | None = None
+    status: str | None = None
+    attempt_number: Any = None
+    manual: bool | None = None
+    time: str | None = None
+    code: str | None = None
+    response_data: Raw = _NULL
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_attempt = msgspec.json.Decoder(_Attempt).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def columns_of(entry: Entry) -> Columns:
+    """Raises EntryError for an entry that Outpost could not read either."""
+    event, attempt = _decode(entry)
+    if entry.attempt_number > _MOST_ATTEMPTS:
+        raise EntryError(f"attempt.attempt_number: is above {_MOST_ATTEMPTS}")
+    metadata, matched = event.metadata, event.matched_destination_ids
+    return Columns(
+        _NO_TIME if attempt.time is None else _moment(entry.time_us, "attempt"),
+        entry.attempt_id,
+        attempt.event_id or "",
+        event.tenant_id or "",
+        entry.destination_id,
+        attempt.destination_type or "",
+        event.topic or "",
+        attempt.status or "",
+        0 if attempt.attempt_number is None else entry.attempt_number,
+        attempt.manual is True,
+        attempt.code or "",
+        _as_go_writes(attempt.response_data),
+        _NO_TIME if event.time is None else _moment(_event_us(event.time), "event"),
+        entry.eligible_for_retry,
+        str(event.data, "utf-8"),
+        _encode_sorted({k: v or "" for k, v in metadata.items()}).decode() if metadata else "{}",
+        entry.event_id,
+        _encode_sorted([name or "" for name in matched]).decode() if matched else "[]",
+    )
+
+
+def _decode(entry: Entry) -> tuple[_Event, _Attempt]:
+    try:
+        return _decode_event(entry.event), _decode_attempt(entry.attempt)
+    except ValueError:
+        pass
+    part = "event"
+    try:
+        event = _decode_event(surrogates.replace_lone_surrogates(entry.event))
+        hidden = msgspec.json.decode(surrogates.hide_lone_surrogates(entry.event), type=_Payload)
+        event.data = Raw(surrogates.restore_lone_surrogates(bytes(hidden.data)))
+        part = "attempt"
+        return event, _decode_attempt(surrogates.replace_lone_surrogates(entry.attempt))
+    except ValueError as error:
+        raise EntryError(explain(error, part)) from None
+
+
+def _event_us(text: str) -> int:
+    try:
+        return parse_ns(text) // 1000
+    except ValueError:
+        raise EntryError("event.time: expected RFC 3339 with an offset") from None
+
+
+def _moment(time_us: int, part: str) -> datetime:
+    try:
+        return EPOCH + timedelta(0, 0, time_us)
+    except OverflowError:
+        raise EntryError(f"{part}.time: is outside the years 1 to 9999") from None
+
+
+def _as_go_writes(value: Raw) -> str:
+    """Outpost decodes it and encodes it again, which sorts its keys and rounds its numbers."""
+    text = str(value, "utf-8")
+    if text == "null":
+        return text
+    if not text.startswith("{"):
+        raise EntryError("attempt.response_data: expected an object or null")
+    try:
+        text = _encode_sorted(_decode_numbers(text)).decode()
+    except RecursionError:
+        raise EntryError("attempt.response_data: is nested too deep") from None
+    is_plain = text.isascii() and not ("<" in text or ">" in text or "&" in text)
+    return text if is_plain else text.translate(_GO_ESCAPES)
+
+
+def _go_number(text: str) -> Raw:
+    if len(text) < 16 and text.isdigit():
+        return Raw(text)
+    number = float(text)
+    if isinf(number):  # Outpost would refuse the entry. Its readers would refuse the row.
+        raise EntryError("attempt.response_data: holds a number that is too large")
+    if number and not 1e-6 <= abs(number) < 1e21:
+        return Raw(repr(number).replace("e-0", "e-"))
+    return Raw(f"{Decimal(repr(number)):f}".removesuffix(".0"))
+
+
+_decode_numbers = json.JSONDecoder(parse_int=_go_number, parse_float=_go_number).decode

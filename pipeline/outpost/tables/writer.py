@@ -1,0 +1,88 @@
+"""Saves entries to Outpost's tables."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from pipeline.entry.parsing import Entry
+from pipeline.entry.times import EPOCH
+from pipeline.errors import EntryError
+from pipeline.outpost.tables.columns import Columns, columns_of
+from pipeline.outpost.tables.schema import check_version, open_tables
+from pipeline.store.interface import SKIPPED, Writer
+from pipeline.store.postgres.connection import Connection
+from pipeline.store.postgres.writer import durability_warnings, seconds_for
+
+ONE_WRITER = False
+
+_TYPES = {"datetime": "timestamptz", "str": "text", "int": "int4", "bool": "bool"}
+_ARRAYS = ", ".join(f"%b::{_TYPES[kind.__name__]}[]" for kind in Columns.__annotations__.values())
+_ATTEMPT = ", ".join(Columns._fields[: Columns._fields.index("event_metadata")])
+# Each table is written in the order of its key, so that nodes' batches cannot deadlock.
+_INSERT = f"""
+    WITH batch AS (SELECT * FROM unnest({_ARRAYS}) AS batch ({", ".join(Columns._fields)})),
+    new_events AS (
+        INSERT INTO events (
+            time, id, tenant_id, topic, eligible_for_retry, data, metadata, matched_destination_ids
+        )
+        SELECT event_time, own_event_id, tenant_id, topic, eligible_for_retry, event_data,
+            event_metadata::jsonb, ARRAY (SELECT json_array_elements_text(matched::json))
+        FROM batch WHERE attempt_number <= 1 ORDER BY event_time, own_event_id COLLATE "C"
+        ON CONFLICT (time, id) DO NOTHING
+    )
+    INSERT INTO attempts ({_ATTEMPT}, event_metadata)
+    SELECT {_ATTEMPT}, event_metadata::jsonb FROM batch
+    ON CONFLICT (time, id) DO UPDATE
+    SET (status, code, response_data) = (excluded.status, excluded.code, excluded.response_data)
+"""
+_DELETE_ATTEMPTS = """
+    DELETE FROM attempts WHERE (time, id) IN (
+        SELECT time, id FROM attempts WHERE time < %s ORDER BY time LIMIT %s
+    )
+"""
+# An event's time is its publisher's choice, so it stays for as long as any attempt of it does.
+_DELETE_EVENTS = """
+    DELETE FROM events WHERE (time, id) IN (
+        SELECT time, id FROM events WHERE time < %s
+        AND NOT EXISTS (SELECT FROM attempts WHERE event_id = events.id OFFSET 0)
+        ORDER BY time LIMIT %s
+    )
+"""
+_IDENTITY = """
+    SELECT oid || ' ' || 'attempts'::regclass::oid FROM pg_database
+    WHERE datname = current_database()
+"""
+
+
+def connect(url: str) -> Writer:
+    return OutpostWriter(open_tables(url))
+
+
+class OutpostWriter:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self.warnings: list[str] = []
+
+    def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
+        # One statement may not change a row twice. The first copy wins.
+        by_key = {row[:2]: row for row in map(columns_of, reversed(entries))}
+        if not (rows := sorted(by_key.values())):
+            return
+        with self._db.transaction(seconds_for(entries), commit=commit, saves_rows=True):
+            if self._db.run(_INSERT, list(map(list, zip(*rows, strict=True)))) < len(rows):
+                raise EntryError(SKIPPED)
+
+    def check(self) -> None:
+        self.warnings = check_version(self._db) + durability_warnings(self._db, "attempts")
+
+    def delete_before(self, time_us: int, limit: int) -> int:
+        values = EPOCH + timedelta(microseconds=time_us), limit
+        with self._db.transaction():
+            deleted = self._db.run(_DELETE_ATTEMPTS, values)
+            self._db.run(_DELETE_EVENTS, values)
+        return deleted
+
+    def identity(self) -> str:
+        return f"outpost {self._db.value(_IDENTITY)}"
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,219 @@
+"""Turns Outpost's variables into logmq's settings."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+
+from psycopg.pq import Conninfo
+
+from pipeline.common.section import MIB
+from pipeline.errors import SettingsError
+from pipeline.events.envelope import TOPICS
+from pipeline.outpost.proxies import proxy_for
+from pipeline.outpost.variables import Variables
+
+SINK_NAME = "outpost"
+_OUTPOSTS_TOPICS = [
+    "attempt.success",
+    "attempt.failed",
+    "alert.destination.consecutive_failure",
+    "alert.destination.disabled",
+    "alert.attempt.exhausted_retries",
+]
+_AZURE_LOGIN = ("TENANT_ID", "CLIENT_ID", "CLIENT_SECRET", "SUBSCRIPTION_ID", "RESOURCE_GROUP",
+                "NAMESPACE")  # fmt: skip
+_AWS_KEYS = ("region", "endpoint", "access_key_id", "secret_access_key")
+# Options in POSTGRES_URL that only Outpost's own client and migrator know.
+_NOT_FOR_LIBPQ = re.compile(
+    r"pool_.*|x-.*|(statement|description)_cache_capacity|default_query_exec_mode"
+)
+
+
+class Translation:
+    """`values` has a value for each dotted key, and `origins` where that came from.
+
+    `own` is the keys that logmq's own settings give, which make some variables unnecessary.
+    """
+
+    def __init__(self, env: Mapping[str, str], file: str, own: set[str]) -> None:
+        self._env, self._variables = env, Variables(env, file)
+        self.values: dict[str, Any] = {}
+        self.origins: dict[str, str] = {}
+        self.warnings: list[str] = []
+        self._node()
+        self._alerts()
+        self._batch()
+        self._store(is_given="store.url" in own)
+        if "redis.url" not in own:
+            self._redis(is_verified="redis.ca_file" in own)
+        if "source.url" not in own:
+            self._source()
+        if "sink" not in own:
+            self._sink()
+
+    def _set(self, key: str, value: object, *names: str) -> None:
+        given = [name for name in names if self._variables.find(name) is not None] or names[:1]
+        self.values[key] = value
+        self.origins[key] = ", ".join(map(self._variables.origin, given)) or "Outpost's behaviour"
+
+    def _copy(self, key: str, name: str, default: str | None = None) -> None:
+        if (value := self._variables.find(name) or default) is not None:
+            self._set(key, value, name)
+
+    def _refuse(self, name: str, what: str, instead: str) -> None:
+        if self._variables.find(name):
+            raise self._variables.error(name, f"logmq cannot serve {what}, only {instead}")
+
+    def _node(self) -> None:
+        variables = self._variables
+        deployment = variables.text("DEPLOYMENT_ID")
+        if not re.fullmatch(r"[A-Za-z0-9_-]{0,64}", deployment):
+            raise variables.error("DEPLOYMENT_ID", "expected up to 64 letters, digits, - and _")
+        self._copy("deployment_id", "DEPLOYMENT_ID")
+        self._set(
+            "broker.stream", f"logmq-{deployment}" if deployment else "logmq", "DEPLOYMENT_ID"
+        )
+        self._set("broker.max_entry_bytes", 16 * MIB)
+        self._set("outpost.health", f"0.0.0.0:{variables.number('API_PORT', 3333)}", "API_PORT")
+
+    def _alerts(self) -> None:
+        variables = self._variables
+        name = "ALERT_CONSECUTIVE_FAILURE_COUNT"
+        is_off = variables.find(name) == ""
+        self._set(
+            "alerts.consecutive_failures", 0 if is_off else variables.number(name, 100, 1), name
+        )
+        name = "ALERT_AUTO_DISABLE_DESTINATION"
+        self._set("alerts.auto_disable", variables.flag(name), name)
+        self._set("alerts.exhausted_scope", "destination")
+        name = "ALERT_EXHAUSTED_RETRIES_WINDOW_SECONDS"
+        self._set("alerts.exhausted_window", variables.number(name, 3600, 0), name)
+        schedule = [
+            variables.as_number("RETRY_SCHEDULE", t, 1) for t in variables.items("RETRY_SCHEDULE")
+        ]
+        if variables.find(name) == "":
+            self._set("alerts.retry_limit", 0, name)
+        elif schedule:
+            self._set("alerts.retry_limit", len(schedule), "RETRY_SCHEDULE")
+        else:
+            limit = max(0, variables.number("MAX_RETRY_LIMIT", 10))
+            self._set("alerts.retry_limit", limit, "MAX_RETRY_LIMIT")
+
+    def _batch(self) -> None:
+        """Outpost's default of 10 s would only delay its retries, so it is not taken over."""
+        if (size := self._variables.number("LOG_BATCH_SIZE", 0)) > 0:
+            self._set("batch.size", size, "LOG_BATCH_SIZE")
+        if self._variables.find(name := "LOG_BATCH_THRESHOLD_SECONDS"):
+            self._set("batch.timeout", max(self._variables.number(name, 0), 0.001), name)
+
+    def _store(self, *, is_given: bool) -> None:
+        self._refuse("CLICKHOUSE_ADDR", "ClickHouse", "PostgreSQL")
+        if url := self._variables.text("POSTGRES_URL"):
+            self._set("store.url", _for_libpq(url), "POSTGRES_URL")
+        elif not is_given:
+            raise self._missing("POSTGRES_URL")
+
+    def _redis(self, *, is_verified: bool) -> None:
+        variables = self._variables
+        self._refuse_cluster()
+        host, port = variables.text("REDIS_HOST", "127.0.0.1"), variables.number("REDIS_PORT", 6379)
+        user, password = (variables.text(f"REDIS_{part}") for part in ("USERNAME", "PASSWORD"))
+        login = f"{_quoted(user)}:{_quoted(password)}@" if password else ""
+        is_tls = variables.flag("REDIS_TLS_ENABLED")
+        host = f"[{host}]" if ":" in host and "[" not in host else host
+        url = f"{'rediss' if is_tls else 'redis'}://{login}{host}:{port}"
+        url += f"/{variables.number('REDIS_DATABASE', 0, 0)}"
+        url += "?ssl_cert_reqs=none" if is_tls and not is_verified else ""  # as Outpost does
+        parts = ("HOST", "PORT", "USERNAME", "PASSWORD", "DATABASE", "TLS_ENABLED")
+        self._set("redis.url", url, *(f"REDIS_{part}" for part in parts))
+
+    def _refuse_cluster(self) -> None:
+        if self._variables.flag("REDIS_CLUSTER_ENABLED"):
+            self._refuse("REDIS_CLUSTER_ENABLED", "Redis Cluster", "a single Redis")
+
+    def _source(self) -> None:
+        """The first that is set wins, in Outpost's order."""
+        variables, brokers = self._variables, "RabbitMQ and SQS"
+        if region := variables.text("AWS_SQS_REGION"):
+            endpoint = variables.text("AWS_SQS_ENDPOINT", f"https://sqs.{region}.amazonaws.com")
+            origin = "/".join(endpoint.split("/")[:3])
+            url = f"{origin}/{variables.text('AWS_SQS_LOG_QUEUE', 'outpost-log')}"
+            self._set("source.type", "sqs", "AWS_SQS_REGION")
+            self._set("source.url", url, "AWS_SQS_LOG_QUEUE", "AWS_SQS_ENDPOINT", "AWS_SQS_REGION")
+            for key in _AWS_KEYS:
+                self._copy(f"source.{key}", f"AWS_SQS_{key.upper()}")
+            return
+        self._refuse("AZURE_SERVICEBUS_CONNECTION_STRING", "Service Bus", brokers)
+        if all(variables.find(f"AZURE_SERVICEBUS_{part}") for part in _AZURE_LOGIN):
+            self._refuse("AZURE_SERVICEBUS_NAMESPACE", "Service Bus", brokers)
+        self._refuse("GCP_PUBSUB_PROJECT", "Pub/Sub", brokers)
+        if not variables.find("RABBITMQ_SERVER_URL"):
+            raise self._missing("RABBITMQ_SERVER_URL or AWS_SQS_REGION")
+        self._copy("source.url", "RABBITMQ_SERVER_URL")
+        self._copy("source.queue", "RABBITMQ_LOG_QUEUE", "outpost-log")
+
+    def _sink(self) -> None:
+        """Its keys start with `sink.`. The first that is set wins, in Outpost's order."""
+        variables, start = self._variables, "OPERATOR_EVENTS_"
+        if not (topics := self._topics()):
+            return
+        if url := variables.text(f"{start}HTTP_URL"):
+            self._copy("sink.url", f"{start}HTTP_URL")
+            self._copy("sink.secret", f"{start}HTTP_SIGNING_SECRET")
+            if "sink.secret" in self.values:
+                self._set("sink.signature", "outpost")
+            if proxy := proxy_for(url, self._env):
+                self.origins["sink.proxy"], self.values["sink.proxy"] = proxy
+        elif variables.find(f"{start}AWS_SQS_QUEUE_URL"):
+            self._set("sink.type", "sqs", f"{start}AWS_SQS_QUEUE_URL")
+            self._copy("sink.url", f"{start}AWS_SQS_QUEUE_URL")
+            for key in _AWS_KEYS:
+                self._copy(f"sink.{key}", f"{start}AWS_SQS_{key.upper()}")
+        else:
+            self._refuse(f"{start}GCP_PUBSUB_TOPIC_ID", "Pub/Sub", "HTTP, RabbitMQ and SQS")
+            if not variables.find(f"{start}RABBITMQ_SERVER_URL"):
+                self.warnings.append(f"{start}TOPICS is set, but no sink is, so nothing is sent")
+                return
+            self._set("sink.type", "rabbitmq", f"{start}RABBITMQ_SERVER_URL")
+            self._copy("sink.url", f"{start}RABBITMQ_SERVER_URL")
+            self._copy("sink.exchange", f"{start}RABBITMQ_EXCHANGE", "")
+            self._set("sink.routing_key", "")
+        self._set("sink.topics", topics, f"{start}TOPICS")
+        self.values["sink.name"] = SINK_NAME
+
+    def _topics(self) -> list[str]:
+        names = self._variables.items("OPERATOR_EVENTS_TOPICS")
+        known = {*TOPICS, "*", "tenant.subscription.updated"}  # The API service sends that one.
+        self.warnings += [
+            f"OPERATOR_EVENTS_TOPICS has {name!r}, which is no topic; it takes exact names or *"
+            for name in names
+            if name not in known
+        ]
+        return [t for t in TOPICS if t in names or ("*" in names and t in _OUTPOSTS_TOPICS)]
+
+    def _missing(self, names: str) -> SettingsError:
+        where = f"or in {self._variables.file}" if self._variables.file else "and it has no file"
+        return SettingsError(
+            f"--outpost needs {names}, which is not in the environment {where}; run logmq with "
+            "the environment of Outpost's log service, or name its file in outpost.config"
+        )
+
+
+def _quoted(text: str) -> str:
+    return quote(text, safe="", errors="surrogateescape")
+
+
+def _for_libpq(url: str) -> str:
+    """Outpost's client gives the server each option that it does not know. libpq refuses those."""
+    base, _, query = url.partition("?")
+    known = {option.keyword.decode() for option in Conninfo.get_defaults()}
+    pairs = parse_qsl(query)
+    if all(key in known for key, _ in pairs):
+        return url
+    options = {key: value for key, value in pairs if key in known}
+    for key, value in pairs:
+        if not (key in known or _NOT_FOR_LIBPQ.fullmatch(key)):
+            setting = re.sub(r"[\\ ]", r"\\\g<0>", f"{key}={value}")
+            options["options"] = f"{options.get('options', '')} -c {setting}".lstrip()
+    return f"{base}?{urlencode(options, quote_via=quote)}".removesuffix("?")
