@@ -41,6 +41,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The intake dropped entries, since the stream is past intake.max_backlog"
+      - alert: LogmqSourceRejects
+        expr: increase(logmq_source_rejected_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A sink is so far behind that entries go to the source's dead-letter queue"
       - alert: LogmqDeadLetters
         expr: increase(logmq_dead_letters_total[15m]) > 0
         labels: {severity: warning}

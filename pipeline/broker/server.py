@@ -47,9 +47,10 @@ def is_loading(broker: Broker) -> bool:
     return False
 
 
-def check_permissions(broker: Broker) -> list[str]:
+def check_permissions(broker: Broker, also_needed: str = "") -> list[str]:
     """Raises for the commands that the stream cannot do without. Returns warnings for the rest."""
-    needed, wanted = _refused(broker, NEEDED), _refused(broker, WANTED)
+    needed = _refused(broker, f"{NEEDED}, {also_needed}" if also_needed else NEEDED)
+    wanted = _refused(broker, WANTED)
     remedy = "give its user the ACL in docs/scaling.md"
     if needed:
         raise NeedsPersonError(f"{broker.name} does not allow {', '.join(needed + wanted)}", remedy)

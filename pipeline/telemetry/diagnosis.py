@@ -11,7 +11,7 @@ _BUSY = 0.85
 
 
 class Bottleneck(Struct, frozen=True):
-    cause: str  # none, redis, store, stages, a stage, window, host, or "sink <name>"
+    cause: str  # none, redis, store, source, stages, a stage, window, host, or "sink <name>"
     words: str
     setting: str | None = None
 
@@ -22,7 +22,7 @@ def diagnose(report: NodeReport) -> Bottleneck:
 
 def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     """The likeliest first."""
-    for dependency in ("stages", "redis", "store"):
+    for dependency in ("stages", "redis", "store", "source"):
         if error := report.outages.get(dependency):
             passes = dependency not in report.needs_person
             yield Bottleneck(
@@ -31,6 +31,13 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     if report.state != "ready":
         yield Bottleneck("none", f"the node is {report.state}")
 
+    if report.source and report.source.is_full:
+        slowest = max(report.sinks, key=lambda sink: sink.parked, default=None)
+        sink_name = f"sink {slowest.name}" if slowest else "a sink"
+        words = f"reading {report.source.name} is paused, since too much waits for {sink_name}"
+        remedy = "mend that sink, or raise source.max_waiting_bytes"
+        yield Bottleneck("source", f"{words}; {remedy}", "source.max_waiting_bytes")
+
     full = report.window.exhausted or report.window.held > report.window.limit * 0.7
     for sink in report.sinks:
         if sink.when_full == "block" and full and (sink.behind or sink.buffer_full):
@@ -38,7 +45,9 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     for sink in report.sinks:
         if sink.behind or sink.buffer_full:
             effect = "its entries wait in the broker" if sink.is_owed_anything else "none wait now"
-            if sink.buffered and not sink.buffer_full:
+            if sink.when_full == "defer" and report.rates["source_rejected"]:
+                effect = "past source.max_waiting_bytes, entries go to that broker's dead letters"
+            elif sink.buffered and not sink.buffer_full:
                 effect = "its events wait in the disk buffer"
             elif sink.when_full != "defer":
                 effect = "its events are dropped" if sink.when_full == "drop" else "it blocks"
@@ -89,7 +98,7 @@ def _slow_stages(report: NodeReport, full: bool) -> Iterator[Bottleneck]:
     if _cpu(report, "delivery") > _BUSY:
         words = "delivery uses all its CPU; raise procs.delivery or the sinks' batch_lines"
         yield Bottleneck("delivery", words, "procs.delivery")
-    for role in ("batcher", "collector"):
+    for role in ("batcher", "collector", "source"):
         if _cpu(report, role) > _BUSY:
             yield Bottleneck(role, f"the {role} uses a whole core; add a node")
     if sum(process.cpu for process in report.processes) > report.cores * 0.6:

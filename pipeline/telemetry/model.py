@@ -26,6 +26,9 @@ COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
     "intake_accepted": ("Entries that the intake put on the stream.", ("protocol",)),
     "intake_refused": ("Requests, lines or connections that it refused.", ("protocol", "reason")),
     "intake_dropped": ("Entries that the intake dropped.", ("protocol", "reason")),
+    "source_received": ("Messages taken from the source's queue.", ()),
+    "source_acked": ("Messages acked there.", ()),
+    "source_rejected": ("Messages rejected to its dead-letter queue.", ()),
     "restarts": ("Times that a process died or hung.", ("role",)),
 }
 
@@ -60,6 +63,16 @@ class SinkState(Struct):
     last_error: str = ""
 
 
+class SourceState(Struct):
+    name: str
+    backlog: int
+    held: int = 0  # taken, and not yet acked
+    waiting_bytes: int = 0
+    is_full: bool = False  # paused at max_waiting_bytes
+    is_taking: bool = False
+    is_empty: bool = False
+
+
 class Outage(Struct, frozen=True):
     error: str
     needs_person: bool
@@ -74,6 +87,8 @@ class Beat(Struct):
     window: WindowState | None = None
     depth: Depth | None = None
     sinks: dict[str, SinkState] = {}
+    source: SourceState | None = None
+    is_saving: bool = False  # The store has answered, and is in no outage.
     suspects: list[str] | None = None  # see flow/quarantine.py
     failure: tuple[int, str] | None = None  # the exit code and cause, in its last beat
 
@@ -128,8 +143,16 @@ class NodeReport(Struct):
     totals: list[tuple[CounterKey, float]]
     rates: dict[str, float]  # a second, lately, by counter name
     sizings: dict[str, Sizing] = {}  # by sink
+    source: SourceState | None = None
     needs_person: list[str] = []  # those of `outages` that waiting will not end
     warnings: list[str] = []
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether what a source took now could only wait."""
+        stuck = [s for s in self.sinks if (s.behind or s.buffer_full) and not s.rate]
+        is_out = not self.outages.keys().isdisjoint(("redis", "store", "stages"))
+        return is_out or any(sink.when_full == "block" for sink in stuck)
 
     def total(self, name: str) -> int:
         return round(sum(value for key, value in self.totals if key[0] == name))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from pipeline.flow.work import FALLEN_BEHIND
 from pipeline.telemetry.model import COUNTERS, NodeReport, SinkReport
 
 _SINK_GAUGES: dict[str, tuple[str, Callable[[SinkReport], float]]] = {
@@ -17,8 +18,7 @@ _SINK_GAUGES: dict[str, tuple[str, Callable[[SinkReport], float]]] = {
     "buffer_full": ("1 if the disk buffer takes no more.", lambda sink: sink.buffer_full),
 }
 # A series that first appears at 1 shows no increase, so the ones that alerts watch start at 0.
-_DROP_REASONS = ("behind", "circuit_open", "buffer_full")
-_ROLES = ("batcher", "shard", "delivery", "collector", "intake", "redis")
+_ROLES = ("batcher", "shard", "delivery", "collector", "intake", "source", "redis")
 
 
 def families(report: NodeReport) -> Iterator[Metric]:
@@ -26,7 +26,7 @@ def families(report: NodeReport) -> Iterator[Metric]:
     depth, window = report.depth, report.window
     for name, text, value in (
         ("ready", "1 if every stage is running.", report.state == "ready"),
-        ("backlog_entries", "Entries on the stream that no node has read.", depth.backlog),
+        ("backlog_entries", "Entries that no node has read.", depth.backlog),
         ("pending_entries", "Entries read by any node and not yet acked.", depth.pending),
         ("dead_entries", "Dead letters that wait for an operator.", depth.dead),
         ("oldest_entry_age_seconds", "Age of the oldest unfinished entry.", depth.oldest_age),
@@ -37,9 +37,17 @@ def families(report: NodeReport) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"logmq_{name}", text, value)
 
     up = GaugeMetricFamily("logmq_dependency_up", "0 during an outage.", labels=["dependency"])
-    for dependency in ("redis", "store"):
+    for dependency in ("redis", "store", *["source"] * bool(report.source)):
         up.add_metric([dependency], dependency not in report.outages)
     yield up
+    if source := report.source:
+        for name, text, value in (
+            ("backlog_messages", "Messages that wait in the source's queue.", source.backlog),
+            ("held_messages", "Messages taken from it and not yet acked.", source.held),
+            ("waiting_bytes", "What its entries that wait for sinks take.", source.waiting_bytes),
+            ("taking", "1 unless the source is paused.", source.is_taking),
+        ):
+            yield GaugeMetricFamily(f"logmq_source_{name}", text, value)
     for name, (text, read) in _SINK_GAUGES.items():
         gauge = GaugeMetricFamily(f"logmq_sink_{name}", text, labels=["sink"])
         for sink in report.sinks:
@@ -51,7 +59,7 @@ def _counters(report: NodeReport) -> Iterator[Metric]:
     totals: dict[tuple[str, ...], float] = {("restarts", role): 0 for role in _ROLES}
     for sink in report.sinks:
         totals |= {(name, sink.name): 0 for name in COUNTERS if COUNTERS[name][1] == ("sink",)}
-        totals |= {("sink_dropped", sink.name, reason): 0 for reason in _DROP_REASONS}
+        totals |= {("sink_dropped", sink.name, reason): 0 for reason in FALLEN_BEHIND}
     totals |= {(name,): 0 for name, (_, labels) in COUNTERS.items() if not labels}
     totals |= {("intake_dropped", protocol, "max_backlog"): 0 for protocol in ("http", "tcp")}
     totals |= dict(report.totals)

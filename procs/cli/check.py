@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 import msgspec
 import tomli_w
@@ -32,12 +34,23 @@ def command(latency: float, quiet: bool, as_json: bool) -> None:
     limits, warnings = advice.limits(settings, plan, latency), advice.warnings(settings, plan)
     if as_json:
         found = {"settings": effective, "limits": msgspec.to_builtins(limits), "warnings": warnings}
-        output.write_json([found])
+        output.write_json([found | {"origins": settings.borrowed.origins}])
         return
     output.say(f"# The settings are valid: {context.settings_file() or 'no file, so the defaults'}")
-    click.echo(tomli_w.dumps(effective))
+    click.echo(tomli_w.dumps(_without_nulls(effective)))
+    if origins := settings.borrowed.origins:
+        output.say("# From Outpost's settings:")
+        for key, origin in sorted(origins.items()):
+            output.say(f"#   {key:<{max(map(len, origins))}}  {origin}")
     output.say(f"# Limits, for entries of 1 KB and sinks that take {latency * 1000:g} ms:")
     for limit in limits:
         output.say(f"# {'!' if limit.lift_to else ' '} {limit}")
     for warning in warnings:
         output.say(f"# ! {warning}")
+
+
+def _without_nulls(value: Any) -> Any:
+    """TOML has none."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list | tuple) else value

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,14 +21,21 @@ def settings_file() -> Path | None:
     return load.find_file(click.get_current_context().meta.get("config"), os.environ)
 
 
-def load_settings(*, serving: bool = False) -> Settings:
+def environment() -> Mapping[str, str]:
+    is_outpost = click.get_current_context().meta.get("outpost")
+    return os.environ | {"LOGMQ_OUTPOST__ENABLED": "true"} if is_outpost else os.environ
+
+
+def load_settings(*also: str, serving: bool = False) -> Settings:
     try:
-        return load.load(settings_file(), os.environ, serving=serving)
+        settings = load.load(settings_file(), environment(), serving=serving, also=also)
     except SettingsError as error:
         if serving:
             raise
         hint = "correct it first; a running service is not affected until it is restarted"
         raise SettingsError(f"{error} ({hint})") from None
+    click.get_current_context().obj["borrowed"] = settings.borrowed  # for main's error line
+    return settings
 
 
 def require_state(state: StateDir) -> None:

@@ -1,10 +1,9 @@
 import click
 
-from pipeline.broker.ledger import destinations
-from pipeline.entry.parsing import check_id
 from pipeline.errors import LogmqError
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, text
+from procs.runtime.node import open_destinations
 
 _tenant = click.argument("tenant", type=text)
 _destination = click.argument("destination", type=text)
@@ -23,7 +22,7 @@ def command() -> None:
 def list_destinations(tenant: str | None, as_json: bool) -> None:
     """List destinations: the disabled first, then by failures."""
     settings = context.load_settings()
-    everyone = destinations.worst_first(context.open_broker(settings), settings.alerts)
+    everyone = open_destinations(settings, context.open_broker(settings)).worst_first()
     found = [d for d in everyone if tenant in (None, d.tenant_id)]
     if as_json:
         output.write_json(found)
@@ -51,11 +50,9 @@ def disable(tenant: str, destination: str) -> None:
 
 
 def _switch(tenant: str, destination: str, *, enable: bool) -> None:
-    check_id("DESTINATION", destination)
-    if tenant:
-        check_id("TENANT", tenant)
-    broker = context.open_broker(context.load_settings())
-    if not destinations.switch(broker, tenant, destination, enable=enable):
+    settings = context.load_settings()
+    destinations = open_destinations(settings, context.open_broker(settings))
+    if not destinations.switch(tenant, destination, enable=enable):
         unknown = f"tenant {tenant} has no destination {destination}"
         if enable:
             raise LogmqError(f"{unknown}; see `logmq destinations list`")

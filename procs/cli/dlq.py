@@ -112,7 +112,7 @@ def _safe_body(letter: Letter) -> bytes | None:
 def _print_raw(letter: Letter) -> None:
     """A bad entry whole, so that it can be corrected. A good one need not show credentials."""
     try:
-        body = malformed.as_body(parsing.parse(letter.body, as_sent=True))
+        body = malformed.as_body(parsing.parse(letter.body, lax=True, as_sent=True))
     except EntryError:
         body = letter.body
     if sys.stdout.isatty():

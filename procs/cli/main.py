@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from typing import Any
 
 import click
 
@@ -52,8 +53,10 @@ def logmq() -> None:
 
 
 def main() -> None:
+    seen: dict[str, Any] = {}
     try:
-        logmq(prog_name="logmq")
+        logmq(prog_name="logmq", obj=seen)
     except (LogmqError, OSError) as error:
-        click.echo(f"logmq: {printable(str(error))}", err=True)
+        text = seen["borrowed"].explain(str(error)) if seen else str(error)
+        click.echo(f"logmq: {printable(text)}", err=True)
         sys.exit(error.exit_code if isinstance(error, LogmqError) else 1)

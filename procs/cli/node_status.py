@@ -11,10 +11,11 @@ from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.survey import survey_buffers
+from pipeline.sources.types import queue_depth
 from pipeline.store.interface import Query
 from pipeline.store.types import open_reader
 from pipeline.telemetry.diagnosis import diagnose
-from pipeline.telemetry.model import ProcessReport, SinkReport, WindowState
+from pipeline.telemetry.model import ProcessReport, SinkReport, SourceState, WindowState
 from procs.cli import context
 from procs.runtime import status_socket
 from procs.runtime.state_dir import StateDir
@@ -47,13 +48,15 @@ class NodeStatus(Struct, kw_only=True):
     rates: dict[str, float] = {}
     processes: list[ProcessReport] = []
     sinks: list[SinkReport] = []
+    source: SourceState | None = None
     nodes: list[Peer] = []
     outages: dict[str, str] = {}
     warnings: list[str] = []
     publish: dict[str, str] = {}
 
 
-def gather_status(settings: Settings) -> NodeStatus:
+def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
+    """Without `ask_source`, that queue's depth is what the running node last saw."""
     state = StateDir(settings)
     if not settings.redis.url:
         context.require_state(state)
@@ -62,7 +65,7 @@ def gather_status(settings: Settings) -> NodeStatus:
         found = diagnose(report)
         status.running, status.bottleneck, status.setting = True, found.words, found.setting
         for name in ("state", "node", "pid", "version", "uptime", "window", "rates", "processes",
-                     "sinks", "outages", "warnings"):  # fmt: skip
+                     "sinks", "source", "outages", "warnings"):  # fmt: skip
             setattr(status, name, getattr(report, name))
     else:
         try:
@@ -70,9 +73,11 @@ def gather_status(settings: Settings) -> NodeStatus:
                 status.saved = store.count(Query())
         except LogmqError as error:
             status.warnings.append(str(error))
+    has_source = settings.source.url or settings.source.url_file
+    consumers = _add_source(status) if has_source and ask_source else None
     try:
         with contextlib.closing(context.open_broker(settings)) as broker:
-            _add_survey(status, survey(broker))
+            _add_survey(status, survey(broker), consumers or 0)
             status.warnings += redis_warnings(broker)
     except OutageError as error:
         status.outages.setdefault("redis", str(error))
@@ -81,8 +86,24 @@ def gather_status(settings: Settings) -> NodeStatus:
     return status
 
 
-def _add_survey(status: NodeStatus, seen: Survey) -> None:
-    status.backlog, status.pending, status.dead = seen.backlog, seen.pending, seen.dead
+def _add_source(status: NodeStatus) -> int | None:
+    """Returns how many consume its queue, if that is known."""
+    if "source" in status.outages:
+        return None
+    try:
+        source = context.load_settings("source").source
+        depth = queue_depth(source)
+    except LogmqError as error:
+        status.outages["source"] = str(error)
+        return None
+    status.source = status.source or SourceState(source.name, 0)
+    status.source.backlog = depth.backlog
+    return depth.consumers
+
+
+def _add_survey(status: NodeStatus, seen: Survey, consumers: int) -> None:
+    status.backlog = seen.backlog + (status.source.backlog if status.source else 0)
+    status.pending, status.dead = seen.pending, seen.dead
     status.oldest_age = seen.oldest_age
     live = seen.live_nodes()
     status.nodes = [
@@ -92,6 +113,12 @@ def _add_survey(status: NodeStatus, seen: Survey) -> None:
     for sink in status.sinks:
         sink.parked = seen.queues.get(sink.name, 0)
     status.warnings += seen.disagreements()
+    own = sum(info.has_source for info in live.values())
+    if status.source and 0 < own < consumers:
+        status.warnings.append(
+            f"{status.source.name} has {consumers} consumers, and only {own} of them logmq's; if "
+            "Outpost's log service still runs, stop it, since each sees only some of the failures"
+        )
 
 
 def _addresses(settings: Settings, state: StateDir) -> dict[str, str]:

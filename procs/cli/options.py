@@ -1,9 +1,13 @@
 """Options and argument types that several commands share."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
 
 import click
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 HELP = {"help_option_names": ["-h", "--help"]}
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -14,7 +18,19 @@ def _remember_config(ctx: click.Context, _option: click.Parameter, value: str | 
         ctx.meta["config"] = value
 
 
-config_option = click.option(
+def _remember_outpost(ctx: click.Context, _option: click.Parameter, value: bool) -> None:
+    if value:
+        ctx.meta["outpost"] = True
+
+
+_outpost = click.option(
+    "--outpost",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_outpost,
+    help="In place of Outpost's log service, with its settings.",
+)
+_config = click.option(
     "--config",
     "-c",
     type=click.Path(readable=False),
@@ -23,6 +39,13 @@ config_option = click.option(
     callback=_remember_config,
     help="Settings; else $LOGMQ_CONFIG, else /etc/logmq/logmq.toml.",
 )
+
+
+def config_option(command: F) -> F:
+    """Which settings it uses."""
+    return _config(_outpost(command))
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object per line.")
 
 

@@ -1,5 +1,4 @@
 import contextlib
-import os
 import sys
 from functools import partial
 from typing import BinaryIO
@@ -22,8 +21,8 @@ from procs.supervisor.loop import Job
 @config_option
 def command(file: BinaryIO | None, drain: bool) -> None:
     """Run the service. SIGTERM or Ctrl-C stops it cleanly; SIGHUP reloads the settings."""
-    load_settings = partial(load, context.settings_file(), os.environ)
-    settings = load_settings()
+    load_settings = partial(load, context.settings_file(), context.environment())
+    settings = context.load_settings(serving=True)
     shows_progress = drain and sys.stderr.isatty()
     with contextlib.ExitStack() as stack:
         checked = stack.enter_context(checked_entries(file, settings)) if file else None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 import click
 
 from pipeline.errors import OutageError
-from pipeline.telemetry.model import SinkReport
+from pipeline.telemetry.model import SinkReport, SourceState
 from procs.cli import context, output
 from procs.cli.node_status import NodeStatus, gather_status
 from procs.cli.options import config_option, json_option
@@ -34,6 +34,14 @@ def sink_cells(sink: SinkReport) -> tuple[str, ...]:
     return sink.name, sink.state, *(f"{number:,.0f}" for number in numbers)
 
 
+def source_words(source: SourceState, is_running: bool) -> str:
+    words = [f"{source.backlog:,} of the backlog"]
+    if is_running:
+        words += [f"{source.held:,} held", f"{output.size(source.waiting_bytes)} wait for sinks"]
+        words += [] if source.is_taking else ["paused"]
+    return ", ".join(words)
+
+
 def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
     if status.running:
         up = output.duration(status.uptime or 0)
@@ -44,11 +52,15 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
                 yield "outage", error
     else:
         yield "service", "not running"
+        if error := status.outages.get("source", ""):
+            yield "outage", error
     if status.backlog is not None:
         yield "backlog", f"{status.backlog:,} unread"
         oldest = f"; the oldest unfinished is {output.duration(status.oldest_age or 0)} old"
         yield "pending", f"{status.pending:,}{oldest if status.oldest_age else ''}"
         yield "dead", f"{status.dead:,}{'; see `logmq dlq list`' if status.dead else ''}"
+    if source := status.source:
+        yield "source", f"{source.name}: {source_words(source, status.running)}"
     if status.saved is not None:
         yield "saved", f"{status.saved:,}"
     if window := status.window:

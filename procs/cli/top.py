@@ -10,18 +10,19 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from pipeline.broker.ledger import destinations
 from pipeline.broker.ledger.destinations import Destination
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
 from procs.cli import context, output
 from procs.cli.node_status import NodeStatus, gather_status
 from procs.cli.options import config_option, seconds
-from procs.cli.status import SINK_HEADER, sink_cells
+from procs.cli.status import SINK_HEADER, sink_cells, source_words
+from procs.runtime.node import open_destinations
 from procs.runtime.terminal import printable
 
 _BARS = "▁▂▃▄▅▆▇█"
 _STAGES = {
+    "taken": ("source_received", "source"),
     "read": ("entries_read", "batcher"),
     "saved": ("entries_saved", "batcher"),
     "judged": ("entries_judged", "shard"),
@@ -65,7 +66,7 @@ class _View:
         self._worst_at = 0.0
 
     def frame(self) -> RenderableType:
-        status = gather_status(self._settings)
+        status = gather_status(self._settings, ask_source=False)
         calm = status.running and status.bottleneck.startswith("none")
         parts: list[RenderableType] = [
             Text(_headline(status), style="bold", no_wrap=True),
@@ -73,6 +74,8 @@ class _View:
                 printable(f"bottleneck: {status.bottleneck}"), style="green" if calm else "yellow"
             ),
         ]
+        if source := status.source:
+            parts.append(Text(printable(f"{source.name}: {source_words(source, True)}")))
         if status.running:
             parts += ["", self._stages(status)]
         if status.sinks:
@@ -89,16 +92,17 @@ class _View:
         return Group(*parts)
 
     def _stages(self, status: NodeStatus) -> Table:
-        for name, (counter, _) in _STAGES.items():
+        stages = {name: s for name, s in _STAGES.items() if name != "taken" or status.source}
+        for name, (counter, _) in stages.items():
             self._history[name].append(status.rates[counter])
         width = max(5, self._console.width - 28)
-        recent = {name: list(self._history[name])[-width:] for name in _STAGES}
+        recent = {name: list(self._history[name])[-width:] for name in stages}
         peak = max(map(max, recent.values()))
         table = Table.grid(padding=(0, 2))
         for justify in ("left", "right", "right", "left"):
             table.add_column(justify=justify, no_wrap=True)
         table.add_row("STAGE", "PER SECOND", "CPU", "", style="bold")
-        for name, (counter, role) in _STAGES.items():
+        for name, (counter, role) in stages.items():
             cpu = sum(process.cpu for process in status.processes if process.role == role)
             line = Text(sparkline(recent[name], peak), style="cyan")
             table.add_row(name, f"{status.rates[counter]:,.0f}", f"{cpu:.0%}", line)
@@ -113,7 +117,7 @@ class _View:
             self._worst_at = time.monotonic() + _WORST_INTERVAL
             with contextlib.suppress(LogmqError):  # The headline shows the outage.
                 broker = context.open_broker(self._settings)
-                ranked = destinations.worst_first(broker, self._settings.alerts)
+                ranked = open_destinations(self._settings, broker).worst_first()
                 self._worst = [d for d in ranked[:_WORST] if d.failures or d.disabled_at]
         return self._worst
 

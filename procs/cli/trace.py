@@ -50,6 +50,7 @@ _STATES = {
     "in flight": "in flight: judged, and with the delivery processes",
     "parked": "pending in the broker, waiting for a sink",
     "dead": "dead-lettered; `logmq dlq replay` tries it again",
+    "rejected": "rejected to the source's dead-letter queue, past source.max_waiting_bytes",
     "no record": "acked more than broker.dedup_ttl ago, or about to be judged",
     "unknown": "unknown: Redis cannot be read",
 }
@@ -74,8 +75,9 @@ def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
         _print(list(traces.values()), as_json)  # What the store knows is still worth having.
         raise
     if not traces:
+        where = f", on the stream or in {settings.source.name}" if settings.source.url else ""
         raise LogmqError(
-            f"attempt {attempt_id} is neither saved nor a dead letter; it may be unread "
+            f"attempt {attempt_id} is neither saved nor a dead letter; it may be unread{where} "
             "(see `logmq status`), or past store.retention_days"
         )
     _print(list(traces.values()), as_json)
@@ -114,7 +116,7 @@ def _add_broker(
 def _add_record(trace: Trace, found: Inspection) -> None:
     record = found.record
     if record.id is None:
-        trace.state = "dead"
+        trace.state = "rejected" if record.rejected else "dead"
     elif record.done or found.ttl >= 0:
         trace.state = "acked"
     else:
@@ -125,6 +127,8 @@ def _add_record(trace: Trace, found: Inspection) -> None:
         if name not in buffered:
             wait = found.waits.get(name)
             state = "done" if trace.state == "acked" else _sink_state(progress, wait)
+            if record.rejected and progress.owed:
+                state = "given up"
             seconds = None if wait is None else wait / 1000
             trace.sinks.append(SinkTrace(name, state, progress.tries, progress.reply, seconds))
 

@@ -18,8 +18,9 @@ import click
 import tomli_w
 from aiohttp import web
 
+from pipeline.alerts.rules import AlertSettings
 from pipeline.broker.connection import Broker
-from pipeline.broker.ledger import destinations
+from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.stream.publish import in_chunks, publish
 from pipeline.broker.survey import survey
 from pipeline.common.section import is_installed
@@ -137,7 +138,7 @@ async def _outage(broker: Broker, sink: _Sink) -> None:
         await _narrate(broker, sink, f"failure {number}", failed=True)
     _heading("It answers again")
     await _narrate(broker, sink, "success", failed=False)
-    destinations.switch(broker, "acme", "des_shop", enable=True)
+    Destinations(broker, AlertSettings()).switch("acme", "des_shop", enable=True)
     click.echo(
         "  it stays disabled until an operator runs: logmq destinations enable acme des_shop"
     )

@@ -51,6 +51,7 @@ class Child:
         self.counts: defaultdict[CounterKey, float] = defaultdict(float)
         self.drain_began = NEVER  # From then on it takes no new work.
         self.stopping = False  # Nothing more will come from upstream.
+        self.may_take = False  # for the source: the other stages can finish what it takes
         self.has_started = False  # Its first beat tells the supervisor that it has.
         self._outages: dict[str, Outage] = {}
         self.warnings: dict[str, str] = {}  # by subject; `status` shows each while it is here
@@ -84,9 +85,11 @@ class Child:
         order = control.decode(data, Order) if data else Order.STOP
         if order is Order.RELOAD:
             self.on_reload()
-            return
-        self.drain_began = min(self.drain_began, time.monotonic())
-        self.stopping |= order is Order.STOP
+        elif order in (Order.PAUSE, Order.RESUME):
+            self.may_take = order is Order.RESUME
+        else:
+            self.drain_began = min(self.drain_began, time.monotonic())
+            self.stopping |= order is Order.STOP
 
     def beat_if_due(self) -> None:
         """Beats if it is time. A child that does not call this for long is taken to be hung."""

@@ -15,6 +15,8 @@ class Order(Enum):
     DRAIN = "drain"  # take no new work
     STOP = "stop"  # and nothing more will come from upstream
     RELOAD = "reload"  # to a server: read the certificates again
+    PAUSE = "pause"  # to the source: take no messages
+    RESUME = "resume"
 
 
 Frame = TypeVar("Frame", Order, Beat)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.ledger.destinations import Destinations
+from pipeline.broker.ledger.judge import Judge
 from pipeline.flow.quarantine import Suspicion
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
@@ -28,3 +30,19 @@ def connect(settings: Settings, node: str = "") -> Broker:
     """To the Redis in the settings, or else to the private one."""
     server = replace(settings.redis, url=StateDir(settings).redis_url)
     return Broker(server, settings.broker, node)
+
+
+def open_judge(settings: Settings, broker: Broker) -> Judge:
+    if settings.outpost.enabled:
+        from pipeline.outpost.ledger import OutpostJudge
+
+        return OutpostJudge(broker, settings.alerts, settings.deployment_id)
+    return Judge(broker, settings.alerts)
+
+
+def open_destinations(settings: Settings, broker: Broker) -> Destinations:
+    if settings.outpost.enabled:
+        from pipeline.outpost.ledger import OutpostDestinations
+
+        return OutpostDestinations(broker, settings.alerts, settings.deployment_id)
+    return Destinations(broker, settings.alerts)

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from aiohttp import web
@@ -10,13 +11,17 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from pipeline.entry.times import format_us
 from pipeline.errors import LogmqError
+from pipeline.outpost import health
 from pipeline.telemetry.model import NodeReport
 from pipeline.telemetry.prometheus import families
 from procs.runtime import status_socket
 from procs.runtime.child import Child
 from procs.servers import serving
 from procs.servers.http import HttpServer
+
+Page = Callable[[NodeReport | None], web.Response]
 
 _STALL_TIMEOUT = 10.0
 
@@ -26,24 +31,30 @@ def main(child: Child) -> None:
 
 
 async def _serve(child: Child, stop: asyncio.Event) -> None:
-    address = child.node.settings.metrics.listen
-    async with HttpServer([web.get("/{path:.*}", partial(_get, child))], _STALL_TIMEOUT) as http:
-        protocol = partial(http.protocol, half_close=True)
-        listener = await serving.listen("metrics.listen", address, protocol)
-        child.log.info("listening", address=address)
+    settings = child.node.settings
+    ports: list[tuple[str, str, dict[str, Page]]] = [
+        ("metrics.listen", settings.metrics.listen, _PAGES),
+        ("outpost.health", settings.health_address, dict.fromkeys(health.PATHS, _outposts_health)),
+    ]
+    async with contextlib.AsyncExitStack() as stack:
+        for setting, address, pages in [port for port in ports if port[1]]:
+            routes = [web.get("/{path:.*}", partial(_get, child, pages))]
+            http = await stack.enter_async_context(HttpServer(routes, _STALL_TIMEOUT))
+            protocol = partial(http.protocol, half_close=True)
+            stack.callback((await serving.listen(setting, address, protocol)).close)
+            child.log.info("listening", address=address)
         child.beat()
         await stop.wait()
-        listener.close()
 
 
-async def _get(child: Child, request: web.Request) -> web.Response:
-    page = _PAGES.get("/" + request.path.lstrip("/"))
+async def _get(child: Child, pages: dict[str, Page], request: web.Request) -> web.Response:
+    page = pages.get("/" + request.path.lstrip("/"))
     if page is None:
-        return web.Response(status=404, text="try /metrics or /healthz\n")
+        return web.Response(status=404, text=f"try {' or '.join(pages)}\n")
     report = None
     with contextlib.suppress(LogmqError):
         report = await asyncio.to_thread(status_socket.ask, child.node.state)
-    response = page(report) if report else _unhealthy("the supervisor does not answer")
+    response = page(report)
     response.force_close()
     try:
         await response.prepare(request)
@@ -61,7 +72,9 @@ class _Snapshot(Collector):
         return families(self._report)
 
 
-def _metrics(report: NodeReport) -> web.Response:
+def _metrics(report: NodeReport | None) -> web.Response:
+    if report is None:
+        return _health(report)
     registry = CollectorRegistry()
     registry.register(_Snapshot(report))
     return web.Response(
@@ -69,8 +82,11 @@ def _metrics(report: NodeReport) -> web.Response:
     )
 
 
-def _health(report: NodeReport) -> web.Response:
-    problems = [f"{name} is unavailable" for name in ("redis", "store") if name in report.outages]
+def _health(report: NodeReport | None) -> web.Response:
+    if report is None:
+        return _unhealthy("the supervisor does not answer")
+    down = [name for name in ("redis", "store", "source") if name in report.outages]
+    problems = [f"{name} is unavailable" for name in down]
     if "stages" in report.outages:
         problems.append("the stages keep crashing")
     if report.state not in ("ready", "reloading"):
@@ -78,8 +94,15 @@ def _health(report: NodeReport) -> web.Response:
     return _unhealthy("; ".join(problems)) if problems else web.Response(text="ok\n")
 
 
+def _outposts_health(report: NodeReport | None) -> web.Response:
+    """Like Outpost's, it ignores outages: a probe that restarts logmq in one spends deliveries."""
+    is_healthy = report is not None and "stages" not in report.outages
+    body = health.health_body(is_healthy=is_healthy, timestamp=format_us(time.time_ns() // 1000))
+    return web.json_response(body, status=200 if is_healthy else 503)
+
+
 def _unhealthy(cause: str) -> web.Response:
     return web.Response(status=503, text=f"{cause}\n")
 
 
-_PAGES = {"/metrics": _metrics, "/healthz": _health}
+_PAGES: dict[str, Page] = {"/metrics": _metrics, "/healthz": _health}

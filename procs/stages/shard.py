@@ -7,7 +7,6 @@ from math import ceil
 from typing import Any
 
 from pipeline.alerts.verdict import Verdict
-from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.errors import EntryError
 from pipeline.events.envelope import event_id
@@ -17,6 +16,7 @@ from pipeline.flow.work import Ack, Event, Outcome, Result, Retry, SinkEvents, T
 from pipeline.telemetry.model import Beat
 from procs.runtime.child import Child
 from procs.runtime.frames import ToCollector, ToDelivery, ToShard
+from procs.runtime.node import open_judge
 from procs.runtime.wiring import Push, Wiring
 
 _NOT_HERE = Result(Outcome.DEFERRED, "unknown_sink")
@@ -35,7 +35,7 @@ class Shard:
             wiring.push("delivery", n) for n in range(self._plan.delivery)
         ]
         self._collector: Push[ToCollector] = wiring.push("collector")
-        self._judge = Judge(child.node.broker(), child.node.settings.alerts)
+        self._judge = open_judge(child.node.settings, child.node.broker())
         self._router = Router(child.node.settings.sinks, child.node.settings.deployment_id)
         self._turns = dict.fromkeys(self._plan.sinks, child.index)
 
@@ -104,7 +104,7 @@ class Shard:
             size = len(retry.body) + 1
             return [Event(retry.whole_ref(), retry.record.event, retry.body, size, size)]
         try:
-            return self._router.retry(retry, parse(retry.body))
+            return self._router.retry(retry, parse(retry.body, lax=True))
         except EntryError as error:
             report.outcomes.append((Result(Outcome.UNDELIVERABLE, str(error)), [retry.whole_ref()]))
             return []

@@ -13,6 +13,7 @@ from pipeline.broker.survey import survey
 from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
+from pipeline.sources.types import queue_depth
 from pipeline.store.types import open_writer
 from procs.runtime.host import raise_file_limit, this_host
 from procs.runtime.node import Node, connect
@@ -38,9 +39,11 @@ def run(settings: Settings, job: Job) -> None:
             with contextlib.closing(connect(settings)) as broker:
                 if not _await_redis(broker, private, signals, systemd):
                     return
-                warnings = _check_redis(broker)
+                warnings = _check_redis(broker, settings)
                 with contextlib.closing(open_writer(settings.store_url)) as store:
                     identity = store.identity()
+                if settings.source.url:
+                    queue_depth(settings.source)
                 job.before_start(broker)
             plan = make_plan(settings, this_host())
             node = Node(state.node_name(), settings, plan, state, identity)
@@ -69,8 +72,13 @@ def _await_redis(
     return False
 
 
-def _check_redis(broker: Broker) -> list[str]:
+def _check_redis(broker: Broker, settings: Settings) -> list[str]:
     """Returns warnings."""
-    warnings = server.check_permissions(broker)
+    also_needed = ""
+    if settings.outpost.enabled:
+        from pipeline.outpost.records import OutpostRecords
+
+        also_needed = OutpostRecords(broker, settings.deployment_id).commands()
+    warnings = server.check_permissions(broker, also_needed)
     survey(broker)  # Refuses a newer format.
     return warnings + server.redis_warnings(broker)

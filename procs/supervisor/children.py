@@ -5,11 +5,14 @@ import os
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from pipeline import __version__
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.telemetry.counters import Counters
 from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, Outage, ProcessReport, WindowState
+from procs.runtime.control import Order
 from procs.runtime.logs import Logger
 from procs.runtime.node import Node
 from procs.supervisor.process import Process, RestartGroup
@@ -28,9 +31,11 @@ class Children:
         self._groups: dict[RestartGroup, Callable[[], dict[str, int]]] = {
             self.stages: self._stage_counts
         }
+        if node.settings.source.url:
+            self._groups[RestartGroup()] = lambda: {"source": 1}
         if node.settings.intake.tcp or node.settings.intake.http:
             self._groups[RestartGroup()] = lambda: {"intake": 1}
-        if node.settings.metrics.listen:
+        if node.settings.metrics.listen or node.settings.health_address:
             self._groups[RestartGroup()] = lambda: {"metrics": 1}
         self._born = self._checked_at = time.monotonic()
         self.depth = Depth()
@@ -88,6 +93,15 @@ class Children:
             if culprit := next((process for process in group.processes if process.fault), None):
                 self._replace(group, culprit, now)
 
+    def steer_source(self, report: NodeReport) -> None:
+        """It takes messages only while they can be finished, since an outage may cost a delivery.
+
+        A restart of the stages changes nothing.
+        """
+        is_saving = any(process.beat and process.beat.is_saving for process in self.living())
+        for process in self.living("source") if report.is_held_up or is_saving else ():
+            process.order(Order.PAUSE if report.is_held_up else Order.RESUME, may_exit=False)
+
     def kill(self, group: RestartGroup) -> None:
         for process in group.processes:
             process.kill()
@@ -99,6 +113,7 @@ class Children:
         heard = [(process, process.beat) for process in self.living() if process.beat]
         beats, plan = [beat for _, beat in heard], self.node.plan
         outages = self.outages()
+        source = next((beat.source for beat in beats if beat.source), None)
         idle = WindowState(limit=plan.window, byte_limit=plan.window_bytes)
         return NodeReport(
             node=self.node.name,
@@ -110,7 +125,10 @@ class Children:
             batch_size=self.node.settings.batch.size,
             processes=[ProcessReport(p.role, p.index, p.pid, beat.cpu) for p, beat in heard],
             window=next((beat.window for beat in beats if beat.window), idle),
-            depth=self.depth,
+            depth=replace(
+                self.depth, backlog=self.depth.backlog + (source.backlog if source else 0)
+            ),
+            source=source,
             sinks=self.counters.sinks(plan, beats, self.depth.parked),
             outages={name: outage.error for name, outage in outages.items()},
             needs_person=[name for name, outage in outages.items() if outage.needs_person],

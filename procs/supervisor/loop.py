@@ -22,7 +22,7 @@ from procs.runtime.status_socket import StatusServer
 from procs.supervisor.children import Children
 from procs.supervisor.node_log import NodeLog
 from procs.supervisor.private_redis import PrivateRedis
-from procs.supervisor.process import RestartGroup
+from procs.supervisor.process import Process, RestartGroup
 from procs.supervisor.signals import Signals
 from procs.supervisor.systemd import Systemd
 
@@ -93,7 +93,7 @@ class Supervisor:
         for group in children.groups:
             children.start(group)
         self._wait(lambda: children.is_up, NEVER)
-        children.has_booted, self._state = True, "ready"
+        children.has_booted, self._state, self._tick_at = True, "ready", -NEVER
         self._log.info("ready", node=node.name, version=__version__, **self._sizes())
         self._systemd.notify("READY=1")
 
@@ -114,7 +114,7 @@ class Supervisor:
         for process in children.living("intake"):
             process.order(Order.RELOAD, may_exit=False)
         self._wind_down([children.stages], leaving=False)
-        if self._signals.stop:
+        if self._signals.stop and not children.living("source"):  # It needs them to finish.
             return
         if self._start_stages(settings):
             self._log.info("reloaded", **self._sizes())
@@ -158,13 +158,26 @@ class Supervisor:
 
         for process in children.living("delivery"):
             process.order(Order.DRAIN, may_exit=False)
-        finish(Order.STOP if leaving else Order.DRAIN, "intake", "batcher")
+        if sources := [process for group in groups for process in group.living("source")]:
+            self._drain_source(sources[0], deadline)
+            deadline += _LAST_ACKS
+        finish(Order.STOP if leaving else Order.DRAIN, "source", "intake", "batcher")
         finish(Order.STOP, "shard", "delivery")
         finish(Order.STOP, "collector", "metrics")
         for group in groups:
             for process in group.living():
                 self._log.warning("child_killed", child=process.role, child_pid=process.pid)
             children.kill(group)
+
+    def _drain_source(self, source: Process, deadline: float) -> None:
+        """What it still holds at its end spends a delivery, so the stages go on until then."""
+        children = self._children
+        source.order(Order.DRAIN, may_exit=True)
+
+        def is_hopeless() -> bool:
+            return not children.stages.living() or bool({"redis", "store"} & {*children.outages()})
+
+        self._wait(lambda: not source.is_alive or is_hopeless(), deadline)
 
     def _wait(self, is_done: Callable[[], bool], deadline: float) -> None:
         while not (is_done() or self._signals.impatient) and time.monotonic() < deadline:
@@ -205,6 +218,8 @@ class Supervisor:
         report = self._report()
         self._node_log.note_report(report, now)
         self._job.on_report(report)
+        if children.has_booted:
+            children.steer_source(report)
         if children.is_making_progress(now) or children.stages in children.retiring:
             self._systemd.feed_watchdog(now)
 
@@ -216,12 +231,16 @@ class Supervisor:
 
     def _is_drained(self) -> bool:
         depth = self._children.depth
-        if not depth.at or depth.backlog or depth.pending or not self._children.is_up:
+        sources = [
+            process.beat and process.beat.source for process in self._children.living("source")
+        ]
+        has_more = depth.backlog or depth.pending or not all(s and s.is_empty for s in sources)
+        if not depth.at or has_more or not self._children.is_up:
             self._empty_since = NEVER
             return False
         # The buffers must be seen empty after the broker was, or events could be on their way in.
-        self._empty_since = min(self._empty_since, depth.at)
-        return all(
+        self._empty_since = min(self._empty_since, time.monotonic() if sources else depth.at)
+        return depth.at >= self._empty_since and all(
             process.beat
             and process.beat.at > self._empty_since
             and not any(s.buffered or s.waiting or s.sending for s in process.beat.sinks.values())

@@ -13,7 +13,8 @@ _SUMMARY_INTERVAL = 60.0
 _OUTAGE_REMINDER = 30.0
 _BOTTLENECK_SETTLES = 2.0  # It must last this long to be worth a line.
 _SUMMARISED = ("entries_saved", "entries_acked", "entries_nacked", "dead_letters", "alerts",
-               "sink_accepted", "sink_failed", "sink_deferred", "sink_dropped")  # fmt: skip
+               "sink_accepted", "sink_failed", "sink_deferred", "sink_dropped",
+               "source_rejected")  # fmt: skip
 
 
 class NodeLog:

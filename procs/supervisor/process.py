@@ -23,6 +23,7 @@ _MODULES = {
     "shard": "procs.stages.shard",
     "delivery": "procs.stages.delivery",
     "collector": "procs.stages.collector",
+    "source": "procs.stages.source",
     "intake": "procs.servers.intake.loop",
     "metrics": "procs.servers.metrics",
 }

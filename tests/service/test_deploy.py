@@ -46,6 +46,8 @@ def test_a_staged_install_runs_and_systemd_approves(sources, tmp_path):
     assert "POSTed by curl" in run(stage / "usr/local/bin/logmq", "demo", "--entries", 50, cwd="/")
 
     unit = stage / "etc/systemd/system/logmq.service"
+    unit.with_suffix(".service.d").mkdir()
+    shutil.copy(ROOT / "deploy/outpost.conf", unit.with_suffix(".service.d"))
     assert run(need("systemd-analyze"), "verify", unit) == ""
     run(need("systemd-analyze"), "security", "--offline=true", "--threshold=20", unit)
     assert load(stage / "etc/logmq/logmq.toml", {}).state_dir == "/var/lib/logmq"
@@ -61,6 +63,9 @@ def test_a_wheel_without_extras_runs_and_names_the_missing_ones(sources, tmp_pat
     assert "POSTed by requests" in run(logmq, "demo", "--entries", 50, cwd="/")
     env = os.environ | {"LOGMQ_STORE__URL": "postgresql://127.0.0.1/x"}
     assert "needs the extra `postgres`" in run(logmq, "check", env=env, code=78)
+    env = os.environ | {"LOGMQ_SOURCE__URL": "amqp://127.0.0.1/"}
+    assert "needs the extra `rabbitmq`" in run(logmq, "check", env=env, code=78)
+    assert "needs the extra `outpost`" in run(logmq, "check", "--outpost", code=78)
 
 
 def system_calls(name):

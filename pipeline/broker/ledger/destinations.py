@@ -7,7 +7,7 @@ from msgspec import Struct
 from pipeline.alerts.rules import AlertSettings
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
-from pipeline.entry.parsing import SEPARATOR, destination_key
+from pipeline.entry.parsing import check_id, destination_key, split_ids
 from pipeline.entry.times import format_ms
 
 FIRST_PAGE = "0"  # A scan's cursor comes round to this at the end.
@@ -42,34 +42,42 @@ class Destination(Struct):
     disabled_at: str | None
 
 
-def scan(broker: Broker, alerts: AlertSettings) -> Iterator[Destination]:
-    """Every destination that is not forgotten or is disabled, in no order."""
-    with broker.commands() as client:
-        marks = client.hscan_iter(f"{broker.prefix}disabled", count=1000)
-        disabled = {name.decode(): format_ms(int(since)) for name, since in marks}
-    page = _LIST.run(broker, _Cursor(FIRST_PAGE))
-    failures = page.failures
-    while page.cursor != FIRST_PAGE:
-        page = _LIST.run(broker, _Cursor(page.cursor))
-        failures |= page.failures
-    for name in failures.keys() | disabled.keys():
-        tenant_id, destination_id = name.split(SEPARATOR)
-        count = min(failures.get(name, 0), alerts.consecutive_failures)
-        yield Destination(tenant_id, destination_id, count, disabled.get(name))
+class Destinations:
+    def __init__(self, broker: Broker, alerts: AlertSettings) -> None:
+        self._broker, self._alerts = broker, alerts
 
+    def scan(self) -> Iterator[Destination]:
+        """Every destination that is not forgotten or is disabled, in no order."""
+        broker = self._broker
+        with broker.commands() as client:
+            marks = client.hscan_iter(f"{broker.prefix}disabled", count=1000)
+            disabled = {name.decode(): format_ms(int(since)) for name, since in marks}
+        page = _LIST.run(broker, _Cursor(FIRST_PAGE))
+        failures = page.failures
+        while page.cursor != FIRST_PAGE:
+            page = _LIST.run(broker, _Cursor(page.cursor))
+            failures |= page.failures
+        for name in failures.keys() | disabled.keys():
+            tenant_id, destination_id = split_ids(name)
+            count = min(failures.get(name, 0), self._alerts.consecutive_failures)
+            yield Destination(tenant_id, destination_id, count, disabled.get(name))
 
-def worst_first(broker: Broker, alerts: AlertSettings) -> list[Destination]:
-    return sorted(
-        scan(broker, alerts),
-        key=lambda d: (not d.disabled_at, -d.failures, d.tenant_id, d.destination_id),
-    )
+    def worst_first(self) -> list[Destination]:
+        return sorted(
+            self.scan(),
+            key=lambda d: (not d.disabled_at, -d.failures, d.tenant_id, d.destination_id),
+        )
 
+    def check_ids(self, tenant_id: str, destination_id: str) -> None:
+        check_id("the destination", destination_id)
+        if tenant_id:
+            check_id("the tenant", tenant_id)
 
-def switch(broker: Broker, tenant_id: str, destination_id: str, *, enable: bool) -> bool:
-    """Returns whether the destination was known. Only `enable` needs it to be."""
-    return _SWITCH.run(
-        broker, _SwitchArgs(destination_key(tenant_id, destination_id), enable)
-    ).found
+    def switch(self, tenant_id: str, destination_id: str, *, enable: bool) -> bool:
+        """Returns whether the destination was known. Only `enable` needs it to be."""
+        self.check_ids(tenant_id, destination_id)
+        args = _SwitchArgs(destination_key(tenant_id, destination_id), enable)
+        return _SWITCH.run(self._broker, args).found
 
 
 def forget_old(broker: Broker, cursor: str) -> str:

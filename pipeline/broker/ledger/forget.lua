@@ -6,6 +6,7 @@ for destination, text in pairs(as_map(page[2])) do
   if not parse_health(text) then
     call('DEL', failures_key(destination))
     call('HDEL', health_key, destination)
+    if call('HDEL', mirrored_key, destination) == 1 then call('HDEL', disabled_key, destination) end
   end
 end
 return {cursor = page[1]}

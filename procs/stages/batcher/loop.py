@@ -61,6 +61,7 @@ class Batcher:
             len(window.held), window.limit, window.bytes, window.byte_limit, window.exhausted
         )
         beat.depth = self._reader.membership.depth
+        beat.is_saving = self._saver.has_checked and not self._saver.outage
 
     def step(self, now: float) -> float | None:
         draining = self._child.drain_began <= now
@@ -114,10 +115,10 @@ class Batcher:
             self._shards[0].send(ToShard(signals=Signals(circuits=news)))
 
     def _parse(self, messages: list[Message]) -> list[Entry]:
-        entries = []
+        entries, lax = [], self._child.node.settings.outpost.enabled
         for message in messages:
             try:
-                entries.append(parsing.parse(message.body, message.id, message.taken_ms))
+                entries.append(parsing.parse(message.body, message.id, message.taken_ms, lax))
             except EntryError as error:
                 self._report.rejections.append(
                     Rejection(message.id, str(error), identify(message.body))

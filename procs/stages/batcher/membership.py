@@ -28,9 +28,8 @@ class Membership:
         self._child, self._broker = child, broker
         node = child.node
         rules = blake2b(msgspec.json.encode(node.settings.alerts), digest_size=8).hexdigest()
-        info = NodeInfo(
-            os.getppid(), node.store_identity, rules, dict.fromkeys(node.plan.sinks, True)
-        )
+        sinks, has_source = dict.fromkeys(node.plan.sinks, True), bool(node.settings.source.url)
+        info = NodeInfo(os.getppid(), node.store_identity, rules, sinks, has_source=has_source)
         self._lease, self._housekeeping = Lease(broker, info), Housekeeping(broker)
         self._interval = min(1.0, node.settings.broker.visibility_timeout / 4)
         self.due_at = self._take_over_from = -NEVER

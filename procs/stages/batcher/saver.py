@@ -42,6 +42,7 @@ class Saver:
         self._busy_total = self._busy_counted = 0.0
         self._batches = self.unsaved = self._saved_total = 0
         self.outage: OutageError | None = None
+        self.has_checked = False
 
     def filenos(self) -> set[int]:
         threads = [self._thread, self._retention.thread] if self._retention else [self._thread]
@@ -83,6 +84,9 @@ class Saver:
 
     def _note_check(self, _: None) -> None:
         self._check_at = time.monotonic() + _CHECK_INTERVAL
+        if not self.has_checked:
+            self.has_checked = True
+            self._child.beat()  # The source waits for it.
 
     def _report(self, now: float) -> None:
         child, busy = self._child, self._busy_total

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pipeline.alerts.rules import AlertSettings
 from pipeline.broker.housekeeping import Housekeeping
-from pipeline.broker.ledger import destinations
+from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import entry_key, parse
 from tests.support.entries import make, to_bytes
@@ -54,7 +54,7 @@ def as_entries(attempts):
 def streaks(broker):
     return {
         d.destination_id: d.failures
-        for d in destinations.scan(broker, AlertSettings())
+        for d in Destinations(broker, AlertSettings()).scan()
         if d.failures
     }
 
@@ -109,8 +109,8 @@ def test_enable_clears_failures_up_to_now_and_rearms(join):
     broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
     both = [("consecutive_failure", 100), ("disabled", None)]
     assert judge(broker, [make(1), make(2)], **rules) == [both, []]
-    assert destinations.switch(broker, "acme", "des", enable=True)
-    assert not destinations.switch(broker, "acme", "typo", enable=True)
+    assert Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
+    assert not Destinations(broker, AlertSettings()).switch("acme", "typo", enable=True)
     assert judge(broker, [make(3, ms=5), make(4, time=None)], **rules) == [[], both]
 
 

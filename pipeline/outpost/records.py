@@ -1,0 +1,125 @@
+"""Outpost's keys in Redis. One that is not as logmq expects is taken as absent, and left alone."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+import redis
+from msgspec import Raw, Struct
+
+from pipeline.broker.connection import Broker
+from pipeline.entry.parsing import split_ids
+
+_SWITCH = (files(__package__) / "switch.lua").read_text()
+_decode_summary = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class DestinationRecord(Struct, frozen=True):
+    disabled_at: int | None  # in ms
+    deleted_at: int | None
+
+
+class OutpostRecords:
+    """A destination is named by its key in the ledger."""
+
+    def __init__(self, broker: Broker, deployment_id: str) -> None:
+        self._broker = broker
+        self._prefix = f"{deployment_id}:" if deployment_id else ""
+
+    def commands(self) -> str:
+        """What these methods call, in the form of `pipeline.broker.server.NEEDED`."""
+        name = "t\td"
+        record, summaries = self._record_keys(name)
+        streak, exhausted = self._streak_key(name), self._exhausted_key(name)
+        return f"""
+            hmget {record} f, hget {record} f, hexists {record} f, hsetnx {record} f v,
+            hdel {record} f, hget {summaries} f, hset {summaries} f v, exists {streak},
+            srandmember {streak}, del {streak}, pttl {exhausted}, exists {self._processed_key("a")}
+        """
+
+    def read(self, destinations: Sequence[str]) -> dict[str, DestinationRecord]:
+        fields = "id", "disabled_at", "deleted_at"
+        calls = [("HMGET", self._record_keys(name)[0], *fields) for name in destinations]
+        records = {}
+        for name, found in zip(destinations, self._call_each(calls), strict=True):
+            id_, *times = found or [None]
+            if id_ == split_ids(name)[1].encode() and all(not t or t.isdigit() for t in times):
+                records[name] = DestinationRecord(*(int(t) if t else None for t in times))
+        return records
+
+    def switch(self, destination: str, disabled_at: str | None) -> bool:
+        """Returns False if Outpost has no such destination, or has deleted it."""
+        keys, id_ = self._record_keys(destination), split_ids(destination)[1]
+        while (record := self.read([destination]).get(destination)) and not record.deleted_at:
+            (old,) = self._call_each([("HGET", keys[1], id_)], if_wrong_type=b"?")
+            try:
+                # Every other member keeps its bytes: a filter may hold any JSON.
+                summary = _decode_summary(old or b"{}")
+            except (ValueError, RecursionError):
+                return False
+            new = msgspec.json.encode(summary | {"disabled": disabled_at is not None})
+            with self._broker.commands() as client:
+                if client.register_script(_SWITCH)(keys, (id_, disabled_at or "", old or "", new)):
+                    return True
+        return False
+
+    def streaks(self, destinations: Sequence[str], most: int) -> dict[str, list[str]]:
+        """Of those that have one, up to `most` of the attempts in it."""
+        keys = [self._streak_key(name) for name in destinations]
+        if not self._any_exists(keys):
+            return {}
+        found = self._call_each([("SRANDMEMBER", key, most) for key in keys])
+        return {
+            name: [id_.decode(errors="replace") for id_ in ids]
+            for name, ids in zip(destinations, found, strict=True)
+            if ids
+        }
+
+    def delete_streaks(self, destinations: Sequence[str]) -> None:
+        self._call_each([("DEL", self._streak_key(name)) for name in destinations])
+
+    def processed(self, attempt_ids: Sequence[str]) -> set[str]:
+        """Those failures whose events Outpost's own service has sent."""
+        keys = list(map(self._processed_key, attempt_ids))
+        if not self._any_exists(keys):
+            return set()
+        found = self._call_each([("EXISTS", key) for key in keys])
+        return {id_ for id_, exists in zip(attempt_ids, found, strict=True) if exists}
+
+    def exhausted_windows(self, destinations: Sequence[str]) -> dict[str, int]:
+        """The ms for which Outpost would still hold that alert back."""
+        found = self._call_each([("PTTL", self._exhausted_key(name)) for name in destinations])
+        return {name: ms for name, ms in zip(destinations, found, strict=True) if ms > 0}
+
+    def _any_exists(self, keys: Sequence[str]) -> bool:
+        with self._broker.commands() as client:
+            return bool(keys and client.exists(*keys))
+
+    def _call_each(
+        self, calls: Sequence[tuple[object, ...]], if_wrong_type: Any = None
+    ) -> list[Any]:
+        with self._broker.commands() as client, client.pipeline(transaction=False) as pipe:
+            for call in calls:
+                pipe.execute_command(*call)
+            replies = pipe.execute(raise_on_error=False)
+            for index, reply in enumerate(replies):
+                if isinstance(reply, redis.RedisError):
+                    if "WRONGTYPE" not in str(reply):
+                        raise reply
+                    replies[index] = if_wrong_type
+        return list(replies)
+
+    def _record_keys(self, destination: str) -> tuple[str, str]:
+        tenant_id, destination_id = split_ids(destination)
+        tenant = f"{self._prefix}tenant:{{{tenant_id}}}"
+        return f"{tenant}:destination:{destination_id}", f"{tenant}:destinations"
+
+    def _streak_key(self, destination: str) -> str:
+        return f"{self._prefix}alert:{':'.join(split_ids(destination))}:cf"
+
+    def _exhausted_key(self, destination: str) -> str:
+        return f"{self._prefix}opevents:exhausted:{':'.join(split_ids(destination))}"
+
+    def _processed_key(self, attempt_id: str) -> str:
+        return f"{self._prefix}logmq:processed:{attempt_id}"

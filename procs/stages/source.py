@@ -1,0 +1,124 @@
+"""The source: relays a queue's messages to the stream, and acks each once its entry is settled.
+
+It outlives restarts of the other stages, since closing its connection would spend deliveries.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pipeline.broker.stream.relay import Receipts, relay
+from pipeline.entry.malformed import identify
+from pipeline.errors import OutageError
+from pipeline.flow import NEVER
+from pipeline.flow.relay import Held, Relay
+from pipeline.sources.interface import Room
+from pipeline.sources.types import open_consumer
+from pipeline.telemetry.model import Beat, SourceState
+from procs.runtime.child import RETRY_INTERVAL, Child
+
+# How often it asks for receipts: while they come, while it waits for some, and when idle.
+_BUSY_POLL, _WAITING_POLL, _IDLE_POLL = 0.01, 0.1, 1.0
+
+
+def main(child: Child) -> None:
+    child.run(Source(child))
+
+
+class Source:
+    def __init__(self, child: Child) -> None:
+        self._child, self._settings = child, child.node.settings.source
+        plan, self._broker = child.node.plan, child.node.broker()
+        # A batch more than the window, so that the next is always ready.
+        self._most = Room(plan.window + child.node.settings.batch.size, plan.window_bytes)
+        self._consumer = open_consumer(self._settings, self._most)
+        self._relay = Relay()
+        self._receipts = Receipts(self._broker, self._settings.max_waiting_bytes)
+        self._hear_at = self._rest_until = self._last_news = -NEVER
+        self._waiting_bytes, self._is_full, self._has_redis = 0, False, False
+        self._empty_since = NEVER
+
+    def sources(self) -> Iterable[Any]:
+        return [self._consumer.fileno()]
+
+    def describe(self, beat: Beat) -> None:
+        depth = self._consumer.depth
+        beat.source = SourceState(
+            name=self._settings.name,
+            backlog=depth.backlog if depth else 0,
+            held=self._relay.count,
+            waiting_bytes=self._waiting_bytes,
+            is_full=self._is_full,
+            is_taking=self._is_taking(beat.at),
+            is_empty=bool(depth and depth.at > self._empty_since),
+        )
+
+    def step(self, now: float) -> float | None:
+        child, consumer = self._child, self._consumer
+        self._receive(now)
+        if now >= self._rest_until:
+            self._use_redis(now)
+        self._note_emptiness(now)
+        is_drained = child.drain_began <= now and not self._relay.count and consumer.is_quiet()
+        if is_drained or child.stopping:
+            consumer.close()
+            return None
+        redis_at = max(min(self._relay.due_at(), self._hear_at), self._rest_until)
+        return min(redis_at, consumer.wake_at())
+
+    def _is_taking(self, now: float) -> bool:
+        is_wanted = self._child.may_take and now < self._child.drain_began
+        return is_wanted and self._has_redis and not self._is_full
+
+    def _receive(self, now: float) -> None:
+        room = Room(self._most.count - self._relay.count, self._most.bytes - self._relay.bytes)
+        arrivals = self._consumer.step(now, room, taking=self._is_taking(now))
+        self._child.set_outage("source", self._consumer.outage)
+        if arrivals.is_fresh_start:
+            self._relay = Relay()
+        if arrivals.messages:
+            self._relay.add(arrivals.messages)
+            self._child.counts["source_received",] += len(arrivals.messages)
+
+    def _use_redis(self, now: float) -> None:
+        try:
+            if now >= self._hear_at:  # First, since a full Redis still gives receipts.
+                self._hear(now)
+            if chunk := self._relay.next_chunk(now):
+                self._relay.note_relayed(relay(self._broker, [m.body for m in chunk]))
+                self._last_news, self._hear_at = now, min(self._hear_at, now + _BUSY_POLL)
+        except OutageError as error:
+            self._child.set_outage("redis", error)
+            self._has_redis, self._hear_at = False, -NEVER
+            self._rest_until = now + RETRY_INTERVAL
+        else:
+            self._child.set_outage("redis", None)
+            self._has_redis = True
+
+    def _hear(self, now: float) -> None:
+        rejects = self._consumer.can_reject and self._settings.when_full == "reject"
+        news = self._receipts.hear(self._relay.to_audit(now), rejects=rejects)
+        acked, rejected = self._relay.settle(news.receipts, now)
+        self._relay.note_lost(news.lost)
+        if rejected:
+            self._reject(rejected, now)
+        self._consumer.ack(acked, now)
+        self._child.counts["source_acked",] += len(acked)
+        if news.is_full and not self._is_full:
+            self._child.repeats.warning("source_paused", setting="source.max_waiting_bytes")
+        self._waiting_bytes, self._is_full = news.waiting_bytes, news.is_full
+        if news.receipts or news.lost:
+            self._last_news = now
+        longest = _WAITING_POLL if self._relay.count or self._is_full else _IDLE_POLL
+        self._hear_at = now + min(max((now - self._last_news) / 4, _BUSY_POLL), longest)
+
+    def _reject(self, messages: list[Held], now: float) -> None:
+        self._consumer.reject(messages, now)
+        self._child.counts["source_rejected",] += len(messages)
+        fields = {"setting": "source.max_waiting_bytes"} | identify(messages[0].body)
+        self._child.repeats.warning("entries_rejected", len(messages), **fields)
+
+    def _note_emptiness(self, now: float) -> None:
+        """Messages may be on their way at one count of nothing, so it takes a later one too."""
+        depth = self._consumer.depth
+        is_empty = depth and not (depth.backlog or depth.held or self._relay.count)
+        self._empty_since = min(self._empty_since, now) if is_empty else NEVER

@@ -1,0 +1,141 @@
+import itertools
+import json
+import time
+
+import pytest
+
+from pipeline.alerts.rules import AlertSettings
+from pipeline.broker.ledger.judge import Judge
+from pipeline.entry.parsing import entry_key, parse
+from pipeline.errors import LogmqError
+from pipeline.outpost.ledger import OutpostDestinations, OutpostJudge
+from tests.support.entries import make, to_bytes
+from tests.support.outpost import DestinationKeys
+
+ALERTS = AlertSettings(4, (50, 100), auto_disable=True, exhausted_scope="destination")
+_numbers = itertools.count(1)
+
+
+@pytest.fixture
+def broker(join):
+    return join()
+
+
+@pytest.fixture
+def client(broker, shared_redis):
+    return shared_redis.client
+
+
+@pytest.fixture
+def keys(client):
+    return DestinationKeys(client, prefix="blue:").create()
+
+
+def attempts(statuses, **fields):
+    """One made now for each letter: `f` failed, and `s` did not."""
+    made = []
+    for letter in statuses:
+        number, status = next(_numbers), "failed" if letter == "f" else "success"
+        body = to_bytes(
+            make(fields.get("name", number), status, time=None, **fields.get("more", {}))
+        )
+        made.append(parse(body, f"1-{number}", time.time_ns() // 10**6, lax=True))
+    return made
+
+
+def judge(broker, entries, kind=OutpostJudge):
+    """By index, the names of the alerts; or what was found instead."""
+    options = ["blue"] if kind is OutpostJudge else []
+    keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
+    found = kind(broker, ALERTS, *options).judge(entries, keys)
+    return {
+        index: f if isinstance(f, str) else [alert.kind.name for alert in f.verdict]
+        for index, f in found.items()
+        if isinstance(f, str) or f.verdict
+    }
+
+
+DISABLING = {1: ["level"], 3: ["level", "disabled_at"]}
+
+
+def test_disabling_changes_one_field_of_the_record_and_one_of_its_summary(broker, client, keys):
+    summary = rb'{"filter":{"disabled":false,"n":1E400,"s":"\u003c","o":{}},"disabled":%b}'
+    client.hset(keys.summaries, "des", summary % b"false")
+    before = client.hgetall(keys.record)
+    assert judge(broker, attempts("fffff")) == DISABLING
+    assert client.hget(keys.summaries, "des") == summary % b"true"
+    assert client.hgetall(keys.record).items() - before.items() == {
+        (b"disabled_at", client.hget("{logmq}:logmq:disabled", "acme\tdes"))
+    }
+
+
+def test_a_crash_before_the_record_is_written_is_made_good_once(broker, keys):
+    entries = attempts("ffff")
+    assert judge(broker, entries, Judge) == DISABLING and not keys.is_disabled
+    assert judge(broker, entries) == DISABLING and keys.is_disabled
+    keys.switch(None)
+    assert judge(broker, entries) == DISABLING and not keys.is_disabled
+
+
+def test_enabling_in_outpost_starts_afresh_and_older_failures_do_not_count(broker, keys):
+    first, late = attempts("ffff"), attempts("ffff")
+    time.sleep(0.002)
+    judge(broker, first)
+    keys.switch(None)
+    (listed,) = OutpostDestinations(broker, ALERTS, "blue").scan()
+    assert (listed.failures, listed.disabled_at) == (0, None)
+    assert judge(broker, late) == {} and not keys.is_disabled
+    assert judge(broker, attempts("ffff")) == DISABLING and keys.is_disabled
+
+
+def test_one_that_its_tenant_disabled_is_not_disabled_again(broker, client, keys):
+    keys.switch(1000)
+    assert judge(broker, attempts("ffff")) == {1: ["level"], 3: ["level"]}
+    assert client.hget(keys.record, "disabled_at") == b"1000"
+
+
+@pytest.mark.parametrize("oddity", ["deleted", "missing", "no hash", "bad summary", "other id"])
+def test_a_record_that_is_deleted_or_not_understood_is_left_alone(broker, client, keys, oddity):
+    {
+        "deleted": lambda: client.hset(keys.record, "deleted_at", 1000),
+        "missing": lambda: client.delete(keys.record, keys.summaries),
+        "no hash": lambda: client.mset({keys.record: "x", keys.streak: "x"}),
+        "bad summary": lambda: client.hset(keys.summaries, "des", "[]"),
+        "other id": lambda: client.hset(keys.record, "id", "x"),
+    }[oddity]()
+    before = {key: client.dump(key) for key in client.keys("blue:*")}
+    assert ("disabled_at" in judge(broker, attempts("ffff"))[3]) == (oddity != "deleted")
+    with pytest.raises(LogmqError, match="has no destination des"):
+        OutpostDestinations(broker, ALERTS, "blue").switch("acme", "des", enable=False)
+    assert {key: client.dump(key) for key in client.keys("blue:*")} == before
+
+
+def test_outposts_streak_is_carried_on_without_its_alerts_and_then_deleted(broker, client, keys):
+    client.sadd(keys.streak, "done", "x", "unacked")
+    client.set("blue:logmq:processed:done", "processed")
+    again = attempts("f", name="done") + attempts("f", name="unacked")
+    assert judge(broker, again) == {0: "copy"} and not client.exists(keys.streak)
+    assert judge(broker, attempts("fs")) == {0: ["level", "disabled_at"], 1: ["recovered"]}
+
+
+def test_a_streak_that_outpost_kept_after_an_enable_is_not_carried_on(broker, client, keys):
+    client.sadd(keys.streak, *range(100, 110))
+    assert judge(broker, attempts("ffff")) == DISABLING
+
+
+def test_outposts_window_for_exhausted_retries_is_carried_on(broker, client):
+    client.set("blue:opevents:exhausted:acme:des", "processed", ex=3600)
+    last = {"attempt_number": 11}
+    entries = attempts("f", more=last) + attempts("f", more=last | {"to": "other"})
+    assert judge(broker, entries) == {1: ["exhausted"]}
+
+
+def test_the_commands_change_outposts_record_whatever_its_ids_hold(broker, client):
+    one = DestinationKeys(client, "a\tb", "c" * 300, "blue:").create()
+    other = DestinationKeys(client, "a", "b\t" + "c" * 300, "blue:").create()
+    destinations = OutpostDestinations(broker, ALERTS, "blue")
+    assert destinations.switch("a\tb", "c" * 300, enable=False)
+    assert [(d.tenant_id, bool(d.disabled_at)) for d in destinations.scan()] == [("a\tb", True)]
+    assert one.is_disabled and not other.is_disabled
+    assert destinations.switch("a\tb", "c" * 300, enable=True) and not one.is_disabled
+    assert json.loads(client.hget(one.summaries, "c" * 300))["id"] == "c" * 300

@@ -1,0 +1,115 @@
+"""`--outpost`, on what Outpost's other services would have set up."""
+
+import hmac
+import json
+
+import pytest
+import requests
+
+from tests.support.entries import CREDENTIAL
+from tests.support.outpost import DestinationKeys, make_tables, published, run_sql
+from tests.support.service import Service
+from tests.support.waiting import eventually, spare_port
+
+
+@pytest.fixture
+def queue(rabbit):
+    return rabbit.new_queue()
+
+
+@pytest.fixture
+def service(own, tmp_path, postgres, redis, queue):
+    service = own(Service(tmp_path, outpost={"health": f"127.0.0.1:{spare_port()}"}))
+    service.env |= {"POSTGRES_URL": make_tables(postgres), "REDIS_PORT": str(redis.port)}
+    service.env |= {"RABBITMQ_SERVER_URL": queue.server.url, "RABBITMQ_LOG_QUEUE": queue.name}
+    return service
+
+
+def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_sink):
+    keys, seen = DestinationKeys(redis.client, prefix="blue:").create(), {}
+    sink = new_sink(lambda post: seen.update({post.events[0]["topic"]: keys.is_disabled}) or 200)
+    service.env |= {"DEPLOYMENT_ID": "blue", "OPERATOR_EVENTS_TOPICS": "*"}
+    service.env |= {
+        "OPERATOR_EVENTS_HTTP_URL": sink.url,
+        "OPERATOR_EVENTS_HTTP_SIGNING_SECRET": "s",
+    }
+    service.env |= {"ALERT_CONSECUTIVE_FAILURE_COUNT": "1", "ALERT_AUTO_DISABLE_DESTINATION": "1"}
+    odd = published("x" * 300, "pending", event="a\nb", data="x" * 5_000_000)
+    queue.publish([odd, published("b", "success", ms=1)])
+    service.command("run", "--outpost", "--drain")
+
+    assert len(seen) == 4 and seen["alert.destination.disabled"]
+    for post in sink.taken:
+        (event,) = post.events
+        digest = hmac.digest(b"s", post.body, "sha256").hex()
+        assert post.headers["x-outpost-signature"] == f"v0={digest}"
+        is_marked = bool(event["data"]["destination"]["disabled_at"])
+        assert is_marked == (event["topic"] != "attempt.success")
+        assert event["deployment_id"] == "blue" and CREDENTIAL.encode() not in post.body
+    assert len(run_sql(service.env["POSTGRES_URL"], "SELECT 1 FROM attempts")) == 2
+    assert all(
+        key.startswith((b"blue:", b"logmq-blue", b"{logmq-blue}")) for key in redis.client.keys("*")
+    )
+    (row,) = service.json("--outpost", "logs", "--status", "failed")
+    assert row["event"]["id"] == "a\nb" and service.json("trace", "b", "--outpost")[0]["saved"]
+    service.command("destinations", "enable", "acme", "des", "--outpost")
+    assert not keys.is_disabled
+
+
+def test_its_health_route_outlasts_an_outage_and_serves_nothing_else(service, redis):
+    service.env["LOGMQ_OUTPOST__ENABLED"] = "true"
+    service.start()
+    redis.kill()
+    eventually(lambda: service.report().outages)
+    with requests.Session() as session:
+        session.trust_env, base = False, f"http://{service.table['outpost']['health']}"
+        body = session.get(f"{base}/api/v1/healthz").json()
+        assert body["status"] == body["workers"]["logmq-consumer"]["status"] == "healthy"
+        assert session.get(f"{base}/metrics").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("variable", "right", "wrong"),
+    [
+        ("POSTGRES_URL", "pass-0451", "hunter2"),
+        ("RABBITMQ_SERVER_URL", "pass-0451", "hunter2"),
+        ("RABBITMQ_LOG_QUEUE", "q", "typo"),
+        ("REDIS_PASSWORD", "", "hunter2"),
+    ],
+)
+def test_a_wrong_variable_is_named_before_any_message_is_taken(
+    service, queue, variable, right, wrong
+):
+    queue.publish([published("a")])
+    service.env[variable] = service.env.get(variable, "").replace(right, wrong)
+    said = service.command("run", "--outpost", code=69)
+    assert variable in said and said.count("\n") == 1 and "hunter2" not in said
+    assert queue.waiting() == 1
+
+
+def test_an_acl_that_lacks_outposts_keys_is_named(service, redis):
+    redis.client.execute_command("ACL SETUSER u on >p ~logmq* ~{logmq}* +@all")
+    service.env |= {"REDIS_USERNAME": "u", "REDIS_PASSWORD": "p"}
+    assert "srandmember" in service.command("run", "--outpost", code=69)
+
+
+def test_check_says_where_each_value_came_from(service):
+    assert "  RABBITMQ_LOG_QUEUE\n" in service.command("check", "--outpost")
+    (found,) = service.json("check", "--outpost")
+    assert found["origins"]["alerts.retry_limit"] == "the default of MAX_RETRY_LIMIT"
+    assert "pass-0451" not in json.dumps(found)
+
+
+def test_sqs_is_found_by_name_and_events_go_to_rabbitmq(service, queue, sqs):
+    source = sqs.new_queue()
+    aws = {key.upper(): value for key, value in sqs.KEYS.items()}
+    aws |= {"ENDPOINT": sqs.endpoint, "LOG_QUEUE": source.name}
+    service.env |= {f"AWS_SQS_{key}": value for key, value in aws.items()}
+    service.env |= {"OPERATOR_EVENTS_RABBITMQ_SERVER_URL": queue.server.url}
+    service.env |= {"OPERATOR_EVENTS_RABBITMQ_EXCHANGE": queue.name, "OPERATOR_EVENTS_TOPICS": "*"}
+    queue.bind(queue.name)
+    source.publish([published("a")])
+    service.command("run", "--outpost", "--drain")
+    ((method, _, body),) = queue.take_with_details()
+    assert (method.routing_key, json.loads(body)["topic"]) == ("", "attempt.failed")
+    assert source.waiting() == 0
