@@ -1,12 +1,13 @@
 """python -m tests.bench [CASE...]"""
 
+import os
 import sys
 from functools import partial
 from pathlib import Path
 
 import psutil
 
-from tests.bench import chart, probes, races, stores
+from tests.bench import chart, outpost, probes, races, stores
 
 CASES = {name: partial(races.race, name) for name in races.RACES} | {
     "latency": probes.latency,
@@ -20,6 +21,12 @@ CASES = {name: partial(races.race, name) for name in races.RACES} | {
     "order": probes.order,
 }
 ON_REQUEST = {"search": stores.search}  # It writes 12 GB.
+(CASES if os.environ.get("OUTPOST_BIN") else ON_REQUEST).update(
+    {
+        f"outpost-{case.__name__}": case
+        for case in (outpost.backlog, outpost.latency, outpost.outage)
+    }
+)
 
 
 def main(names):

@@ -5,15 +5,19 @@ import sys
 import traceback
 
 from tests.chaos.run import play
+from tests.chaos.world import SharedServers
+from tests.support.queues import RabbitServer, SqsServer
 from tests.support.servers import PostgresServer
 
 
 def main(first, last):
     failed, faults, entries = [], 0, 0
-    with contextlib.closing(PostgresServer()) as postgres:
+    kinds = {"postgres": PostgresServer, "rabbit": RabbitServer, "sqs": SqsServer}
+    with contextlib.ExitStack() as stack:
+        shared = SharedServers(lambda name: stack.enter_context(contextlib.closing(kinds[name]())))
         for seed in range(first, last + 1):
             try:
-                counts = play(seed, postgres)
+                counts = play(seed, shared)
             except Exception:
                 traceback.print_exc()
                 failed.append(seed)

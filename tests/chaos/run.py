@@ -21,7 +21,7 @@ from tests.support.waiting import eventually
 _FRESH = 20
 
 
-def play(seed, postgres, *, patch=None, scenario=None):
+def play(seed, shared, *, patch=None, scenario=None):
     """Returns the numbers of faults and entries. Raises AssertionError if a promise is broken."""
     random = Random(seed)
     scenario = scenario or draw(random)
@@ -34,7 +34,7 @@ def play(seed, postgres, *, patch=None, scenario=None):
             random,
             Path(folder),
             lambda x: stack.enter_context(contextlib.closing(x)),
-            postgres,
+            shared,
             patch,
         )
         try:
@@ -71,12 +71,15 @@ def _storm(world: World):
             line.sendall(ndjson(fresh))
     else:
         world.publish(fresh)
-    eventually(lambda: world.nodes[0].saved() == len(entries))
+    eventually(lambda: world.nodes[0].saved() == len(entries), 120)
     _await_calm(world)
 
 
 def _await_calm(world: World):
     """Nothing pending, the window whole, and the buffers empty."""
+    if source := world.queues.get("source"):
+        eventually(lambda: not source.waiting() and _is_empty(world.nodes[0].report().source), 120)
+        assert not source.dead.waiting(), "a fault spent more than one delivery"
     world.redis.await_empty(timeout=120)
     since = time.monotonic() + 0.6  # Every child has sent a beat after that.
 
@@ -87,6 +90,10 @@ def _await_calm(world: World):
     eventually(
         lambda: time.monotonic() > since and all(is_calm(n.report()) for n in world.nodes), 120
     )
+
+
+def _is_empty(source):
+    return source and source.is_empty
 
 
 def _expected(scenario: Scenario):

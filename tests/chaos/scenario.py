@@ -16,7 +16,7 @@ class Scenario:
     nodes: int
     postgres: bool
     failover: bool
-    intake: bool
+    way_in: str  # stream, intake, or a type of source
     settings: dict
     sinks: list[dict]
     attempts: list[tuple[str, int, bool]]  # destination, time in ms, failed
@@ -25,7 +25,11 @@ class Scenario:
     @property
     def keeps_order(self):
         """Nodes judge side by side, and a failover may lose the latest verdicts."""
-        return self.nodes == 1 and not self.failover
+        return self.nodes == 1 and not self.failover and self.way_in != "sqs"
+
+    @property
+    def intake(self):
+        return self.way_in == "intake"
 
     def entries(self):
         return [
@@ -37,7 +41,7 @@ class Scenario:
 def draw(random: Random) -> Scenario:
     nodes = random.choice([1, 1, 1, 1, 2, 3])
     postgres, failover = nodes > 1 or random.random() < 0.2, random.random() < 0.12
-    intake = random.random() < 0.3
+    way_in = random.choice(["stream"] * 4 + ["intake"] * 2 + ["rabbitmq"] * 3 + ["sqs"])
     settings = {
         "shutdown_timeout": 5,
         "batch": {"size": random.choice([5, 50, 1000])},
@@ -52,7 +56,7 @@ def draw(random: Random) -> Scenario:
     settings["broker"]["visibility_timeout"] = 2 if nodes > 1 else 3600
     sinks = [_draw_sink(random, f"s{n}") for n in range(random.randint(1, 3))]
 
-    count = random.randint(500, 2000)
+    count = 500 if way_in == "sqs" else random.randint(500, 2000)
     times = list(range(count))
     for _ in range(count // 20):  # Some arrive late.
         early = random.randrange(count - 60)
@@ -67,6 +71,9 @@ def draw(random: Random) -> Scenario:
         "restart_redis" if not failover else "reload",
     ]
     pool += ["crash_postgres", "cut_postgres"] * postgres + ["pause_node"] * 2 * (nodes > 1)
+    pool += ["kill_source"] * 2 * (way_in in ("rabbitmq", "sqs"))
+    if way_in == "rabbitmq" or any(sink.get("type") == "rabbitmq" for sink in sinks):
+        pool += ["cut_rabbitmq"] * 4 + ["kill_rabbitmq"] * 2
     faults = random.choices(pool, k=random.randint(4, 8))
     for fault, wanted in (
         (random.choice(["fail_over", "switch_over"]), failover),
@@ -74,7 +81,7 @@ def draw(random: Random) -> Scenario:
     ):
         if wanted:
             faults.insert(random.randrange(len(faults)), fault)
-    return Scenario(nodes, postgres, failover, intake, settings, sinks, attempts, faults)
+    return Scenario(nodes, postgres, failover, way_in, settings, sinks, attempts, faults)
 
 
 def _draw_sink(random: Random, name: str) -> dict:
@@ -90,7 +97,10 @@ def _draw_sink(random: Random, name: str) -> dict:
         "buffer_reliable": random.random() < 0.6,
         "buffer_bytes": random.choice([100_000, 10**9]),
     }
-    if random.random() < 0.15:
-        return sink | {"type": "file"}
+    kind = random.choice(["http"] * 14 + ["file"] * 3 + ["rabbitmq"] * 2 + ["sqs"])
+    if kind == "sqs":  # moto is slow.
+        sink |= {"topics": ["alert.*"], "destinations": ["d1*"]}
+    if kind != "http":
+        return sink | {"type": kind} | ({} if kind == "file" else {"batch_lines": 1})
     client = random.choice(["curl", "curl", "requests"])
     return sink | {"client": client, "timeout": 1, "concurrency": random.choice([8, 64])}

@@ -5,6 +5,7 @@ import pytest
 
 from tests.chaos.run import play
 from tests.chaos.scenario import draw
+from tests.chaos.world import SharedServers
 
 ACK_BEFORE_SENDING = """
 from pipeline.sinks.driver import Driver
@@ -17,21 +18,27 @@ Driver.offer = ack_first
 """
 
 
+@pytest.fixture
+def shared(request):
+    return SharedServers(request.getfixturevalue)
+
+
 @pytest.mark.parametrize("seed", range(1, 5))
-def test_a_short_run(postgres, seed):
-    faults, entries = play(seed, postgres)
+def test_a_short_run(shared, seed):
+    faults, entries = play(seed, shared)
     assert faults >= 4 and entries >= 500
 
 
-def test_it_fails_when_the_ack_comes_before_the_send(postgres):
+def test_it_fails_when_the_ack_comes_before_the_send(shared):
     sink = {"name": "s", "topics": ["*"], "destinations": ["*"], "redact": [], "fallback": False}
     sink |= {"when_full": "defer", "buffer": "memory"}
     scenario = replace(
         draw(Random(1)),
         nodes=1,
+        way_in="stream",
         failover=False,
         sinks=[sink],
         faults=["sink_refuses", "pause_stage"] * 3,
     )
     with pytest.raises(AssertionError, match="s: lost"):
-        play(1, postgres, patch=ACK_BEFORE_SENDING, scenario=scenario)
+        play(1, shared, patch=ACK_BEFORE_SENDING, scenario=scenario)

@@ -1,6 +1,7 @@
 """The servers, nodes and sinks of one run, and the faults that can be done to them."""
 
 import contextlib
+import functools
 import os
 import resource
 import signal
@@ -14,6 +15,7 @@ import requests
 
 from tests.chaos.scenario import Scenario
 from tests.support.entries import ndjson
+from tests.support.proxy import Relay
 from tests.support.servers import Failover, RedisServer
 from tests.support.service import Service
 from tests.support.sink import HANG, TRICKLE, Answer, HttpSink
@@ -22,10 +24,21 @@ from tests.support.waiting import eventually, spare_port
 _STAGES = ["batcher", "shard", "delivery", "collector"]
 
 
+class SharedServers:
+    """Those that are slow to start serve every run. Each starts when it is first needed."""
+
+    def __init__(self, start):
+        self._start = functools.cache(start)
+
+    def __getattr__(self, name):
+        return self._start(name)
+
+
 class World:
-    def __init__(self, scenario: Scenario, random: Random, folder, own, postgres, patch=None):
+    def __init__(self, scenario: Scenario, random: Random, folder, own, shared, patch=None):
         self.scenario, self.random, self.folder = scenario, random, folder
-        self.postgres, self.patch = postgres, patch
+        self.shared, self.patch, self._own = shared, patch, own
+        self.line, self.queues = None, {}
         self.redis = own(RedisServer(durable=True))
         self.failover = own(Failover(self.redis)) if scenario.failover else None
         self.servers = {s["name"]: own(HttpSink()) for s in scenario.sinks if "type" not in s}
@@ -33,24 +46,41 @@ class World:
         self.upcoming = []
 
         table = scenario.settings | {"redis": {"url": (self.failover or self.redis).url}}
-        table["sinks"] = [sink | self._address(sink["name"]) for sink in scenario.sinks]
+        table["sinks"] = [sink | self._address(sink) for sink in scenario.sinks]
         if scenario.postgres:
-            table["store"] = {"url": postgres.new_database()}
+            table["store"] = {"url": shared.postgres.new_database()}
         self.nodes = [own(Service(folder / f"n{n}", **table)) for n in range(scenario.nodes)]
         self.http_port, self.tcp_port = spare_port(), spare_port()
         if scenario.intake:
             doors = {"http": f"127.0.0.1:{self.http_port}", "tcp": f"127.0.0.1:{self.tcp_port}"}
             self.nodes[0].set(intake=doors)
+        if scenario.way_in in ("rabbitmq", "sqs"):
+            self.nodes[0].set(source=self._new_queue("source", scenario.way_in))
         for node in self.nodes:
             node.start(patch=patch)
 
-    def _address(self, name):
+    def _address(self, sink):
+        name, kind = sink["name"], sink.get("type")
         if name in self.servers:
             return {"url": self.servers[name].url}
-        return {"path": str(self.folder / f"{name}.ndjson")}
+        if kind == "file":
+            return {"path": str(self.folder / f"{name}.ndjson")}
+        keys = self._new_queue(name, kind)
+        return {"routing_key" if key == "queue" else key: value for key, value in keys.items()}
+
+    def _new_queue(self, name, kind):
+        if kind == "sqs":
+            queue = self.queues[name] = self.shared.sqs.new_queue(100, VisibilityTimeout="10")
+            return queue.source
+        rabbit = self.shared.rabbit
+        self.line = self.line or self._own(Relay(rabbit.port))
+        queue = self.queues[name] = rabbit.new_queue(deliveries=len(self.scenario.faults) + 1)
+        return queue.source | {"url": rabbit.url_at(self.line.port)}
 
     def publish(self, entries):
-        if self.scenario.intake:
+        if source := self.queues.get("source"):
+            source.publish(entries)
+        elif self.scenario.intake:
             eventually(lambda: self._post(ndjson(entries)) == 202)
         else:
             self.redis.publish(entries)
@@ -65,6 +95,8 @@ class World:
         """Each event that the sink took, as bytes."""
         if name in self.servers:
             return [line for post in self.servers[name].taken[:] for line in post.body.splitlines()]
+        if name in self.queues:
+            return self.queues[name].take()
         file = self.folder / f"{name}.ndjson"
         return file.read_bytes().splitlines() if file.exists() else []
 
@@ -77,7 +109,7 @@ class World:
 
     def _any_stage(self, roles=_STAGES):
         node, role = self.random.choice(self.nodes), self.random.choice(roles)
-        if role == "intake":
+        if role in ("intake", "source"):
             node = self.nodes[0]
         return node, eventually(lambda: node.pids(role))[-1]
 
@@ -164,8 +196,20 @@ class World:
         time.sleep(1)  # Until then the intake may still write to the old primary.
 
     def crash_postgres(self):
-        self.postgres.crash()
-        self.postgres.start()
+        self.shared.postgres.crash()
+        self.shared.postgres.start()
+
+    def kill_source(self):
+        self._signal(self._any_stage(["source"])[1], signal.SIGKILL)
+
+    def cut_rabbitmq(self):
+        self.line.cut()
+
+    def kill_rabbitmq(self):
+        self.shared.rabbit.kill()
+        self.shared.rabbit.start()
+        for queue in self.queues.values():
+            eventually(queue.is_usable)
 
     def cut_postgres(self):
         self._sql(

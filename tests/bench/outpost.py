@@ -1,0 +1,154 @@
+"""Outpost's log service and logmq, by turns, on the same kind of servers. It needs OUTPOST_BIN."""
+
+import contextlib
+import json
+import threading
+import time
+from collections import defaultdict
+from statistics import median, quantiles
+
+import psutil
+import psycopg
+
+from tests.bench.contenders import CountingSink, Run
+from tests.bench.races import alternate, cpu, listed, rates
+from tests.support.entries import realistic, to_bytes
+from tests.support.outpost import published
+from tests.support.real_outpost import Installation, outpost_servers
+from tests.support.waiting import eventually
+
+# The fastest of batches from 100 to 5,000, thresholds of 0, 1 and 10 s, and 1 to 1,000 at once.
+TUNED = {"LOG_BATCH_SIZE": 1000, "LOG_BATCH_THRESHOLD_SECONDS": 1, "LOG_MAX_CONCURRENCY": 100}
+EAGER = {"LOG_BATCH_THRESHOLD_SECONDS": 0, "LOG_MAX_CONCURRENCY": 100}
+
+
+def bodies(count):
+    """The usual traffic, with every field that Outpost gives an entry."""
+    for n, entry in enumerate(map(json.loads, realistic(count))):
+        attempt, event = entry["attempt"], entry["event"]
+        owner = {"to": attempt["destination_id"], "tenant": attempt["tenant_id"]}
+        data = event["data"] | {"text": "lorem " * 20}
+        yield to_bytes(
+            published(attempt["id"], attempt["status"], ms=n, data=data, event=event["id"], **owner)
+        )
+
+
+@contextlib.contextmanager
+def stage(servers, delay):
+    sink = CountingSink(delay)
+    events = {"OPERATOR_EVENTS_HTTP_URL": sink.url, "OPERATOR_EVENTS_TOPICS": "*"}
+    with contextlib.closing(sink), Installation(*servers, **events) as outpost:
+        declarer = outpost.start("delivery")  # It declares the queues.
+        declarer.kill()
+        outpost.rows("CHECKPOINT")
+        yield outpost, sink
+        outpost.queue.delete()
+
+
+def start(outpost, variables):
+    """Outpost's log service with these variables, or with None logmq. Returns its processes."""
+    if variables is not None:
+        return {psutil.Process(outpost.start("log", **variables).pid): "Outpost"}
+    service = outpost.logmq().start()
+    roles = {process.pid: process.role for process in service.report().processes}
+    return {process: roles.get(process.pid, "supervisor") for process in service.processes()}
+
+
+def _used(process):
+    """With its children, living or not."""
+    return sum(sum(p.cpu_times()[:4]) for p in (process, *process.children(recursive=True)))
+
+
+def drain(servers, backlog, variables):
+    with stage(servers, 0.05) as (outpost, sink):
+        outpost.queue.publish(backlog)
+        others = dict(
+            zip(("RabbitMQ", "PostgreSQL", "Redis"), (*servers, outpost.redis), strict=True)
+        )
+        others = {name: psutil.Process(server.process.pid) for name, server in others.items()}
+        seconds = defaultdict(float, {name: -_used(process) for name, process in others.items()})
+        seconds["sink"] -= time.process_time()
+        processes, peaks = start(outpost, variables), [0]
+
+        def watch():
+            time.sleep(0.5)
+            peaks.append(sum(p.memory_full_info().pss for p in processes) / 2**20)
+
+        eventually(lambda: sink.count or outpost.count())
+        began, rows = time.monotonic(), outpost.count()
+        eventually(lambda: watch() or sink.count >= len(backlog), 600)
+        rate = (len(backlog) - rows) / (sink.posts[-1].at - began)
+        seconds["sink"] += time.process_time()
+        for name, process in others.items():
+            seconds[name] += _used(process)
+        for process, role in processes.items():
+            seconds[role] += sum(process.cpu_times()[:2])
+        assert outpost.count() == len(backlog)
+        return Run(rate, {name: s / len(backlog) * 1e6 for name, s in seconds.items()}, max(peaks))
+
+
+def backlog():
+    entries = list(bodies(40_000))
+    contenders = {"logmq": None, "Outpost": {}, "Outpost tuned": TUNED}
+    with outpost_servers() as servers:
+        runs = alternate({n: lambda v=v: drain(servers, entries, v) for n, v in contenders.items()})
+    yield f"entries a second: {listed(rates(runs))}"
+    yield f"peak MB: {listed({n: median(run.peak_mb for run in own) for n, own in runs.items()})}"
+    for name in ("logmq", "Outpost tuned"):
+        yield f"CPU µs per entry with {name}: {cpu(runs[name])}"
+
+
+def _watch_rows(database, count, seen):
+    """Notes when the table first had each number of rows. The attempts' times are in order."""
+    with psycopg.connect(database, autocommit=True) as db:
+        newest = "-infinity"
+        while len(seen) < count:
+            select = "SELECT count(*), max(time) FROM attempts WHERE time > %s"
+            more, latest = db.execute(select, [newest]).fetchone()
+            seen += [time.monotonic()] * more
+            newest = latest or newest
+            time.sleep(0.005)
+
+
+def latency():
+    entries, step, tick = list(bodies(20_000)), 10, 0.01
+    with outpost_servers() as servers:
+        for name, variables in {"logmq": None, "Outpost": {}, "Outpost eager": EAGER}.items():
+            with stage(servers, 0.05) as (outpost, _), outpost.queue.server.channel() as channel:
+                start(outpost, variables)
+                time.sleep(2)
+                seen = []
+                watching = outpost.database, len(entries), seen
+                threading.Thread(target=_watch_rows, args=watching, daemon=True).start()
+                began = time.monotonic()
+                for n, body in enumerate(entries):
+                    if n % step == 0:
+                        time.sleep(max(0, began + n // step * tick - time.monotonic()))
+                    channel.basic_publish("", outpost.queue.name, body)
+                eventually(lambda: outpost.count() == len(entries), 120)
+                time.sleep(0.1)
+            cuts = quantiles([at - began - n // step * tick for n, at in enumerate(seen)], n=100)
+            yield f"{name}: p50 {cuts[49] * 1000:.0f} ms, p99 {cuts[98] * 1000:.0f} ms"
+
+
+def outage():
+    """500 entries a second, with the sink down for two minutes."""
+    entries, step = list(bodies(60_000)), 500
+    with outpost_servers() as servers:
+        for name, variables in {"logmq": None, "Outpost": {}}.items():
+            with stage(servers, 0) as (outpost, sink):
+                accept, sink.answer = sink.answer, 503
+                start(outpost, variables)
+                began = time.monotonic()
+                for first in range(0, len(entries), step):
+                    outpost.queue.publish(entries[first : first + step])
+                    time.sleep(max(0, began + first / step + 1 - time.monotonic()))
+                sink.posts.clear()
+                sink.answer, dead = accept, outpost.queue.dead
+                with contextlib.suppress(AssertionError):
+                    eventually(lambda s=sink, d=dead: s.count + d.waiting() >= len(entries), 300)
+                delivered = len(set(sink.attempts()))
+                yield (
+                    f"{name}: of {len(entries):,}, {outpost.count():,} saved, {delivered:,} "
+                    f"delivered, {dead.waiting():,} in the dead-letter queue"
+                )

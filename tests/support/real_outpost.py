@@ -1,0 +1,128 @@
+"""A built Outpost with servers of its own. OUTPOST_BIN names `outpost`, with `outpost-server`
+beside it.
+
+Outpost listens on every interface, so all of this runs in a network namespace with only loopback.
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import itertools
+import os
+import socket
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import requests
+
+from tests.support.outpost import run_sql
+from tests.support.queues import RabbitQueue, RabbitServer
+from tests.support.servers import PostgresServer, RedisServer, spawn
+from tests.support.service import Service
+from tests.support.waiting import accepts, eventually, spare_port
+
+_NEW_NETWORK, _SET_FLAGS, _UP = 0x40000000, 0x8914, 1
+_numbers = itertools.count()
+
+
+def _folder():
+    named = Path(os.environ.get("OUTPOST_BIN") or pytest.skip("OUTPOST_BIN is not set")).absolute()
+    return named if named.is_dir() else named.parent
+
+
+@contextlib.contextmanager
+def _loopback_only():
+    """For this thread, and what it starts."""
+    libc = ctypes.CDLL(None)
+    with Path("/proc/thread-self/ns/net").open() as before:
+        if libc.unshare(_NEW_NETWORK):
+            pytest.skip("Outpost needs a network namespace; run this as root")
+        try:
+            with socket.socket() as any_socket:
+                fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH14x", b"lo", _UP))
+            yield
+        finally:
+            libc.setns(before.fileno(), _NEW_NETWORK)
+
+
+@contextlib.contextmanager
+def outpost_servers():
+    """Yields a RabbitMQ and a PostgreSQL for installations."""
+    _folder()
+    with (
+        _loopback_only(),
+        contextlib.closing(RabbitServer()) as rabbit,
+        contextlib.closing(PostgresServer()) as postgres,
+    ):
+        yield rabbit, postgres
+
+
+class Installation(contextlib.ExitStack):
+    """With a database, a Redis and queues that no other has."""
+
+    def __init__(self, rabbit, postgres, **variables):
+        super().__init__()
+        name = f"o{next(_numbers)}"
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="logmq-outpost-")))
+        self.redis, self.database = self.own(RedisServer()), postgres.new_database()
+        self.queue = RabbitQueue(rabbit, f"{name}-log")
+        self.env = {
+            "POSTGRES_URL": f"{self.database}?sslmode=disable",
+            "REDIS_PORT": self.redis.port,
+            "RABBITMQ_SERVER_URL": rabbit.url,
+            "RABBITMQ_LOG_QUEUE": self.queue.name,
+            "RABBITMQ_DELIVERY_QUEUE": f"{name}-delivery",
+            "AES_ENCRYPTION_SECRET": "secret",
+            "API_KEY": "key",
+            "DISABLE_TELEMETRY": "true",
+            "LOG_LEVEL": "warn",
+        } | variables
+        self._session = self.enter_context(requests.Session())
+        self._session.trust_env, self._api_port = False, spare_port()
+        assert self._run("outpost", "migrate", "apply", "--yes").wait() == 0, self.log()
+
+    def own(self, thing):
+        return self.enter_context(contextlib.closing(thing))
+
+    def start(self, service, **variables):
+        """One of Outpost's own: api, delivery or log."""
+        port = self._api_port if service == "api" else spare_port()
+        process = self._run("outpost-server", SERVICE=service, API_PORT=port, **variables)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        eventually(lambda: process.poll() is not None or accepts(port))
+        assert process.poll() is None, self.log()
+        return process
+
+    def logmq(self, **settings):
+        """Not yet started. It has the environment of the log service."""
+        service = self.own(Service(self.folder / f"logmq{next(_numbers)}", **settings))
+        own = {"SERVICE": "log", "API_PORT": spare_port(), "LOGMQ_OUTPOST__ENABLED": "true"}
+        service.env |= {name: str(value) for name, value in (self.env | own).items()}
+        return service
+
+    def api(self, method, path, body=None):
+        url = f"http://127.0.0.1:{self._api_port}/api/v1{path}"
+        reply = self._session.request(
+            method, url, json=body, headers={"Authorization": "Bearer key"}
+        )
+        assert reply.ok, reply.text
+        return reply.json()
+
+    def rows(self, select):
+        return run_sql(self.database, select)
+
+    def count(self, table="attempts"):
+        return self.rows(f"SELECT count(*) FROM {table}")[0]["count"]
+
+    def log(self):
+        return (self.folder / "outpost.log").read_text()[-5000:]
+
+    def _run(self, program, *words, **variables):
+        env = {name: str(value) for name, value in (self.env | variables).items()}
+        with (self.folder / "outpost.log").open("ab") as log:
+            command = [_folder() / program, *words]
+            return spawn(command, env=env, cwd=self.folder, stdout=log, stderr=subprocess.STDOUT)
