@@ -18,6 +18,11 @@ class Acks:
         self._finished: dict[int, float] = {}
         self._gone: set[int] = set()  # later ones that were acked singly, or rejected
 
+    @property
+    def taken(self) -> int:
+        """How many the broker has been told of."""
+        return self._next - 1 + len(self._gone)
+
     def finish(self, tags: Iterable[int], now: float) -> None:
         self._finished.update(dict.fromkeys(tags, now))
 

@@ -1,7 +1,8 @@
 """Consumes a RabbitMQ queue.
 
 Closing a channel spends a delivery of each message that it holds, so a pause only cancels the
-consumer.
+consumer. A quorum queue also spends one of each message that is on its way at the cancel. So first
+the acks are held back, until the prefetch is used up or the queue is empty.
 """
 
 import threading
@@ -32,6 +33,8 @@ from pipeline.sources.settings import SourceSettings
 _MOST_PREFETCH = 65535
 _GATHER_TIME = 0.005  # While messages keep coming, they are collected this often.
 _CLOSE_TIMEOUT = 1.0
+_LONGEST_PAUSING = 2.0
+_ACK_TIME = 0.5  # A quorum queue loses acks that come just before a close, and confirms none.
 
 
 def ask_depth(settings: SourceSettings) -> QueueDepth:
@@ -59,7 +62,8 @@ class _Session:
         self._arrived: list[Held] = []
         self._bytes_left, self._is_awaited, self._tag = 0.0, True, ""
         self.depth: QueueDepth | None = None
-        self.acks = Acks()
+        self.acks, self.delivered = Acks(), 0
+        self.pausing_since, self.acked_at = NEVER, -NEVER
         self.is_consuming = self.is_cancelling = False
         self.asked_at = self.heard_at = time.monotonic()
         self.link = Link(settings.url, settings.ca_file, "source", self._open, wake)
@@ -74,6 +78,11 @@ class _Session:
             self._room.notify()
         return arrived
 
+    @property
+    def holds_acks(self) -> bool:
+        """Until the cancel is answered, since pika lets an ack overtake it."""
+        return self.pausing_since < NEVER or self.is_cancelling
+
     def has_arrivals(self) -> bool:
         return bool(self._arrived)
 
@@ -86,7 +95,7 @@ class _Session:
         self.link.call(self._start)
 
     def cancel(self) -> None:
-        self.is_consuming, self.is_cancelling = False, True
+        self.is_consuming, self.is_cancelling, self.pausing_since = False, True, NEVER
         self.link.call(lambda channel: channel.basic_cancel(self._tag, self._note_cancel))
 
     def _open(self, channel: Channel) -> None:
@@ -115,7 +124,7 @@ class _Session:
         with self._room:
             self._arrived.append(Held(method.delivery_tag, body))
             self._bytes_left -= len(body)
-            self.heard_at = time.monotonic()
+            self.delivered, self.heard_at = method.delivery_tag, time.monotonic()
             if self._is_awaited:
                 self._is_awaited = False
                 self._wake()
@@ -140,7 +149,7 @@ class RabbitConsumer:
     def wake_at(self) -> float:
         if not (session := self._session):
             return self._connect_at
-        return min(self._gather_at, session.acks.due_at())
+        return min(self._gather_at, NEVER if session.holds_acks else session.acks.due_at())
 
     def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
         self._wakeup.clear()
@@ -153,11 +162,13 @@ class RabbitConsumer:
             self._session, self._connect_at = None, now + REST_AFTER_FAULT
             return Arrivals(is_fresh_start=True)
         arrived = session.take(room.bytes)
-        self._gather_at = now + _GATHER_TIME if arrived else NEVER
-        if session.depth:
-            self._watch(session, session.depth, now)
-            self._steer(session, room, taking)
+        if depth := session.depth:
+            self._watch(session, depth, now)
+            self._steer(session, room, now, taking=taking)
+            if now - session.pausing_since > _LONGEST_PAUSING or self._is_still(session, depth):
+                session.cancel()
             self._send_acks(session, now)
+        self._gather_at = now + _GATHER_TIME if arrived or session.pausing_since < NEVER else NEVER
         return Arrivals(arrived)
 
     def ack(self, messages: Sequence[Held], now: float) -> None:
@@ -179,29 +190,40 @@ class RabbitConsumer:
     def close(self) -> None:
         if session := self._session:
             session.take(NEVER)
+            session.pausing_since, session.is_cancelling = NEVER, False
             self._send_acks(session, NEVER)
+            time.sleep(max(0, session.acked_at + _ACK_TIME - time.monotonic()))
             session.link.close()
             session.link.has_ended(_CLOSE_TIMEOUT)
 
     def _watch(self, session: _Session, depth: QueueDepth, now: float) -> None:
         is_answered = depth.at == session.asked_at
-        if is_answered and now >= session.asked_at + DEPTH_INTERVAL:
+        if is_answered and now >= min(session.asked_at + DEPTH_INTERVAL, session.pausing_since):
             session.ask(now)
         is_silent = not is_answered and now - max(session.heard_at, session.asked_at) > SILENCE
         self.outage = OutageError(f"{session.link.name} does not answer") if is_silent else None
         self.depth = depth
 
-    def _steer(self, session: _Session, room: Room, taking: bool) -> None:
-        if session.is_consuming and not taking:
-            session.cancel()
+    def _steer(self, session: _Session, room: Room, now: float, *, taking: bool) -> None:
+        is_pausing = session.is_consuming and not taking
+        session.pausing_since = min(session.pausing_since, now) if is_pausing else NEVER
         # A new consumer has a whole prefetch of its own, whatever the old one still holds.
         has_room = room.count >= self._prefetch // 2
         if taking and has_room and not (session.is_consuming or session.is_cancelling):
             session.start()
 
+    def _is_still(self, session: _Session, depth: QueueDepth) -> bool:
+        """Whether it is pausing, and the queue has nothing more to send."""
+        is_used_up = session.delivered - session.acks.taken >= self._prefetch
+        is_empty = depth.at >= session.pausing_since and not depth.backlog
+        return session.pausing_since < NEVER and (is_used_up or is_empty)
+
     def _send_acks(self, session: _Session, now: float) -> None:
+        if session.holds_acks:
+            return
         last, late = session.acks.take(now)
         if last or late:
+            session.acked_at = time.monotonic()
             session.link.call(partial(_ack, last, late))
 
 
