@@ -17,8 +17,8 @@ from tests.support.outpost import published
 from tests.support.real_outpost import Installation, outpost_servers
 from tests.support.waiting import eventually
 
-# The fastest of batches from 100 to 5,000, thresholds of 0, 1 and 10 s, and 1 to 1,000 at once.
-TUNED = {"LOG_BATCH_SIZE": 1000, "LOG_BATCH_THRESHOLD_SECONDS": 1, "LOG_MAX_CONCURRENCY": 100}
+# The fastest of 11 trials: batches of 100 to 5,000, thresholds of 0 to 10 s, 1 to 1,000 at once.
+TUNED = {"LOG_BATCH_SIZE": 500, "LOG_BATCH_THRESHOLD_SECONDS": 1, "LOG_MAX_CONCURRENCY": 100}
 EAGER = {"LOG_BATCH_THRESHOLD_SECONDS": 0, "LOG_MAX_CONCURRENCY": 100}
 
 
