@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import threading
 import time
 from collections import defaultdict
 from statistics import median, quantiles
@@ -98,36 +97,29 @@ def backlog():
         yield f"CPU µs per entry with {name}: {cpu(runs[name])}"
 
 
-def _watch_rows(database, count, seen):
-    """Notes when the table first had each number of rows. The attempts' times are in order."""
-    with psycopg.connect(database, autocommit=True) as db:
-        newest = "-infinity"
-        while len(seen) < count:
-            select = "SELECT count(*), max(time) FROM attempts WHERE time > %s"
-            more, latest = db.execute(select, [newest]).fetchone()
-            seen += [time.monotonic()] * more
-            newest = latest or newest
-            time.sleep(0.005)
-
-
 def latency():
+    """PostgreSQL says when each row was committed."""
     entries, step, tick = list(bodies(20_000)), 10, 0.01
+    select = "SELECT extract(epoch FROM pg_xact_commit_timestamp(xmin)) FROM attempts ORDER BY time"
     with outpost_servers() as servers:
+        with psycopg.connect(servers[1].url(), autocommit=True) as db:
+            db.execute("ALTER SYSTEM SET track_commit_timestamp = on")
+        servers[1].crash()
+        servers[1].start()
         for name, variables in {"logmq": None, "Outpost": {}, "Outpost eager": EAGER}.items():
             with stage(servers, 0.05) as (outpost, _), outpost.queue.server.channel() as channel:
                 start(outpost, variables)
                 time.sleep(2)
-                seen = []
-                watching = outpost.database, len(entries), seen
-                threading.Thread(target=_watch_rows, args=watching, daemon=True).start()
-                began = time.monotonic()
+                began, published_at = time.time(), []
                 for n, body in enumerate(entries):
                     if n % step == 0:
-                        time.sleep(max(0, began + n // step * tick - time.monotonic()))
+                        time.sleep(max(0, began + n // step * tick - time.time()))
+                    published_at.append(time.time())
                     channel.basic_publish("", outpost.queue.name, body)
                 eventually(lambda: outpost.count() == len(entries), 120)
-                time.sleep(0.1)
-            cuts = quantiles([at - began - n // step * tick for n, at in enumerate(seen)], n=100)
+                with psycopg.connect(outpost.database) as db:
+                    saved_at = [float(at) for (at,) in db.execute(select)]
+            cuts = quantiles([b - a for a, b in zip(published_at, saved_at, strict=True)], n=100)
             yield f"{name}: p50 {cuts[49] * 1000:.0f} ms, p99 {cuts[98] * 1000:.0f} ms"
 
 
