@@ -38,6 +38,10 @@ _ABOUT_A_MESSAGE = ("InvalidParameterValue", "InvalidMessageContents", "BatchReq
 logging.getLogger("botocore").setLevel(logging.CRITICAL + 1)  # Its failures are all reported here.
 
 
+class ThrottledError(OutageError):
+    """SQS asks for fewer calls."""
+
+
 class SqsQueue:
     def __init__(self, keys: SqsKeys, where: str, *, threads: int, timeout: float) -> None:
         self._keys, self._where, self._lock = keys, where, threading.Lock()
@@ -73,6 +77,10 @@ class SqsQueue:
         reply = self.call(operation, url, Entries=numbered)
         return {int(failure["Id"]): failure for failure in reply.get("Failed", ())}
 
+    def close_idle(self) -> None:
+        if client := vars(self).get("_client"):
+            client.close()  # It opens new connections as it needs them.
+
     def _call(self, operation: str, **parameters: object) -> Any:
         try:
             with self._lock:  # Making a client is slow.
@@ -89,7 +97,7 @@ class SqsQueue:
         for mark, remedy in _REMEDIES.items():
             if mark in kind:
                 raise NeedsPersonError(cause, remedy.format(where=self._where))
-        raise OutageError(cause)
+        raise ThrottledError(cause) if "Throttl" in kind else OutageError(cause)
 
     @cached_property
     def _client(self) -> Any:

@@ -1,4 +1,4 @@
-"""Users' text on a terminal."""
+"""Other people's text, on a terminal or in a message."""
 
 
 def printable(text: str) -> str:
@@ -6,3 +6,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def clipped(text: str, most_bytes: int) -> str:
+    """One printable line."""
+    data = printable(text[: most_bytes + 1]).encode()
+    if len(data) <= most_bytes:
+        return data.decode()
+    return data[: most_bytes - 3].decode(errors="ignore") + "..."

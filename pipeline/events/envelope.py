@@ -17,6 +17,11 @@ def event_id(key: str, kind: int) -> str:
     return f"{key}_{kind}"
 
 
+def topic_of_id(event_id: str) -> str | None:
+    """Of an alert."""
+    return next((kind.topic for kind in KINDS if event_id.endswith(f"_{kind.bit}")), None)
+
+
 class Envelopes:
     """Builds events from recorded facts alone, so that a repeat has the same bytes."""
 

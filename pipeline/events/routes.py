@@ -1,4 +1,4 @@
-"""The settings of a sink that say which events it gets."""
+"""The settings of a sink that say which events it gets, and in what order."""
 
 import fnmatch
 import re
@@ -22,6 +22,10 @@ class Route(Section, frozen=True):
     destinations: tuple[str, ...] = ("*",)
     fallback: bool = False
     redact: tuple[str, ...] = ()
+    ordered: bool = False
+
+    def takes(self, topic: str) -> bool:
+        return bool(matcher(self.topics)(topic))
 
     def validate(self, where: str) -> None:
         require(
@@ -44,7 +48,7 @@ class Route(Section, frozen=True):
 def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
     """Warnings for filters that are valid, but would give a sink nothing or not what was meant."""
     catch_alls = [r for r in routes if not r.fallback and takes_everyone(r)]
-    taken = [topic for topic in TOPICS if any(matcher(r.topics)(topic) for r in catch_alls)]
+    taken = [topic for topic in TOPICS if any(r.takes(topic) for r in catch_alls)]
     for route in routes:
         for key in ("topics", "tenants", "destinations"):
             if not (globs := getattr(route, key)):
@@ -54,7 +58,7 @@ def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
                     f"sink {route.name}: in {key}, {glob!r} is a glob, where only * ? and [] are "
                     "special; to leave some out, give them a sink and make this one a fallback"
                 )
-        wanted = set(filter(matcher(route.topics), TOPICS))
+        wanted = set(filter(route.takes, TOPICS))
         if route.fallback and wanted and wanted <= set(taken):
             yield f"sink {route.name} gets nothing: it is a fallback, and others take all it wants"
     if routes and all(route.fallback for route in routes):

@@ -40,9 +40,10 @@ class Router:
         self._redact = {
             sink.name: [path.split(".") for path in sink.redact] for sink in sinks if sink.redact
         }
-        ordered = sorted(sinks, key=lambda sink: sink.fallback)
+        self._ordered = {sink.name for sink in sinks if sink.ordered}
+        by_precedence = sorted(sinks, key=lambda sink: sink.fallback)
         self._routes = {
-            topic: [_Filter(sink) for sink in ordered if matcher(sink.topics)(topic)]
+            topic: [_Filter(sink) for sink in by_precedence if sink.takes(topic)]
             for topic in TOPICS
         }
         # Where no sink filters by tenant or destination, the topic alone decides.
@@ -77,6 +78,19 @@ class Router:
         plan = [(r, [ticket.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
         return self._pack_all(entry, ticket, ticket.key, retry.record, plan, progress.tries)
 
+    def in_turn(self, events: list[Event], record: Record) -> tuple[list[Event], list[EventRef]]:
+        """Splits an entry's events into those to send now, and alerts that must wait for others."""
+        now, later, taken = [], [], set(record.waits_at)
+        for event in events:
+            ref = event.ref
+            if ref.kind != ATTEMPT and ref.sink in self._ordered:
+                if ref.sink in taken:
+                    later.append(ref)
+                    continue
+                taken.add(ref.sink)
+            now.append(event)
+        return now, later
+
     def _match(self, topic: str, tenant_id: str, destination_id: str) -> list[str]:
         sinks, matched = [], False
         for route in self._routes[topic]:
@@ -100,7 +114,9 @@ class Router:
             entry = as_disabled(entry, when)
         parts, time, events = sum(len(sinks) for _, sinks in plan), format_ms(record.at), []
         for raised, sinks in plan:
-            ref = EventRef(ticket, key, parts, "", raised.kind, tries, _subject(entry))
+            ref = EventRef(
+                ticket, key, parts, "", raised.kind, tries, _subject(entry), bool(record.raised)
+            )
             events += self._pack(entry, ref, sinks, raised.topic, time, raised.details)
         return events
 

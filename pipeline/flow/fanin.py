@@ -78,6 +78,8 @@ class FanIn:
             if next_try.delay is not None:  # However many events failed, a pass spends one try.
                 progress.tries, progress.reply = next_try.tries, result.reply
                 ended.delays[ref.sink] = max(next_try.delay, ended.delays.get(ref.sink, 0))
+        if ended.ticket.is_retry and any(result.outcome in _DONE for _, result in outcomes):
+            ended.delays.setdefault(ended.ticket.sink, 0)  # It did not come back unsent.
         ended.overflow = self._overflow(ended, outcomes)
         return ended
 

@@ -8,8 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.flow import NEVER
-from pipeline.flow.batching import BatchQueue, Triggers
+from pipeline.flow.batching import Triggers
 from pipeline.flow.circuit import Circuit
+from pipeline.flow.pace.link import PaceLink
+from pipeline.flow.pace.rule import Pacer
+from pipeline.flow.waiting import Waiting
 from pipeline.flow.work import Event, Outcome, Result, SinkEvents
 
 # A sink that would not take its waiting events within this time has fallen behind.
@@ -17,6 +20,8 @@ PATIENCE = 1.0
 # How long a saturated sink is watched before its pace is trusted. A drop cannot be undone, so
 # that mode waits the full PATIENCE.
 GLANCE = 0.25
+# An overloaded sink still accepts something. One that has not for this long is failing.
+_DOWN_AFTER = {Outcome.FAILED: 2.0, Outcome.THROTTLED: 5.0}
 
 _STOPPING = Result(Outcome.DEFERRED, "stopping")
 
@@ -28,16 +33,16 @@ class Limits(Struct, frozen=True):
     share: int
     share_bytes: int
     probe_interval: float
+    process: int = 0  # its place among the sink's processes
 
 
 class Outbox:
-    def __init__(self, triggers: Triggers, limits: Limits, when_full: str) -> None:
-        self._limits, self._when_full, self._singly = limits, when_full, triggers.items == 1
-        self._fresh = BatchQueue[Event](triggers)
-        self._retries = BatchQueue[Event](replace(triggers, timeout=0))
-        self._express: deque[list[Event]] = deque()  # the halves of refused batches
+    def __init__(self, triggers: Triggers, limits: Limits, when_full: str, pacer: Pacer) -> None:
+        self._limits, self._when_full, self._lines = limits, when_full, triggers.items
+        self._waiting = Waiting(triggers)
         self._probes: deque[list[Event]] = deque()
-        self._requests: dict[int, list[Event]] = {}
+        self._requests: dict[int, tuple[list[Event], float]] = {}  # with when each was sent
+        self.pace, self._down_after = PaceLink(pacer, limits.process), NEVER
         self.circuit = Circuit()
         self.ended: list[tuple[Result, list[Event]]] = []
         self.sending = self._held = self._weight = 0
@@ -63,15 +68,16 @@ class Outbox:
         for events in (offered.fresh, offered.retries, offered.probes):
             self._held += len(events)
             self._weight += sum([event.weight for event in events])
-        self._fresh.extend(offered.fresh, now)
-        self._retries.extend(offered.retries, now)
+        has_backlog = self.saturated or self._held > self.pace.grant.limit * self._lines
+        retries = offered.retries
         if self._when_full == "block":  # It picks its probe from all that it holds.
-            self._retries.extend(offered.probes, now)
+            retries = retries + offered.probes
         else:
             self._probes.extend([event] for event in offered.probes)
+        self._waiting.add(offered.fresh, retries, now, by_urgency=has_backlog)
 
     def flush(self) -> None:
-        self._fresh.flush()
+        self._waiting.fresh.flush()
 
     def room_for(self, events: list[Event]) -> int:
         """How many of these fit within the share."""
@@ -81,21 +87,34 @@ class Outbox:
 
     def dispatch(self, now: float) -> list[list[Event]]:
         """The batches to send now. Each must come back through `finish`."""
+        if self.circuit.has_long_run and now >= self.pace.grant.refusing_since + self._down_after:
+            self._check_down(now)
         if self.circuit.is_open:
-            return self._dispatch_probes(now)
-        self._probe_at = NEVER
+            self._keep_only_probes(now)
+        else:
+            self._probe_at = NEVER
         batches = []
-        while (room := self._sending_room()) and (more := self._next_batches(room, now)):
-            batches += self._start(more)
-        self._watch_pace(now)
+        while count := self.pace.ask(wanted := self._wanted(now), self.requests, now):
+            if self._probes:
+                batches += self._start([self._probes.popleft()], now)
+            else:
+                batches += self._start(self._waiting.take(count, self._sending_room(), now), now)
+            if count < wanted:
+                break
+        if not self.circuit.is_open:
+            self._watch_waiting(now)
         return batches
 
-    def finish(self, result: Result, batches: list[list[Event]]) -> None:
+    def finish(self, result: Result, batches: list[list[Event]], now: float) -> None:
         """Takes back batches that ended alike. One that was deferred meanwhile is ignored."""
-        batches = [batch for batch in batches if self._requests.pop(id(batch), None)]
+        requests = [found for batch in batches if (found := self._requests.pop(id(batch), None))]
+        batches = [batch for batch, _ in requests]
         self.sending -= sum(map(len, batches))
         if result.outcome is Outcome.ACCEPTED:
             self.circuit.succeeded()
+            self.pace.note_accepted([sent_at for _, sent_at in requests])
+        elif result.is_overload:
+            result = self._note_overload(result, requests, now)
         elif result.outcome is Outcome.FAILED:
             for batch in batches:
                 self.circuit.failed(batch[0].ref.key)
@@ -103,7 +122,7 @@ class Outbox:
             for batch in batches:
                 if middle := len(batch) // 2:
                     # First in line, so that single events soon show whether it refuses all.
-                    self._express.extendleft((batch[middle:], batch[:middle]))
+                    self._waiting.halves.extendleft((batch[middle:], batch[:middle]))
                 elif result.outcome is Outcome.REFUSED:
                     self.circuit.refused(batch[0].ref.key)
             batches = [batch for batch in batches if len(batch) == 1]
@@ -111,20 +130,23 @@ class Outbox:
 
     def defer_waiting(self) -> None:
         """At a stop: gives back all that waits, whatever `when_full` says."""
-        self._express += self._probes
+        self._waiting.halves += self._probes
         self._probes.clear()
-        self._end(_STOPPING, self._clear())
+        self._end(_STOPPING, self._waiting.clear())
 
-    def defer_sending(self) -> None:
+    def defer_sending(self, now: float) -> None:
         """At the end of a stop's time: gives back what is still being sent. It may repeat."""
-        self.finish(_STOPPING, list(self._requests.values()))
+        self.finish(_STOPPING, [batch for batch, _ in self._requests.values()], now)
 
     def wake_at(self, now: float) -> float:
         if self.circuit.is_open:
-            return self._probe_at if self._probe_at > now else NEVER
-        if self.saturated:
-            return NEVER if self.behind or self._excess() <= 0 else now + GLANCE / 2
-        return self._fresh.due_at()
+            own = self._probe_at if self._probe_at > now else NEVER
+        elif self.saturated:
+            is_settled = (self.behind or self._excess() <= 0) and not self._waiting.urgent
+            own = NEVER if is_settled else now + GLANCE / 2
+        else:
+            own = self._waiting.fresh.due_at()
+        return min(own, self.pace.grant.ask_at)
 
     def _share(self) -> int:
         """In events of the size that it holds now."""
@@ -140,18 +162,32 @@ class Outbox:
             return 0
         return self._held if self._when_full == "block" else max(0, self._share() - self.sending)
 
-    def _next_batches(self, room: int, now: float) -> list[list[Event]]:
-        if self._probes or self._express:
-            return [(self._probes or self._express).popleft()]
-        queue = self._retries if self._retries.items else self._fresh
-        if self._singly:
-            slots = self._limits.requests - len(self._requests)
-            return [[event] for event in queue.take_singly(min(room, slots))]
-        batch = queue.take(now, room)
-        return [batch] if batch else []
+    def _wanted(self, now: float) -> int:
+        """How many requests it could start. Batches are asked for one at a time."""
+        if not (room := self._sending_room()):
+            return 0
+        if self._probes or self.circuit.is_open:
+            return bool(self._probes)
+        if self._waiting.halves or self._lines > 1:
+            return self._waiting.has_due(now)
+        return min(room, self.waiting, self._limits.requests - len(self._requests))
 
-    def _start(self, batches: list[list[Event]]) -> list[list[Event]]:
-        self._requests.update(zip(map(id, batches), batches, strict=True))
+    def _note_overload(
+        self, result: Result, requests: list[tuple[list[Event], float]], now: float
+    ) -> Result:
+        news = sum(self.circuit.failed_for_now(batch[0].ref.key) for batch, _ in requests)
+        self.pace.note_refused([at for _, at in requests], len(requests) - news, result.reply)
+        self._down_after = _DOWN_AFTER[result.outcome]
+        return replace(result, outcome=Outcome.FAILED) if self._check_down(now) else result
+
+    def _check_down(self, now: float) -> bool:
+        self.pace.ask_anyway(0, self.requests, now)  # Another process may have had an acceptance.
+        if is_down := now >= self.pace.grant.refusing_since + self._down_after:
+            self.circuit.confirm()
+        return is_down
+
+    def _start(self, batches: list[list[Event]], now: float) -> list[list[Event]]:
+        self._requests.update({id(batch): (batch, now) for batch in batches})
         count = sum(map(len, batches))
         self.sending += count
         self._taken_since += count
@@ -163,8 +199,8 @@ class Outbox:
             self._weight -= sum([event.weight for event in events])
             self.ended.append((result, events))
 
-    def _watch_pace(self, now: float) -> None:
-        if not (self._retries.items or self._express or self._fresh.due_at() <= now):
+    def _watch_waiting(self, now: float) -> None:
+        if not self._waiting.has_due(now):
             self._saturated_since = NEVER
         elif not self.saturated:
             self._saturated_since, self._taken_since = now, self.sending
@@ -173,49 +209,38 @@ class Outbox:
         else:
             self.behind = self._excess() > 0 and self._is_too_slow(now)
         if self.behind and self._when_full != "block":
-            excess = min(self._excess(), len(self._fresh))
-            self._let_go([self._fresh.remove(-1) for _ in range(excess)], "behind")
+            self._let_go(self._waiting.take_newest(self._excess()), "behind")
+        # While an entry's pass lasts, its other sinks can neither retry it nor send the next alert.
+        urgent = self._waiting.urgent
+        while self._when_full == "defer" and now - urgent.oldest_arrival() > PATIENCE:
+            self._let_go([urgent.remove(0)], "behind")
 
     def _is_too_slow(self, now: float) -> bool:
         watched = now - self._saturated_since
         if watched < (PATIENCE if self._when_full == "drop" else GLANCE):
             return False
-        if min(watched, now - self._fresh.oldest_arrival()) > PATIENCE:
+        if min(watched, now - self._waiting.fresh.oldest_arrival()) > PATIENCE:
             return True
         # Its best possible pace: as if every request now open were answered this instant.
         return self.waiting > self._taken_since / watched * PATIENCE
 
-    def _dispatch_probes(self, now: float) -> list[list[Event]]:
+    def _keep_only_probes(self, now: float) -> None:
         self.behind, self._saturated_since = True, NEVER
         if self._probe_at == NEVER:
             self._probe_at = now + self._limits.probe_interval
-        if now >= self._probe_at and self._sending_room() and (probe := self._own_probe(now)):
+        is_due = now >= self._probe_at and self._sending_room() and not self._probes
+        if is_due and (probe := self._own_probe(now)):
             self._probe_at = now + self._limits.probe_interval
-            self._probes.append([probe])
+            self._probes.append(probe)
         if self._when_full != "block":
-            self._let_go(self._clear(), "circuit_open")
-        batches = []
-        while self._probes and self._sending_room():
-            batches += self._start([self._probes.popleft()])
-        return batches
+            self._let_go(self._waiting.clear(), "circuit_open")
 
-    def _own_probe(self, now: float) -> Event | None:
-        """The least tried event, newest first. A deferring sink's probes come from the broker."""
+    def _own_probe(self, now: float) -> list[Event]:
+        """A deferring sink's probes come from the broker."""
         if self._when_full == "defer":
-            return None
-        if self._fresh.items:
-            return self._fresh.remove(-1)
-        if self._when_full == "drop":
-            return None
-        while self._express:
-            self._retries.extend(self._express.popleft(), now)
-        ranks = [(event.ref.tries, -index) for index, event in enumerate(self._retries.items)]
-        return self._retries.remove(-min(ranks)[1]) if ranks else None
-
-    def _clear(self) -> list[Event]:
-        halves = [event for batch in self._express for event in batch]
-        self._express.clear()
-        return halves + self._retries.clear() + self._fresh.clear()
+            return []
+        fresh = self._waiting.take_newest(1)
+        return fresh if fresh or self._when_full == "drop" else self._waiting.take_least_tried(now)
 
     def _let_go(self, events: list[Event], reason: str) -> None:
         outcome = Outcome.DROPPED if self._when_full == "drop" else Outcome.DEFERRED

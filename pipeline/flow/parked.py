@@ -11,6 +11,7 @@ from pipeline.flow.circuit import PROBE_INTERVAL, Circuit
 FIRST_ALLOWANCE = 32
 # Another node may park entries too, so even an empty queue is looked at this often.
 LOOK_INTERVAL = 1.0
+_URGENT_INTERVAL = 0.2  # While it holds too much to read more of the rest, it looks for alerts.
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -20,6 +21,7 @@ class Wanted(Struct, frozen=True):
     count: int
     bytes: int  # The item that reaches this is the last.
     probe: bool = False
+    only_urgent: bool = False
 
 
 class Taken(Struct, Generic[K, T]):
@@ -30,7 +32,10 @@ class Taken(Struct, Generic[K, T]):
 
 class ParkedQueue(Protocol[K, T]):
     def take(self, wanted: Wanted) -> Taken[K, T]:
-        """What is due and not taken yet, least tried first. A probe is the newest of those."""
+        """What is due and not taken yet: alerts first, and the least tried first.
+
+        A probe is the newest of the least tried. It is an alert only if nothing else is as good.
+        """
 
 
 class RetryWindow(Generic[K]):
@@ -45,14 +50,18 @@ class RetryWindow(Generic[K]):
         self.held: dict[K, int] = {}
         self._bytes = 0
         self._allowance = self._first = min(max(FIRST_ALLOWANCE, 2 * batch_lines), share)
-        self._look_at = self._rest_until = self._probe_at = -NEVER
+        self._look_at = self._urgent_at = self._rest_until = self._probe_at = -NEVER
 
     def read_at(self) -> float:
         if self.circuit.is_open:
             return NEVER if self.held else max(self._look_at, self._probe_at)
-        if len(self.held) > self._allowance * 3 // 4 or self._bytes >= self._share_bytes:
+        if len(self.held) >= self._allowance or self._bytes >= self._share_bytes:
             return NEVER
-        return max(self._look_at, self._rest_until)
+        return max(self._look_at, self._rest_until, self._urgent_at if self.is_full else -NEVER)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.held) > self._allowance * 3 // 4 or self._bytes >= self._share_bytes
 
     def read(
         self, queue: ParkedQueue[K, T], now: float, room: tuple[int, int] | None = None
@@ -62,7 +71,9 @@ class RetryWindow(Generic[K]):
         count = 1 if probe else self._allowance - len(self.held)
         size = self._share_bytes - self._bytes
         most, most_bytes = room or (count, size)
-        taken = queue.take(Wanted(min(count, most), min(size, most_bytes), probe))
+        only_urgent = self.is_full and not probe
+        taken = queue.take(Wanted(min(count, most), min(size, most_bytes), probe, only_urgent))
+        self._urgent_at = now + _URGENT_INTERVAL
         if not taken.items and not self.held:
             self._allowance = self._first
         self.held.update(taken.sizes)

@@ -23,16 +23,16 @@ class RetryPolicy:
         self._random = random or Random()
 
     def next_try(self, ref: EventRef, result: Result) -> NextTry:
-        """For an event that was neither accepted nor dropped. Only a real send spends a try."""
+        """For an event that was neither accepted nor dropped. Only a failure spends a try."""
         if result.outcome is Outcome.DEFERRED:
             return NextTry(ref.tries)
         if result.outcome is Outcome.UNDELIVERABLE:
             return NextTry(ref.tries, given_up=result.reply)
-        tries = ref.tries + 1
+        tries = ref.tries + (result.outcome is not Outcome.THROTTLED)
         doubled = self._backoff * 2.0 ** min(ref.tries, 64)
         backoff = min(doubled, self._backoff_max) * self._random.uniform(0.75, 1)
         delay = max(backoff, min(result.retry_after, MAX_RETRY_AFTER))
-        is_spent = tries >= self._max_tries
+        is_spent = tries >= self._max_tries and tries > ref.tries
         return NextTry(
             tries, delay, spent_reason(ref.sink, tries, result.reply) if is_spent else ""
         )

@@ -21,12 +21,14 @@ class Outcome(IntEnum):
     DROPPED = 4
     UNDELIVERABLE = 5  # no further try can help
     TOO_LARGE = 6  # as REFUSED, but however many there are, no sign of an outage
+    THROTTLED = 7  # the sink asks for less; it backs off, but spends no try
 
 
 class Result(Struct, array_like=True, frozen=True, gc=False):
     outcome: Outcome
     reply: str = ""
     retry_after: float = 0
+    is_overload: bool = False  # whether sending less might have helped
 
 
 class Ticket(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
@@ -52,13 +54,18 @@ class EventRef(Struct, array_like=True, gc=False):
     kind: int
     tries: int
     subject: str  # tenant, destination and attempt, for the logs
+    is_urgent: bool = False  # whether its entry raised an alert
 
     @property
     def destination(self) -> str:
-        return SEPARATOR.join(self.subject.split(SEPARATOR)[:2])
+        return destination_of(self.subject)
 
     def ids(self) -> dict[str, str]:
         return dict(zip(ID_NAMES, split_ids(self.subject), strict=True)) if self.subject else {}
+
+
+def destination_of(subject: str) -> str:
+    return SEPARATOR.join(subject.split(SEPARATOR)[:2])
 
 
 class Event(Struct, array_like=True, gc=False):

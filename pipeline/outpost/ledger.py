@@ -23,8 +23,14 @@ from pipeline.outpost.records import DestinationRecord, OutpostRecords
 
 
 class OutpostJudge(Judge):
-    def __init__(self, broker: Broker, alerts: AlertSettings, deployment_id: str) -> None:
-        super().__init__(broker, alerts)
+    def __init__(
+        self,
+        broker: Broker,
+        alerts: AlertSettings,
+        deployment_id: str,
+        ordered_sinks: Sequence[str] = (),
+    ) -> None:
+        super().__init__(broker, alerts, ordered_sinks)
         self._outpost = OutpostRecords(broker, deployment_id)
 
     def judge(self, entries: list[Entry], keys: list[str]) -> dict[int, Finding]:

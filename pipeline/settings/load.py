@@ -38,7 +38,7 @@ _HINTS = {
     r"(timeout|backoff|backoff_max|ttl|exhausted_window)$": "give a number of seconds",
     r"\.(tcp|http|listen)$": 'write "host:port"',
 }
-_SINK_KEYS = {"type", *(key for kind in TYPES.values() for key in kind.__struct_fields__)}
+_SINK_KEYS = {"type", *(key for kind in TYPES.values() for key in kind.__struct_encode_fields__)}
 _STORAGE = ("redis", "store")  # the sections that every command needs
 S = TypeVar("S", bound=Section)
 
@@ -143,12 +143,14 @@ def _convert_sink(table: dict[str, Any], where: str) -> SinkSettings:
     kind = TYPES.get(str(table.get("type", DEFAULT_TYPE)))
     if kind is None:
         raise SettingsError(f"{where}.type: expected one of {', '.join(TYPES)}")
-    for key in [key for key in table if key not in kind.__struct_fields__]:
+    for key in [key for key in table if key not in kind.__struct_encode_fields__]:
         if key in SHARED_DEFAULTS and table[key] in (SHARED_DEFAULTS[key], []):
             del table[key]
-        elif owners := [f'"{name}"' for name, t in TYPES.items() if key in t.__struct_fields__]:
+        elif owners := [
+            f'"{name}"' for name, t in TYPES.items() if key in t.__struct_encode_fields__
+        ]:
             raise SettingsError(f"{where}.{key}: only for a sink with type = {' or '.join(owners)}")
-    return _convert(table, kind, where)
+    return _convert({**kind.defaults(table), **table}, kind, where)
 
 
 def _convert(table: dict[str, Any], kind: type[S], where: str) -> S:

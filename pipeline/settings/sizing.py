@@ -12,6 +12,7 @@ from pipeline.settings.schema import FlowSettings, ProcsSettings, Settings
 from pipeline.sinks.interface import SinkSettings, Sizing
 
 RESERVED_FILES = 128
+_FEW_THREADS = 4
 
 
 class Host(Struct, frozen=True):
@@ -44,6 +45,7 @@ class Plan(Struct, frozen=True):
             share=max(1, self.share // peers),
             share_bytes=max(1, self.share_bytes // peers),
             probe_interval=PROBE_INTERVAL * peers,
+            process=sink.processes.index(process),
         )
 
 
@@ -52,7 +54,7 @@ def make_plan(settings: Settings, host: Host) -> Plan:
     shards = settings.procs.shards or _clamp(ceil(size / 2000), host.cores // 4)
     delivery = settings.procs.delivery or (
         _clamp(ceil(size / 100), host.cores)
-        if any(sink.sizing().threads for sink in settings.sinks)  # They cost far more CPU.
+        if any(map(_needs_many_threads, settings.sinks))  # They cost far more CPU.
         else _clamp(ceil(size / 500), host.cores // 2)
     )
     sockets = (host.open_files - RESERVED_FILES) // max(1, len(settings.sinks))
@@ -79,6 +81,10 @@ def with_derived(settings: Settings, plan: Plan) -> Settings:
         flow=FlowSettings(plan.window, plan.window_bytes),
         sinks=tuple(sinks),
     )
+
+
+def _needs_many_threads(sink: SinkSettings) -> bool:
+    return bool(sink.sizing().threads) and (sink.concurrency or _FEW_THREADS + 1) > _FEW_THREADS
 
 
 def _clamp(wanted: int, most: int) -> int:

@@ -1,6 +1,6 @@
 """What a type of sink provides: its settings, its sizing and its transport."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Protocol
 
 from msgspec import Meta, Struct
@@ -10,7 +10,8 @@ from pipeline.events.routes import Route
 from pipeline.flow.work import Event, Outcome, Result
 
 Sent = tuple[list[Event], Result]
-TIMED_OUT = Result(Outcome.FAILED, "timeout")
+TIMED_OUT = Result(Outcome.FAILED, "timeout", is_overload=True)
+REPLY_SHOWN = 200  # bytes of a refusal's words
 
 
 class Transport(Protocol):
@@ -27,9 +28,12 @@ class Transport(Protocol):
     def wake_at(self) -> float:
         """When to call `collect` even if nothing is readable."""
 
+    def close_idle(self) -> None:
+        """Closes at least the connections that have not been used since the last call."""
+
 
 class Advice(Struct, frozen=True):
-    setting: str
+    setting: str | None
     words: str
 
 
@@ -50,6 +54,7 @@ class SinkSettings(Route, frozen=True, tag_field="type"):
 
     timeout: Timeout = 5
     concurrency: Count | None = None  # None: derived
+    rate_limit: Annotated[float, Meta(ge=0, le=10**9)] = 0  # 0: off
     when_full: Literal["defer", "block", "drop"] = "defer"
     buffer: Literal["memory", "disk"] = "memory"
     buffer_reliable: bool = True
@@ -58,6 +63,15 @@ class SinkSettings(Route, frozen=True, tag_field="type"):
     batch_bytes: Bytes = MIB
     batch_timeout: Seconds = 0.05
     batch_idle_timeout: Seconds = 0
+
+    @classmethod
+    def defaults(cls, table: Mapping[str, object]) -> Mapping[str, object]:
+        """Those that differ from its parent's, or that depend on the keys in `table`."""
+        return {}
+
+    @property
+    def opens_incidents(self) -> bool:
+        return False
 
     def sizing(self) -> Sizing:
         raise NotImplementedError

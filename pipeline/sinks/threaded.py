@@ -66,6 +66,9 @@ class ThreadedTransport(ABC, Generic[S]):
     def collect(self, now: float) -> list[Sent]:
         return [(send.batch, result) for send, result in self._ended(now)]
 
+    def close_idle(self) -> None:
+        """Not every client keeps any."""
+
     def _start(self, send: S) -> None:
         self._open[self._threads.start(partial(self._run, send))] = send
 

@@ -1,5 +1,6 @@
 """The types of sink. Nothing else in logmq names one."""
 
+from pipeline.sinks.email.settings import EmailSettings
 from pipeline.sinks.file import FileSettings
 from pipeline.sinks.http.settings import HttpSettings
 from pipeline.sinks.interface import SinkSettings
@@ -9,6 +10,7 @@ from pipeline.sinks.sqs.settings import SqsSettings
 _TYPES = (
     HttpSettings,
     FileSettings,
+    EmailSettings,
     RabbitSettings,
     SqsSettings,
 )

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from pipeline.settings.sizing import Plan
-from pipeline.telemetry.model import Beat, CounterKey, SinkReport
+from pipeline.telemetry.model import Beat, CounterKey, SinkReport, SinkState
 
 _RATE_SPAN = 3.0
 
@@ -34,6 +34,8 @@ class Counters:
         reports = []
         for name, sink in plan.sinks.items():
             parts = [beat.sinks[name] for beat in beats if name in beat.sinks]
+            paces = [(beat.at, beat.sinks[name]) for beat in beats if name in beat.sinks]
+            pace = max(paces, key=_is_busy_and_when, default=(0, SinkState()))[1]
             reports.append(
                 SinkReport(
                     name=name,
@@ -51,6 +53,9 @@ class Counters:
                     buffer_bytes=sum(part.buffer_bytes for part in parts),
                     buffer_full=any(part.buffer_full for part in parts),
                     last_error=max((part.last_error for part in parts), default=""),
+                    limit=pace.limit or sink.concurrency,
+                    rate_limit=pace.rate_limit and round(pace.rate_limit, 3),
+                    limited_by=pace.limited_by,
                     parked=parked.get(name, 0),
                     rate=self.rate("sink_accepted", name),
                     accepted=round(_sum(self.totals, ("sink_accepted", name))),
@@ -59,6 +64,7 @@ class Counters:
                 )
             )
         for report in reports:
+            report.is_failing = not report.rate and self.rate("sink_failed", report.name) > 0
             if not (report.is_owed_anything or self._is_losing(report.name)):
                 # Its circuit stays open until there is something to probe it with.
                 report.behind = report.circuit_open = False
@@ -68,6 +74,11 @@ class Counters:
         before = self._history[0][1] if self._history else {}
         kinds = ("sink_failed", sink), ("sink_dropped", sink)
         return any(_sum(self.totals, kind) > _sum(before, kind) for kind in kinds)
+
+
+def _is_busy_and_when(heard: tuple[float, SinkState]) -> tuple[bool, float]:
+    """A process knows the pace as of its last request."""
+    return bool(heard[1].requests or heard[1].waiting), heard[0]
 
 
 def _sum(totals: dict[CounterKey, float], prefix: CounterKey) -> float:

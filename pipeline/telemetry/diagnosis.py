@@ -55,6 +55,10 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     if report.depth.backlog > (0 if full else report.batch_size):
         yield from _slow_stages(report, full)
     for sink in report.sinks:
+        if sink.is_failing:
+            yield _slow_sink(report, sink, "its events are tried again")
+        if sink.saturated and sink.limited_by != "concurrency":
+            yield _slow_sink(report, sink, f"{sink.waiting + sink.parked + sink.buffered:,} wait")
         if sink.parked:
             error = f" (last error: {sink.last_error})" if sink.last_error else ""
             words = f"sink {sink.name} has {sink.parked:,} waiting to be sent again{error}"
@@ -64,11 +68,20 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
 
 def _slow_sink(report: NodeReport, sink: SinkReport, effect: str) -> Bottleneck:
     cause = f"sink {sink.name}"
-    if sink.circuit_open:
+    if sink.circuit_open or sink.is_failing:
         return Bottleneck(cause, f"{cause} is failing ({sink.last_error}); {effect}")
     sizing = report.sizings.get(sink.name) or Sizing(sink.client, rate=0)
     if sink.buffer_full:
         advice = Advice("buffer_bytes", "its buffer is full: free the disk or raise buffer_bytes")
+    elif sink.limited_by == "rate_limit":
+        advice = Advice("rate_limit", "its rate_limit allows no more")
+    elif sink.is_paced:
+        sign = "slower replies" if sink.limited_by == "queueing" else sink.limited_by
+        advice = Advice(
+            None,
+            f"it is paced to {sink.limit_words}, since more brought {sign}; "
+            "give the sink more capacity, or fewer events",
+        )
     elif sizing.when_cpu_bound and _cpu(report, "delivery") > _BUSY:
         advice = sizing.when_cpu_bound
     elif sink.requests < sink.concurrency and sink.sending >= sink.share * _BUSY:

@@ -61,6 +61,9 @@ class SinkState(Struct):
     buffer_bytes: int = 0
     buffer_full: bool = False
     last_error: str = ""
+    limit: int = 0  # the requests at once that its pace allows
+    rate_limit: float | None = None  # the requests a second that it allows
+    limited_by: str = "concurrency"  # or rate_limit, queueing, or the sink's refusal
 
 
 class SourceState(Struct):
@@ -111,10 +114,22 @@ class SinkReport(SinkState, kw_only=True):
     accepted: int = 0
     failed: int = 0
     dropped: int = 0
+    is_failing: bool = False  # whether sends have failed lately, and none has succeeded
 
     @property
     def is_owed_anything(self) -> bool:
         return bool(self.waiting or self.sending or self.parked or self.buffered)
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether the limit in force is the sink's own, and not a setting."""
+        return self.limited_by not in ("concurrency", "rate_limit")
+
+    @property
+    def limit_words(self) -> str:
+        if rate := self.rate_limit:
+            return f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.2g}/s"
+        return f"{self.limit:,} at once"
 
     @property
     def state(self) -> str:
@@ -124,6 +139,8 @@ class SinkReport(SinkState, kw_only=True):
             return "buffer full"
         if self.behind:
             return "behind"
+        if self.is_failing:
+            return "failing"
         return "retrying" if self.parked else "ok"
 
 

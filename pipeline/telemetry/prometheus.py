@@ -10,6 +10,8 @@ from pipeline.telemetry.model import COUNTERS, NodeReport, SinkReport
 _SINK_GAUGES: dict[str, tuple[str, Callable[[SinkReport], float]]] = {
     "waiting_events": ("Events in memory, not yet sent.", lambda sink: sink.waiting),
     "open_requests": ("Requests in flight.", lambda sink: sink.requests),
+    "request_limit": ("Requests at once that its pace allows.", lambda sink: sink.limit),
+    "rate_limit": ("Requests a second that it allows, or 0.", lambda sink: sink.rate_limit or 0),
     "parked_entries": ("Entries that wait in the broker.", lambda sink: sink.parked),
     "behind": ("1 if the sink has fallen behind.", lambda sink: sink.behind),
     "circuit_open": ("1 if the sink gets only probes.", lambda sink: sink.circuit_open),

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from pipeline import __version__
+from pipeline.common.text import printable
 from pipeline.errors import LogmqError
 from procs.cli.options import HELP, config_option
-from procs.runtime.terminal import printable
 
 _COMMANDS = {
     "run": "Run the service.",
@@ -21,6 +21,7 @@ _COMMANDS = {
     "trace": "Tell one attempt's story.",
     "dlq": "List, show, replay or purge dead letters.",
     "destinations": "List, enable or disable destinations.",
+    "sinks": "Send a made-up alert to a sink.",
     "buffer": "List or export disk buffers.",
     "check": "Validate the settings and give sizing advice.",
     "completion": "Print a shell's completion script.",

@@ -10,7 +10,7 @@ import click
 import msgspec
 from rich.cells import cell_len
 
-from procs.runtime.terminal import printable
+from pipeline.common.text import printable
 
 _SAMPLE = 200  # rows that decide the columns' widths
 

@@ -73,6 +73,9 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
         yield "window", f"{window.held:,} of {window.limit:,} entries, {held}"
         roles = Counter(process.role for process in reversed(status.processes))
         yield "processes", ", ".join(f"{count} {role}" for role, count in roles.items())
+    for sink in status.sinks:
+        error = f"; last error: {sink.last_error}" if sink.last_error else ""
+        yield "pace", f"{sink.name}: up to {sink.limit_words}, by {sink.limited_by}{error}"
     for peer in status.nodes:
         state = "alive" if peer.alive else "lease ran out"
         yield "node", f"{peer.name}: {state}{' (this one)' if peer.name == status.node else ''}"

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pipeline.broker.ledger.destinations import Destination
+from pipeline.common.text import printable
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
 from procs.cli import context, output
@@ -18,7 +19,6 @@ from procs.cli.node_status import NodeStatus, gather_status
 from procs.cli.options import config_option, seconds
 from procs.cli.status import SINK_HEADER, sink_cells, source_words
 from procs.runtime.node import open_destinations
-from procs.runtime.terminal import printable
 
 _BARS = "▁▂▃▄▅▆▇█"
 _STAGES = {

@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from procs.runtime.terminal import printable
+from pipeline.common.text import printable
 
 Logger = FilteringBoundLogger
 

@@ -1,12 +1,13 @@
 """What every process of a node is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.ledger.judge import Judge
+from pipeline.flow.pace.rule import Pacer
 from pipeline.flow.quarantine import Suspicion
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
@@ -21,6 +22,7 @@ class Node:
     state: StateDir
     store_identity: str
     suspicions: dict[str, Suspicion] | None = None  # set after repeated crashes
+    pacers: dict[str, Pacer] = field(default_factory=dict)  # by sink
 
     def broker(self) -> Broker:
         return connect(self.settings, self.name)
@@ -33,11 +35,12 @@ def connect(settings: Settings, node: str = "") -> Broker:
 
 
 def open_judge(settings: Settings, broker: Broker) -> Judge:
+    ordered = [sink.name for sink in settings.sinks if sink.ordered]
     if settings.outpost.enabled:
         from pipeline.outpost.ledger import OutpostJudge
 
-        return OutpostJudge(broker, settings.alerts, settings.deployment_id)
-    return Judge(broker, settings.alerts)
+        return OutpostJudge(broker, settings.alerts, settings.deployment_id, ordered)
+    return Judge(broker, settings.alerts, ordered)
 
 
 def open_destinations(settings: Settings, broker: Broker) -> Destinations:

@@ -35,6 +35,7 @@ class Collector:
         settings = child.node.settings
         blocking = {sink.name for sink in settings.sinks if sink.when_full == "block"}
         self._fan_in = FanIn(settings.broker.retry_policy(), blocking)
+        self._has_lines = any(sink.ordered for sink in settings.sinks)
         self._spent_buffers: set[str] = set()
         # By sink, events that are dead letters already, but still in a buffer whose disk is full.
         self._moved: dict[str, set[str]] = {}
@@ -74,7 +75,9 @@ class Collector:
 
     def _settle(self, settlement: Settlement, credit: ToBatcher) -> None:
         child, refs = self._child, self._fan_in.refs
-        settled = child.with_redis(lambda: settle(self._broker, settlement))
+        settled = child.with_redis(
+            lambda: settle(self._broker, settlement, has_lines=self._has_lines)
+        )
         child.counts["entries_acked",] += settled.acked
         rejected = {rejection.message_id: rejection.ids for rejection in settlement.rejections}
         for letter in settled.letters:
@@ -89,6 +92,7 @@ class Collector:
                 credit.parked[sink] = min(delay, credit.parked.get(sink, delay))
                 if ended.ticket.is_retry and sink not in ended.delays:
                     credit.unsent.add(sink)
+        credit.parked |= dict.fromkeys(settled.woken, 0)
         refs.clear()
 
     def _move_spent(self, now: float) -> None:

@@ -57,6 +57,8 @@ class Delivery:
                 box.waiting, box.sending, box.requests, box.saturated, box.behind,
                 box.circuit.is_open, last_error=self._last_errors.get(name, ""),
             )  # fmt: skip
+            grant = box.pace.grant
+            state.limit, state.rate_limit, state.limited_by = grant.limit, grant.rate, grant.cause
             if isinstance(driver, BufferedDriver):
                 state.buffered, state.buffer_bytes = driver.file.stored, driver.file.used_bytes
                 state.buffer_full = driver.is_full
@@ -72,7 +74,7 @@ class Delivery:
             if now >= child.drain_began:
                 outbox.flush()
             if now >= give_up_at:
-                outbox.defer_sending()
+                outbox.defer_sending(now)
             hopeless = now >= child.drain_began and outbox.circuit.is_open
             stopping = now >= stop_sending_at or child.stopping or hopeless
             for result, events in driver.pump(now, stopping=stopping):
@@ -95,7 +97,8 @@ class Delivery:
         node = self._child.node
         limits = node.plan.limits(sink, self._child.index)
         buffered = sink.settings.buffer == "disk"
-        outbox = Outbox(sink.triggers, limits, "defer" if buffered else sink.settings.when_full)
+        when_full = "defer" if buffered else sink.settings.when_full
+        outbox = Outbox(sink.triggers, limits, when_full, node.pacers[name])
         driver = Driver(outbox, sink.settings.open(limits.requests), partial(self._on_send, name))
         if not buffered:
             return driver

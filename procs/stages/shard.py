@@ -12,6 +12,7 @@ from pipeline.errors import EntryError
 from pipeline.events.envelope import event_id
 from pipeline.events.routing import Router
 from pipeline.flow import NEVER
+from pipeline.flow.record import Record
 from pipeline.flow.work import Ack, Event, Outcome, Result, Retry, SinkEvents, Ticket
 from pipeline.telemetry.model import Beat
 from procs.runtime.child import Child
@@ -20,6 +21,7 @@ from procs.runtime.node import open_judge
 from procs.runtime.wiring import Push, Wiring
 
 _NOT_HERE = Result(Outcome.DEFERRED, "unknown_sink")
+_NOT_ITS_TURN = Result(Outcome.DEFERRED, "order")
 
 
 def main(child: Child) -> None:
@@ -94,7 +96,7 @@ class Shard:
             if finding and not finding.sinks:
                 self._log_alerts(entry, key, finding.verdict)
             if own := self._router.first_pass(entry, key, finding):
-                events += own
+                events += self._in_turn(own, finding, report) if finding else own
             else:
                 report.finished.append(Ack(Ticket(entry.message_id), key))
         return events
@@ -104,10 +106,17 @@ class Shard:
             size = len(retry.body) + 1
             return [Event(retry.whole_ref(), retry.record.event, retry.body, size, size)]
         try:
-            return self._router.retry(retry, parse(retry.body, lax=True))
+            events = self._router.retry(retry, parse(retry.body, lax=True))
         except EntryError as error:
             report.outcomes.append((Result(Outcome.UNDELIVERABLE, str(error)), [retry.whole_ref()]))
             return []
+        return self._in_turn(events, retry.record, report)
+
+    def _in_turn(self, events: list[Event], record: Record, report: ToCollector) -> list[Event]:
+        events, later = self._router.in_turn(events, record)
+        if later:
+            report.outcomes.append((_NOT_ITS_TURN, later))
+        return events
 
     def _spread(self, sink: str, whole: SinkEvents, frames: list[ToDelivery]) -> None:
         """Gives each of the sink's processes an equal part, starting with a new one each time."""

@@ -15,6 +15,7 @@ from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, Outage, Proces
 from procs.runtime.control import Order
 from procs.runtime.logs import Logger
 from procs.runtime.node import Node
+from procs.runtime.shared_pace import make_pacers
 from procs.supervisor.process import Process, RestartGroup
 
 _CRASH_LOOP = 10
@@ -72,7 +73,8 @@ class Children:
 
     def start(self, group: RestartGroup) -> None:
         self.retiring.discard(group)
-        node = dataclasses.replace(self.node, suspicions=group.history.suspicions())
+        pacers = make_pacers(self.node.plan) if group is self.stages else {}
+        node = dataclasses.replace(self.node, suspicions=group.history.suspicions(), pacers=pacers)
         group.start(node, self._groups[group](), time.monotonic())
 
     def read_beats(self, process: Process) -> None:

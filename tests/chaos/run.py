@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from random import Random
 
+from pipeline.events.envelope import TOPICS
 from pipeline.settings.sizing import make_plan
 from procs.runtime.host import this_host
 from tests.chaos.scenario import Scenario, draw
@@ -140,6 +141,8 @@ def _check(world: World):
             arrived.add((event["data"]["attempt"]["id"], *alert_of(event)))
         assert len(arrived) == len(bodies), f"{name}: a repeat has another id"
 
+        if sink["ordered"] and scenario.keeps_order and sink["when_full"] != "drop":
+            _check_order(name, map(json.loads, bodies.values()))
         wanted = expected[name]
         if not scenario.keeps_order:
             wanted, arrived = (
@@ -152,3 +155,13 @@ def _check(world: World):
             allowed += crashes * share
         missing = sorted(wanted - arrived, key=str)
         assert len(missing) <= allowed, f"{name}: lost {len(missing)}, such as {missing[:5]}"
+
+
+def _check_order(name, events):
+    """`events` are in the order of their first arrival."""
+    latest = {}
+    for event in (event for event in events if event["topic"].startswith("alert.")):
+        attempt = event["data"]["attempt"]
+        place = int(attempt["id"]), TOPICS.index(event["topic"])
+        assert place > latest.get(attempt["destination_id"], (-1,)), f"{name}: {place} came late"
+        latest[attempt["destination_id"]] = place

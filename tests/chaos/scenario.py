@@ -7,7 +7,7 @@ from tests.support.entries import make
 
 _NODE_FAULTS = ["kill_stage"] * 4 + ["kill_node", "stop_node", "reload", "pause_stage"]
 _SINK_FAULTS = ["sink_refuses", "sink_rejects", "sink_hangs", "sink_trickles", "sink_is_slow"]
-_SINK_FAULTS += ["sink_rejects_all", "sink_drops_connections"]
+_SINK_FAULTS += ["sink_rejects_all", "sink_drops_connections", "sink_throttles"]
 _OTHER_FAULTS = ["store_refuses_all", "remove_buffers", "fill_disk", "bad_reload"]
 
 
@@ -95,6 +95,7 @@ def _draw_sink(random: Random, name: str) -> dict:
         "batch_lines": random.choice([1, 1, 10, 300]),
         "buffer": random.choice(["memory", "memory", "disk"]),
         "buffer_reliable": random.random() < 0.6,
+        "ordered": random.random() < 0.3,
         "buffer_bytes": random.choice([100_000, 10**9]),
     }
     kind = random.choice(["http"] * 14 + ["file"] * 3 + ["rabbitmq"] * 2 + ["sqs"])

@@ -272,5 +272,8 @@ class World:
     def sink_trickles(self):
         self._answer(TRICKLE)
 
+    def sink_throttles(self):
+        self._answer(lambda post: 429 if self.random.random() < 0.5 else 200)
+
     def sink_is_slow(self):
         self._answer(Answer(200, after=0.4))

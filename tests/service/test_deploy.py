@@ -120,6 +120,12 @@ def test_the_example_settings_load_with_every_line_switched_on(tmp_path):
     (tmp_path / "logmq.toml").write_text(text)
     (tmp_path / "secrets").mkdir()
     secrets = {"redis-url": "redis://r", "store-url": "postgresql://p", "intake": "t"}
-    for name, value in (secrets | {"pager": "whsec_YQ==", "queue-url": "amqp://q"}).items():
+    for name, value in (
+        secrets | {"pager": "whsec_YQ==", "queue-url": "amqp://q", "chat": "https://c"}
+    ).items():
         (tmp_path / "secrets" / name).write_text(value)
-    assert [sink.name for sink in load(tmp_path / "logmq.toml", {}).sinks] == ["pager", "audit"]
+    assert [sink.name for sink in load(tmp_path / "logmq.toml", {}).sinks] == [
+        "chat",
+        "pager",
+        "audit",
+    ]

@@ -13,13 +13,13 @@ from pipeline.flow.work import Ticket
 PLENTY = Wanted(100, 10**9)
 
 
-def read_and_judge(broker, count=100):
+def read_and_judge(broker, count=100, alerts=None, ordered=()):
     """Returns each message's ticket, record key and finding."""
     reader = StreamReader(broker)
     messages = [m for _ in range(2) for m in reader.read(count, 10**9, 10**9).messages]
     entries = [parse(m.body, m.id, m.taken_ms) for m in messages]
     keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
-    found = Judge(broker, AlertSettings()).judge(entries, keys)
+    found = Judge(broker, alerts or AlertSettings(), ordered).judge(entries, keys)
     return [(Ticket(m.id), keys[index], found.get(index)) for index, m in enumerate(messages)]
 
 

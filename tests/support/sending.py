@@ -2,13 +2,14 @@
 
 import select
 import time
+from zlib import crc32
 
 from pipeline.flow.work import Event, EventRef, Ticket
 
 
 def batch_of(*bodies):
     ref = EventRef(Ticket(""), "", 1, "s", 1, 0, "")
-    return [Event(ref, f"id{n}", body, 1, 1) for n, body in enumerate(bodies)]
+    return [Event(ref, f"id{crc32(body)}", body, 1, 1) for body in bodies]
 
 
 def collect(transport, count):

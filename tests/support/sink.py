@@ -22,6 +22,7 @@ class Answer(NamedTuple):
     status: int
     after: float = 0
     header: str = ""
+    body: bytes = b""
 
 
 class Post(NamedTuple):
@@ -102,7 +103,7 @@ class _Line(asyncio.Protocol):
         if callable(answer):
             answer = answer(post)
         if type(answer) is int:
-            self.reply(post, answer, "")
+            self.reply(post, answer)
         elif answer is TRICKLE or answer is FLOOD:
             self.line.write(b"HTTP/1.1 200 OK\r\nContent-Length: 999999999\r\n\r\n")
             self.repeat(b"." if answer is TRICKLE else b"." * 50_000)
@@ -110,16 +111,17 @@ class _Line(asyncio.Protocol):
             self.line.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n.")
             self.line.close()
         elif answer is not HANG:
-            self.sink.loop.call_later(answer.after, self.reply, post, answer.status, answer.header)
+            self.sink.loop.call_later(answer.after, self.reply, post, answer.status, *answer[2:])
 
     def repeat(self, data):
         if not self.line.is_closing():
             self.line.write(data)
             self.sink.loop.call_later(0.05, self.repeat, data)
 
-    def reply(self, post, status, header):
+    def reply(self, post, status, header="", body=b""):
         if not self.line.is_closing():
             if status // 100 == 2:
                 self.sink.taken.append(post)
             extra = f"{header}\r\n" if header else ""
-            self.line.write(f"HTTP/1.1 {status} -\r\n{extra}Content-Length: 0\r\n\r\n".encode())
+            head = f"HTTP/1.1 {status} -\r\n{extra}Content-Length: {len(body)}\r\n\r\n"
+            self.line.write(head.encode() + body)

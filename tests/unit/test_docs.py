@@ -24,7 +24,9 @@ def quoted_in(page):
 
 def test_every_setting_is_documented():
     sections = [f.default for f in fields(Settings) if isinstance(f.default, Section)]
-    keys = {field.name for section in (*sections, *TYPES.values()) for field in fields(section)}
+    keys = {
+        field.encode_name for section in (*sections, *TYPES.values()) for field in fields(section)
+    }
     keys |= {field.name for field in fields(Settings) if field.default not in (*sections, ())}
     keys.remove("borrowed")
     assert len(keys) > 50 and keys - quoted_in("settings.md") == set()

@@ -7,7 +7,7 @@ if not record then return end
 local waits = {}
 for sink, progress in pairs(record.id and record.sinks or {}) do
   local member = record.id .. ' ' .. args.key
-  local due = call('ZSCORE', due_key(sink), (progress.tries or 0) .. ' ' .. member)
+  local due = call('ZSCORE', due_key(sink), due_member(record.id, args.key, progress.tries or 0))
   if due or call('ZSCORE', ready_key(sink), member) then
     waits[sink] = math.max(0, (due or 0) - now)
   end

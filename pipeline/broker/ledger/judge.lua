@@ -2,6 +2,7 @@
 --include nodes/fence.lua
 --include stream/messages.lua
 --include stream/receipts.lua
+--include stream/order.lua
 --include ledger/records.lua
 --include ledger/streak.lua
 
@@ -59,7 +60,7 @@ local function recall(i, text)
     return 'copy'
   end
   -- A replay, or a copy of a dead letter. It takes over what is still owed, with fresh tries.
-  record.id, record.parked, record.rejected = id, nil, nil
+  record.id, record.parked, record.rejected, record.line = id, nil, nil, nil
   for _, progress in pairs(record.sinks or {}) do
     if progress.owed then progress.tries, progress.given_up = nil, nil end
   end
@@ -77,6 +78,10 @@ for i = 1, #ids do
     if verdict then
       local record = plain_record(ids[i])
       record.verdict = verdict
+      if args.ordered_sinks then
+        record.line = {destination = destinations[i], sinks = args.ordered_sinks}
+        join_lines(keys[i], record.line)
+      end
       written[name] = cjson.encode(record)
       found[#found + 1] = {index = i - 1, finding = record}
     else
@@ -96,4 +101,14 @@ for destination, health in pairs(healths) do
 end
 in_slices(records, function(...) call('MSET', ...) end)
 in_slices(states, function(...) call('HSET', health_key, ...) end)
+
+for _, item in ipairs(found) do
+  local record = item.finding
+  for _, sink in ipairs(record.line and record.line.sinks or {}) do
+    if must_wait(sink, keys[item.index + 1], record.line) then
+      record.waits_at = record.waits_at or {}
+      table.insert(record.waits_at, sink)
+    end
+  end
+end
 return {found = found}

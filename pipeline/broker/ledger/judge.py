@@ -1,5 +1,6 @@
 """Judges entries against their destinations' streaks. The rule itself is streak.lua."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pipeline.alerts.rules import AlertSettings, Rules, exhausted_scope, make_rules
@@ -25,6 +26,7 @@ class _Args(Fields):
     stamps: list[str]
     failed: list[bool]
     exhausted_scopes: list[str]  # empty unless it is past its last retry
+    ordered_sinks: list[str] = []
 
 
 class _Found(Fields):
@@ -40,7 +42,10 @@ _JUDGE = Script("ledger/judge.lua", _Args, _Reply)
 
 
 class Judge:
-    def __init__(self, broker: Broker, alerts: AlertSettings) -> None:
+    def __init__(
+        self, broker: Broker, alerts: AlertSettings, ordered_sinks: Sequence[str] = ()
+    ) -> None:
+        self._ordered_sinks = list(ordered_sinks)
         self._broker, self._alerts, self._rules = broker, alerts, make_rules(alerts)
 
     def judge(self, entries: list[Entry], keys: list[str]) -> dict[int, Finding]:
@@ -64,4 +69,5 @@ class Judge:
             [str(e.order_ns).zfill(19) for e in entries],
             [e.failed for e in entries],
             [exhausted_scope(self._alerts, e) if e.failed else "" for e in entries],
+            self._ordered_sinks,
         )

@@ -12,12 +12,18 @@ local function taken_member(ticket)
   return table.concat({ticket.message_id, ticket.key, ticket.serial, ticket.sink}, ' ')
 end
 
+local function due_member(id, key, tries) return tries .. ' ' .. id .. ' ' .. key end
+
+-- An entry that raised an alert goes before all that did not.
+local URGENT = 2 ^ 30
+local function ready_score(record, tries) return tries - (record and record.verdict and URGENT or 0) end
+
 -- Puts an entry in a sink's queue: at once, by tries, or after `delay` ms.
-local function enqueue(sink, id, key, tries, delay)
+local function enqueue(sink, key, record, tries, delay)
   if delay then
-    call('ZADD', due_key(sink), now + delay, tries .. ' ' .. id .. ' ' .. key)
+    call('ZADD', due_key(sink), now + delay, due_member(record.id, key, tries))
   else
-    call('ZADD', ready_key(sink), tries, id .. ' ' .. key)
+    call('ZADD', ready_key(sink), ready_score(record, tries), record.id .. ' ' .. key)
   end
 end
 
@@ -28,7 +34,7 @@ local function put_back(owner, keep)
       local id, key, sink = string.match(member, '^(%S+) (%S+) %S+ (.*)$')
       local record = load_record(key)
       local progress = record and record.sinks and record.sinks[sink]
-      enqueue(sink, id, key, progress and progress.tries or 0)
+      enqueue(sink, key, {id = id, verdict = record and record.verdict}, progress and progress.tries or 0)
       call('SADD', queues_key, sink)
       call('SREM', taken_key(owner), member)
     end

@@ -15,7 +15,7 @@ local function park_event(id, replay)
   local key, record = 'e' .. id, plain_record(id)
   record.event, record.parked, record.sinks = replay.event, true, {[replay.sink] = {owed = 1}}
   save_record(key, record)
-  enqueue(replay.sink, id, key, 0)
+  enqueue(replay.sink, key, record, 0)
   call('SADD', queues_key, replay.sink)
   hand_to(PARKED, {id})
 end

@@ -3,11 +3,12 @@
 --include stream/messages.lua
 --include ledger/records.lua
 --include stream/queues.lua
+--include stream/order.lua
 --include stream/letters.lua
 --include stream/receipts.lua
 
 check_lease()
-local acked, parked, letters, queues, rejected = {}, {}, {}, {}, {}
+local acked, parked, letters, queues, rejected, lines = {}, {}, {}, {}, {}, {}
 local any_relayed, waiting = call('EXISTS', relayed_key) == 1, nil
 local ENTRY_OVERHEAD = 500 -- what Redis needs for a parked entry beside its body
 
@@ -31,14 +32,14 @@ local function dead_letter(ticket, reason, replay, key, sinks)
   return true
 end
 
-local function merge(id, pass, record)
+local function merge(pass, record)
   record.sinks = record.sinks or {}
   for sink, progress in pairs(pass.sinks) do
     progress.reply = progress.reply or (record.sinks[sink] or {}).reply
     record.sinks[sink] = progress
     if progress.owed and not progress.given_up then
       local delay = pass.delays[sink]
-      enqueue(sink, id, pass.key, progress.tries or 0, delay and math.ceil(delay * 1000))
+      enqueue(sink, pass.key, record, progress.tries or 0, delay and math.ceil(delay * 1000))
       queues[sink] = true
     end
   end
@@ -78,7 +79,8 @@ local function end_pass(pass)
   if pass.overflow and not is_retry and not make_room(id, pass, record) then
     return reject(id, pass, record)
   end
-  merge(id, pass, record)
+  merge(pass, record)
+  lines[#lines + 1] = record.line
 
   local is_owed, reasons, sinks = false, {}, {}
   for sink, progress in pairs(record.sinks) do
@@ -114,9 +116,11 @@ end
 local any_letters, ttl = call('XLEN', dead_stream) > 0, tostring(args.dedup_ms)
 local function ack(id, key)
   acked[#acked + 1] = id
-  local text = any_letters and call('GET', record_prefix .. key)
+  local text = (any_letters or args.has_lines) and call('GET', record_prefix .. key)
   if text and not is_plain(text) then
-    retire(key, cjson.decode(text))
+    local record = cjson.decode(text)
+    lines[#lines + 1] = record.line
+    retire(key, record)
   elseif key ~= '' then
     call('PEXPIRE', record_prefix .. key, ttl)
   end
@@ -136,6 +140,9 @@ for _, rejection in ipairs(args.rejections) do
   end
 end
 
+for _, line in ipairs(lines) do
+  for _, sink in ipairs(line.sinks) do move_up(sink, line.destination) end
+end
 for sink in pairs(queues) do call('SADD', queues_key, sink) end
 if waiting then save_waiting(waiting) end
 if any_relayed then
@@ -158,4 +165,4 @@ if #others > 0 then
   end
 end
 in_slices(removable, function(...) call('XDEL', stream, ...) end)
-return {acked = #acked - #letters - #rejected, letters = letters}
+return {acked = #acked - #letters - #rejected, letters = letters, woken = woken}

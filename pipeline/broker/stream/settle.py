@@ -16,6 +16,7 @@ class _Args(Fields):
     acked_retries: list[Ticket]
     passes: list[Pass]
     rejections: list[Rejection]
+    has_lines: bool
 
 
 class NewLetter(Fields):
@@ -26,13 +27,17 @@ class NewLetter(Fields):
 class Settled(Fields):
     acked: int = 0  # as done
     letters: list[NewLetter] = []
+    woken: dict[str, bool] = {}  # the ordered sinks at which an alert's turn has come
 
 
 _SETTLE = Script("stream/settle.lua", _Args, Settled)
 
 
-def settle(broker: Broker, settlement: Settlement) -> Settled:
-    """Calling it again with the same settlement changes nothing."""
+def settle(broker: Broker, settlement: Settlement, *, has_lines: bool = False) -> Settled:
+    """Calling it again with the same settlement changes nothing.
+
+    `has_lines` says that some sink is ordered, so that an ack may end an entry's turn.
+    """
     acks, passes, rejections = settlement.acks, settlement.passes, settlement.rejections
     total = Settled()
     while acks or passes or rejections:
@@ -44,10 +49,12 @@ def settle(broker: Broker, settlement: Settlement) -> Settled:
             [ack.ticket for ack in acks[:_ACKS_PER_CALL] if ack.ticket.is_retry],
             passes[:_PASSES_PER_CALL],
             rejections[:_REJECTIONS_PER_CALL],
+            has_lines,
         )
         reply = _SETTLE.run(broker, args)
         total.acked += reply.acked
         total.letters += reply.letters
+        total.woken |= reply.woken
         acks, passes = acks[_ACKS_PER_CALL:], passes[_PASSES_PER_CALL:]
         rejections = rejections[_REJECTIONS_PER_CALL:]
     return total

@@ -1,9 +1,10 @@
--- Takes a sink's parked entries that are due, least tried first. A probe is the newest of the least
--- tried.
+-- Takes a sink's parked entries that are due: alerts first, and the least tried first. A probe is
+-- the newest of the least tried, and an alert only if no other entry is as good.
 --include nodes/fence.lua
 --include stream/messages.lua
 --include ledger/records.lua
 --include stream/queues.lua
+--include stream/order.lua
 
 check_lease()
 local sink, wanted = args.sink, args.wanted
@@ -12,14 +13,23 @@ local due, ready = due_key(sink), ready_key(sink)
 local due_by = args.ignore_backoff and '+inf' or now
 local promoted = call('ZRANGE', due, '-inf', due_by, 'BYSCORE', 'LIMIT', 0, 2000)
 for _, member in ipairs(promoted) do
-  call('ZADD', ready, string.match(member, '^(%d+) (.*)$'))
+  local tries, id, key = string.match(member, '^(%d+) (%S+) (%S+)$')
+  call('ZADD', ready, ready_score(load_record(key), tries), id .. ' ' .. key)
 end
 in_slices(promoted, function(...) call('ZREM', due, ...) end)
 
-local members = call('ZRANGE', ready, 0, wanted.count - 1)
-if wanted.probe and members[1] then
-  local fewest = call('ZSCORE', ready, members[1])
-  members = call('ZRANGE', ready, fewest, fewest, 'BYSCORE', 'REV', 'LIMIT', 0, 1)
+local function lowest_score(from, to)
+  return call('ZRANGE', ready, from, to, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+end
+
+local members
+if wanted.probe then
+  local urgent, usual = lowest_score('-inf', '(0'), lowest_score(0, '+inf')
+  local score = usual and not (urgent and urgent + URGENT < usual + 0) and usual or urgent or 0
+  members = call('ZRANGE', ready, score, score, 'BYSCORE', 'REV', 'LIMIT', 0, 1)
+else
+  local to = wanted.only_urgent and '(0' or '+inf'
+  members = call('ZRANGE', ready, '-inf', to, 'BYSCORE', 'LIMIT', 0, wanted.count)
 end
 
 local reply, bodies = {rows = {}, trimmed = {}}, {}
@@ -30,7 +40,11 @@ for _, member in ipairs(members) do
   local id, key = string.match(member, '^(%S+) (%S+)$')
   local record = load_record(key)
   local progress = record and record.id == id and record.sinks and record.sinks[sink]
-  if progress and progress.owed then
+  local is_early = progress and record.line and owes_alerts(progress) and not args.ignore_backoff
+    and must_wait(sink, key, record.line)
+  if is_early then
+    enqueue(sink, key, record, progress.tries or 0, LOOK_AGAIN)
+  elseif progress and progress.owed then
     local fields = message_fields(id)
     local ticket = {message_id = id, key = key, sink = sink, serial = args.serial}
     taken[#taken + 1] = taken_member(ticket)

@@ -11,11 +11,13 @@ from msgspec.structs import astuple
 from pipeline.common.migrations import Schema
 from pipeline.common.sqlite import DamagedError, SqliteFile, classified
 from pipeline.errors import NeedsPersonError
+from pipeline.events.envelope import ATTEMPT
 from pipeline.flow import NEVER
 from pipeline.flow.parked import Taken, Wanted
+from pipeline.flow.work import destination_of
 from pipeline.sinks.buffer import in_memory
 from pipeline.sinks.buffer.pages import read_rows
-from pipeline.sinks.buffer.rows import COLUMNS, SPENT, Stored
+from pipeline.sinks.buffer.rows import COLUMNS, HELD, READY, SPENT, URGENT, Stored
 
 SUFFIX = ".sqlite"
 _SCHEMA = Schema(__package__)
@@ -23,14 +25,16 @@ _PRAGMAS = ("auto_vacuum = INCREMENTAL", f"journal_size_limit = {8 * 2**20}", "t
 _UPDATE = """
     UPDATE events SET due = ?, tries = ?, reply = coalesce(nullif(?, ''), reply) WHERE id = ?
 """
-_END_BACKOFFS = """
-    UPDATE events SET due = 0
-    WHERE id IN (SELECT id FROM events WHERE due > 0 AND due <= ? LIMIT 2000)
+_END_BACKOFFS = f"""
+    UPDATE events SET due = CASE kind WHEN {ATTEMPT} THEN {READY} ELSE {URGENT} END
+    WHERE id IN (SELECT id FROM events WHERE due > {HELD} AND due <= ? LIMIT 2000)
 """
-_LEAST_TRIED = "SELECT id FROM events WHERE due = 0 ORDER BY tries, id LIMIT ?"
+_LET_GO = f"UPDATE events SET due = {URGENT} WHERE due = {HELD}"
+_LEAST_TRIED = "SELECT id, tries FROM events WHERE due = ?1 ORDER BY tries, id LIMIT ?2"
 _NEWEST_LEAST_TRIED = """
-    SELECT id FROM events WHERE due = 0 AND tries = (SELECT min(tries) FROM events WHERE due = 0)
-    ORDER BY id DESC LIMIT ?
+    SELECT id, tries FROM events
+    WHERE due = ?1 AND tries = (SELECT min(tries) FROM events WHERE due = ?1)
+    ORDER BY id DESC LIMIT ?2
 """
 
 
@@ -108,11 +112,8 @@ class DiskBuffer:
         now = time.time()
         if self._backoff_ends() <= now:
             self._even_if_full(lambda: self._end_backoffs(now))
-        with self._errors():
-            select = _NEWEST_LEAST_TRIED if wanted.probe else _LEAST_TRIED
-            due = self._db.execute(select, (wanted.count + len(self._taken),)).fetchall()
         taken, size = Taken[int, Stored]({}, {}, max(0, self._backoff_ends() - now)), 0
-        for row_id in [row_id for (row_id,) in due if row_id not in self._taken]:
+        for row_id in self._in_turn(wanted):
             if not (found := self._select("id = ?", (row_id,))):
                 raise DamagedError(f"the buffer {self.path}: its index names a row that is gone")
             taken.items[row_id], taken.sizes[row_id] = found[0], len(found[0].body)
@@ -122,6 +123,30 @@ class DiskBuffer:
                 break
         self._taken.update(taken.items)
         return taken
+
+    def alerts_after(self, row_id: int) -> tuple[dict[int, str], int]:
+        """The destinations of the later alerts that have tries left, in order; and the last id."""
+        source = in_memory.WHOLE_ROWS if self.outage else "events"
+        # At first by the index, which spares it the other events. After that, by the new rows.
+        test = f"id > ? AND +due > {READY}" if row_id else f"+id > ? AND due > {READY}"
+        with self._errors():
+            select = f"SELECT id, subject FROM {source} WHERE {test} AND kind != {ATTEMPT}"
+            found = sorted(self._db.execute(select, (row_id,)))
+            last = self._db.value("SELECT max(id) FROM events") or row_id
+        return {id_: destination_of(subject) for id_, subject in found}, max(last, row_id)
+
+    def let_go(self, ids: Sequence[int] | None = None) -> None:
+        """Ends the wait of these held alerts, or of all."""
+
+        def write() -> None:
+            with self._errors(), self._db.transaction(lock=not self.outage):
+                if ids is None:
+                    self._db.execute(_LET_GO)
+                else:
+                    self._db.execute_many(f"{_LET_GO} AND id = ?", [(id_,) for id_ in ids])
+
+        if self._number(f"SELECT EXISTS (SELECT * FROM events WHERE due = {HELD})"):
+            self._even_if_full(write)
 
     def spent(self, limit: int) -> list[Stored]:
         return self._select("due = ? LIMIT ?", (SPENT, limit))
@@ -140,6 +165,15 @@ class DiskBuffer:
             return True
         self.empty_log()
         return False
+
+    def _in_turn(self, wanted: Wanted) -> list[int]:
+        select = _NEWEST_LEAST_TRIED if wanted.probe else _LEAST_TRIED
+        most = wanted.count + len(self._taken)
+        with self._errors():
+            urgent = self._db.execute(select, (URGENT, most)).fetchall()
+            usual = [] if wanted.only_urgent else self._db.execute(select, (READY, most)).fetchall()
+        rows = sorted(usual + urgent, key=lambda row: row[1]) if wanted.probe else urgent + usual
+        return [row_id for row_id, _ in rows if row_id not in self._taken]
 
     def _even_if_full(self, write: Callable[[], None]) -> None:
         try:
@@ -166,7 +200,7 @@ class DiskBuffer:
 
     def _backoff_ends(self) -> float:
         with self._errors():
-            return float(self._db.value("SELECT min(due) FROM events WHERE due > 0") or NEVER)
+            return float(self._db.value(f"SELECT min(due) FROM events WHERE due > {HELD}") or NEVER)
 
     def _select(self, where: str, values: Sequence[object]) -> list[Stored]:
         source = in_memory.WHOLE_ROWS if self.outage else "events"

@@ -9,13 +9,16 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Limits
 from pipeline.flow.parked import RetryWindow
 from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.work import Event, Outcome, Result, SinkEvents
 from pipeline.sinks.buffer.disk import DiskBuffer
-from pipeline.sinks.buffer.rows import SPENT, Stored
+from pipeline.sinks.buffer.order import Order
+from pipeline.sinks.buffer.rows import HELD, SPENT, URGENT, Stored
 from pipeline.sinks.buffer.upkeep import REST_AFTER_FAULT, Upkeep
 from pipeline.sinks.driver import Driver, Ended
 from pipeline.sinks.interface import SinkSettings
@@ -86,6 +89,8 @@ class BufferedDriver:
         )
         self._row_ids: dict[int, int] = {}  # by the id() of each event that was read from the disk
         self._delivered: list[int] = []
+        self._order = Order() if self._sink.ordered else None
+        self._may_hold_any = True  # from a time when the sink was ordered
         for row in self._unwritten:
             row.id = None
 
@@ -104,8 +109,10 @@ class BufferedDriver:
                 break
             fitting.append(event)
         rows = [Stored.of(event) for event in fitting]
+        held = [replace(row, due=HELD) for row in rows if row.due == URGENT] if self._order else []
+        rows = [row for row in rows if row.due != URGENT] if held else rows
         in_memory = self.outbox.room_for(fitting) if self._may_skip_the_disk() else 0
-        if on_disk := rows[in_memory:]:
+        if on_disk := held + rows[in_memory:]:
             disk.add(on_disk)
             self._retry_window.note_parked(0, now)
             self.file.note_write(disk, on_disk)
@@ -136,12 +143,17 @@ class BufferedDriver:
         window = self._retry_window
         if now < window.read_at():
             return
+        if self._order:
+            self._order.move_up(disk)
+        elif self._may_hold_any:
+            disk.let_go()
+            self._may_hold_any = False
         rows = window.read(disk, now).items
         events = [row.event(self._sink.name) for row in rows.values()]
         self._row_ids.update(zip(map(id, events), rows, strict=True))
         probing = window.circuit.is_open
-        self._driver.offer(SinkEvents(probes=events) if probing else SinkEvents(fresh=events), now)
-        if window.read_at() == NEVER and len(window.held) < self._batch_lines:
+        self._driver.offer(SinkEvents(probes=events) if probing else _by_urgency(events), now)
+        if window.is_full and len(window.held) < self._batch_lines:
             self.outbox.flush()  # This is the only window here, and no more can come.
 
     def _note(self, result: Result, events: list[Event], now: float) -> None:
@@ -167,9 +179,18 @@ class BufferedDriver:
             disk.record(rows, delivered)
             self._unwritten, self._delivered = [], []
             self._retry_window.release([*delivered, *(row.id for row in rows if row.id)], now)
+            spent = [row.id for row in rows if row.id and row.due == SPENT]
+            if self._order and self._order.note_finished(delivered + spent):
+                self._retry_window.note_parked(0, now)
             if rows:
                 due_in = min(row.due for row in rows) - time.time()
                 self._retry_window.note_parked(max(0, due_in), now)
             self.is_full = disk.outage is not None
             self.file.note_write(disk, rows, len(delivered))
         self._commit_at = NEVER
+
+
+def _by_urgency(events: list[Event]) -> SinkEvents:
+    """As retries, alerts are not handed back for having to wait."""
+    urgent = [event for event in events if event.ref.is_urgent]
+    return SinkEvents([e for e in events if not e.ref.is_urgent] if urgent else events, urgent)

@@ -17,7 +17,8 @@ WHOLE_ROWS = """(
 _OTHER_COLUMNS = COLUMNS.removeprefix("id, ")
 _BEGIN = [
     f"CREATE TEMP TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, {_OTHER_COLUMNS})",
-    "INSERT INTO temp.events (id, due, tries, reply) SELECT id, due, tries, '' FROM main.events",
+    "INSERT INTO temp.events (id, due, tries, reply, kind) "
+    "SELECT id, due, tries, '', kind FROM main.events",
     "CREATE INDEX temp.by_turn ON events (due, tries)",
     "CREATE TEMP TABLE changed (id INTEGER PRIMARY KEY)",
     *(

@@ -2,9 +2,12 @@
 
 from msgspec import Struct
 
+from pipeline.events.envelope import ATTEMPT
 from pipeline.flow.work import Event, EventRef, Ticket
 
-READY, SPENT = 0, -1  # as `due`; otherwise that is the Unix time of the next try
+# As `due`; otherwise that is the Unix time of the next try. An alert is URGENT where another event
+# is READY, and HELD while it waits its turn.
+SPENT, READY, URGENT, HELD = -1, 0, 1, 2
 _NO_TICKET = Ticket("")  # A buffered event's entry is acked already.
 
 
@@ -22,11 +25,12 @@ class Stored(Struct, gc=False):
     @classmethod
     def of(cls, event: Event) -> "Stored":
         ref = event.ref
-        return cls(None, READY, ref.tries, "", ref.key, ref.kind, ref.subject,
-                   event.id, event.body)  # fmt: skip
+        due = READY if ref.kind == ATTEMPT else URGENT
+        return cls(None, due, ref.tries, "", ref.key, ref.kind, ref.subject, event.id, event.body)
 
     def event(self, sink: str) -> Event:
         ref = EventRef(_NO_TICKET, self.key, 1, sink, self.kind, self.tries, self.subject)
+        ref.is_urgent = self.kind != ATTEMPT
         size = len(self.body) + 1
         return Event(ref, self.event_id, self.body, size, size)
 

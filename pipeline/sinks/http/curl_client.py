@@ -16,7 +16,7 @@ import pycurl
 from pipeline.common.tls import trusted_roots
 from pipeline.flow import NEVER
 from pipeline.flow.work import Event, Outcome, Result
-from pipeline.sinks.http.request import REPLY_CAP, Endpoint, result_of
+from pipeline.sinks.http.request import REPLY_CAP, REPLY_START, Endpoint, result_of
 from pipeline.sinks.interface import TIMED_OUT, Sent
 
 # libcurl visits a pool's requests and connections one by one, so many small pools beat a large one.
@@ -30,8 +30,9 @@ _SMALL_BODY = 8192  # goes out with its headers in one call
 class _Request:
     """A handle that is set up once and used for one request after another."""
 
-    def __init__(self, headers: list[str]) -> None:
-        self.handle, self.headers = pycurl.Curl(), headers
+    def __init__(self, endpoint: Endpoint, headers: list[str]) -> None:
+        self.handle, self._endpoint, self.headers = pycurl.Curl(), endpoint, headers
+        self._reply_start = b""
         self.batch: list[Event] = []
         self.received = self.uploaded = 0
         self.needs_new_connection = self.is_large = False
@@ -41,6 +42,8 @@ class _Request:
         return bool(self.uploaded != before)
 
     def on_body(self, chunk: bytes) -> int | None:
+        if self.received < REPLY_START:
+            self._reply_start = self._reply_start[: self.received] + chunk[:REPLY_START]
         self.received += len(chunk)
         return 0 if self.received > REPLY_CAP else None  # A short count aborts the transfer.
 
@@ -62,7 +65,8 @@ class _Request:
             return Result(Outcome.FAILED, message or f"curl error {error}")
         if 200 <= status < 300:
             return result_of(status)
-        return result_of(status, self.handle.getinfo(pycurl.RETRY_AFTER))
+        wait = self.handle.getinfo(pycurl.RETRY_AFTER)
+        return self._endpoint.result(status, wait, self._reply_start[: self.received])
 
 
 class _Pool:
@@ -74,6 +78,7 @@ class _Pool:
         self.large: set[_Request] = set()
         self.unanswered: list[Sent] = []  # to be made again
         self.busy = self.stirs = 0
+        self.is_used = False  # since the last look for idle ones
         self.pause = _USUAL_PAUSE
         self.wake_at = NEVER
 
@@ -162,7 +167,7 @@ class CurlTransport:
                     request.handle.setopt(pycurl.FRESH_CONNECT, 1)
                 pool.multi.add_handle(request.handle)
             done += len(part)
-            pool.busy += len(part)
+            pool.busy, pool.is_used = pool.busy + len(part), True
             pool.wake_at, pool.pause = now, min(pool.pause, _USUAL_PAUSE)
 
     def collect(self, now: float) -> list[Sent]:
@@ -180,6 +185,14 @@ class CurlTransport:
             pool.close()
         return sent
 
+    def close_idle(self) -> None:
+        """Within a pool that is in use, libcurl closes them."""
+        for index, pool in enumerate(self._pools):
+            if pool.requests and not (pool.is_used or pool.busy):
+                pool.close()
+                self._pools[index] = _Pool()
+            pool.is_used = False
+
     def _start_again(self, pool: _Pool, now: float) -> None:
         unanswered, pool.unanswered = pool.unanswered, []
         if pool in self._pools and any(result is TIMED_OUT for _, result in unanswered):
@@ -194,7 +207,7 @@ class CurlTransport:
         return pycurl.SOCKOPT_OK
 
     def _new_request(self, pool: _Pool) -> _Request:
-        request = _Request(self._headers)
+        request = _Request(self._endpoint, self._headers)
         pool.requests[request.handle] = request
         options: dict[int, Any] = {
             pycurl.CURLU: self._url,
@@ -204,6 +217,7 @@ class CurlTransport:
             pycurl.PROXY: self._endpoint.proxy,
             pycurl.NOPROXY: "",
             pycurl.NOSIGNAL: 1,
+            pycurl.MAXAGE_CONN: 55,
             # It is allocated for each request, so it is the least allowed where bodies are small.
             pycurl.UPLOAD_BUFFERSIZE: 2**17 if self._endpoint.is_batched else 2**14,
             pycurl.TIMEOUT_MS: round(self._endpoint.timeout * 1000),

@@ -7,20 +7,31 @@ timeout the idle connections are closed too: they are likely as dead, and each w
 
 import base64
 import re
+from collections.abc import Callable, Sequence
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from pipeline import __version__
+from pipeline.common.section import MASK
+from pipeline.common.text import clipped
 from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.http.signing import Signer
-from pipeline.sinks.interface import ndjson
+from pipeline.sinks.interface import REPLY_SHOWN, ndjson
 
 # Past this much of a reply's body, the status stands and the connection is closed.
 REPLY_CAP = 64 * 1024
+REPLY_START = 1024  # of a refusal's body, what is searched for secrets
 
-_OUTCOMES = {400: Outcome.REFUSED, 413: Outcome.TOO_LARGE, 422: Outcome.REFUSED}
+_OUTCOMES = {
+    400: Outcome.REFUSED,
+    413: Outcome.TOO_LARGE,
+    422: Outcome.REFUSED,
+    429: Outcome.THROTTLED,
+}
+_OVERLOADS = (429, 503, 504)
+_SHORTEST_SECRET = 6
 
 
 class Endpoint:
@@ -33,10 +44,13 @@ class Endpoint:
         proxy: str,
         timeout: float,
         is_batched: bool,
+        render: Callable[[Event], bytes] | None = None,
+        secrets: Sequence[str] = (),
     ) -> None:
         parts = urlsplit(url)
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
         self.signer, self.timeout, self.is_batched = signer, timeout, is_batched
+        self._render = render
         self.ca_file, self.is_tls = ca_file, parts.scheme == "https"
 
         via = urlsplit(proxy)  # curl's default port for one is not HTTP's.
@@ -50,19 +64,45 @@ class Endpoint:
             own["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
         given = {name.lower() for name in headers}
         self.headers = {name: v for name, v in own.items() if name.lower() not in given} | headers
+        private = (
+            *secrets,
+            *re.split("[/&=]", f"{parts.path}/{parts.query}"),
+            *(word for value in headers.values() for word in value.split()[-1:]),
+            *(own.get("Authorization", "").split()[-1:]),
+            unquote(parts.password or ""),
+            unquote(via.password or ""),
+        )
+        self._secrets = sorted({s for s in private if _may_be_secret(s)}, key=len, reverse=True)
 
     def body(self, batch: list[Event]) -> bytes:
+        if self._render:
+            return self._render(batch[0])
         return ndjson(batch) if self.is_batched else batch[0].body
+
+    def result(self, status: int, retry_after: float, body: bytes) -> Result:
+        """A refusal shows the start of its body, but for any secret that it repeats."""
+        if 200 <= status < 300:
+            return result_of(status)
+        text = " ".join(body[:REPLY_START].decode(errors="replace").split())
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        return result_of(status, retry_after, clipped(text, REPLY_SHOWN))
 
     def signature(self, batch: list[Event], body: bytes) -> dict[str, str]:
         return self.signer.headers([event.id for event in batch], body) if self.signer else {}
 
 
+def _may_be_secret(word: str) -> bool:
+    """A short word in lower case is more likely part of the message, as in "no such webhook"."""
+    return len(word) >= _SHORTEST_SECRET and not re.fullmatch("[a-z]{,11}", word)
+
+
 @lru_cache(maxsize=256)
-def result_of(status: int, retry_after: float = 0) -> Result:
+def result_of(status: int, retry_after: float = 0, text: str = "") -> Result:
     if 200 <= status < 300:
         return Result(Outcome.ACCEPTED, f"HTTP {status}")
-    return Result(_OUTCOMES.get(status, Outcome.FAILED), f"HTTP {status}", retry_after)
+    reply = f"HTTP {status}: {text}" if text else f"HTTP {status}"
+    return Result(_OUTCOMES.get(status, Outcome.FAILED), reply, retry_after, status in _OVERLOADS)
 
 
 def parse_retry_after(header: str, unix_time: float) -> float:

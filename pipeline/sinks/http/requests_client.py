@@ -18,7 +18,7 @@ from requests.adapters import HTTPAdapter
 from pipeline.common.tls import client_context
 from pipeline.errors import first_line
 from pipeline.flow.work import Outcome, Result
-from pipeline.sinks.http.request import REPLY_CAP, Endpoint, parse_retry_after, result_of
+from pipeline.sinks.http.request import REPLY_CAP, Endpoint, parse_retry_after
 from pipeline.sinks.interface import TIMED_OUT, Sent
 from pipeline.sinks.threaded import Send, ThreadedTransport
 
@@ -163,6 +163,9 @@ class RequestsTransport(ThreadedTransport[_Post]):
             self._start(again)
         return sent
 
+    def close_idle(self) -> None:
+        self._adapter.close()
+
     def _send(self, post: _Post) -> Result:
         endpoint, request = self._endpoint, self._template.copy()
         request.body = body = endpoint.body(post.batch)
@@ -172,20 +175,22 @@ class RequestsTransport(ThreadedTransport[_Post]):
         try:
             proxies = {"all": endpoint.proxy} if endpoint.proxy else {}
             with self._adapter.send(request, True, endpoint.timeout, proxies=proxies) as reply:
-                if not post.early_reply:  # Closing it unread closes the connection too.
-                    _discard_body(reply)
+                start = _read_body(reply)
+                if post.early_reply:  # Its request was cut short, so it cannot be used again.
+                    post.abort()
                 wait = parse_retry_after(reply.headers.get("Retry-After", ""), time.time())
-                return result_of(reply.status_code, wait)
+                return endpoint.result(reply.status_code, wait, start)
         except (OSError, urllib3.exceptions.HTTPError) as error:
             return _failure(error)
 
 
-def _discard_body(reply: requests.Response) -> None:
-    """Once there is a status, a body cut short does not undo it."""
-    received = 0
+def _read_body(reply: requests.Response) -> bytes:
+    """Returns its start. Once there is a status, a body cut short does not undo it."""
+    start, received = b"", 0
     with contextlib.suppress(urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError):
         while received <= REPLY_CAP and (chunk := reply.raw.read(8192)):
-            received += len(chunk)
+            start, received = start or chunk, received + len(chunk)
+    return start
 
 
 def _failure(error: BaseException) -> Result:

@@ -1,11 +1,16 @@
 """An HTTP sink's settings, and the choice of its client."""
 
 import re
+from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 from pipeline.common.addresses import ENCODE_HINT, is_host_and_port, mask_url
 from pipeline.common.section import MASK, is_installed, require, require_extra
 from pipeline.common.tls import check_ca_file
+from pipeline.events.envelope import TOPICS
+from pipeline.events.messages import FOR_PEOPLE, RECOVERED
+from pipeline.sinks.http import formats
 from pipeline.sinks.http.request import Endpoint
 from pipeline.sinks.http.signing import Signer, standard_key
 from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
@@ -13,6 +18,7 @@ from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
 _OWN_HEADERS = ("content-length", "transfer-encoding", "webhook-id", "webhook-signature",
                 "webhook-timestamp", "x-outpost-signature")  # fmt: skip
 _URL = re.compile(r"(?=[!-~]+\Z)(?i:https?)://(?:[^/?#@\[\]\\]*@)*([^/?#]*)(?:[/?#].*)?")
+_INCIDENTS = "alert.destination."
 # The rates are round figures from docs/performance.md.
 _CURL = Sizing("curl", rate=20_000)
 _REQUESTS = Sizing(
@@ -36,6 +42,26 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
     proxy: str = ""
     proxy_file: str = ""
     client: Literal["auto", "curl", "requests"] = "auto"
+    format: Literal["event", "slack", "discord", "pagerduty"] = "event"
+    routing_key: str = ""
+    routing_key_file: str = ""
+
+    @classmethod
+    def defaults(cls, table: Mapping[str, object]) -> Mapping[str, object]:
+        if table.get("format", "event") == "event":
+            return {}
+        needs_url = table["format"] == "pagerduty" and not table.get("url_file")
+        return FOR_PEOPLE | ({"url": formats.PAGERDUTY_URL} if needs_url else {})
+
+    @property
+    def opens_incidents(self) -> bool:
+        return self.format == "pagerduty"
+
+    def takes(self, topic: str) -> bool:
+        """A pager gets only what `recovered` can close, and always that."""
+        if not self.opens_incidents:
+            return super().takes(topic)
+        return topic == RECOVERED or (topic.startswith(_INCIDENTS) and super().takes(topic))
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -46,6 +72,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
     def validate(self, where: str) -> None:
         super().validate(where)
         _check_url(self.url, f"{where}.url")
+        self._check_format(where)
         if self.proxy:
             _check_proxy(self.proxy, f"{where}.proxy")
         if self.client == "curl":
@@ -64,16 +91,32 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         if self.ca_file:
             check_ca_file(self.ca_file, f"{where}.ca_file")
 
+    def _check_format(self, where: str) -> None:
+        if self.format != "event":
+            self.require_single_events(where)
+        if not self.opens_incidents:
+            require(not self.routing_key, f'{where}.routing_key: only for format = "pagerduty"')
+            return
+        require(
+            re.fullmatch(r"[!-~]+", self.routing_key),
+            f"{where}.routing_key: expected the integration key of a PagerDuty service",
+        )
+        require(
+            any(self.takes(topic) for topic in TOPICS if topic != RECOVERED),
+            f"{where}.topics: none opens an incident; only an {_INCIDENTS}* does",
+        )
+
     def masks(self) -> dict[str, object]:
         return {
             "url": mask_url(self.url, keep_path=False),  # A chat webhook's path is its secret.
             "secret": MASK if self.secret else "",
+            "routing_key": self.routing_key and MASK,
             "proxy": mask_url(self.proxy),
             "headers": dict.fromkeys(self.headers, MASK),
         }
 
     def warnings(self) -> list[str]:
-        if self.sizing() is _CURL:
+        if self.sizing() is _CURL or self.format != "event":
             return []
         return [
             f"sink {self.name} uses the requests client, some fifteen times slower than curl; "
@@ -84,11 +127,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         return _CURL if self.client != "requests" and is_installed("pycurl") else _REQUESTS
 
     def open(self, requests: int) -> Transport:
-        signer = Signer(self.signature, self.secrets) if self.secrets else None
-        is_batched = (self.batch_lines or 1) > 1
-        endpoint = Endpoint(
-            self.url, self.headers, signer, self.ca_file, self.proxy, self.timeout, is_batched
-        )
+        endpoint = self._endpoint()
         if self.sizing() is _CURL:
             from pipeline.sinks.http.curl_client import CurlTransport
 
@@ -96,6 +135,21 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         from pipeline.sinks.http.requests_client import RequestsTransport
 
         return RequestsTransport(endpoint, requests)
+
+    def _endpoint(self) -> Endpoint:
+        url, render = self.url, None
+        if self.format == "slack":
+            render = formats.slack
+        elif self.format == "pagerduty":
+            render = partial(formats.pagerduty, self.routing_key)
+        elif self.format == "discord":
+            url, render = formats.confirmed(url), formats.discord
+        signer = Signer(self.signature, self.secrets) if self.secrets else None
+        is_batched = (self.batch_lines or 1) > 1
+        return Endpoint(
+            url, self.headers, signer, self.ca_file, self.proxy, self.timeout, is_batched,
+            render, [self.routing_key],
+        )  # fmt: skip
 
 
 def _check_url(url: str, where: str) -> None:

@@ -90,6 +90,7 @@ class RabbitTransport:
         self.answers: deque[tuple[_Send, Result]] = deque()
         self._session: _Session | None = None
         self._open: dict[_Send, None] = {}  # in order of deadline
+        self._is_used = False
 
     def fileno(self) -> int:
         return self.wakeup.fileno()
@@ -103,6 +104,7 @@ class RabbitTransport:
             deadline, is_kept = now + self._timeout, session.has_answered
             sends = [_Send(batch, deadline, is_kept) for batch in batches]
             self._open.update(dict.fromkeys(sends))
+            self._is_used = True
             session.publish(sends)
 
     def collect(self, now: float) -> list[Sent]:
@@ -117,6 +119,12 @@ class RabbitTransport:
         if session and (has_ended or self.wake_at() <= now):
             sent += self._give_up(session, now, has_ended=has_ended)
         return sent
+
+    def close_idle(self) -> None:
+        if self._session and not (self._is_used or self._open):
+            self._session.link.close()
+            self._session = None
+        self._is_used = False
 
     def _give_up(self, session: _Session, now: float, *, has_ended: bool) -> list[Sent]:
         """Ends every open send, or starts it again if the failure says nothing about it."""

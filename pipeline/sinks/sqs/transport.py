@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from pipeline.clients.sqs import SqsQueue, in_calls
+from pipeline.clients.sqs import SqsQueue, ThrottledError, in_calls
 from pipeline.clients.sqs_address import SqsKeys
 from pipeline.errors import EntryError, OutageError
 from pipeline.flow.work import Event, Outcome, Result
@@ -39,11 +39,16 @@ class SqsTransport(ThreadedTransport[_Call]):
             for index, event in enumerate(call.batch)
         ]
 
+    def close_idle(self) -> None:
+        self._queue.close_idle()
+
     def _send(self, call: _Call) -> Result:
         try:
             self._send_some(call, range(len(call.batch)))
         except OutageError as error:
-            return Result(Outcome.FAILED, str(error).removeprefix(f"{self._queue.name}: "))
+            outcome = Outcome.THROTTLED if isinstance(error, ThrottledError) else Outcome.FAILED
+            reply = str(error).removeprefix(f"{self._queue.name}: ")
+            return Result(outcome, reply, is_overload=outcome is Outcome.THROTTLED)
         return _QUEUED
 
     def _send_some(self, call: _Call, indexes: range) -> None:
@@ -71,6 +76,8 @@ class SqsTransport(ThreadedTransport[_Call]):
 
 def _result(failure: dict[str, object]) -> Result:
     text = str(failure.get("Message") or failure.get("Code"))
-    if not failure["SenderFault"] or "Throttl" in str(failure.get("Code")):
+    if "Throttl" in str(failure.get("Code")):
+        return Result(Outcome.THROTTLED, text, is_overload=True)
+    if not failure["SenderFault"]:
         return Result(Outcome.FAILED, text)
     return Result(Outcome.TOO_LARGE if "bytes" in text else Outcome.REFUSED, text)

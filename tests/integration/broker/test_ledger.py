@@ -173,3 +173,12 @@ def test_a_streak_that_cannot_be_read_starts_afresh(join, shared_redis):
     assert streaks(broker) == {}
     judge(broker, [make(1)])
     assert streaks(broker) == {"des": 1}
+
+
+def test_a_success_after_enable_closes_the_alert(join):
+    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
+    judge(broker, [make(1)], **rules)
+    Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
+    later = [make(n, "success", time=None) for n in (2, 3)]
+    time.sleep(0.002)
+    assert judge(broker, later, **rules) == [[("recovered", None)], []]

@@ -4,35 +4,39 @@ import time
 
 import pytest
 
+from pipeline.alerts.rules import AlertSettings
 from pipeline.broker.stream.parked import ParkedEntries
 from pipeline.flow import NEVER
 from pipeline.flow.parked import Wanted
 from pipeline.flow.record import Progress
 from pipeline.sinks.buffer.disk import DiskBuffer
-from pipeline.sinks.buffer.rows import READY, Stored
+from pipeline.sinks.buffer.rows import READY, URGENT, Stored
 from tests.support.broker import end, read_and_judge
 from tests.support.entries import make, to_bytes
 
-BODIES = [to_bytes(make(n)) for n in range(5)]
+BODIES = [to_bytes(make(n, to=f"d{n}")) for n in range(5)]
 PLENTY = 10**9
 
 
 @pytest.fixture(params=["broker", "buffer"])
 def park(request, own, tmp_path):
-    """Parks BODIES in order, each with its tries and delay. Returns the queue."""
+    """Parks BODIES in order, each with its tries and delay. Those in `alerts` raised one."""
 
-    def in_broker(*items):
+    def in_broker(*items, alerts=()):
         broker = request.getfixturevalue("join")()
-        request.getfixturevalue("shared_redis").publish(BODIES[: len(items)])
-        for (ticket, key, _), (tries, delay) in zip(read_and_judge(broker), items, strict=True):
+        for number, (tries, delay) in enumerate(items):
+            request.getfixturevalue("shared_redis").publish([BODIES[number]])
+            rules = AlertSettings(consecutive_failures=int(number in alerts))
+            ((ticket, key, _),) = read_and_judge(broker, alerts=rules)
             end(broker, ticket, key, delay, s=Progress(owed=1, tries=tries))
         return ParkedEntries(broker, "s")
 
-    def in_buffer(*items):
+    def in_buffer(*items, alerts=()):
         buffer = own(DiskBuffer(tmp_path / "s.sqlite", create=True))
-        for body, (tries, delay) in zip(BODIES, items, strict=False):
-            due = READY if delay is None else time.time() + delay
-            buffer.add([Stored(None, due, tries, "", "key", 1, "", "id", body)])
+        for number, (tries, delay) in enumerate(items):
+            kind, ready = (2, URGENT) if number in alerts else (1, READY)
+            due = ready if delay is None else time.time() + delay
+            buffer.add([Stored(None, due, tries, "", "key", kind, "", "id", BODIES[number])])
         return buffer
 
     return in_broker if request.param == "broker" else in_buffer
@@ -65,3 +69,15 @@ def test_a_backoff_holds_and_its_end_is_known(park):
 def test_the_probe_is_the_newest_of_the_least_tried_that_are_due(park):
     queue = park((1, 0), (1, 0), (2, 0), (0, 60))
     assert numbers(queue.take(Wanted(1, PLENTY, probe=True))) == [1]
+
+
+def test_alerts_come_first_however_often_they_were_tried(park):
+    queue = park((0, None), (5, 0), (0, None), (0, None), (1, 0), alerts=(1, 3))
+    assert numbers(queue.take(Wanted(1, PLENTY))) == [3]
+    assert numbers(queue.take(Wanted(9, PLENTY, only_urgent=True))) == [1]
+    assert numbers(queue.take(Wanted(9, PLENTY))) == [0, 2, 4]
+
+
+def test_an_alert_is_the_probe_only_if_it_is_the_least_tried(park):
+    queue = park((1, 0), (1, 0), (2, 0), alerts=(1,))
+    assert [numbers(queue.take(Wanted(1, PLENTY, probe=True))) for _ in range(2)] == [[0], [1]]

@@ -11,6 +11,7 @@ import pytest
 from pipeline.flow import NEVER
 from pipeline.flow.batching import Triggers
 from pipeline.flow.outbox import Limits, Outbox
+from pipeline.flow.pace.rule import Pace
 from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.work import Outcome, Result, SinkEvents
 from pipeline.sinks.buffer.disk import DiskBuffer, export
@@ -30,7 +31,8 @@ class Rig:
     def __init__(self, path, policy, **settings):
         self.path, self.now, self.open, self._ended = path, 0, [], []
         limits = Limits(requests=100, share=100, share_bytes=10**9, probe_interval=2)
-        inner = Driver(Outbox(Triggers(1, 10**9, 0, 0), limits, "defer"), self, lambda *_: None)
+        outbox = Outbox(Triggers(1, 10**9, 0, 0), limits, "defer", Pace.of(100))
+        inner = Driver(outbox, self, lambda *_: None)
         self.driver = BufferedDriver(inner, SinkSettings("s", **settings), 1, limits, path, policy)
 
     def start(self, batches, now):
@@ -43,11 +45,16 @@ class Rig:
     def wake_at(self):
         return NEVER
 
-    def offer(self, *bodies):
+    def close_idle(self):
+        pass
+
+    def offer(self, *bodies, alerts_of=None):
         """Returns each event's outcome, as the collector would hear it."""
         events = batch_of(*bodies)
         for event in events:
             event.size = len(event.body)
+            if alerts_of:
+                event.ref.kind, event.ref.subject = 2, f"acme\t{alerts_of}\tatt"
         self.driver.offer(SinkEvents(events), self.now)
         return [result.outcome for result, group in self.pump() for _ in group]
 
@@ -69,6 +76,10 @@ class Rig:
             if not self.driver.file.stored:
                 return bodies
         raise AssertionError("it never emptied")
+
+    def sending(self):
+        self.pump(1)
+        return [event.body for batch in self.open for event in batch]
 
     def news(self):
         return [event for event, _ in self.driver.file.news]
@@ -129,7 +140,7 @@ def test_a_stop_records_what_was_sent_and_spends_no_try_on_the_rest(new_rig):
     rig.pump(1)
     rig.open.pop()
     rig.answer(ACCEPTED)
-    rig.driver.outbox.defer_sending()
+    rig.driver.outbox.defer_sending(rig.now)
     rig.pump(stopping=True)
     assert [(r.body, r.due, r.tries, r.reply) for r in rig.rows()] == [
         (b"unsent", READY, 1, "HTTP 503")
@@ -270,3 +281,29 @@ def test_a_whole_buffer_that_cannot_be_opened_is_not_called_damaged(tmp_path):
     (tmp_path / "s.sqlite-wal").mkdir()
     found = survey_buffers(tmp_path, [FileSettings(name="s", buffer="disk")])
     assert [(info.state, info.events) for info in found] == [("ok", None), ("ok", 0)]
+
+
+@pytest.mark.parametrize("reliable", [True, False])
+def test_ordered_alerts_leave_one_at_a_time_through_failures_and_restarts(new_rig, reliable):
+    rig = new_rig(tries=2, ordered=True, buffer_reliable=reliable)
+    rig.offer(b"a1", b"a2", b"a3", alerts_of="a")
+    rig.offer(b"b1", alerts_of="b")
+    assert rig.sending() == [b"a1", b"b1"]
+    rig.answer(FAILED, stopping=True)
+    rig.driver.close(rig.now)
+
+    rig = new_rig(tries=2, ordered=True, buffer_reliable=reliable)
+    rig.offer(b"a4", alerts_of="a")
+    assert rig.sending() == [b"a1", b"b1"]
+    rig.answer(FAILED)  # Both are out of tries.
+    for body in (b"a2", b"a3", b"a4"):
+        rig.pump(1)
+        assert rig.sending() == [body]
+        rig.answer(ACCEPTED)
+
+
+def test_held_alerts_all_go_once_the_sink_is_no_longer_ordered(new_rig):
+    rig = new_rig(ordered=True)
+    rig.offer(b"1", b"2", b"3", alerts_of="a")
+    rig.driver.close(rig.now)
+    assert new_rig().sending() == [b"1", b"2", b"3"]

@@ -15,6 +15,7 @@ from pipeline.settings.load import load
 from pipeline.settings.mask import masked
 from pipeline.settings.sizing import Host, make_plan, with_derived
 from pipeline.sinks.types import SHARED_DEFAULTS, TYPES
+from tests.support.mail import MailServer
 from tests.support.proxy import Relay
 from tests.support.queues import RabbitQueue
 from tests.support.sending import batch_of, collect, sender
@@ -64,6 +65,30 @@ class FileTarget:
         self._lock.close() if self._lock else self._path.rmdir()
 
 
+class MailTarget:
+    """A mail is no envelope, so each stands for the event whose id it has."""
+
+    def __init__(self, own):
+        self._server = own(MailServer(login=("me", SECRET)))
+        self._relay = own(Relay(self._server.port))
+        url = f"smtp://me:{SECRET}@127.0.0.1:{self._relay.port}"
+        self.table = {"type": "email", "url": url, "from": "a@x.example", "to": ["b@x.example"]}
+
+    def received(self):
+        by_id = {f"<{batch_of(body)[0].id}@x.example>": body for body in BODIES}
+        return [by_id[mail["Message-ID"]] for mail in self._server.mails]
+
+    def fail(self):
+        self._server.answer = f"451 not now, {SECRET}"
+
+    def stall(self):
+        self._relay.mutes_all = True
+
+    def mend(self):
+        self._server.answer, self._relay.mutes_all = "250 OK", False
+        self._relay.cut()
+
+
 class QueueTarget:
     """Behind a relay, which is what fails and stalls."""
 
@@ -94,6 +119,7 @@ TARGETS = {
     "http by curl": lambda get: HttpTarget(get("own"), "curl"),
     "http by requests": lambda get: HttpTarget(get("own"), "requests"),
     "file": lambda get: FileTarget(get("own"), get("tmp_path")),
+    "email": lambda get: MailTarget(get("own")),
     "rabbitmq": lambda get: QueueTarget(get("own"), get("rabbit").new_queue()),
     "sqs": lambda get: QueueTarget(get("own"), get("sqs").new_queue()),
 }
@@ -119,7 +145,7 @@ def test_every_type_has_a_target():
 
 @pytest.mark.parametrize("lines", [1, 5])
 def test_events_arrive_unchanged_and_each_batch_comes_back_once(target, read, lines):
-    if lines > 1 and isinstance(target, QueueTarget):
+    if lines > 1 and isinstance(target, QueueTarget | MailTarget):
         with pytest.raises(SettingsError, match="batch_lines: this sink takes each event by"):
             read(target.table | {"batch_lines": lines})
         return
@@ -131,6 +157,10 @@ def test_events_arrive_unchanged_and_each_batch_comes_back_once(target, read, li
     assert {result.outcome for _, result in sent} == {Outcome.ACCEPTED}
     assert sorted(target.received()) == sorted(BODIES)
     assert not transport.collect(time.monotonic()) and transport.wake_at() == NEVER
+    transport.close_idle()
+    transport.close_idle()
+    transport.start([batch_of(BODIES[0])], time.monotonic())
+    assert collect(transport, 1)[0][1].outcome is Outcome.ACCEPTED
 
 
 def test_a_failure_is_a_result_that_holds_no_secret_and_it_recovers(target, read):
@@ -171,4 +201,6 @@ def test_an_incomplete_or_misspelt_setting_is_named(target, read):
 def test_a_type_that_is_not_used_imports_no_client():
     code = "import sys, pipeline.sinks.types; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "msgspec" in modules and not {"pycurl", "requests", "pika", "botocore"} & set(modules)
+    assert "msgspec" in modules and not {"pycurl", "requests", "pika", "botocore", "smtplib"} & set(
+        modules
+    )

@@ -8,6 +8,7 @@ import pytest
 
 from pipeline.flow.work import Outcome, Result
 from pipeline.sinks.file import FileSettings, append_lines
+from pipeline.sinks.interface import TIMED_OUT
 from tests.support.sending import sender
 
 
@@ -49,7 +50,7 @@ def test_a_write_that_cannot_end_times_out(tmp_path):
         fcntl.flock(held, fcntl.LOCK_EX)
         send = sender(FileSettings("s", path=str(tmp_path / "new"), timeout=0.5))
         (tmp_path / "new").symlink_to("out")
-        assert send(b"1") == Result(Outcome.FAILED, "timeout")
+        assert send(b"1") == TIMED_OUT
 
 
 WRITE_BETWEEN_LOG_LINES = """

@@ -15,6 +15,7 @@ from standardwebhooks import Webhook
 from pipeline.errors import SettingsError
 from pipeline.flow.work import Outcome, Result
 from pipeline.sinks.http.settings import HttpSettings
+from pipeline.sinks.interface import TIMED_OUT
 from tests.support.certificates import Certificates
 from tests.support.proxy import HttpProxy, Relay
 from tests.support.raw_sink import RawSink, reset_on_close
@@ -44,8 +45,8 @@ def client(request):
         (Answer(307, header="Location: /other"), Result(Outcome.FAILED, "HTTP 307")),
         (422, Result(Outcome.REFUSED, "HTTP 422")),
         (413, Result(Outcome.TOO_LARGE, "HTTP 413")),
-        (Answer(429, header="Retry-After: 7"), Result(Outcome.FAILED, "HTTP 429", 7)),
-        (Answer(503, header="Retry-After: soon"), Result(Outcome.FAILED, "HTTP 503")),
+        (Answer(429, header="Retry-After: 7"), Result(Outcome.THROTTLED, "HTTP 429", 7, True)),
+        (Answer(503, header="Retry-After: soon"), Result(Outcome.FAILED, "HTTP 503", 0, True)),
     ],
 )
 def test_answers(new_sink, client, answer, expected):
@@ -70,7 +71,7 @@ def test_retry_after_may_be_a_date_in_any_zone(new_sink, client, form, monkeypat
 def test_the_timeout_bounds_the_exchange_and_frees_the_slot(new_sink, client, answer):
     sink = new_sink(answer)
     send = connect(url=sink.url, client=client, timeout=1)
-    assert send() == Result(Outcome.FAILED, "timeout")
+    assert send() == TIMED_OUT
     sink.answer = 200
     assert send().outcome is Outcome.ACCEPTED
 
@@ -177,7 +178,7 @@ def test_a_refusal_before_the_body_is_read_is_seen(own, client, tls, then, tmp_p
         send(b"1" * size).reply for size in (20_000_000, 200_000)[: 1 + (then != "wait")] * 3
     ]
     done.set()
-    assert set(replies) == {"HTTP 413"}
+    assert set(replies) == {"HTTP 413: no"}
 
 
 @pytest.mark.parametrize(
@@ -238,3 +239,26 @@ def test_a_proxy_carries_every_request(own, client, tls, new_sink, tmp_path, mon
     eventually(lambda: not sink.lines)
     assert send().reply == "HTTP 204" and len(sink.taken) == len(proxy.heads) == 2
     assert all(base64.b64encode(b"me:p@ss") in head for head in proxy.heads)
+
+
+def test_a_refusal_shows_the_start_of_its_body_without_secrets(new_sink, client):
+    words = b"no such webhook\r\n /T0K3N-in-path?key=s3cr3t-key Bearer t0ken-1 \x1b[2J\xff"
+    sink = new_sink(Answer(404, body=words + b"." * 9000))
+    url, headers = f"{sink.url}/webhook/T0K3N-in-path?key=s3cr3t-key", {"A": "Bearer t0ken-1"}
+    send = connect(url=url, client=client, headers=headers)
+    reply = send().reply
+    assert reply.startswith("HTTP 404: no such webhook /***?key=*** Bearer *** \\x1b[2J\ufffd..")
+    assert len(reply) < 220
+    sink.answer = 404
+    assert send().reply == "HTTP 404"
+
+
+def test_idle_connections_are_closed(new_sink, client):
+    sink = new_sink(Answer(200, after=0.1))
+    transport = HttpSettings("s", url=sink.url, client=client).open(40)
+    for _ in range(2):
+        transport.start([batch_of(b"{}") for _ in range(40)], time.monotonic())
+        transport.close_idle()
+        assert {result.outcome for _, result in collect(transport, 40)} == {Outcome.ACCEPTED}
+        transport.close_idle()
+        eventually(lambda: not sink.lines)

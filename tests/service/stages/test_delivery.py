@@ -54,7 +54,7 @@ def test_block_stops_reading_and_goes_on_after_a_probe(redis, new_sink, new_serv
 
 
 def test_drop_counts_every_event_that_it_loses(redis, new_sink, new_service):
-    sink = new_sink(503)
+    sink = new_sink(500)
     service = new_service(http(sink, when_full="drop", concurrency=5), **SMALL).start()
     redis.publish(successes(1000))
     redis.await_empty()
@@ -73,7 +73,7 @@ def test_retry_after_outlasts_the_backoff(redis, new_sink, new_service):
     redis.publish(successes(1))
     eventually(lambda: service.report().depth.parked)
     ((story,),) = (trace["sinks"] for trace in service.json("trace", "0"))
-    assert (story["tries"], story["last_reply"]) == (1, "HTTP 429")
+    assert (story["tries"], story["last_reply"]) == (0, "HTTP 429")
     assert 500 < story["next_try_in"] <= 600
 
 

@@ -6,21 +6,26 @@ from hypothesis import strategies as st
 
 from pipeline.flow.batching import Triggers
 from pipeline.flow.outbox import Limits, Outbox
+from pipeline.flow.pace.rule import Pace
 from pipeline.flow.work import Event, EventRef, Outcome, Result, SinkEvents
 
 OK, FAILED, REFUSED = (
     Result(outcome) for outcome in (Outcome.ACCEPTED, Outcome.FAILED, Outcome.REFUSED)
 )
+THROTTLED = Result(Outcome.THROTTLED, "HTTP 429", is_overload=True)
+OVERLOADED = Result(Outcome.FAILED, "HTTP 503", is_overload=True)
 MODES = ["defer", "block", "drop"]
 
 
-def events(count, start=0, tries=0, weight=10):
-    refs = (EventRef(str(n), str(n), 1, "s", 1, tries, "") for n in range(start, start + count))
+def events(count, start=0, tries=0, weight=10, urgent=False):
+    keys = map(str, range(start, start + count))
+    refs = (EventRef(key, key, 1, "s", 1, tries, "", urgent) for key in keys)
     return [Event(ref, ref.key, b"", 10, weight) for ref in refs]
 
 
-def outbox(when_full="defer", requests=10, lines=1):
-    return Outbox(Triggers(lines, 10**6, 60, 0), Limits(requests, 100, 10**6, 2), when_full)
+def outbox(when_full="defer", requests=10, lines=1, rate_limit=0):
+    limits, pace = Limits(requests, 100, 10**6, 2), Pace.of(requests, rate_limit)
+    return Outbox(Triggers(lines, 10**6, 60, 0), limits, when_full, pace)
 
 
 def outcomes_of(box):
@@ -34,7 +39,7 @@ def names(batches):
 def opened(when_full):
     box = outbox(when_full)
     box.add(SinkEvents(events(10, start=900)), 0)
-    box.finish(FAILED, box.dispatch(0))
+    box.finish(FAILED, box.dispatch(0), 0)
     box.dispatch(0)
     box.ended.clear()
     return box
@@ -45,7 +50,7 @@ def test_a_burst_to_a_healthy_sink_is_not_falling_behind(when_full):
     box = outbox(when_full)
     box.add(SinkEvents(events(900)), 0)
     for tick in range(90):
-        box.finish(OK, box.dispatch(tick / 100))
+        box.finish(OK, box.dispatch(tick / 100), tick / 100)
         assert not box.behind
     assert outcomes_of(box) == {Outcome.ACCEPTED: 900}
 
@@ -81,7 +86,7 @@ def test_a_refused_batch_is_split_until_the_culprit_is_alone():
     box.add(SinkEvents(events(64)), 0)
     while batches := box.dispatch(0):
         for batch in batches:
-            box.finish(REFUSED if "41" in names([batch]) else OK, [batch])
+            box.finish(REFUSED if "41" in names([batch]) else OK, [batch], 0)
     assert (
         outcomes_of(box) == {Outcome.ACCEPTED: 63, Outcome.REFUSED: 1} and not box.circuit.is_open
     )
@@ -92,7 +97,7 @@ def test_an_open_circuit_defers_all_but_the_brokers_probe():
     box.add(SinkEvents(events(5), events(5, 5), probes=events(1, 10)), 9)
     probes = box.dispatch(9)
     assert names(probes) == ["10"] and outcomes_of(box) == {Outcome.DEFERRED: 10}
-    box.finish(OK, probes)
+    box.finish(OK, probes, 9)
     assert not box.circuit.is_open
 
 
@@ -113,23 +118,27 @@ def test_a_dropping_sink_probes_with_a_fresh_event():
 @given(
     st.sampled_from(MODES),
     st.sampled_from([1, 7]),
-    st.lists(st.one_of(st.integers(1, 150), st.sampled_from([OK, FAILED, REFUSED, None]))),
+    st.lists(
+        st.one_of(
+            st.integers(1, 150), st.sampled_from([OK, FAILED, REFUSED, THROTTLED, OVERLOADED, None])
+        )
+    ),
 )
 def test_every_event_is_settled_exactly_once_and_no_wake_up_spins(when_full, lines, steps):
     box, added, flying = outbox(when_full, lines=lines), 0, []
     for tick, step in enumerate(steps):
         now = tick * 0.4
         if isinstance(step, int):
-            box.add(SinkEvents(events(step, added)), now)
+            box.add(SinkEvents(events(step, added, urgent=step % 3 == 0)), now)
             added += step
         elif step:
-            box.finish(step, flying)
+            box.finish(step, flying, now)
             flying = []
         flying += box.dispatch(now)
         assert len(flying) <= 10 and box.wake_at(now) > now
     box.defer_waiting()
-    box.defer_sending()
-    box.finish(OK, flying)
+    box.defer_sending(0)
+    box.finish(OK, flying, 0)
     assert sorted(map(int, names(group for _, group in box.ended))) == list(range(added))
     assert box.waiting == box.sending == 0
 
@@ -157,7 +166,7 @@ def test_a_sink_stays_behind_until_half_its_share_is_free():
     sending, states = box.dispatch(0), []
     box.dispatch(1.1)
     for _ in range(5):
-        box.finish(OK, sending)
+        box.finish(OK, sending, 1.1)
         sending = box.dispatch(1.1)
         states.append(box.behind)
     assert states == [True] * 4 + [False]
@@ -177,8 +186,72 @@ def test_only_a_long_run_of_refused_events_opens_the_circuit(lines):
         box = outbox(lines=lines, requests=1)
         box.add(SinkEvents(events(100)), 0)
         while batches := box.dispatch(0):
-            box.finish(result, batches)
+            box.finish(result, batches, 0)
         return outcomes_of(box)
 
     assert refuse_all(REFUSED) == {Outcome.REFUSED: 50, Outcome.DEFERRED: 50}
     assert refuse_all(Result(Outcome.TOO_LARGE)) == {Outcome.TOO_LARGE: 100}
+
+
+@pytest.mark.parametrize(("result", "patience"), [(THROTTLED, 5), (OVERLOADED, 2)])
+def test_overload_counts_only_once_the_sink_has_accepted_nothing_for_a_while(result, patience):
+    box, now = outbox("block", requests=40), 0
+    box.add(SinkEvents(events(1000)), 0)
+    while now < patience - 0.1:
+        box.finish(result, box.dispatch(now), now)
+        now += 0.05
+    assert outcomes_of(box).keys() == {result.outcome} and not box.circuit.is_open
+    assert 40 < outcomes_of(box)[result.outcome] < 70
+    box.dispatch(patience + 0.1)
+    assert box.circuit.is_open
+    box.finish(result, box.dispatch(patience + 3), patience + 3)
+    assert box.ended[-1][0].outcome is Outcome.FAILED
+
+
+def test_a_sink_that_accepts_some_is_never_down():
+    box = outbox("block", requests=40)
+    box.add(SinkEvents(events(1000)), 0)
+    for now in range(30):
+        batches = box.dispatch(now)
+        box.finish(THROTTLED, batches[1:], now)
+        box.finish(OK, batches[:1], now)
+    assert outcomes_of(box).keys() == {Outcome.THROTTLED, Outcome.ACCEPTED}
+    assert not box.circuit.generation
+
+
+@pytest.mark.parametrize("lines", [1, 5])
+def test_with_a_backlog_alerts_go_first_and_are_the_last_to_be_dropped(lines):
+    box = outbox("drop", requests=1, lines=lines)
+    box.add(SinkEvents(events(500), events(5, 500)), 0)
+    sending = box.dispatch(0)
+    box.add(SinkEvents(events(50, 600) + events(lines, 900, urgent=True)), 0)
+    box.dispatch(1.1)
+    box.finish(OK, sending, 1.1)
+    assert names(box.dispatch(1.1)) == [str(900 + n) for n in range(lines)]
+
+
+def test_without_a_backlog_alerts_stay_in_their_batch():
+    box = outbox(lines=10)
+    box.add(SinkEvents(events(9) + events(1, 9, urgent=True)), 0)
+    assert list(map(len, box.dispatch(0))) == [10]
+
+
+def test_an_alert_that_has_to_wait_does_so_in_the_broker():
+    box = outbox(requests=1, rate_limit=0.1)
+    box.add(SinkEvents(events(3, urgent=True)), 0)
+    box.finish(OK, box.dispatch(0), 0)
+    assert not box.dispatch(0.9) and box.waiting == 2 and box.wake_at(0.9) < 1.1
+    assert not box.dispatch(1.1) and outcomes_of(box)[Outcome.DEFERRED] == 2
+
+
+@pytest.mark.parametrize(("entries", "most_sends"), [(9, 10**6), (12, 40), (300, 130)])
+def test_retries_in_an_outage_are_paced_unless_only_a_few_entries_fail(entries, most_sends):
+    box, sends = outbox("block", requests=100), 0
+    box.add(SinkEvents(events(entries)), 0)
+    for tick in range(190):
+        box.finish(OVERLOADED, batches := box.dispatch(tick / 100), tick / 100)
+        box.add(SinkEvents(retries=[event for (event,) in batches]), tick / 100)
+        sends += len(batches)
+    assert sends <= most_sends and (entries > 9 or sends == 190 * entries)
+    box.dispatch(2.1)
+    assert box.circuit.is_open == (entries > 9)

@@ -37,3 +37,11 @@ def test_retries_keep_within_their_share_of_bytes_and_the_room_given():
     window, queue = RetryWindow(200, 10, 1, Circuit()), Endless()
     window.read(queue, now=0, room=(10, 7))
     assert queue.wanted == Wanted(10, 7) and window.read_at() == NEVER
+
+
+def test_a_window_that_is_nearly_full_still_reads_alerts():
+    window, queue = RetryWindow(200, 10**6, 1, Circuit()), Endless()
+    window.read(queue, now=0, room=(30, 10**6))
+    assert 0 < window.read_at() < 0.5
+    window.read(queue, now=0.5)
+    assert (queue.wanted.count, queue.wanted.only_urgent) == (2, True)

@@ -17,3 +17,9 @@ def test_backoff_doubles_with_jitter_and_yields_to_retry_after(tries, retry_afte
         policy.next_try(ref, Result(Outcome.FAILED, "", retry_after)).delay for _ in range(20)
     }
     assert low <= min(delays) <= max(delays) <= high and (len(delays) > 1) == (low < high)
+
+
+def test_throttling_backs_off_but_spends_no_try():
+    ref = EventRef(Ticket("1-0"), "k", 1, "s", 1, 3, "")
+    next_try = RetryPolicy(3, 1, 300).next_try(ref, Result(Outcome.THROTTLED, "", 40))
+    assert (next_try.tries, next_try.delay, next_try.given_up) == (3, 40, "")

@@ -1,0 +1,64 @@
+"""The events that wait in an outbox, in the order in which they are to go."""
+
+from collections import deque
+
+from msgspec.structs import replace
+
+from pipeline.flow.batching import BatchQueue, Triggers
+from pipeline.flow.work import Event
+
+
+class Waiting:
+    def __init__(self, triggers: Triggers) -> None:
+        self._lines, at_once = triggers.items, replace(triggers, timeout=0)
+        self.halves: deque[list[Event]] = deque()  # of refused batches
+        self._urgent_retries, self.urgent = BatchQueue[Event](at_once), BatchQueue[Event](at_once)
+        self._retries, self.fresh = BatchQueue[Event](at_once), BatchQueue[Event](triggers)
+        self._queues = self._urgent_retries, self.urgent, self._retries, self.fresh
+
+    def add(
+        self, fresh: list[Event], retries: list[Event], now: float, *, by_urgency: bool
+    ) -> None:
+        for events, usual, urgent in (
+            (fresh, self.fresh, self.urgent),
+            (retries, self._retries, self._urgent_retries),
+        ):
+            if by_urgency and (first := [event for event in events if event.ref.is_urgent]):
+                urgent.extend(first, now)
+                usual.extend([event for event in events if not event.ref.is_urgent], now)
+            else:
+                usual.extend(events, now)
+
+    def has_due(self, now: float) -> bool:
+        return bool(self.halves) or any(queue.due_at() <= now for queue in self._queues)
+
+    def take(self, count: int, room: int, now: float) -> list[list[Event]]:
+        """So many single events, or one batch of at most `room`."""
+        if self.halves:
+            return [self.halves.popleft()]
+        if self._lines > 1:
+            return [next(queue for queue in self._queues if queue.due_at() <= now).take(now, room)]
+        events: list[Event] = []
+        for queue in self._queues:
+            events += queue.take_singly(count - len(events)) if queue.items else ()
+        return [[event] for event in events]
+
+    def take_newest(self, count: int) -> list[Event]:
+        """Of the fresh ones; alerts last."""
+        events: list[Event] = []
+        for queue in (self.fresh, self.urgent):
+            events += [queue.remove(-1) for _ in range(min(count - len(events), len(queue)))]
+        return events
+
+    def take_least_tried(self, now: float) -> list[Event]:
+        """One retry, the newest first; an alert only if there is no other."""
+        while self.halves:
+            self._retries.extend(self.halves.popleft(), now)
+        retries = self._retries or self._urgent_retries
+        ranks = [(event.ref.tries, -index) for index, event in enumerate(retries.items)]
+        return [retries.remove(-min(ranks)[1])] if ranks else []
+
+    def clear(self) -> list[Event]:
+        events = [event for batch in self.halves for event in batch]
+        self.halves.clear()
+        return events + [event for queue in self._queues for event in queue.clear()]

@@ -1,0 +1,70 @@
+"""An email sink's settings."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import field
+
+from pipeline.common.addresses import ENCODE_HINT, is_host_and_port, mask_url
+from pipeline.common.section import MASK, Timeout, require
+from pipeline.common.tls import check_ca_file
+from pipeline.events.messages import FOR_PEOPLE
+from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
+
+_SIZING = Sizing(
+    "smtp", rate=300, threads=4, when_slow=Advice("topics", "give it fewer topics or tenants")
+)
+_URL = re.compile(r"(?=[!-~]+\Z)smtps?://(?:[^/?#@:\[\]]+:[^/?#@\[\]]+@)?([^/?#@]*)/?")
+_ADDRESS = r"[\w!#$%&'*+/=?^`{|}~-]+(?:\.[\w!#$%&'*+/=?^`{|}~-]+)*@[\w-]+(?:\.[\w-]+)*"
+_MAILBOX = re.compile(rf"(?a:({_ADDRESS}))|([^<>]*?) ?<(?a:({_ADDRESS}))>")
+_MOST_RECIPIENTS = 100  # All servers take so many.
+
+
+class EmailSettings(SinkSettings, frozen=True, tag="email"):
+    PATHS = ("ca_file",)
+
+    url: str = ""
+    url_file: str = ""
+    ca_file: str = ""
+    sender: str = field(default="", name="from")
+    to: tuple[str, ...] = ()
+    timeout: Timeout = 30  # A mail takes many round trips, and a server may scan it.
+
+    @classmethod
+    def defaults(cls, table: Mapping[str, object]) -> Mapping[str, object]:
+        return FOR_PEOPLE
+
+    def validate(self, where: str) -> None:
+        super().validate(where)
+        self.require_single_events(where)
+        match = _URL.fullmatch(self.url)
+        require(
+            match and is_host_and_port(match[1]),
+            f"{where}.url: expected smtp:// or smtps://, then host:port, with or without "
+            f"user:password@ before it; {ENCODE_HINT}",
+        )
+        expected = "expected an address in ASCII, such as ops@example.com or Ops <ops@example.com>"
+        require(mailbox(self.sender), f"{where}.from: {expected}")
+        require(0 < len(self.to) <= _MOST_RECIPIENTS, f"{where}.to: list 1 to 100 addresses")
+        for index, text in enumerate(self.to):
+            require(mailbox(text), f"{where}.to[{index}]: {expected}")
+        if self.ca_file:
+            check_ca_file(self.ca_file, f"{where}.ca_file")
+
+    def masks(self) -> dict[str, object]:
+        return {"url": mask_url(self.url).replace("@", f":{MASK}@")}
+
+    def sizing(self) -> Sizing:
+        return _SIZING
+
+    def open(self, requests: int) -> Transport:
+        from pipeline.sinks.email.transport import EmailTransport
+
+        sender, *to = (found for text in (self.sender, *self.to) if (found := mailbox(text)))
+        return EmailTransport(self.url, self.ca_file, sender, to, requests, self.timeout)
+
+
+def mailbox(text: str) -> tuple[str, str] | None:
+    """Its name, which may be empty, and its address."""
+    match = _MAILBOX.fullmatch(text) if text.isprintable() else None
+    return match and ((match[2] or "").strip('"'), match[1] or match[3])

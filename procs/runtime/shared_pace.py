@@ -1,0 +1,48 @@
+"""A sink's pace, in memory that its delivery processes share."""
+
+import fcntl
+import mmap
+import os
+
+import msgspec
+
+from pipeline.flow.pace.rule import Ask, Grant, Pace, Pacer
+from pipeline.settings.sizing import Plan
+
+_SIZE, _HEAD = 16384, 2
+_decode, _encode = msgspec.msgpack.Decoder(Pace).decode, msgspec.msgpack.Encoder().encode
+
+
+def make_pacers(plan: Plan) -> dict[str, Pacer]:
+    """Call it before the processes are forked."""
+    pacers: dict[str, Pacer] = {}
+    for name, sink in plan.sinks.items():
+        pace = Pace.of(sink.concurrency, sink.settings.rate_limit, len(sink.processes))
+        pacers[name] = SharedPace(pace) if len(sink.processes) > 1 else pace
+    return pacers
+
+
+class SharedPace:
+    def __init__(self, pace: Pace) -> None:
+        self._fd = os.memfd_create("logmq-pace")
+        os.ftruncate(self._fd, _SIZE)
+        self._memory = mmap.mmap(self._fd, _SIZE)
+        self._write(pace)
+
+    def __del__(self) -> None:
+        os.close(self._fd)
+
+    def ask(self, ask: Ask, now: float) -> Grant:
+        fcntl.lockf(self._fd, fcntl.LOCK_EX)
+        try:
+            size = int.from_bytes(self._memory[:_HEAD])
+            pace = _decode(self._memory[_HEAD : _HEAD + size])
+            grant = pace.ask(ask, now)
+            self._write(pace)
+            return grant
+        finally:
+            fcntl.lockf(self._fd, fcntl.LOCK_UN)
+
+    def _write(self, pace: Pace) -> None:
+        data = _encode(pace)
+        self._memory[: _HEAD + len(data)] = len(data).to_bytes(_HEAD) + data

@@ -1,0 +1,45 @@
+"""An SMTP server on loopback."""
+
+import email
+import email.policy
+import logging
+import warnings
+
+from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
+
+from tests.support.waiting import spare_port
+
+logging.getLogger("mail.log").setLevel(logging.CRITICAL)
+
+
+class MailServer:
+    """`answer` is its reply to a mail, and `refusals` to a recipient."""
+
+    def __init__(self, *, login=None, tls=None, starttls=None):
+        self.answer, self.refusals, self.port = "250 OK", {}, spare_port()
+        self.mails, self.recipients, self.logins = [], [], []
+        self._login = login
+        options = {"ssl_context": tls, "tls_context": starttls, "require_starttls": bool(starttls)}
+        if login:
+            options |= {"authenticator": self._authenticate, "auth_require_tls": False}
+        self._server = Controller(self, "127.0.0.1", self.port, **options)
+        with warnings.catch_warnings(action="ignore"):
+            self._server.start()
+
+    def _authenticate(self, _server, _session, _envelope, _mechanism, given):
+        self.logins.append(tuple(part.decode() for part in given))
+        return AuthResult(success=self.logins[-1] == self._login, handled=False)
+
+    async def handle_RCPT(self, _server, _session, envelope, address, _options):
+        envelope.rcpt_tos += [] if address in self.refusals else [address]
+        return self.refusals.get(address, "250 OK")
+
+    async def handle_DATA(self, _server, _session, envelope):
+        if self.answer.startswith("250"):
+            self.recipients.append(envelope.rcpt_tos)
+            self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.SMTP))
+        return self.answer
+
+    def close(self):
+        self._server.stop()

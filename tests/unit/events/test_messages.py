@@ -1,0 +1,88 @@
+"""Messages for people, as each service gets them."""
+
+import json
+import re
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.alerts.verdict import KINDS
+from pipeline.events.messages import Message
+from pipeline.sinks.http import formats
+from tests.support.alerts import DISABLED, LEVEL, RECOVERED, alert
+
+FACTS = LEVEL | DISABLED | RECOVERED | {"exhausted": True}
+MARKUP = ["`", "<!here>", "@everyone", "https://x.example", "[a](b)", "&lt;", "\\", "\n", "*", "😀"]
+HOSTILE = st.lists(st.sampled_from([*MARKUP, "\ud83d", "\u202e", "w" * 900]), min_size=1).map(
+    "".join
+)
+
+
+def message(event):
+    return Message(event.id, event.body)
+
+
+def test_it_says_what_happened_where_and_what_to_do():
+    said = message(alert(DISABLED, tenant="big shop", to="-des"))
+    assert said.title() == "Destination -des of tenant big shop is disabled, since it kept failing"
+    facts = said.facts()
+    assert (facts["Host"], facts["Last reply"], facts["Deployment"]) == (
+        "shop.example",
+        "503",
+        "eu-1",
+    )
+    assert [shlex.split(command)[1:] for command in said.commands().values()] == [
+        ["logs", "--tenant=big shop", "--destination=-des"],
+        ["destinations", "enable", "--", "big shop", "-des"],
+    ]
+    assert not any(secret in str(said.lines()) for secret in ("pw", "path"))
+
+
+def test_each_topic_has_words_of_its_own():
+    events = [alert({kind.name: FACTS[kind.name]}) for kind in KINDS]
+    events += [alert({}, status=status) for status in ("success", "failed")]
+    assert len({message(event).title() for event in events}) == len(events)
+    assert "failed 5 times in a row; the limit is 10" in message(events[0]).title()
+
+
+@pytest.mark.parametrize("path", ["tenant_id", "data", "data.destination", "topic"])
+def test_redaction_holds_and_an_incident_is_still_closed(path):
+    opened, closed, other = (
+        json.loads(formats.pagerduty("key", alert(verdict, redact=(path,), to=to)))
+        for verdict, to in ((LEVEL, "a"), (RECOVERED, "a"), (LEVEL, "b"))
+    )
+    assert (opened["event_action"], closed["event_action"]) == ("trigger", "resolve")
+    assert opened["dedup_key"] == closed["dedup_key"] != other["dedup_key"]
+    assert ("shop.example" in str(opened)) != path.startswith("data")
+    assert ("acme" in str(opened)) != (path == "tenant_id")
+
+
+@pytest.mark.parametrize(("code", "shown"), [(503, "503"), (None, None), ({"a": 1}, None)])
+def test_odd_fields_are_left_out(code, shown):
+    facts = message(alert(code=code, url="http://[")).facts()
+    assert facts.get("Last reply") == shown and facts["Type"] == "webhook"
+
+
+@given(HOSTILE, HOSTILE, HOSTILE, st.sampled_from([LEVEL, DISABLED]))
+def test_a_tenants_text_stays_text_and_fits(tenant, to, code, verdict):
+    tenant, to = (id_.replace("\ud83d", "?") for id_ in (tenant, to))  # No id holds one.
+    event = alert(verdict, tenant=tenant, to=to, code=code, url=f"https://{code}/")
+    slack, discord = json.loads(formats.slack(event)), json.loads(formats.discord(event))
+    assert len(discord["content"].encode("utf-16-le")) <= 4000 and len(slack["text"]) < 40_000
+    assert discord["allowed_mentions"] == {"parse": []} and slack["parse"] == "none"
+    assert not {"<", ">"} & set(slack["text"])
+    for text in (slack["text"], discord["content"]):
+        own_words = re.sub("`[^`\n]+`", "", text)
+        assert re.fullmatch(r"[\w ,;:*\n]+", own_words) and "www" not in own_words
+        assert "://" not in text and text.replace("\n", "").isprintable()
+    payload = json.loads(formats.pagerduty("key", event))["payload"]
+    assert len(payload["summary"].encode()) <= 1024 and payload["source"]
+
+
+@pytest.mark.parametrize(
+    ("query", "asked"), [("", "wait=true"), ("?thread_id=7&wait=false", "thread_id=7&wait=true")]
+)
+def test_discord_is_asked_to_confirm(query, asked):
+    assert formats.confirmed(f"https://d.example/h{query}") == f"https://d.example/h?{asked}"
