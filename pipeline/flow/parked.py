@@ -48,7 +48,7 @@ class RetryWindow(Generic[K]):
     def __init__(self, share: int, share_bytes: int, batch_lines: int, circuit: Circuit) -> None:
         self._share, self._share_bytes, self.circuit = share, share_bytes, circuit
         self.held: dict[K, int] = {}
-        self._bytes = 0
+        self._bytes, self._is_probe_void = 0, False
         self._allowance = self._first = min(max(FIRST_ALLOWANCE, 2 * batch_lines), share)
         self._look_at = self._urgent_at = self._rest_until = self._probe_at = -NEVER
 
@@ -90,7 +90,12 @@ class RetryWindow(Generic[K]):
         if back:
             self._bytes -= sum(back)
             self._allowance = min(self._allowance + len(back), self._share)
-            self._probe_at = now + PROBE_INTERVAL
+            self._probe_at = now if self._is_probe_void else now + PROBE_INTERVAL
+            self._is_probe_void = False
+
+    def note_void(self) -> None:
+        """What was read has nothing to send. If it was the probe, the next need not wait."""
+        self._is_probe_void = self.circuit.is_open
 
     def note_parked(self, due_in: float, now: float) -> None:
         self._look_at = min(self._look_at, now + due_in)

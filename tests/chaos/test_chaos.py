@@ -31,7 +31,7 @@ def test_a_short_run(shared, seed):
 
 def test_it_fails_when_the_ack_comes_before_the_send(shared):
     sink = {"name": "s", "topics": ["*"], "destinations": ["*"], "redact": [], "fallback": False}
-    sink |= {"when_full": "defer", "buffer": "memory"}
+    sink |= {"when_full": "defer", "buffer": "memory", "ordered": False}
     scenario = replace(
         draw(Random(1)),
         nodes=1,

@@ -1,5 +1,5 @@
 -- A source's receipts. Each stays until it has been `heard`, so a lost reply loses none.
---include stream/queues.lua
+--include stream/messages.lua
 --include stream/receipts.lua
 
 in_slices(args.heard, function(...) call('HDEL', receipts_key(node), ...) end)
@@ -17,7 +17,9 @@ if waiting.most ~= tonumber(args.most) or waiting.rejects ~= args.rejects then
   call('HSET', waiting_key, 'most', args.most, 'rejects', args.rejects and 1 or 0)
 end
 -- Entries that vanish are not subtracted, so the count starts again whenever none are parked.
-local bytes = call('SCARD', queues_key) > 0 and waiting.bytes or 0
+local any_parked = waiting.bytes > 0 and read_groups()
+  and #call('XPENDING', stream, group, '-', '+', 1, PARKED) > 0
+local bytes = any_parked and waiting.bytes or 0
 local full = waiting.full and bytes > args.most * 0.9
 if bytes ~= waiting.bytes or full ~= waiting.full then save_waiting({bytes = bytes, full = full}) end
 return {receipts = receipts, lost = lost, waiting_bytes = bytes, is_full = full}

@@ -111,6 +111,8 @@ class Reader:
         self._window.hold(taken.sizes)
         self._ack_trimmed([ticket for ticket, retry in taken.items.items() if not retry], report)
         retries = [retry for retry in taken.items.values() if retry]
+        if taken.items and not retries:
+            self._retries_of(sink).note_void()
         if orphaned and retries:
             result = Result(Outcome.UNDELIVERABLE, f"sink {sink} is no longer in the settings")
             report.outcomes.append((result, [retry.whole_ref() for retry in retries]))

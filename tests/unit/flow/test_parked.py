@@ -33,6 +33,17 @@ def test_an_open_circuit_reads_one_probe_at_a_time():
     assert window.read_at() == 5 + PROBE_INTERVAL
 
 
+def test_a_probe_with_nothing_to_send_does_not_delay_the_next():
+    window = RetryWindow(200, 999, 1, Circuit())
+    window.circuit.learn(1)
+    probe = window.read(Endless(), now=0).items
+    window.note_void()
+    window.release(probe, now=5)
+    assert window.read_at() == 5
+    window.release(window.read(Endless(), now=5).items, now=6)
+    assert window.read_at() == 6 + PROBE_INTERVAL
+
+
 def test_retries_keep_within_their_share_of_bytes_and_the_room_given():
     window, queue = RetryWindow(200, 10, 1, Circuit()), Endless()
     window.read(queue, now=0, room=(10, 7))
