@@ -13,7 +13,8 @@ _SHORT_OF_ROOM = 0.8
 # What the scripts call, each in a form that Redis finds the keys in. S is the stream, D the dead
 # letters, and K one of logmq's own keys.
 NEEDED = """
-    time, xadd S * f v, xadd D * f v, xlen S, xlen D, xrange S - +, xack S g 0, xdel S 0,
+    time, xadd S * f v, xadd D * f v, xadd K * f v, xlen S, xlen D,
+    xrange S - +, xack S g 0, xdel S 0,
     xreadgroup GROUP g c STREAMS S 0, xclaim S g c 0 0, xpending S g, xinfo|groups S,
     xinfo|consumers S g, xgroup|create S g 0, xgroup|delconsumer S g c, exists K, del K, get K,
     set K v, mget K, mset K v, pexpire K 0, pttl K, hget K f, hmget K f, hgetall K, hexists K f,

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from pipeline.common.text import clipped
+from pipeline.common.text import clipped, duration
 from pipeline.entry.surrogates import replace_lone_surrogates
 from pipeline.events.envelope import ATTEMPT_TOPICS, topic_of_id
 
@@ -96,10 +96,18 @@ class Message:
             text = self.field(f"data.{path}")
             return text if text.replace(".", "", 1).isdecimal() and len(text) < 20 else "?"
 
+        def span(path: str) -> str:
+            return "?" if (text := number(path)) == "?" else duration(float(text))
+
         match self.topic.rpartition(".")[2]:
             case "consecutive_failure":
                 current, most = (number(f"consecutive_failures.{k}") for k in ("current", "max"))
                 return f"has failed {current} times in a row; the limit is {most}"
+            case "failing":
+                return f"has failed every attempt for {span('failing.seconds')}"
+            case "failure_rate":
+                failed, attempts = (number(f"failure_rate.{k}") for k in ("failed", "attempts"))
+                return f"failed {failed} of {attempts} attempts in {span('failure_rate.window')}"
             case "disabled":
                 return "is disabled, since it kept failing"
             case "recovered":

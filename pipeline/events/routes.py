@@ -1,18 +1,12 @@
 """The settings of a sink that say which events it gets, and in what order."""
 
-import fnmatch
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from pipeline.common.globs import matcher, misunderstood
 from pipeline.common.section import Name, Section, require
 from pipeline.events.envelope import FIELDS, TOPICS
 
 _MAX_NAME_BYTES = 64
-_NOT_A_GLOB = re.compile(r"^[!^]|\$$|[,|]|^\.\*$")  # negation, a regular expression, or a list
-
-
-def matcher(globs: Sequence[str]) -> Callable[[str], object]:
-    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
 
 
 class Route(Section, frozen=True):
@@ -53,7 +47,7 @@ def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
         for key in ("topics", "tenants", "destinations"):
             if not (globs := getattr(route, key)):
                 yield f"sink {route.name} gets nothing: its {key} is an empty list"
-            for glob in filter(_NOT_A_GLOB.search, globs):
+            for glob in misunderstood(globs):
                 yield (
                     f"sink {route.name}: in {key}, {glob!r} is a glob, where only * ? and [] are "
                     "special; to leave some out, give them a sink and make this one a fallback"

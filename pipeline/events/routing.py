@@ -6,11 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pipeline.alerts.verdict import Details, disabled_at
+from pipeline.common.globs import matcher
 from pipeline.entry.parsing import SEPARATOR, Entry, as_disabled, destination_key
 from pipeline.entry.times import format_ms, message_ms
 from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, TOPICS, Envelopes, event_id
 from pipeline.events.redaction import redact
-from pipeline.events.routes import Route, matcher, takes_everyone
+from pipeline.events.routes import Route, takes_everyone
 from pipeline.flow.record import Record
 from pipeline.flow.work import Event, EventRef, Retry, Ticket
 

@@ -9,7 +9,8 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from pipeline.alerts.rules import AlertSettings, exhausted_scope
+from pipeline.alerts.rules import Rules
+from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.adopt import Changes, Mark, Streak, adopt, read_marks
 from pipeline.broker.ledger.destinations import Destination, Destinations
@@ -58,7 +59,8 @@ class OutpostJudge(Judge):
     def _catch_up(self, entries: list[Entry]) -> None:
         """Brings into the ledger what Outpost has done to these entries' destinations."""
         failures = [entry for entry in entries if entry.failed]
-        streaks = self._outpost.streaks(list({*map(_destination, entries)}), self._rules.max or 1)
+        most = max(rules.max for rules in self._book.rules) or 1
+        streaks = self._outpost.streaks(list({*map(_destination, entries)}), most)
         names = list({*map(_destination, failures), *streaks})
         marks = read_marks(self._broker, names)  # first, or a mirrored one could be the newer
         records, changes = self._outpost.read(names), Changes()
@@ -71,23 +73,18 @@ class OutpostJudge(Judge):
                 changes.enabled[name] = mark.at
         counted_next = {(entry.tenant_id, entry.attempt_id) for entry in failures}
         for name, ids in streaks.items():
-            tenant_id = split_ids(name)[0]
+            tenant_id, rules = split_ids(name)[0], self._book.rules_for(*split_ids(name))
             keys = [
                 entry_key(tenant_id, id_) for id_ in ids if (tenant_id, id_) not in counted_next
             ]
-            if self._rules.max and not self._was_enabled_after(len(keys), records.get(name)):
-                changes.streaks.append(Streak(name, keys, self._rules))
-        if self._alerts.exhausted_scope == "destination":
-            scopes = list({exhausted_scope(self._alerts, entry) for entry in failures} - {""})
-            windows = self._outpost.exhausted_windows(scopes)
+            if rules.max and not _was_enabled_after(len(keys), rules, records.get(name)):
+                changes.streaks.append(Streak(name, keys, rules))
+        # Outpost has such a window only for a whole destination.
+        if scopes := {*map(self._book.exhausted_scope, failures)} & {*names}:
+            windows = self._outpost.exhausted_windows(list(scopes))
             changes.exhausted = {scope: str(ms) for scope, ms in windows.items()}
         adopt(self._broker, changes)
         self._outpost.delete_streaks(list(streaks))
-
-    def _was_enabled_after(self, failures: int, record: DestinationRecord | None) -> bool:
-        """Outpost keeps the streak that it disabled a destination for."""
-        is_enabled = record is not None and not record.disabled_at
-        return self._rules.auto_disable and failures >= self._rules.max and is_enabled
 
     def _write_marks(self, marks: dict[str, Mark], changes: Changes) -> None:
         for name, mark in marks.items():
@@ -101,9 +98,9 @@ class OutpostDestinations(Destinations):
         super().__init__(broker, alerts)
         self._outpost = OutpostRecords(broker, deployment_id)
 
-    def scan(self) -> Iterator[Destination]:
+    def scan(self, tenant_id: str | None = None) -> Iterator[Destination]:
         """Those that logmq has judged. The ledger hears of a change only at their next failure."""
-        rows = super().scan()
+        rows = super().scan(tenant_id)
         while page := list(islice(rows, 1000)):
             yield from self._as_outpost_has_them(page)
 
@@ -132,6 +129,12 @@ class OutpostDestinations(Destinations):
                     row.failures = 0
                 row.disabled_at = format_ms(record.disabled_at) if record.disabled_at else None
             yield row
+
+
+def _was_enabled_after(failures: int, rules: Rules, record: DestinationRecord | None) -> bool:
+    """Outpost keeps the streak that it disabled a destination for."""
+    is_enabled = record is not None and not record.disabled_at
+    return rules.auto_disable and failures >= rules.max and is_enabled
 
 
 def _destination(entry: Entry) -> str:

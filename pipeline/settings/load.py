@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import fields, replace
 
+from pipeline.alerts.settings import Override
 from pipeline.common.files import read_text
 from pipeline.common.section import Section, require
 from pipeline.errors import SettingsError
@@ -35,7 +36,9 @@ _VARIABLES = {
 }
 _HINTS = {
     r"(bytes|max_memory)$": "give a number of bytes",
-    r"(timeout|backoff|backoff_max|ttl|exhausted_window)$": "give a number of seconds",
+    r"(timeout|backoff|backoff_max|ttl|_window|_for)$": "give a number of seconds",
+    r"failure_rate$": "give a number of percent",
+    r"^alerts\.rules$": "write each rule as [[alerts.rules]]",
     r"\.(tcp|http|listen)$": 'write "host:port"',
 }
 _SINK_KEYS = {"type", *(key for kind in TYPES.values() for key in kind.__struct_encode_fields__)}
@@ -165,6 +168,8 @@ def _convert(table: dict[str, Any], kind: type[S], where: str) -> S:
 def _explain(problem: str, path: str, kind: type[Section]) -> str:
     owner = _SECTIONS.get(re.split(r"[.\[]", path)[0], kind)
     known = {field.name: field.type for field in fields(owner)}
+    if path.startswith("alerts.rules["):
+        known = {field.name: field.type for field in fields(Override)} | known
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         close = difflib.get_close_matches(
             unknown[1], _SINK_KEYS if issubclass(kind, SinkSettings) else known, n=1

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from msgspec import Meta, Struct
 
-from pipeline.alerts.rules import AlertSettings
+from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.section import MIB, Bytes, Count, Name, Processes, Seconds, Section, require
 from pipeline.outpost.settings import OutpostSettings

@@ -22,8 +22,7 @@ def command() -> None:
 def list_destinations(tenant: str | None, as_json: bool) -> None:
     """List destinations: the disabled first, then by failures."""
     settings = context.load_settings()
-    everyone = open_destinations(settings, context.open_broker(settings)).worst_first()
-    found = [d for d in everyone if tenant in (None, d.tenant_id)]
+    found = open_destinations(settings, context.open_broker(settings)).worst_first(tenant)
     if as_json:
         output.write_json(found)
         return

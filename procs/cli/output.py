@@ -64,13 +64,6 @@ def facts(pairs: Iterable[tuple[str, object]]) -> None:
         click.echo(line)
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-
-
 def size(count: int) -> str:
     return f"{count / 2**20:,.1f} MiB"
 

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 
 import click
 
+from pipeline.common.text import duration
 from pipeline.errors import OutageError
 from pipeline.telemetry.model import SinkReport, SourceState
 from procs.cli import context, output
@@ -44,7 +45,7 @@ def source_words(source: SourceState, is_running: bool) -> str:
 
 def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
     if status.running:
-        up = output.duration(status.uptime or 0)
+        up = duration(status.uptime or 0)
         yield "service", f"{status.state}, pid {status.pid}, up {up}, version {status.version}"
         yield "bottleneck", status.bottleneck
         for error in status.outages.values():
@@ -56,7 +57,7 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
             yield "outage", error
     if status.backlog is not None:
         yield "backlog", f"{status.backlog:,} unread"
-        oldest = f"; the oldest unfinished is {output.duration(status.oldest_age or 0)} old"
+        oldest = f"; the oldest unfinished is {duration(status.oldest_age or 0)} old"
         yield "pending", f"{status.pending:,}{oldest if status.oldest_age else ''}"
         yield "dead", f"{status.dead:,}{'; see `logmq dlq list`' if status.dead else ''}"
     if source := status.source:

@@ -11,10 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from pipeline.broker.ledger.destinations import Destination
-from pipeline.common.text import printable
+from pipeline.common.text import duration, printable
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
-from procs.cli import context, output
+from procs.cli import context
 from procs.cli.node_status import NodeStatus, gather_status
 from procs.cli.options import config_option, seconds
 from procs.cli.status import SINK_HEADER, sink_cells, source_words
@@ -126,7 +126,7 @@ def _headline(status: NodeStatus) -> str:
     if status.backlog is None:
         return f"logmq {status.state}   Redis is unreachable"
     depth = f"backlog {status.backlog:,}   pending {status.pending:,}   dead {status.dead:,}"
-    return f"logmq {status.state}   {depth}   oldest {output.duration(status.oldest_age or 0)}"
+    return f"logmq {status.state}   {depth}   oldest {duration(status.oldest_age or 0)}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Table:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.records import Inspection, inspect
 from pipeline.broker.stream import dead_letters
+from pipeline.common.text import duration
 from pipeline.entry.parsing import entry_key
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, OutageError
@@ -167,7 +168,7 @@ def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
             details.append(f"last reply: {sink.last_reply}")
         if sink.next_try_in is not None:
             wait = sink.next_try_in
-            details.append(f"next try in {output.duration(wait)}" if wait else "next try is due")
+            details.append(f"next try in {duration(wait)}" if wait else "next try is due")
         yield "sink", f"{sink.sink}: {'; '.join(details)}"
     for letter in trace.dead_letters:
         yield "dead letter", f"{letter.id}: {letter.reason}"

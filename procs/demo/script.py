@@ -18,7 +18,7 @@ import click
 import tomli_w
 from aiohttp import web
 
-from pipeline.alerts.rules import AlertSettings
+from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.stream.publish import in_chunks, publish

@@ -15,7 +15,7 @@ from pipeline.settings.sizing import make_plan
 from procs.runtime.host import this_host
 from tests.chaos.scenario import Scenario, draw
 from tests.chaos.world import World
-from tests.support.entries import ndjson
+from tests.support.entries import YESTERDAY_MS, ndjson
 from tests.support.model import SerialModel, alert_of
 from tests.support.waiting import eventually
 
@@ -99,11 +99,14 @@ def _is_empty(source):
 
 def _expected(scenario: Scenario):
     """By sink, the events that a serial model sends; and the streaks that it ends with."""
-    model, expected = SerialModel(**scenario.settings["alerts"]), defaultdict(set)
+    model, expected = (
+        SerialModel(epoch=YESTERDAY_MS, **scenario.settings["alerts"]),
+        defaultdict(set),
+    )
     for number, (to, ms, failed) in enumerate(scenario.attempts):
         events = [("attempt", "failed" if failed else "success", None)]
         events += [("alert.destination", *alert) for alert in model.judge(to, ms, failed)]
-        for children, word, threshold in events:
+        for children, word, detail in events:
             matching = [
                 sink
                 for sink in scenario.sinks
@@ -111,7 +114,7 @@ def _expected(scenario: Scenario):
                 and any(fnmatchcase(to, glob) for glob in sink["destinations"])
             ]
             for sink in [sink for sink in matching if not sink["fallback"]] or matching:
-                expected[sink["name"]].add((str(number), word, threshold))
+                expected[sink["name"]].add((str(number), word, detail))
     return expected, model.streaks()
 
 

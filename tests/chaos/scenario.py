@@ -47,10 +47,7 @@ def draw(random: Random) -> Scenario:
         "batch": {"size": random.choice([5, 50, 1000])},
         "flow": {"window": random.choice([40, 200, 2000])},
         "procs": {"shards": random.randint(1, 3), "delivery": random.randint(1, 2)},
-        "alerts": {
-            "consecutive_failures": random.randint(2, 9),
-            "auto_disable": random.random() < 0.5,
-        },
+        "alerts": _draw_rule(random) | {"rules": [{"destinations": ["d2*"]} | _draw_rule(random)]},
         "broker": {"max_deliveries": 10**6, "retry_backoff": 0.05, "retry_backoff_max": 0.3},
     }
     settings["broker"]["visibility_timeout"] = 2 if nodes > 1 else 3600
@@ -82,6 +79,17 @@ def draw(random: Random) -> Scenario:
         if wanted:
             faults.insert(random.randrange(len(faults)), fault)
     return Scenario(nodes, postgres, failover, way_in, settings, sinks, attempts, faults)
+
+
+def _draw_rule(random: Random) -> dict:
+    return {
+        "consecutive_failures": random.choice([0, *range(2, 10)]),
+        "auto_disable": random.random() < 0.5,
+        "failing_for": random.choice([0, 0.05, 0.2]),
+        "failure_rate": random.choice([0, 70, 100]),
+        "rate_window": 1,
+        "rate_min_attempts": random.choice([2, 10]),
+    }
 
 
 def _draw_sink(random: Random, name: str) -> dict:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 CREDENTIAL = "s3cr3t-of-the-destination"
 YESTERDAY = datetime.now(UTC).replace(microsecond=0) - timedelta(days=1)
+YESTERDAY_MS = int(YESTERDAY.timestamp()) * 1000
 
 
 def make(name, status="failed", *, to="des", tenant="acme", ms=0, data=None, event=None, **attempt):

@@ -1,10 +1,12 @@
 """Destinations' health, as an operator sees and changes it."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-from pipeline.alerts.rules import AlertSettings
+from pipeline.alerts.rules import Rulebook
+from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
 from pipeline.entry.parsing import check_id, destination_key, split_ids
@@ -15,6 +17,10 @@ FIRST_PAGE = "0"  # A scan's cursor comes round to this at the end.
 
 class _Cursor(Fields):
     cursor: str
+
+
+class _ListArgs(_Cursor):
+    match: str
 
 
 class _Streaks(_Cursor):
@@ -30,7 +36,7 @@ class _SwitchReply(Fields):
     found: bool
 
 
-_LIST = Script("ledger/list_streaks.lua", _Cursor, _Streaks, "reads")
+_LIST = Script("ledger/list_streaks.lua", _ListArgs, _Streaks, "reads")
 _FORGET = Script("ledger/forget.lua", _Cursor, _Cursor)
 _SWITCH = Script("ledger/switch.lua", _SwitchArgs, _SwitchReply)
 
@@ -44,27 +50,27 @@ class Destination(Struct):
 
 class Destinations:
     def __init__(self, broker: Broker, alerts: AlertSettings) -> None:
-        self._broker, self._alerts = broker, alerts
+        self._broker, self._book = broker, Rulebook(alerts)
 
-    def scan(self) -> Iterator[Destination]:
+    def scan(self, tenant_id: str | None = None) -> Iterator[Destination]:
         """Every destination that is not forgotten or is disabled, in no order."""
-        broker = self._broker
+        broker, match = self._broker, "*" if tenant_id is None else destinations_glob(tenant_id)
         with broker.commands() as client:
-            marks = client.hscan_iter(f"{broker.prefix}disabled", count=1000)
+            marks = client.hscan_iter(f"{broker.prefix}disabled", match, count=1000)
             disabled = {name.decode(): format_ms(int(since)) for name, since in marks}
-        page = _LIST.run(broker, _Cursor(FIRST_PAGE))
+        page = _LIST.run(broker, _ListArgs(FIRST_PAGE, match))
         failures = page.failures
         while page.cursor != FIRST_PAGE:
-            page = _LIST.run(broker, _Cursor(page.cursor))
+            page = _LIST.run(broker, _ListArgs(page.cursor, match))
             failures |= page.failures
         for name in failures.keys() | disabled.keys():
-            tenant_id, destination_id = split_ids(name)
-            count = min(failures.get(name, 0), self._alerts.consecutive_failures)
-            yield Destination(tenant_id, destination_id, count, disabled.get(name))
+            ids = split_ids(name)
+            count = min(failures.get(name, 0), self._book.rules_for(*ids).max)
+            yield Destination(ids[0], ids[1], count, disabled.get(name))
 
-    def worst_first(self) -> list[Destination]:
+    def worst_first(self, tenant_id: str | None = None) -> list[Destination]:
         return sorted(
-            self.scan(),
+            self.scan(tenant_id),
             key=lambda d: (not d.disabled_at, -d.failures, d.tenant_id, d.destination_id),
         )
 
@@ -78,6 +84,11 @@ class Destinations:
         self.check_ids(tenant_id, destination_id)
         args = _SwitchArgs(destination_key(tenant_id, destination_id), enable)
         return _SWITCH.run(self._broker, args).found
+
+
+def destinations_glob(tenant_id: str) -> str:
+    """As Redis matches them."""
+    return re.sub(r"[][*?\\]", r"\\\g<0>", destination_key(tenant_id, "")) + "*"
 
 
 def forget_old(broker: Broker, cursor: str) -> str:

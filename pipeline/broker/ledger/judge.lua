@@ -4,45 +4,50 @@
 --include stream/receipts.lua
 --include stream/order.lua
 --include ledger/records.lua
---include ledger/streak.lua
+--include ledger/rules.lua
 
 check_lease()
-local rules, ids, keys, destinations = args.rules, args.ids, args.keys, args.destinations
+local ids, keys, destinations, stamps = args.ids, args.keys, args.destinations, args.stamps
 
 local names = {}
 for i = 1, #keys do names[i] = record_prefix .. keys[i] end
 local stored = call('MGET', unpack(names))
 local stored_health = call('HMGET', health_key, unpack(destinations))
+local stored_rates = args.has_rates and call('HMGET', rates_key, unpack(destinations))
 -- A destination's health stays text until an entry needs it decoded.
-local written, healths, found = {}, {}, {}
-
-local function note_exhaustion(verdict, scope)
-  if scope == '' then return end
-  local window = rules.exhausted_window_ms
-  if window == 0 or call('SET', prefix .. 'exhausted:' .. scope, 1, 'NX', 'PX', window) then
-    verdict.exhausted = true
-  end
-end
+local written, healths, rates, found = {}, {}, {}, {}
 
 -- Returns the verdict, unless it is empty.
 local function judge(i)
-  local destination, stamp = destinations[i], args.stamps[i]
+  local destination, stamp, failed = destinations[i], stamps[i], args.failed[i]
+  local rules = args.rules[args.places and args.places[i] + 1 or 1]
+  local rate = rules.rate and (rates[destination] or decode_rate(stored_rates[i], rules.rate))
   local health = healths[destination]
+  rates[destination] = rate
   if type(health) ~= 'table' then
     local text = health or stored_health[i]
-    local quick = not args.failed[i] and note_routine_success(text, stamp)
+    local quick = not failed and note_routine_success(text, stamp)
     health = quick or decode_health(destination, text)
     healths[destination] = health
-    if quick then return nil end
+    if quick then
+      if rate then count_attempt(rate, stamp, false) end
+      return nil
+    end
+    -- It may have recovered while that rule was off.
+    if rate and health.alerted == '0' then rate[IS_OPEN] = false end
   end
-  local verdict = {}
-  if args.failed[i] then
-    note_failure(verdict, destination, health, stamp, keys[i], rules)
-    note_exhaustion(verdict, args.exhausted_scopes[i])
-  else
-    note_success(verdict, destination, health, stamp, rules)
+  local attempt = {destination = destination, stamp = stamp, key = keys[i]}
+  attempt.exhausted_scope = args.exhausted_scopes[i]
+  return (failed and judge_failure or judge_success)(attempt, rules, health, rate)
+end
+
+local function add_to_history(i, verdict)
+  for _, kind in ipairs(args.kinds) do
+    if verdict[kind.name] then
+      call('XADD', prefix .. 'alerts', 'MAXLEN', args.history, '*', 'event', keys[i] .. '_' .. kind.bit,
+        'subject', destinations[i] .. '\t' .. args.attempt_ids[i])
+    end
   end
-  return next(verdict) and verdict
 end
 
 local function recall(i, text)
@@ -78,6 +83,7 @@ for i = 1, #ids do
     if verdict then
       local record = plain_record(ids[i])
       record.verdict = verdict
+      add_to_history(i, verdict)
       if args.ordered_sinks then
         record.line = {destination = destinations[i], sinks = args.ordered_sinks}
         join_lines(keys[i], record.line)
@@ -90,17 +96,16 @@ for i = 1, #ids do
   end
 end
 
-local records, states, n = {}, {}, 0
-for name, text in pairs(written) do
-  records[n + 1], records[n + 2], n = name, text, n + 2
+local function as_list(map, encode)
+  local list, n = {}, 0
+  for name, value in pairs(map) do
+    list[n + 1], list[n + 2], n = name, type(value) == 'table' and encode(value) or value, n + 2
+  end
+  return list
 end
-n = 0
-for destination, health in pairs(healths) do
-  states[n + 1], states[n + 2], n = destination, health, n + 2
-  if type(health) == 'table' then states[n] = encode_health(health) end
-end
-in_slices(records, function(...) call('MSET', ...) end)
-in_slices(states, function(...) call('HSET', health_key, ...) end)
+in_slices(as_list(written), function(...) call('MSET', ...) end)
+in_slices(as_list(healths, encode_health), function(...) call('HSET', health_key, ...) end)
+in_slices(as_list(rates, cmsgpack.pack), function(...) call('HSET', rates_key, ...) end)
 
 for _, item in ipairs(found) do
   local record = item.finding

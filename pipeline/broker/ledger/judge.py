@@ -1,10 +1,13 @@
-"""Judges entries against their destinations' streaks. The rule itself is streak.lua."""
+"""Judges entries against their destinations' health. The rules themselves are in rules.lua."""
 
 from collections.abc import Sequence
 from typing import Literal
 
-from pipeline.alerts.rules import AlertSettings, Rules, exhausted_scope, make_rules
+from pipeline.alerts.rules import Rulebook, Rules
+from pipeline.alerts.settings import AlertSettings
+from pipeline.alerts.verdict import KINDS
 from pipeline.broker.connection import Broker
+from pipeline.broker.ledger.history import KEPT
 from pipeline.broker.script import Fields, Script
 from pipeline.entry.parsing import Entry, destination_key
 from pipeline.flow.record import Record
@@ -16,17 +19,26 @@ Finding = Record | Literal["copy", "parked"]
 _ENTRIES_PER_CALL = 1000
 
 
-class _Args(Fields):
-    """Each list has an item for each entry."""
+class _Kind(Fields):
+    name: str
+    bit: int
 
-    rules: Rules
-    keys: list[str]
-    ids: list[str]
-    destinations: list[str]
-    stamps: list[str]
-    failed: list[bool]
-    exhausted_scopes: list[str]  # empty unless it is past its last retry
+
+class _Args(Fields):
+    kinds: list[_Kind]
+    history: int
+    rules: list[Rules]
+    has_rates: bool
     ordered_sinks: list[str] = []
+    # Each of these has an item for each entry.
+    places: list[int] = []  # in `rules`, unless there is only one
+    keys: list[str] = []
+    ids: list[str] = []
+    attempt_ids: list[str] = []
+    destinations: list[str] = []
+    stamps: list[str] = []
+    failed: list[bool] = []
+    exhausted_scopes: list[str] = []  # empty unless it is past its last retry
 
 
 class _Found(Fields):
@@ -39,6 +51,7 @@ class _Reply(Fields):
 
 
 _JUDGE = Script("ledger/judge.lua", _Args, _Reply)
+_KINDS = [_Kind(kind.name, kind.bit) for kind in KINDS]
 
 
 class Judge:
@@ -46,7 +59,7 @@ class Judge:
         self, broker: Broker, alerts: AlertSettings, ordered_sinks: Sequence[str] = ()
     ) -> None:
         self._ordered_sinks = list(ordered_sinks)
-        self._broker, self._alerts, self._rules = broker, alerts, make_rules(alerts)
+        self._broker, self._book = broker, Rulebook(alerts)
 
     def judge(self, entries: list[Entry], keys: list[str]) -> dict[int, Finding]:
         """By index, the findings on all but the new entries that raise no alert.
@@ -61,13 +74,24 @@ class Judge:
         return findings
 
     def _args(self, entries: list[Entry], keys: list[str]) -> _Args:
+        book, rules, places = self._book, self._book.rules, []
+        if len(rules) > 1:  # Of what may be thousands, only those in use are sent.
+            used: dict[int, int] = {}
+            own = [book.place(e.tenant_id, e.destination_id) for e in entries]
+            places = [used.setdefault(place, len(used)) for place in own]
+            rules = [rules[place] for place in used]
         return _Args(
-            self._rules,
+            _KINDS,
+            KEPT,
+            rules,
+            any(each.rate for each in rules),
+            self._ordered_sinks,
+            places,
             keys,
             [e.message_id for e in entries],
+            [e.attempt_id for e in entries],
             [destination_key(e.tenant_id, e.destination_id) for e in entries],
             [str(e.order_ns).zfill(19) for e in entries],
             [e.failed for e in entries],
-            [exhausted_scope(self._alerts, e) if e.failed else "" for e in entries],
-            self._ordered_sinks,
+            [book.exhausted_scope(e) if e.failed else "" for e in entries],
         )

@@ -1,5 +1,5 @@
 -- Enables or disables a destination by hand.
---include ledger/streak.lua
+--include ledger/health.lua
 
 local destination = args.destination
 local text = call('HGET', health_key, destination)

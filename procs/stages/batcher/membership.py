@@ -3,9 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from hashlib import blake2b
-
-import msgspec
 
 from pipeline.broker.clients import Endpoint
 from pipeline.broker.connection import Broker
@@ -27,7 +24,7 @@ class Membership:
     def __init__(self, child: Child, broker: Broker) -> None:
         self._child, self._broker = child, broker
         node = child.node
-        rules = blake2b(msgspec.json.encode(node.settings.alerts), digest_size=8).hexdigest()
+        rules = node.settings.alerts.digest()
         sinks, has_source = dict.fromkeys(node.plan.sinks, True), bool(node.settings.source.url)
         info = NodeInfo(os.getppid(), node.store_identity, rules, sinks, has_source=has_source)
         self._lease, self._housekeeping = Lease(broker, info), Housekeeping(broker)

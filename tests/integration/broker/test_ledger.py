@@ -2,46 +2,39 @@ import time
 from itertools import count
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.alerts.rules import AlertSettings
+from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.housekeeping import Housekeeping
+from pipeline.broker.ledger import history
 from pipeline.broker.ledger.destinations import Destinations
-from pipeline.broker.ledger.judge import Judge
-from pipeline.entry.parsing import entry_key, parse
-from tests.support.entries import make, to_bytes
-from tests.support.model import SerialModel, alert_of
+from pipeline.broker.ledger.silences import Silences
+from tests.support.broker import judge, streaks
+from tests.support.entries import YESTERDAY_MS, make
+from tests.support.model import SerialModel
 from tests.support.waiting import eventually
 
 ATTEMPTS = st.lists(
     st.tuples(
-        st.sampled_from("ab"), st.integers(0, 25), st.sampled_from([True, True, True, False])
+        st.sampled_from("ab"),
+        st.sampled_from(range(0, 3000, 100)),
+        st.sampled_from([True, True, False]),
     ),
     min_size=25,
     max_size=60,
 )
-RULES = st.fixed_dictionaries(
-    {
-        "consecutive_failures": st.integers(0, 7),
-        "thresholds": st.lists(st.integers(1, 100), max_size=4),
-        "auto_disable": st.booleans(),
-    }
-)
-
-
-def judge(broker, entries, **rules):
-    """Each entry's alerts, in the model's form."""
-    now = int(time.time() * 1000)
-    parsed = [parse(to_bytes(e), f"1-{e['attempt']['id']}", now) for e in entries]
-    found = Judge(broker, AlertSettings(**rules)).judge(
-        parsed, [entry_key(e.tenant_id, e.attempt_id) for e in parsed]
-    )
-    alerts = [[] for _ in entries]
-    for index, record in found.items():
-        for alert in record.verdict:
-            alerts[index].append(alert_of({"topic": alert.kind.topic, "data": alert.details}))
-    return alerts
+KEYS = {
+    "consecutive_failures": st.integers(0, 7),
+    "thresholds": st.lists(st.integers(1, 100), max_size=4),
+    "auto_disable": st.booleans(),
+    "failing_for": st.sampled_from([0, 0.1, 0.5, 1.2]),
+    "failure_rate": st.sampled_from([0, 30, 75, 100]),
+    "rate_window": st.sampled_from([1, 1.5, 3600]),
+    "rate_min_attempts": st.integers(1, 6),
+}
+OVERRIDE = st.fixed_dictionaries({"destinations": st.sampled_from([["a"], ["*"]])}, optional=KEYS)
+RULES = st.fixed_dictionaries(KEYS | {"rules": st.lists(OVERRIDE, max_size=2)})
 
 
 def as_entries(attempts):
@@ -51,26 +44,24 @@ def as_entries(attempts):
     ]
 
 
-def streaks(broker):
-    return {
-        d.destination_id: d.failures
-        for d in Destinations(broker, AlertSettings()).scan()
-        if d.failures
-    }
-
-
-@given(ATTEMPTS, RULES, st.integers(1, 20), st.booleans())
+@settings(max_examples=300)
+@given(ATTEMPTS, RULES, st.integers(1, 20), st.booleans(), st.integers(0, 3))
 def test_redis_agrees_with_the_serial_model_through_redeliveries(
-    join, attempts, rules, size, in_order
+    join, attempts, rules, size, in_order, silent_part
 ):
     if in_order:
         attempts = sorted(attempts, key=lambda attempt: attempt[1])
-    broker, model, entries = join(), SerialModel(**rules), as_entries(attempts)
-    expected = [model.judge(*attempt) for attempt in attempts]
+    broker, model, entries = join(), SerialModel(epoch=YESTERDAY_MS, **rules), as_entries(attempts)
+    expected = [model.judge(*a, n // size == silent_part) for n, a in enumerate(attempts)]
     for start in range(0, len(entries), size):
+        if start // size == silent_part:
+            Silences(broker).add("acme", None, 3600)
         again = slice(max(0, start - size), start + size)
         assert judge(broker, entries[again], **rules) == expected[again]
-    assert streaks(broker) == model.streaks()
+        Silences(broker).erase("acme")
+    assert streaks(broker, **rules) == model.streaks()
+    raised = [alert.attempt_id for _, alert in history.newest_first(broker)]
+    assert raised[::-1] == [str(n) for n, alerts in enumerate(expected) for _ in alerts]
 
 
 @given(ATTEMPTS, st.randoms())
@@ -107,7 +98,7 @@ def test_a_success_dated_in_the_future_hides_no_later_failure(join):
 
 def test_enable_clears_failures_up_to_now_and_rearms(join):
     broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
-    both = [("consecutive_failure", 100), ("disabled", None)]
+    both = [("consecutive_failure", 100), ("disabled", "consecutive_failure")]
     assert judge(broker, [make(1), make(2)], **rules) == [both, []]
     assert Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
     assert not Destinations(broker, AlertSettings()).switch("acme", "typo", enable=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.alerts.rules import AlertSettings
+from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.ledger.judge import Judge
 from pipeline.broker.nodes.lease import Lease, NodeInfo
 from pipeline.broker.stream.parked import put_back_all_but

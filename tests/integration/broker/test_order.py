@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.alerts.rules import AlertSettings
+from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.stream.parked import ParkedEntries
 from pipeline.broker.stream.settle import settle
 from pipeline.flow.fanin import Settlement

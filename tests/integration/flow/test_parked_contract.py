@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pipeline.alerts.rules import AlertSettings
+from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.stream.parked import ParkedEntries
 from pipeline.flow import NEVER
 from pipeline.flow.parked import Wanted

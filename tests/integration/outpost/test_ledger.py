@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pipeline.alerts.rules import AlertSettings
+from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.errors import LogmqError

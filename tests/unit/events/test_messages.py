@@ -13,7 +13,8 @@ from pipeline.events.messages import Message
 from pipeline.sinks.http import formats
 from tests.support.alerts import DISABLED, LEVEL, RECOVERED, alert
 
-FACTS = LEVEL | DISABLED | RECOVERED | {"exhausted": True}
+FACTS = LEVEL | DISABLED | RECOVERED | {"exhausted": True, "failing": {"since": 0, "ms": 3 * 10**8}}
+FACTS |= {"rate": {"failed": 7, "attempts": 21, "ms": 600_000}}
 MARKUP = ["`", "<!here>", "@everyone", "https://x.example", "[a](b)", "&lt;", "\\", "\n", "*", "😀"]
 HOSTILE = st.lists(st.sampled_from([*MARKUP, "\ud83d", "\u202e", "w" * 900]), min_size=1).map(
     "".join

@@ -1,0 +1,89 @@
+"""The section [alerts], with its [[alerts.rules]]."""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import asdict, replace
+
+from pipeline.common.globs import misunderstood
+from pipeline.common.section import Count, CountOrOff, Seconds, Section
+
+Thresholds = tuple[Annotated[int, Meta(ge=1, le=100)], ...]
+Scope = Literal["event", "destination"]
+Percent = Annotated[float, Meta(ge=0, le=100)]
+Window = Annotated[float, Meta(ge=1, le=30 * 86400)]  # After that a destination is forgotten.
+
+_ALWAYS_IN_DIGEST = 6  # keys
+
+
+class Override(Section, frozen=True, omit_defaults=True):
+    """One of [[alerts.rules]]. None leaves a key as [alerts] has it."""
+
+    tenants: tuple[str, ...] = ("*",)
+    destinations: tuple[str, ...] = ("*",)
+    consecutive_failures: CountOrOff | None = None
+    thresholds: Thresholds | None = None
+    auto_disable: bool | None = None
+    retry_limit: CountOrOff | None = None
+    exhausted_window: Seconds | None = None
+    exhausted_scope: Scope | None = None
+    failing_for: Seconds | None = None
+    failure_rate: Percent | None = None
+    rate_window: Window | None = None
+    rate_min_attempts: Count | None = None
+
+    def changes(self) -> dict[str, Any]:
+        keys = AlertSettings.__struct_fields__
+        return {
+            key: value for key, value in asdict(self).items() if key in keys and value is not None
+        }
+
+
+class AlertSettings(Section, frozen=True):
+    consecutive_failures: CountOrOff = 100
+    thresholds: Thresholds = (50, 70, 90, 100)
+    auto_disable: bool = False
+    retry_limit: CountOrOff = 10
+    exhausted_window: Seconds = 3600
+    exhausted_scope: Scope = "event"
+    failing_for: Seconds = 0
+    failure_rate: Percent = 0
+    rate_window: Window = 3600
+    rate_min_attempts: Count = 20
+    rules: tuple[Override, ...] = ()
+
+    def variants(self) -> list["AlertSettings"]:
+        """These settings, and then what each rule makes of them."""
+        return [self, *(replace(self, **rule.changes()) for rule in self.rules)]
+
+    def digest(self) -> str:
+        """Equal on nodes that judge alike. So that an earlier release's is too, the keys that it
+        lacks count only where they are set."""
+        defaults = asdict(AlertSettings())
+        keys = {
+            key: value
+            for place, (key, value) in enumerate(asdict(self).items())
+            if place < _ALWAYS_IN_DIGEST or value != defaults[key]
+        }
+        return blake2b(msgspec.json.encode(keys), digest_size=8).hexdigest()
+
+    def warnings(self) -> Iterator[str]:
+        """For rules that are valid, but cannot do what was meant."""
+        earlier: list[Override] = []
+        for index, rule in enumerate(self.rules):
+            name = f"alerts.rules[{index}]"
+            for glob in misunderstood([*rule.tenants, *rule.destinations]):
+                yield f"{name}: {glob!r} is a glob, where only * ? and [] are special"
+            if not (rule.tenants and rule.destinations):
+                yield f"{name} matches nothing: its tenants or destinations is an empty list"
+            elif any(_covers(other, rule) for other in earlier):
+                yield f"{name} is never used, since the first rule that matches wins; move it up"
+            earlier.append(rule)
+
+
+def _covers(rule: Override, other: Override) -> bool:
+    pairs = (rule.tenants, other.tenants), (rule.destinations, other.destinations)
+    return all("*" in own or {*its} <= {*own} for own, its in pairs)
