@@ -2,7 +2,8 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,13 @@ from pipeline.common.migrations import Schema
 from pipeline.errors import EntryError, NeedsPersonError, OutageError
 
 _OLDEST = (3, 32)  # the first to take 32,766 values in a statement
-_BUSY_TIMEOUT = 2.0
+_BUSY_TIMEOUT, _PATIENT_TIMEOUT = 2.0, 30.0
+_WRITING = (
+    "journal_mode = WAL",
+    "synchronous = FULL",  # With NORMAL, a commit may be lost when the power fails.
+    "secure_delete = ON",
+)
+_QUICK_TO_VACUUM = 64 * 2**20
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _NO_ACCESS = "let logmq's user write to it and to its folder"
 _REMEDIES = {
@@ -65,8 +72,7 @@ class SqliteFile:
         self._db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=_BUSY_TIMEOUT)
         self.execute, self.execute_many = self._db.execute, self._db.executemany
         self.execute_script = self._db.executescript
-        # With synchronous = NORMAL, a commit may be lost when the power fails.
-        own = ("journal_mode = WAL", "synchronous = FULL") if writable else ("query_only = ON",)
+        own = _WRITING if writable else ("query_only = ON",)
         try:
             schema.version_of(self)
             for pragma in (*pragmas, *own):
@@ -93,6 +99,36 @@ class SqliteFile:
         """Moves what the write-ahead log holds into the file, so that the file alone is whole."""
         with contextlib.suppress(sqlite3.Error):  # Then the log keeps it.
             self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def scrub(self, *, at_any_size: bool) -> str | None:
+        """Returns what it had to leave, in words.
+
+        A delete zeroes its row, but not the copies that moving it between pages has left. Only
+        VACUUM clears those, and nothing else can write meanwhile.
+        """
+        self.be_patient()
+        size = self.value("PRAGMA page_count") * self.value("PRAGMA page_size")
+        if is_whole := at_any_size or size <= _QUICK_TO_VACUUM:
+            self.execute("VACUUM")
+        # This one fails at once if the service is making a checkpoint of its own.
+        give_up_at = time.monotonic() + _PATIENT_TIMEOUT
+        while self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+            if time.monotonic() > give_up_at:
+                return f"old pages in {self.name}-wal, which a reader holds; run this again"
+            time.sleep(0.02)
+        remedy = "--vacuum rewrites it, and holds its writer up meanwhile"
+        return None if is_whole else f"stray copies in unused parts of {self.name}; {remedy}"
+
+    def be_patient(self) -> None:
+        """For a command that waits its turn beside the service."""
+        self.execute(f"PRAGMA busy_timeout = {_PATIENT_TIMEOUT * 1000:.0f}")
+
+    def define(self, *functions: Callable[[bytes], str]) -> None:
+        for function in functions:
+            self._db.create_function(function.__name__, 1, function, deterministic=True)
+
+    def interrupt_when(self, is_late: Callable[[], bool]) -> None:
+        self._db.set_progress_handler(is_late, 100_000)
 
     def copy_to(self, path: Path) -> None:
         with contextlib.closing(sqlite3.connect(path)) as target:

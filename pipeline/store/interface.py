@@ -1,13 +1,26 @@
 """What a type of store provides. Each method raises OutageError if it cannot serve now."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from pipeline.entry.parsing import Entry
+from pipeline.errors import LogmqError
 
 SKIPPED = "a trigger or rule skipped the row"
+
+Place = tuple[int, int | str]  # a row's time, and the store's own id, which breaks ties
+Identity = tuple[str, str]  # an attempt's id and its tenant's
+Grouping = Literal["tenant", "destination", "code", "topic", "hour", "day"]
+
+
+class TooSlowError(LogmqError):
+    """A reader has used up its seconds."""
+
+
+class ForeignPlaceError(LogmqError):
+    """The place is one of another type of store."""
 
 
 class Query(Struct, frozen=True):
@@ -18,9 +31,13 @@ class Query(Struct, frozen=True):
     failed: bool | None = None
     since_us: int | None = None
     until_us: int | None = None  # exclusive
+    # No index has these two: they are read from each row's JSON.
+    codes: tuple[str, ...] | None = None
+    topic: str | None = None
 
 
 class Row(Struct, gc=False):
+    id: int | str
     time_us: int
     tenant_id: str
     destination_id: str
@@ -30,9 +47,25 @@ class Row(Struct, gc=False):
     event: bytes
     attempt: bytes
 
+    @property
+    def place(self) -> Place:
+        return self.time_us, self.id
+
+
+class Tally(NamedTuple):
+    key: tuple[str | int, ...]  # of a time, its first µs
+    attempts: int
+    failed: int
+
+
+class Erased(NamedTuple):
+    destination_id: str
+    event_id: str
+    attempt_id: str
+
 
 class Writer(Protocol):
-    """The batcher's side. Opening one creates or migrates the schema."""
+    """The side that changes it. Opening one creates or migrates the schema."""
 
     warnings: list[str]  # what an operator should know, though saving works
 
@@ -48,18 +81,41 @@ class Writer(Protocol):
     def delete_before(self, time_us: int, limit: int) -> int:
         """Deletes at most `limit` older rows, and returns how many."""
 
+    def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
+        """Deletes a tenant's rows, a short transaction for each item."""
+
+    def scrub(self, *, at_any_size: bool) -> str | None:
+        """Rids its files of what was deleted. Returns what it had to leave, in words."""
+
     def identity(self) -> str:
         """Text that is equal for nodes that save to the same place."""
 
     def close(self) -> None: ...
 
 
-class Reader(Protocol):
-    """The commands' side. Opening one changes nothing."""
+class OwnWriter(Writer, Protocol):
+    """Of a store whose tables are logmq's."""
 
-    def search(self, query: Query, limit: int | None = None) -> Iterator[Row]:
-        """Newest first, in constant memory. No transaction stays open while the caller is slow."""
+    def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]: ...
+
+
+class Reader(Protocol):
+    """The side that asks. Opening one changes nothing, and no transaction outlasts a step."""
+
+    def search(
+        self, query: Query, limit: int | None = None, before: Place | None = None
+    ) -> Iterator[Row]:
+        """Newest first, in constant memory."""
 
     def count(self, query: Query) -> int: ...
+
+    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+        """In no order."""
+
+    def contents(self) -> Iterator[dict[Place, Identity]]:
+        """The rows that are there now, in pages. Those of one time come in the order of places."""
+
+    def rows_at(self, places: Sequence[Place]) -> list[Row]:
+        """Those that are still there, newest first."""
 
     def close(self) -> None: ...

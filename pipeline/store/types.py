@@ -1,8 +1,9 @@
 """The types of store, by the scheme of their URL. Only the one in use is imported."""
 
 from importlib import import_module
+from typing import cast
 
-from pipeline.store.interface import Reader, Writer
+from pipeline.store.interface import OwnWriter, Reader, Writer
 
 # Each package has the modules `writer` and `reader`, and each of those a function `connect`.
 # `writer` also has ONE_WRITER.
@@ -19,8 +20,14 @@ def open_writer(url: str) -> Writer:
     return writer
 
 
-def open_reader(url: str) -> Reader:
-    reader: Reader = import_module(f"{_package(url)}.reader").connect(url)
+def open_own_writer(url: str) -> OwnWriter:
+    """`url` is one that `store.url` takes."""
+    return cast(OwnWriter, open_writer(url))
+
+
+def open_reader(url: str, seconds: float | None = None) -> Reader:
+    """After `seconds`, its methods raise TooSlowError."""
+    reader: Reader = import_module(f"{_package(url)}.reader").connect(url, seconds)
     return reader
 
 

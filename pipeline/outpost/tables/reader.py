@@ -1,7 +1,8 @@
 """Searches Outpost's attempts, and makes an entry's JSON of each row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -9,46 +10,90 @@ from msgspec import Raw
 
 from pipeline.entry.times import EPOCH, format_us
 from pipeline.outpost.tables.schema import open_tables
-from pipeline.store.interface import Query, Reader, Row
-from pipeline.store.postgres.connection import Connection
-from pipeline.store.postgres.reader import SCAN_SECONDS
+from pipeline.store.interface import (
+    ForeignPlaceError,
+    Grouping,
+    Identity,
+    Place,
+    Query,
+    Reader,
+    Row,
+    Tally,
+)
+from pipeline.store.postgres.selects import Selects
+from pipeline.store.search import CONTENTS_PAGE, ROWS_AT_ONCE
 
-_ROWS_AT_ONCE = 100  # A row may be megabytes.
 _SELECT = """
     SELECT time, id, tenant_id, destination_id, event_id, status, destination_type, attempt_number,
         manual, code, response_data, topic, eligible_for_retry, event_time, event_metadata::text,
         event_data
     FROM attempts
 """
+_NEWEST_FIRST = "ORDER BY time DESC, id DESC"
+_FAILED = "(lower(status) <> 'success')"
+_CODE = "coalesce(code, '')"
+_KEYS: dict[Grouping, str] = {
+    "tenant": "tenant_id",
+    "destination": "tenant_id, destination_id",
+    "code": _CODE,
+    "topic": "topic",
+    "hour": "extract(epoch FROM date_trunc('hour', time, 'UTC'))::int8 * 1000000",
+    "day": "extract(epoch FROM date_trunc('day', time, 'UTC'))::int8 * 1000000",
+}
 
 
-def connect(url: str) -> Reader:
-    return OutpostReader(open_tables(url, any_host=True))
+def connect(url: str, seconds: float | None) -> Reader:
+    return OutpostReader(Selects(open_tables(url, any_host=True), seconds))
 
 
 class OutpostReader:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
+    def __init__(self, selects: Selects) -> None:
+        self._fetch, self._selects = selects.fetch, selects
 
-    def search(self, query: Query, limit: int | None = None) -> Iterator[Row]:
-        where, values = _conditions(query)
-        left, after, place = limit or None, "", ()
-        while count := min(_ROWS_AT_ONCE, _ROWS_AT_ONCE if left is None else left):
-            select = f"{_SELECT} WHERE {where} {after} ORDER BY time DESC, id DESC LIMIT {count}"
-            with self._db.deadline(SCAN_SECONDS):
-                page = self._db.rows(select, [*values, *place])
-            yield from map(_row, page)
-            if len(page) < count:
-                return
-            left, after, place = left and left - count, "AND (time, id) < (%s, %s)", page[-1][:2]
+    def search(
+        self, query: Query, limit: int | None = None, before: Place | None = None
+    ) -> Iterator[Row]:
+        if before and not (isinstance(before[1], str) and "\0" not in before[1]):
+            raise ForeignPlaceError
+        size = min(ROWS_AT_ONCE, limit or ROWS_AT_ONCE)
+        return islice(self._newest_first(query, size, before), limit or None)
 
     def count(self, query: Query) -> int:
         where, values = _conditions(query)
-        with self._db.deadline(SCAN_SECONDS):
-            return int(self._db.value(f"SELECT count(*) FROM attempts WHERE {where}", values))
+        return int(self._fetch(f"SELECT count(*) FROM attempts WHERE {where}", values)[0][0])
+
+    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+        (where, values), key = _conditions(query), _KEYS[by]
+        select = f"SELECT count(*), count(*) FILTER (WHERE {_FAILED}), {key} FROM attempts"
+        rows = self._fetch(f"{select} WHERE {where} GROUP BY {key}", values)
+        return [Tally(row[2:], *row[:2]) for row in rows]
+
+    def contents(self) -> Iterator[dict[Place, Identity]]:
+        select = "SELECT time, id, tenant_id FROM attempts WHERE time <= %s"
+        after, values = "", self._fetch("SELECT max(time) FROM attempts", ())[0]
+        while page := self._fetch(f"{select} {after} ORDER BY 1, 2 LIMIT {CONTENTS_PAGE}", values):
+            yield {(_microseconds(time), id_): (id_, tenant_id) for time, id_, tenant_id in page}
+            after, values = "AND (time, id) > (%s, %s)", (values[0], *page[-1][:2])
+
+    def rows_at(self, places: Sequence[Place]) -> list[Row]:
+        keys = [[_moment(time_us) for time_us, _ in places], [id_ for _, id_ in places]]
+        among = "(time, id) IN (SELECT * FROM unnest(%s::timestamptz[], %s::text[]))"
+        return list(map(_row, self._fetch(f"{_SELECT} WHERE {among} {_NEWEST_FIRST}", keys)))
 
     def close(self) -> None:
-        self._db.close()
+        self._selects.close()
+
+    def _newest_first(self, query: Query, size: int, before: Place | None) -> Iterator[Row]:
+        where, values = _conditions(query)
+        while True:
+            below = "AND (time, id) < (%s, %s)" if before else ""
+            place = [_moment(before[0]), before[1]] if before else []
+            select = f"{_SELECT} WHERE {where} {below} {_NEWEST_FIRST} LIMIT {size}"
+            page = list(map(_row, self._fetch(select, [*values, *place])))
+            yield from page
+            if len(page) < size:
+                return
+            before = page[-1].place
 
 
 def _conditions(query: Query) -> tuple[str, list[object]]:
@@ -57,9 +102,11 @@ def _conditions(query: Query) -> tuple[str, list[object]]:
         "destination_id = %s": query.destination_id,
         "event_id = %s": query.event_id,
         "id = %s": query.attempt_id,
-        "(lower(status) <> 'success') = %s": query.failed,
+        f"{_FAILED} = %s": query.failed,
         "time >= %s": _moment(query.since_us),
         "time < %s": _moment(query.until_us),
+        f"{_CODE} = ANY (%s)": query.codes and list(query.codes),
+        "topic = %s": query.topic,
     }
     given = {test: value for test, value in tests.items() if value is not None}
     return " AND ".join(given) or "true", list(given.values())
@@ -106,4 +153,4 @@ def _row(found: tuple[Any, ...]) -> Row:
     }
     ids = tenant_id, destination_id, event_id, id_
     failed = status.lower() != "success"
-    return Row(time_us, *ids, failed, msgspec.json.encode(event), msgspec.json.encode(attempt))
+    return Row(id_, time_us, *ids, failed, msgspec.json.encode(event), msgspec.json.encode(attempt))

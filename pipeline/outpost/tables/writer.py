@@ -1,6 +1,6 @@
 """Saves entries to Outpost's tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from pipeline.entry.parsing import Entry
@@ -8,9 +8,9 @@ from pipeline.entry.times import EPOCH
 from pipeline.errors import EntryError
 from pipeline.outpost.tables.columns import Columns, columns_of
 from pipeline.outpost.tables.schema import check_version, open_tables
-from pipeline.store.interface import SKIPPED, Writer
+from pipeline.store.interface import SKIPPED, Erased, Writer
 from pipeline.store.postgres.connection import Connection
-from pipeline.store.postgres.writer import durability_warnings, seconds_for
+from pipeline.store.postgres.writer import KEEPS_OLD_ROWS, durability_warnings, seconds_for
 
 ONE_WRITER = False
 
@@ -47,6 +47,12 @@ _DELETE_EVENTS = """
         ORDER BY time LIMIT %s
     )
 """
+_ERASE = """
+    DELETE FROM {table} WHERE (time, id) IN (
+        SELECT time, id FROM {table} WHERE tenant_id = %s AND time >= %s::timestamptz
+        ORDER BY time LIMIT 500
+    ) RETURNING time{columns}
+"""
 _IDENTITY = """
     SELECT oid || ' ' || 'attempts'::regclass::oid FROM pg_database
     WHERE datname = current_database()
@@ -80,6 +86,20 @@ class OutpostWriter:
             deleted = self._db.run(_DELETE_ATTEMPTS, values)
             self._db.run(_DELETE_EVENTS, values)
         return deleted
+
+    def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
+        for table, columns in (("attempts", ", destination_id, event_id, id"), ("events", "")):
+            delete, since = _ERASE.format(table=table, columns=columns), "-infinity"
+            while True:
+                with self._db.transaction():
+                    rows = self._db.rows(delete, (tenant_id, since))
+                if not rows:
+                    break
+                since = max(row[0] for row in rows)
+                yield [Erased(*row[1:]) for row in rows if columns]
+
+    def scrub(self, *, at_any_size: bool) -> str | None:
+        return KEEPS_OLD_ROWS
 
     def identity(self) -> str:
         return f"outpost {self._db.value(_IDENTITY)}"

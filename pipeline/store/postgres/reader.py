@@ -1,47 +1,66 @@
 """Searches the PostgreSQL store."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from pipeline.common.addresses import mask_url
 from pipeline.errors import LogmqError
-from pipeline.store.interface import Query, Reader, Row
+from pipeline.store.interface import Grouping, Place, Query, Reader, Tally
 from pipeline.store.postgres.connection import Connection
+from pipeline.store.postgres.selects import Selects
 from pipeline.store.postgres.table import SCHEMA, Versioned
-from pipeline.store.search import COLUMNS, NEWEST_FIRST, PagedSearch, Place, conditions, in_pages
+from pipeline.store.search import NEWEST_FIRST, Dialect, PagedSearch, in_pages
 
-_PAGE = 1000
-SCAN_SECONDS = 270  # more, for what may have to read much of the table
+_PAGE = 250
+# PostgreSQL's JSON functions fail the whole statement on a NUL or a lone surrogate.
+_UNREADABLE = r"(?<!\\)((?:\\\\)*)\\u(?:0000|d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)"
 
 
-def connect(url: str) -> Reader:
+def connect(url: str, seconds: float | None) -> Reader:
     db = Connection(url, any_host=True)
     with db.closed_on_error():
         if not SCHEMA.version_of(Versioned(db)):
             raise LogmqError(f"there is no log store at {mask_url(url)}; `logmq run` creates it")
-    return PostgresReader(db)
+    return PostgresReader(Selects(db, seconds))
+
+
+def _member(column: str, name: str) -> str:
+    text = f"convert_from({column}, 'UTF8')"
+    mended = rf"regexp_replace({text}, $${_UNREADABLE}$$, $$\1\\ufffd$$, 'gi')"
+    has_escape = rf"strpos({text}, $$\u$$) > 0"
+    return (
+        f"coalesce((CASE WHEN {has_escape} THEN {mended} ELSE {text} END)::json ->> '{name}', '')"
+    )
 
 
 class PostgresReader(PagedSearch):
-    def __init__(self, db: Connection) -> None:
-        self._db = db
+    _sql = Dialect(
+        "logmq_entries", "%s", "%%", _member("attempt", "code"), _member("event", "topic")
+    )
+
+    def __init__(self, selects: Selects) -> None:
+        self._selects = selects
 
     def count(self, query: Query) -> int:
-        where, values = conditions(query, None, "%s")
-        with self._db.deadline(SCAN_SECONDS):
-            return int(self._db.value(f"SELECT count(*) FROM logmq_entries WHERE {where}", values))
+        where, values = self._sql.conditions(query)
+        return int(self._fetch(f"SELECT count(*) FROM logmq_entries WHERE {where}", values)[0][0])
+
+    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+        (where, values), key = self._sql.conditions(query), self._sql.key(by)
+        select = f"SELECT count(*), count(*) FILTER (WHERE failed), {key} FROM logmq_entries"
+        rows = self._fetch(f"{select} WHERE {where} GROUP BY {key}", values)
+        return [Tally(row[2:], *row[:2]) for row in rows]
 
     def close(self) -> None:
-        self._db.close()
+        self._selects.close()
 
-    def _places(self, query: Query) -> Iterator[Place]:
-        return in_pages(query, self._page, _PAGE)
+    def _places(self, query: Query, before: Place | None) -> Iterator[Place]:
+        return in_pages(query, self._page, _PAGE, before)
 
     def _page(self, query: Query, tie: Place | None, limit: int) -> list[Place]:
-        where, values = conditions(query, tie, "%s")
+        where, values = self._sql.conditions(query, tie)
         select = f"SELECT time_us, id FROM logmq_entries WHERE {where}"
-        with self._db.deadline(SCAN_SECONDS):
-            return self._db.rows(f"{select} {NEWEST_FIRST} LIMIT {limit}", values)
+        return self._fetch(f"{select} {NEWEST_FIRST} LIMIT {limit}", values)
 
-    def _rows(self, ids: Sequence[int]) -> list[Row]:
-        select = f"SELECT {COLUMNS} FROM logmq_entries WHERE id = ANY (%s) {NEWEST_FIRST}"
-        return [Row(*row) for row in self._db.rows(select, [ids])]
+    def _fetch(self, select: str, values: Sequence[object]) -> list[Any]:
+        return self._selects.fetch(select, values)

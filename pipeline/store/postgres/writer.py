@@ -1,13 +1,13 @@
 """Saves to the PostgreSQL store, which several nodes may share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError, SettingsError
-from pipeline.store.interface import SKIPPED, Row, Writer
+from pipeline.store.interface import SKIPPED, Erased, Identity, OwnWriter
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.table import SCHEMA, Versioned
-from pipeline.store.search import COLUMNS
+from pipeline.store.search import COLUMNS, SAVED_FIELDS
 
 ONE_WRITER = False
 
@@ -24,10 +24,18 @@ _INSERT = f"""
     ORDER BY attempt_id COLLATE "C", tenant_id COLLATE "C", id
     ON CONFLICT (attempt_id, tenant_id) DO NOTHING
 """
-_ANY_MISSING = """
-    SELECT bool_or(NOT EXISTS (
-        SELECT FROM logmq_entries WHERE attempt_id = attempt_key AND tenant_id = tenant_key
-    )) FROM unnest(%b::text[], %b::text[]) AS batch (attempt_key, tenant_key)
+_SAVED_AMONG = """
+    SELECT attempt_key, tenant_key
+    FROM unnest(%b::text[], %b::text[]) AS batch (attempt_key, tenant_key) WHERE EXISTS (
+        SELECT FROM logmq_entries WHERE attempt_id = attempt_key AND tenant_id = tenant_key OFFSET 0
+    )
+"""
+# Each step starts at the last one's time, so as not to walk over the rows that it deleted.
+_ERASE = f"""
+    DELETE FROM logmq_entries WHERE tenant_id = %s AND id = ANY (ARRAY (
+        SELECT id FROM logmq_entries WHERE tenant_id = %s AND time_us >= %s
+        ORDER BY time_us LIMIT 500
+    )) RETURNING time_us, {", ".join(Erased._fields)}
 """
 _DELETE = """
     DELETE FROM logmq_entries WHERE time_us < %s AND id = ANY (ARRAY (
@@ -39,9 +47,10 @@ _DURABILITY = """
     FROM pg_class WHERE oid = %s::regclass
 """
 _SECONDS_PER_BYTE = 1e-6
+KEEPS_OLD_ROWS = "PostgreSQL's own files, which keep deleted rows until it reuses their space"
 
 
-def connect(url: str) -> Writer:
+def connect(url: str) -> OwnWriter:
     db = Connection(url)
     with db.closed_on_error():
         # SQL_ASCII keeps any bytes, so a store that is there already can go on.
@@ -75,11 +84,11 @@ class PostgresWriter:
         self.warnings: list[str] = []
 
     def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
-        columns = [[getattr(entry, name) for entry in entries] for name in Row.__struct_fields__]
+        columns = [[getattr(entry, name) for entry in entries] for name in SAVED_FIELDS]
         with self._db.transaction(seconds_for(entries), commit=commit, saves_rows=True):
             if self._db.run(_INSERT, columns) < len(entries):  # Most likely they are copies.
-                keys = [[e.attempt_id for e in entries], [e.tenant_id for e in entries]]
-                if self._db.value(_ANY_MISSING, keys):
+                attempts = {(e.attempt_id, e.tenant_id) for e in entries}
+                if self.saved_among(list(attempts)) != attempts:
                     raise EntryError(SKIPPED)
 
     def check(self) -> None:
@@ -88,6 +97,24 @@ class PostgresWriter:
     def delete_before(self, time_us: int, limit: int) -> int:
         with self._db.transaction():
             return self._db.run(_DELETE, (time_us, time_us, limit))
+
+    def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
+        since = -(2**63)
+        while True:
+            with self._db.transaction():
+                rows = self._db.rows(_ERASE, (tenant_id, tenant_id, since))
+            if not rows:
+                return
+            since = max(row[0] for row in rows)
+            yield [Erased(*row[1:]) for row in rows]
+
+    def scrub(self, *, at_any_size: bool) -> str | None:
+        return KEEPS_OLD_ROWS
+
+    def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]:
+        return set(
+            self._db.rows(_SAVED_AMONG, [[a for a, _ in attempts], [t for _, t in attempts]])
+        )
 
     def identity(self) -> str:
         return f"postgresql {self._db.value('SELECT store_id FROM logmq_schema')}"

@@ -2,18 +2,23 @@
 
 import heapq
 import math
+import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from pipeline.common.groups import in_groups
 from pipeline.common.sqlite import SqliteFile
-from pipeline.errors import LogmqError
-from pipeline.store.interface import Query, Reader, Row
-from pipeline.store.search import COLUMNS, NEWEST_FIRST, PagedSearch, Place, conditions, in_pages
+from pipeline.entry.fields import code_of, topic_of
+from pipeline.errors import LogmqError, OutageError
+from pipeline.store.interface import Grouping, Place, Query, Reader, Tally, TooSlowError
+from pipeline.store.search import NEWEST_FIRST, Dialect, PagedSearch, in_pages, up_to
 from pipeline.store.sqlite.table import (
     SCHEMA,
+    SEGMENTS,
     TENANT_BITS,
     entries_with,
     errors,
@@ -22,61 +27,97 @@ from pipeline.store.sqlite.table import (
 )
 
 _PAGE = 128  # Every segment may hold one at once.
+# While a statement runs, the write-ahead log can only grow. So none reads more than this many.
+_SEGMENTS_AT_ONCE = 8
 _BY_STATUS = "entries INDEXED BY by_status"
-_SEGMENTS = """(
-    WITH RECURSIVE every (number) AS (
-        SELECT max(segment) FROM entries
-        UNION ALL
-        SELECT (SELECT max(segment) FROM entries WHERE segment < number) FROM every
-        WHERE number IS NOT NULL
-    ) SELECT number FROM every
-)"""
 
 
-def connect(url: str) -> Reader:
-    return SqliteReader(path_of(url))
+def connect(url: str, seconds: float | None) -> Reader:
+    return SqliteReader(path_of(url), time.monotonic() + (seconds or math.inf))
 
 
 class SqliteReader(PagedSearch):
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    _sql = Dialect("entries", "?", "%", "code_of(attempt)", "topic_of(event)")
+
+    def __init__(self, path: Path, deadline: float) -> None:
+        self._path, self._deadline = path, deadline
         if not path.exists():
             raise LogmqError(f"there is no log store at {path}; `logmq run` creates it")
         with errors(path):
             self._db = SqliteFile(path, SCHEMA, writable=False)
+        self._db.define(code_of, topic_of)
+        if deadline < math.inf:
+            self._db.interrupt_when(lambda: time.monotonic() > deadline)
 
     def count(self, query: Query) -> int:
-        where, values = conditions(query, None, "?")
-        if query.attempt_id is not None:
-            source = _by_attempt(query.attempt_id)
-        elif index := _segmented_index(query):
-            source = f"{_SEGMENTS} CROSS JOIN entries INDEXED BY {index} ON segment = number"
+        where, values = self._sql.conditions(query)
+        if query == _indexed(query) and not (query.attempt_id or _segmented_index(query)):
+            sources, where = [f"{_BY_STATUS} WHERE"], f"{where} AND failed IN (0, 1)"
         else:
-            source, where = _BY_STATUS, f"{where} AND failed IN (0, 1)"
-        return int(self._fetch(f"SELECT count(*) FROM {source} WHERE {where}", values)[0][0])
+            sources = self._in_parts(query)
+        return sum(self._fetch(f"SELECT count(*) FROM {s} {where}", values)[0][0] for s in sources)
+
+    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+        (where, values), key = self._sql.conditions(query), self._sql.key(by)
+        attempts: Counter[tuple[str | int, ...]] = Counter()
+        failed = attempts.copy()
+        for source in self._in_parts(query):
+            select = f"SELECT count(*), sum(failed), {key} FROM {source} {where} GROUP BY {key}"
+            for row in self._fetch(select, values):
+                attempts[row[2:]] += row[0]
+                failed[row[2:]] += row[1]
+        return [Tally(group, count, failed[group]) for group, count in attempts.items()]
 
     def close(self) -> None:
         self._db.close()
 
-    def _places(self, query: Query) -> Iterator[Place]:
+    def _in_parts(self, query: Query) -> list[str]:
+        """Sources that have all the matches between them. Each ends where a condition follows."""
         if query.attempt_id is not None:
-            return self._in_order(_by_attempt(query.attempt_id), "true", query)
+            return [f"{_by_attempt(query.attempt_id)} WHERE"]
+        numbers = [number for (number,) in self._fetch(f"SELECT number FROM {SEGMENTS}", ())]
+        index = _segmented_index(query)
+        if not index and query.since_us is not None:  # The latest rows lie in few segments.
+            since = "SELECT min(id) FROM entries WHERE failed IN (0, 1) AND time_us >= ?"
+            select = f"SELECT segment FROM entries WHERE id = ({since})"
+            first = self._fetch(select, [query.since_us])
+            numbers = [number for number in numbers if first and number >= first[0][0]]
+        source = f"entries INDEXED BY {index or 'by_tenant'}"
+        parts = in_groups(map(str, numbers), _SEGMENTS_AT_ONCE)
+        return [f"{source} WHERE segment IN ({', '.join(part)}) AND" for part in parts]
+
+    def _places(self, query: Query, before: Place | None) -> Iterator[Place]:
+        places = self._by_index(_indexed(query), before)
+        return places if query == _indexed(query) else self._matching(places, query)
+
+    def _matching(self, places: Iterator[Place], query: Query) -> Iterator[Place]:
+        where, values = self._sql.conditions(Query(codes=query.codes, topic=query.topic))
+        for page in in_groups(places, _PAGE):
+            select = f"SELECT time_us, id FROM entries WHERE id IN ({self._sql.marks(page)})"
+            ids = [row_id for _, row_id in page]
+            yield from self._fetch(f"{select} AND {where} {NEWEST_FIRST}", [*ids, *values])
+
+    def _by_index(self, query: Query, before: Place | None) -> Iterator[Place]:
+        if query.attempt_id is not None:
+            return self._in_order(_by_attempt(query.attempt_id), "true", query, before)
         if index := _segmented_index(query):
-            return self._over_segments(f"entries INDEXED BY {index}", query)
+            return self._over_segments(f"entries INDEXED BY {index}", query, before)
         statuses = (False, True) if query.failed is None else (query.failed,)
-        runs = [self._in_order(_BY_STATUS, "true", replace(query, failed=f)) for f in statuses]
+        runs = [
+            self._in_order(_BY_STATUS, "true", replace(query, failed=f), before) for f in statuses
+        ]
         return heapq.merge(*runs, reverse=True)
 
-    def _over_segments(self, source: str, query: Query) -> Iterator[Place]:
+    def _over_segments(self, source: str, query: Query, before: Place | None) -> Iterator[Place]:
         """Merges the segments' matches. Each is read only once its newest could be the next."""
-        where, values = conditions(query, None, "?")
+        where, values = self._sql.conditions(up_to(query, before[0] + 1) if before else query)
         newest = f"SELECT max(time_us) FROM {source} WHERE segment = number AND {where}"
-        found = self._fetch(f"SELECT ({newest}), number FROM {_SEGMENTS}", values)
+        found = self._fetch(f"SELECT ({newest}), number FROM {SEGMENTS}", values)
         # An item is a negated place, its segment, and the rest of that segment. An id of infinity
         # marks one that has not been read.
         heap = [
-            (-time_us, -math.inf, number, self._in_order(source, f"segment = {number}", query))
-            for time_us, number in found
+            (-time_us, -math.inf, n, self._in_order(source, f"segment = {n}", query, before))
+            for time_us, n in found
             if time_us is not None
         ]
         heapq.heapify(heap)
@@ -85,23 +126,31 @@ class SqliteReader(PagedSearch):
             if row_id != -math.inf:
                 yield -time_us, -int(row_id)
             if place := next(rest, None):
-                heapq.heappush(heap, (-place[0], -place[1], number, rest))
+                heapq.heappush(heap, (-place[0], -int(place[1]), number, rest))
 
-    def _in_order(self, source: str, part: str, query: Query) -> Iterator[Place]:
+    def _in_order(
+        self, source: str, part: str, query: Query, before: Place | None
+    ) -> Iterator[Place]:
         def page(query: Query, tie: Place | None, limit: int) -> list[Place]:
-            where, values = conditions(query, tie, "?")
+            where, values = self._sql.conditions(query, tie)
             select = f"SELECT time_us, id FROM {source} WHERE {part} AND {where}"
             return self._fetch(f"{select} {NEWEST_FIRST} LIMIT {limit}", values)
 
-        return in_pages(query, page, _PAGE)
-
-    def _rows(self, ids: Sequence[int]) -> list[Row]:
-        select = f"SELECT {COLUMNS} FROM entries WHERE id IN ({', '.join('?' * len(ids))})"
-        return [Row(*row) for row in self._fetch(f"{select} {NEWEST_FIRST}", ids)]
+        return in_pages(query, page, _PAGE, before)
 
     def _fetch(self, select: str, values: Sequence[object]) -> list[Any]:
-        with errors(self._path):
-            return self._db.execute(select, values).fetchall()
+        try:
+            if time.monotonic() < self._deadline:
+                with errors(self._path):
+                    return self._db.execute(select, values).fetchall()
+        except OutageError:
+            if time.monotonic() < self._deadline:
+                raise
+        raise TooSlowError
+
+
+def _indexed(query: Query) -> Query:
+    return replace(query, codes=None, topic=None)
 
 
 def _segmented_index(query: Query) -> str | None:

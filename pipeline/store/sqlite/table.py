@@ -12,6 +12,15 @@ from pipeline.common.sqlite import classified
 
 SCHEMA = Schema(__package__)
 TENANT_BITS = 23
+# Each segment's `number`, newest first, at one seek for each.
+SEGMENTS = """(
+    WITH RECURSIVE every (number) AS (
+        SELECT max(segment) FROM entries
+        UNION ALL
+        SELECT (SELECT max(segment) FROM entries WHERE segment < number) FROM every
+        WHERE number IS NOT NULL
+    ) SELECT number FROM every WHERE number IS NOT NULL
+)"""
 
 
 def path_of(url: str) -> Path:

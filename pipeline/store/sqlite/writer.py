@@ -2,7 +2,7 @@
 
 import socket
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -10,9 +10,9 @@ import msgspec
 from pipeline.common.sqlite import SqliteFile
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError
-from pipeline.store.interface import SKIPPED, Row, Writer
-from pipeline.store.search import COLUMNS
-from pipeline.store.sqlite.table import SCHEMA, entries_with, errors, fingerprint, path_of
+from pipeline.store.interface import SKIPPED, Erased, Identity, OwnWriter
+from pipeline.store.search import COLUMNS, SAVED_FIELDS
+from pipeline.store.sqlite.table import SCHEMA, SEGMENTS, entries_with, errors, fingerprint, path_of
 
 ONE_WRITER = True
 
@@ -23,7 +23,7 @@ _PRAGMAS = (
 )
 _SEGMENT_ROWS = 4096
 _ATTEMPTS_PER_MOVE = 32768
-_FIELDS = 2 + len(Row.__struct_fields__)
+_FIELDS = 2 + len(SAVED_FIELDS)
 # One statement inserts many rows, so SQLite works on them without the interpreter's lock. Sizes
 # are powers of two, so that few statements are ever prepared. OR FAIL spares SQLite a journal for
 # each statement: the transaction is rolled back whole anyway.
@@ -38,9 +38,13 @@ _FIND_SAVED = f"""
     SELECT attempt_id, tenant_id FROM entries
     WHERE id IN ({entries_with("IN (SELECT value FROM json_each(:prints))")})
 """
+_TENANTS_ROWS = f"""
+    SELECT id, {", ".join(Erased._fields)} FROM entries INDEXED BY by_tenant
+    WHERE segment = ? AND tenant_id = ? LIMIT 500
+"""
 
 
-def connect(url: str) -> Writer:
+def connect(url: str) -> OwnWriter:
     return SqliteWriter(path_of(url))
 
 
@@ -73,6 +77,24 @@ class SqliteWriter:
         with errors(self._path):
             delete = f"DELETE FROM entries WHERE id IN ({old})"
             return self._db.execute(delete, (time_us, limit)).rowcount
+
+    def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
+        with errors(self._path):
+            self._db.be_patient()
+            for (segment,) in self._db.execute(f"SELECT number FROM {SEGMENTS}").fetchall():
+                while rows := self._db.execute(_TENANTS_ROWS, (segment, tenant_id)).fetchall():
+                    with self._db.transaction():  # Retention may have given an id away since.
+                        delete = "DELETE FROM entries WHERE id = ? AND tenant_id = ?"
+                        self._db.execute_many(delete, [(row[0], tenant_id) for row in rows])
+                    yield [Erased(*row[1:]) for row in rows]
+
+    def scrub(self, *, at_any_size: bool) -> str | None:
+        with errors(self._path):
+            return self._db.scrub(at_any_size=at_any_size)
+
+    def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]:
+        with errors(self._path):
+            return self._saved_with([fingerprint(*attempt) for attempt in attempts]) & {*attempts}
 
     def identity(self) -> str:
         return f"sqlite {socket.gethostname()}:{self._path.resolve()}"
@@ -108,13 +130,16 @@ class SqliteWriter:
     def _unsaved(self, entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
         """The first copy of each attempt that is not in the table, with its fingerprint."""
         prints = [fingerprint(e.attempt_id, e.tenant_id) for e in entries]
-        seen = set(self._db.execute(_FIND_SAVED, {"prints": msgspec.json.encode(prints).decode()}))
+        seen = self._saved_with(prints)
         fresh = []
         for mark, e in zip(prints, entries, strict=True):
             if (identity := (e.attempt_id, e.tenant_id)) not in seen:
                 seen.add(identity)
                 fresh.append((mark, e))
         return fresh
+
+    def _saved_with(self, prints: list[int]) -> set[Identity]:
+        return set(self._db.execute(_FIND_SAVED, {"prints": msgspec.json.encode(prints).decode()}))
 
     def _insert(self, fresh: list[tuple[int, Entry]], last_id: int) -> None:
         done = 0

@@ -1,0 +1,54 @@
+"""Optional fields of a saved event or attempt, as text. One that is absent or null is empty."""
+
+from typing import TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from pipeline.entry.surrogates import replace_lone_surrogates
+
+T = TypeVar("T")
+_NULL = Raw(b"null")
+
+
+class _Event(Struct, gc=False):
+    topic: Raw = _NULL
+
+
+class _Attempt(Struct, gc=False):
+    code: Raw = _NULL
+    response_data: Raw = _NULL
+
+
+class _Response(Struct, gc=False):
+    body: Raw = _NULL
+
+
+def topic_of(event: bytes) -> str:
+    return _as_text(_decode(event, _Event).topic)
+
+
+def code_of(attempt: bytes) -> str:
+    return _as_text(_decode(attempt, _Attempt).code)
+
+
+def reply_of(attempt: bytes) -> str:
+    """The body of `response_data`, or all of it if it has none."""
+    data = _decode(attempt, _Attempt).response_data
+    body = _decode(bytes(data), _Response).body if bytes(data).startswith(b"{") else _NULL
+    return _as_text(data if body == _NULL else body)
+
+
+def _decode(text: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except ValueError:
+        return msgspec.json.decode(replace_lone_surrogates(text), type=kind)
+
+
+def _as_text(value: Raw) -> str:
+    """As PostgreSQL gives it, which has no NUL."""
+    token = bytes(value)
+    if token.startswith(b'"'):
+        return _decode(token, str).replace("\0", "\ufffd")
+    return "" if value == _NULL else token.decode()

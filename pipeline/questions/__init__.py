@@ -1,0 +1,1 @@
+"""Questions about what was saved, as the commands and the read API both ask them."""

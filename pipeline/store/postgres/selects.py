@@ -1,0 +1,35 @@
+"""A reader's statements. With a deadline, the server itself gives each up in time."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline.errors import OutageError
+from pipeline.store.interface import TooSlowError
+from pipeline.store.postgres.connection import Connection
+
+_SCAN_SECONDS = 1770  # more, for what may have to read all of the table
+_BOUND = """
+    SELECT set_config('statement_timeout', %s, true),
+        set_config('max_parallel_workers_per_gather', '0', true)
+"""
+
+
+class Selects:
+    def __init__(self, db: Connection, seconds: float | None) -> None:
+        self._db, self.close = db, db.close
+        self._deadline = seconds and time.monotonic() + seconds
+
+    def fetch(self, select: str, values: Sequence[object]) -> list[Any]:
+        if not self._deadline:
+            with self._db.deadline(_SCAN_SECONDS):
+                return self._db.rows(select, values)
+        try:
+            if (left := self._deadline - time.monotonic()) > 0:
+                with self._db.transaction():
+                    self._db.run(_BOUND, [f"{left * 1000 + 1:.0f}"])
+                    return self._db.rows(select, values)
+        except OutageError:
+            if time.monotonic() < self._deadline:
+                raise
+        raise TooSlowError
