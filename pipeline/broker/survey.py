@@ -24,6 +24,10 @@ class Survey(Fields):
     def live_nodes(self) -> dict[str, NodeInfo]:
         return {name: info for name, info in self.nodes.items() if info.expires >= self.now}
 
+    def older_nodes(self) -> list[str]:
+        """Live nodes of the first release."""
+        return sorted(name for name, info in self.live_nodes().items() if not info.version)
+
     def orphaned_sinks(self) -> list[str]:
         """Sinks that are owed entries but that no node has. During a rollout, one is enough."""
         known = {sink for info in self.live_nodes().values() for sink in info.sinks}

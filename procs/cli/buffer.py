@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from pipeline.errors import LogmqError
+from pipeline.questions.parameters import text
 from pipeline.sinks.buffer import disk
 from pipeline.sinks.buffer.survey import survey_buffers
 from procs.cli import context, output
-from procs.cli.options import config_option, json_option, text
+from procs.cli.options import config_option, json_option
 from procs.runtime.state_dir import StateDir
 
 

@@ -11,6 +11,7 @@ import click
 from pipeline.errors import LogmqError, OutageError, SettingsError
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
+from procs.cli import output
 from procs.runtime.state_dir import StateDir
 
 if TYPE_CHECKING:
@@ -65,3 +66,10 @@ def open_broker(settings: Settings) -> "Broker":
     broker = connect(settings)
     survey(broker)  # Refuses a newer format.
     return broker
+
+
+def warn_of_older_nodes(broker: "Broker", unknown_to_them: str) -> None:
+    from pipeline.broker.survey import survey
+
+    for name in survey(broker).older_nodes():
+        output.note(f"warning: node {name} runs an older logmq, which ignores {unknown_to_them}")

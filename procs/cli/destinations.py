@@ -1,8 +1,9 @@
 import click
 
 from pipeline.errors import LogmqError
+from pipeline.questions.parameters import text
 from procs.cli import context, output
-from procs.cli.options import config_option, json_option, text
+from procs.cli.options import config_option, json_option
 from procs.runtime.node import open_destinations
 
 _tenant = click.argument("tenant", type=text)

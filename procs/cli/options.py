@@ -1,16 +1,17 @@
 """Options and argument types that several commands share."""
 
-import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+if TYPE_CHECKING:
+    from pipeline.questions.parameters import Parameter
+
 F = TypeVar("F", bound=Callable[..., Any])
 
+SCREENFUL = 40
 HELP = {"help_option_names": ["-h", "--help"]}
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def _remember_config(ctx: click.Context, _option: click.Parameter, value: str | None) -> None:
@@ -47,29 +48,50 @@ def config_option(command: F) -> F:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object per line.")
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="For a spreadsheet, with a header.")
+limit_option = click.option(
+    "--limit",
+    type=click.IntRange(0, 2**62),
+    metavar="N",
+    help=f"At most this many; 0 for all.  [default: all, or {SCREENFUL} in a table on a terminal]",
+)
 
 
-def text(value: str) -> str:
-    """An argument that is to be matched against ids, which are UTF-8."""
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise ValueError("is not UTF-8") from None
-    return value
+def options_for(*parameters: "Parameter", required: bool = False) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for p in reversed(parameters):
+            words = p.schema.get("enum")
+            kind: Any = (
+                click.Choice(words, case_sensitive=False) if isinstance(words, list) else p.read
+            )
+            flag = click.option(
+                f"--{p.name}",
+                type=kind,
+                metavar=p.metavar,
+                help=p.help,
+                required=required,
+                multiple=True,
+                callback=_given_once,
+            )
+            command = flag(command)
+        return command
+
+    return decorate
+
+
+def _given_once(_ctx: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """click would keep the last, and ignore the rest."""
+    if len(values) > 1:
+        raise click.BadParameter("is given twice, and takes one value")
+    return values[0] if values else None
+
+
+def one_format(**chosen: bool) -> None:
+    if len(names := [f"--{name}" for name, is_on in chosen.items() if is_on]) > 1:
+        raise click.UsageError(f"{' and '.join(names)} do not go together")
 
 
 def seconds(value: str) -> float:
     if not 0.001 <= float(value) <= 3600:
         raise ValueError("expected seconds, from 0.001 to 3600")
     return float(value)
-
-
-def moment(value: str) -> datetime:
-    """`15m` is that long ago. A date or time with no offset is UTC, as the listings are."""
-    try:
-        if ago := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", value):
-            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
-        given = datetime.fromisoformat(value)
-    except (ValueError, OverflowError):
-        raise ValueError("expected 15m, 2h, 7d, 2026-03-01 or 2026-03-01T09:00:00Z") from None
-    return given if given.tzinfo else given.replace(tzinfo=UTC)

@@ -11,6 +11,8 @@ import msgspec
 from rich.cells import cell_len
 
 from pipeline.common.text import printable
+from pipeline.questions import spreadsheet
+from procs.cli.options import SCREENFUL
 
 _SAMPLE = 200  # rows that decide the columns' widths
 
@@ -24,6 +26,11 @@ def write_lines(lines: Iterable[bytes]) -> None:
 
 def write_json(objects: Iterable[object]) -> None:
     write_lines(map(msgspec.json.encode, objects))
+
+
+def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
+        spreadsheet.write(out, header, rows)
 
 
 def say(text: str) -> None:
@@ -47,6 +54,25 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str
         for row in part:
             padded = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
             click.echo("  ".join(padded).rstrip())
+
+
+def listing(
+    header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str, limit: int | None
+) -> None:
+    """A table that, with no limit given, stops at a screenful on a terminal."""
+    if limit is not None or not sys.stdout.isatty():
+        table(header, islice(rows, limit or None), if_empty)
+        return
+    first = list(islice(rows, SCREENFUL + 1))
+    table(header, first[:SCREENFUL], if_empty)
+    if len(first) > SCREENFUL:
+        note("there are more; --limit 0 lists all")
+
+
+def progress(text: str = "") -> None:
+    """Replaces the last such line, on a terminal only."""
+    if sys.stderr.isatty():
+        click.echo(f"\r\x1b[K{text}", err=True, nl=False)
 
 
 def facts(pairs: Iterable[tuple[str, object]]) -> None:

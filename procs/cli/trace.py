@@ -7,18 +7,20 @@ from msgspec import Struct
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.records import Inspection, inspect
 from pipeline.broker.stream import dead_letters
-from pipeline.common.text import duration
+from pipeline.common.text import clipped, duration
+from pipeline.entry.fields import code_of, reply_of
 from pipeline.entry.parsing import entry_key
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, OutageError
 from pipeline.flow.record import Progress
+from pipeline.questions.parameters import text
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
 from pipeline.store.interface import Query, Row
 from pipeline.store.types import open_reader
 from procs.cli import context, output
 from procs.cli.dlq import Summary, summarise
-from procs.cli.options import config_option, json_option, text
+from procs.cli.options import config_option, json_option
 from procs.runtime.state_dir import StateDir
 
 
@@ -40,12 +42,15 @@ class Trace(Struct):
     event_id: str | None = None
     status: str | None = None
     time: str | None = None
+    code: str | None = None
+    reply: str | None = None
     state: str = "unknown"
     alerts: list[str] | None = None  # null if the verdict is no longer recorded
     sinks: list[SinkTrace] = []
     dead_letters: list[Summary] = []
 
 
+_REPLY_BYTES = 500
 _STATES = {
     "acked": "acked: every sink that wanted its events has them, or its buffer does",
     "in flight": "in flight: judged, and with the delivery processes",
@@ -86,9 +91,8 @@ def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
 
 def _begin(row: Row) -> Trace:
     status, time = "failed" if row.failed else "success", format_ms(row.time_us // 1000)
-    return Trace(
-        row.attempt_id, row.tenant_id, True, row.destination_id, row.event_id, status, time
-    )
+    ids, reply = (row.destination_id, row.event_id), (code_of(row.attempt), reply_of(row.attempt))
+    return Trace(row.attempt_id, row.tenant_id, True, *ids, status, time, *reply)
 
 
 def _buffered(settings: Settings, trace: Trace) -> Iterator[SinkTrace]:
@@ -157,6 +161,8 @@ def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
     if trace.saved:
         what = f"event {trace.event_id} to destination {trace.destination_id}"
         yield "saved", f"{trace.status} at {trace.time}, {what}"
+        if answer := ": ".join(filter(None, (trace.code, trace.reply))):
+            yield "reply", clipped(answer, _REPLY_BYTES)
     else:
         yield "saved", "no"
     if trace.alerts is not None:

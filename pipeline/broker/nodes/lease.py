@@ -13,6 +13,7 @@ class NodeInfo(Struct):
     sinks: dict[str, bool]  # a set; Lua would turn an empty list into an object
     expires: int = 0
     has_source: bool = False
+    version: str = ""  # The first release does not say.
 
 
 class _RenewArgs(Fields):

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from pipeline import __version__
 from pipeline.broker.clients import Endpoint
 from pipeline.broker.connection import Broker
 from pipeline.broker.errors import ScriptError
@@ -26,7 +27,14 @@ class Membership:
         node = child.node
         rules = node.settings.alerts.digest()
         sinks, has_source = dict.fromkeys(node.plan.sinks, True), bool(node.settings.source.url)
-        info = NodeInfo(os.getppid(), node.store_identity, rules, sinks, has_source=has_source)
+        info = NodeInfo(
+            os.getppid(),
+            node.store_identity,
+            rules,
+            sinks,
+            has_source=has_source,
+            version=__version__,
+        )
         self._lease, self._housekeeping = Lease(broker, info), Housekeeping(broker)
         self._interval = min(1.0, node.settings.broker.visibility_timeout / 4)
         self.due_at = self._take_over_from = -NEVER

@@ -1,0 +1,53 @@
+"""The rows that answer each question, as `--json` and the API give them."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from pipeline.alerts.verdict import percent
+from pipeline.entry.times import format_ms, format_us
+from pipeline.store.interface import Grouping, Query, Reader, Row
+from pipeline.store.search import PERIODS_US
+
+if TYPE_CHECKING:
+    from pipeline.broker.connection import Broker
+    from pipeline.broker.ledger.history import RaisedAlert
+
+STAT_KEYS: dict[Grouping, tuple[str, ...]] = {
+    "tenant": ("tenant_id",),
+    "destination": ("tenant_id", "destination_id"),
+    "code": ("code",),
+    "topic": ("topic",),
+    "hour": ("time",),
+    "day": ("time",),
+}
+STAT_COUNTS = ("attempts", "failed", "failure_rate")
+
+
+def attempt_json(row: Row) -> bytes:
+    time = format_us(row.time_us).encode()
+    return b'{"event":%b,"attempt":%b,"time":"%b"}' % (row.event, row.attempt, time)
+
+
+def stats(store: Reader, query: Query, by: Grouping) -> list[dict[str, object]]:
+    """In time order, or else the most failed first."""
+    is_time, names, rows = by in PERIODS_US, STAT_KEYS[by] + STAT_COUNTS, []
+    for key, attempts, failed in sorted(
+        store.tally(query, by), key=lambda t: t.key if is_time else (-t.failed, -t.attempts, t.key)
+    ):
+        shown = [format_ms(int(key[0]) // 1000)] if is_time else key
+        values: list[object] = [*shown, attempts, failed, percent(failed, attempts)]
+        rows.append(dict(zip(names, values, strict=True)))
+    return rows
+
+
+def alerts(
+    broker: "Broker", given: Mapping[str, Any], before: str = ""
+) -> "Iterator[tuple[str, RaisedAlert]]":
+    """Newest first, each with its place. `given` has the values that ALERT_FILTERS read."""
+    from pipeline.broker.ledger import history  # The Redis client is slow to import.
+
+    tenant, destination = given.get("tenant"), given.get("destination")
+    since_ms = -(-(given.get("since") or 0) // 1000)
+    for place, alert in history.newest_first(broker, since_ms, before):
+        if tenant in (None, alert.tenant_id) and destination in (None, alert.destination_id):
+            yield place, alert

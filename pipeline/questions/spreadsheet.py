@@ -1,0 +1,41 @@
+"""CSV that a spreadsheet opens as it is meant: in UTF-8, and with no cell that it would run."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from pipeline.common.text import clipped, printable
+from pipeline.entry.fields import code_of, reply_of, topic_of
+from pipeline.entry.times import format_us
+from pipeline.store.interface import Row
+
+ATTEMPT_HEADER = ("time", "status", "code", "tenant_id", "destination_id", "event_id", "topic",
+                  "attempt_id", "reply")  # fmt: skip
+_REPLY_BYTES = 1000
+_FORMULA_STARTS = (*"=+-@", *"\uff1d\uff0b\uff0d\uff20")
+
+
+def attempt_cells(row: Row) -> tuple[str, ...]:
+    status, reply = "failed" if row.failed else "success", reply_of(row.attempt)
+    about = row.tenant_id, row.destination_id, row.event_id, topic_of(row.event), row.attempt_id
+    return (
+        format_us(row.time_us),
+        status,
+        code_of(row.attempt),
+        *about,
+        clipped(reply, _REPLY_BYTES),
+    )
+
+
+def write(out: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    out.write("\ufeff")  # Without it, Excel reads the file in the system's code page.
+    csv.writer(out).writerow(header)
+    # All text is quoted, since some spreadsheets also split at a semicolon.
+    csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,70 @@
+import click
+
+from pipeline.broker.ledger.silences import Silence, Silences
+from pipeline.errors import LogmqError
+from pipeline.questions.parameters import DESTINATION, TENANT, span, text
+from procs.cli import context, output
+from procs.cli.options import config_option, json_option, options_for
+from procs.runtime.node import open_destinations
+
+
+def _length(value: str) -> float:
+    if (seconds := span(value)) < 0.001:
+        raise ValueError("expected more than no time")
+    return seconds
+
+
+@click.group("silence", epilog="Example: logmq silence add --tenant acme --for 2h")
+@config_option
+def command() -> None:
+    """While a silence lasts, its failures count, but raise no alert and disable nothing."""
+
+
+@command.command("add", epilog="Example: logmq silence add --tenant acme --for 2h")
+@options_for(TENANT._replace(help="The tenant."), required=True)
+@options_for(DESTINATION._replace(help="Only this one of its destinations."))
+@click.option("--for", "seconds", type=_length, required=True, metavar="TIME", help="15m, 2h, 7d.")
+@json_option
+@config_option
+def add(tenant: str, destination: str | None, seconds: float, as_json: bool) -> None:
+    """Silence a tenant, or one of its destinations."""
+    settings = context.load_settings()
+    broker = context.open_broker(settings)
+    destinations = open_destinations(settings, broker)
+    destinations.check_ids(tenant, "any" if destination is None else destination)
+    silence = Silences(broker).add(tenant, destination, seconds)
+    if as_json:
+        output.write_json([silence])
+    else:
+        output.say(f"silenced {_scope(silence)} until {silence.until}; its id is {silence.id}")
+    if not any(destination in (None, known.destination_id) for known in destinations.scan(tenant)):
+        output.note(f"warning: logmq has seen no attempt of {_scope(silence)}; is that a typo?")
+    context.warn_of_older_nodes(broker, "silences")
+
+
+@command.command("list", epilog="Example: logmq silence list")
+@json_option
+@config_option
+def list_silences(as_json: bool) -> None:
+    """List the silences that have not ended."""
+    found = Silences(context.open_broker(context.load_settings())).lasting()
+    if as_json:
+        output.write_json(found)
+        return
+    rows = ((s.id, s.tenant_id, s.destination_id or "(all)", s.until) for s in found)
+    output.table(("ID", "TENANT", "DESTINATION", "UNTIL"), rows, "there is no silence")
+
+
+@command.command("remove", epilog="Example: logmq silence remove 3fa85f64")
+@click.argument("silence_id", metavar="ID", type=text)
+@config_option
+def remove(silence_id: str) -> None:
+    """End a silence now."""
+    if not Silences(context.open_broker(context.load_settings())).remove(silence_id):
+        raise LogmqError(f"there is no silence {silence_id}; see `logmq silence list`")
+    output.say(f"removed silence {silence_id}")
+
+
+def _scope(silence: Silence) -> str:
+    tenant = f"tenant {silence.tenant_id}"
+    return f"{silence.destination_id} of {tenant}" if silence.destination_id else tenant
