@@ -1,5 +1,7 @@
 """What can still be said about a body that may be no valid entry."""
 
+import json
+import re
 from typing import Any
 
 import msgspec
@@ -19,6 +21,11 @@ class _Named(msgspec.Struct):
     attempt: _Ids | None = None
 
 
+class _Envelope(msgspec.Struct):
+    data: msgspec.Raw
+    tenant_id: str = ""
+
+
 def identify(body: bytes) -> dict[str, str]:
     """Whichever of tenant_id, destination_id and attempt_id it has as text."""
     try:
@@ -32,6 +39,24 @@ def identify(body: bytes) -> dict[str, str]:
         "attempt_id": attempt.id,
     }
     return {name: value for name, value in found.items() if isinstance(value, str)}
+
+
+def identify_event(body: bytes) -> dict[str, str]:
+    """The same, of an event, as far as `redact` has left them."""
+    try:
+        envelope = msgspec.json.decode(surrogates.hide_lone_surrogates(body), type=_Envelope)
+    except (ValueError, RecursionError):
+        return {}
+    found = identify(bytes(envelope.data))  # It has the shape of an entry.
+    return found if found.get("tenant_id") else found | {"tenant_id": envelope.tenant_id}
+
+
+def is_of_tenant(body: bytes, tenant_id: str) -> bool:
+    """A body that cannot be parsed counts if it names the tenant as an entry would."""
+    if found := identify(body):
+        return found.get("tenant_id") == tenant_id
+    names = (re.escape(json.dumps(tenant_id, ensure_ascii=only).encode()) for only in (True, False))
+    return bool(re.search(rb'"tenant_id"\s*:\s*(%b)' % b"|".join(names), body))
 
 
 def without_credentials(body: bytes) -> bytes | None:

@@ -103,6 +103,15 @@ def split_ids(joined: str) -> list[str]:
     return [tenant_id.replace(_NUL, SEPARATOR), destination_id.replace(_NUL, SEPARATOR), *rest]
 
 
+def subject_of(entry: Entry) -> str:
+    """Its tenant, destination and attempt."""
+    return f"{destination_key(entry.tenant_id, entry.destination_id)}{SEPARATOR}{entry.attempt_id}"
+
+
+def ids_of(subject: str) -> dict[str, str]:
+    return dict(zip(ID_NAMES, split_ids(subject), strict=True)) if subject else {}
+
+
 def as_disabled(entry: Entry, when: str) -> Entry:
     hidden = surrogates.hide_lone_surrogates(entry.destination)
     destination = msgspec.json.decode(hidden, type=_Destination)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pipeline.alerts.verdict import Details, disabled_at
 from pipeline.common.globs import matcher
-from pipeline.entry.parsing import SEPARATOR, Entry, as_disabled, destination_key
+from pipeline.entry.parsing import Entry, as_disabled, subject_of
 from pipeline.entry.times import format_ms, message_ms
 from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, TOPICS, Envelopes, event_id
 from pipeline.events.redaction import redact
@@ -64,7 +64,7 @@ class Router:
         if record is None:
             topic = ATTEMPT_TOPICS[entry.failed]
             sinks = self.sinks_for(topic, entry)
-            ref = EventRef(ticket, key, len(sinks), "", ATTEMPT, 0, _subject(entry))
+            ref = EventRef(ticket, key, len(sinks), "", ATTEMPT, 0, subject_of(entry))
             return self._pack(entry, ref, sinks, topic, format_ms(message_ms(entry.message_id)))
         plan = []
         for raised in _raised(entry, record):
@@ -78,6 +78,13 @@ class Router:
         ticket, progress = retry.ticket, retry.progress
         plan = [(r, [ticket.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
         return self._pack_all(entry, ticket, ticket.key, retry.record, plan, progress.tries)
+
+    def again(self, entry: Entry, key: str, sink: str) -> list[Event]:
+        """A saved entry's own event, if that sink wants it. It has the attempt's time."""
+        topic = ATTEMPT_TOPICS[entry.failed]
+        ref = EventRef(Ticket(""), key, 1, "", ATTEMPT, 0, subject_of(entry))
+        sinks = [sink] if sink in self.sinks_for(topic, entry) else []
+        return self._pack(entry, ref, sinks, topic, format_ms(entry.time_us // 1000))
 
     def in_turn(self, events: list[Event], record: Record) -> tuple[list[Event], list[EventRef]]:
         """Splits an entry's events into those to send now, and alerts that must wait for others."""
@@ -116,7 +123,7 @@ class Router:
         parts, time, events = sum(len(sinks) for _, sinks in plan), format_ms(record.at), []
         for raised, sinks in plan:
             ref = EventRef(
-                ticket, key, parts, "", raised.kind, tries, _subject(entry), bool(record.raised)
+                ticket, key, parts, "", raised.kind, tries, subject_of(entry), bool(record.raised)
             )
             events += self._pack(entry, ref, sinks, raised.topic, time, raised.details)
         return events
@@ -144,7 +151,3 @@ class Router:
             size = len(body) + 1
             events.append(Event(ref, id_, body, size, max(size, entry.size)))
         return events
-
-
-def _subject(entry: Entry) -> str:
-    return f"{destination_key(entry.tenant_id, entry.destination_id)}{SEPARATOR}{entry.attempt_id}"

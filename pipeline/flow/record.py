@@ -26,6 +26,7 @@ class Record(Struct):
     letters: int = 0
     rejected: bool = False  # to the dead-letter queue of a source's broker
     event: str | None = None  # set if the message is one replayed event, with this id
+    subject: str = ""  # of that event, if known
     waits_at: list[str] = []  # only in a finding: the ordered sinks where it is not its turn
 
     @property

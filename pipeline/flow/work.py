@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from pipeline.entry.parsing import ID_NAMES, SEPARATOR, split_ids
+from pipeline.entry.parsing import SEPARATOR, ids_of
 from pipeline.flow.record import Progress, Record
 
 # The reasons for which a sink's `when_full` defers or drops an event.
@@ -61,7 +61,7 @@ class EventRef(Struct, array_like=True, gc=False):
         return destination_of(self.subject)
 
     def ids(self) -> dict[str, str]:
-        return dict(zip(ID_NAMES, split_ids(self.subject), strict=True)) if self.subject else {}
+        return ids_of(self.subject)
 
 
 def destination_of(subject: str) -> str:
@@ -90,8 +90,8 @@ class Retry(Struct, array_like=True):
 
     def whole_ref(self) -> EventRef:
         """Stands for all that the entry owes the sink."""
-        ticket, progress = self.ticket, self.progress
-        return EventRef(ticket, ticket.key, 1, ticket.sink, progress.owed, progress.tries, "")
+        ticket, progress, subject = self.ticket, self.progress, self.record.subject
+        return EventRef(ticket, ticket.key, 1, ticket.sink, progress.owed, progress.tries, subject)
 
 
 class Ack(Struct, array_like=True, gc=False):

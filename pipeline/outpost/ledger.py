@@ -7,7 +7,6 @@ that is, on a record that is enabled, means that the tenant has enabled it since
 
 import time
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 from pipeline.alerts.rules import Rules
 from pipeline.alerts.settings import AlertSettings
@@ -16,6 +15,7 @@ from pipeline.broker.ledger.adopt import Changes, Mark, Streak, adopt, read_mark
 from pipeline.broker.ledger.destinations import Destination, Destinations
 from pipeline.broker.ledger.judge import Finding, Judge
 from pipeline.broker.ledger.records import inspect
+from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import Entry, destination_key, entry_key, split_ids
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError
@@ -100,8 +100,7 @@ class OutpostDestinations(Destinations):
 
     def scan(self, tenant_id: str | None = None) -> Iterator[Destination]:
         """Those that logmq has judged. The ledger hears of a change only at their next failure."""
-        rows = super().scan(tenant_id)
-        while page := list(islice(rows, 1000)):
+        for page in in_groups(super().scan(tenant_id), 1000):
             yield from self._as_outpost_has_them(page)
 
     def check_ids(self, tenant_id: str, destination_id: str) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import Entry
-from pipeline.store.interface import OwnWriter, Reader, Row
+from pipeline.store.interface import OwnWriter, Reader
 from pipeline.store.refusals import save_all_but_refused
 from pipeline.store.search import ROWS_AT_ONCE
 
@@ -30,17 +30,8 @@ def copy_rows(source: Reader, target: OwnWriter) -> Iterator[Step]:
         batch: list[Entry] = []
         for places in in_groups(missing, ROWS_AT_ONCE):
             found = {row.place: row for row in source.rows_at(places)}
-            batch += [_as_entry(found[place]) for place in places if place in found]
+            batch += [found[place].as_entry() for place in places if place in found]
             if places[-1] == missing[-1] or sum(entry.size for entry in batch) > _BATCH_BYTES:
                 refused = save_all_but_refused(target, batch)
                 yield Step(0, len(batch) - len(refused), refused)
                 batch = []
-
-
-def _as_entry(row: Row) -> Entry:
-    """With all that a store keeps of one."""
-    name, size = f"attempt {row.attempt_id} of {row.tenant_id}", len(row.event) + len(row.attempt)
-    ids = row.tenant_id, row.attempt_id, row.destination_id, row.event_id
-    return Entry(
-        name, size, *ids, bool(row.failed), 1, False, row.time_us, 0, row.event, row.attempt, b""
-    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+import msgspec
 from msgspec import Struct
 
 from pipeline.entry.parsing import Entry
@@ -50,6 +51,17 @@ class Row(Struct, gc=False):
     @property
     def place(self) -> Place:
         return self.time_us, self.id
+
+    def as_entry(self) -> Entry:
+        """Enough to save it again, or to build its event. Of its destination, only ids are kept."""
+        name, size = (
+            f"attempt {self.attempt_id} of {self.tenant_id}",
+            len(self.event + self.attempt),
+        )
+        ids = self.tenant_id, self.attempt_id, self.destination_id, self.event_id
+        destination = msgspec.json.encode({"id": self.destination_id, "tenant_id": self.tenant_id})
+        facts = bool(self.failed), 1, False, self.time_us, 0
+        return Entry(name, size, *ids, *facts, self.event, self.attempt, destination)
 
 
 class Tally(NamedTuple):

@@ -11,6 +11,7 @@ import click
 from pipeline.errors import LogmqError, OutageError, SettingsError
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
+from pipeline.sinks.interface import SinkSettings
 from procs.cli import output
 from procs.runtime.state_dir import StateDir
 
@@ -37,6 +38,13 @@ def load_settings(*also: str, serving: bool = False) -> Settings:
         raise SettingsError(f"{error} ({hint})") from None
     click.get_current_context().obj["borrowed"] = settings.borrowed  # for main's error line
     return settings
+
+
+def find_sink(settings: Settings, name: str) -> SinkSettings:
+    sinks = {sink.name: sink for sink in settings.sinks}
+    if name not in sinks:
+        raise LogmqError(f"there is no sink {name}; the settings have {', '.join(sinks) or 'none'}")
+    return sinks[name]
 
 
 def require_state(state: StateDir) -> None:

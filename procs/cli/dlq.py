@@ -1,4 +1,3 @@
-import contextlib
 import sys
 from collections.abc import Iterable
 
@@ -11,11 +10,16 @@ from pipeline.broker.stream.dead_letters import Letter
 from pipeline.entry import malformed, parsing
 from pipeline.entry.times import format_ms, message_ms
 from pipeline.errors import EntryError, LogmqError
+from pipeline.questions.parameters import TENANT, Parameter, text
 from procs.cli import context, output
-from procs.cli.options import config_option, json_option
+from procs.cli.options import config_option, json_option, options_for
 
+_Filters = dict[str, str | None]
 _ids = click.argument("ids", nargs=-1)
 _all = click.option("--all", "everything", is_flag=True, help="Every dead letter.")
+_filters = options_for(
+    TENANT, Parameter("sink", text, "NAME", "Only those that this sink gave up on.")
+)
 
 
 class Summary(msgspec.Struct):
@@ -36,31 +40,37 @@ def command() -> None:
 
 
 @command.command("list", epilog="Example: logmq dlq list --json | jq -r .reason | sort | uniq -c")
+@_filters
 @json_option
 @config_option
-def list_letters(as_json: bool) -> None:
+def list_letters(as_json: bool, **filters: str | None) -> None:
     """List dead letters, oldest first."""
-    summaries = map(summarise, dead_letters.scan(context.open_broker(context.load_settings())))
+    broker = context.open_broker(context.load_settings())
+    summaries = map(summarise, _choose(broker, (), True, filters))
     if as_json:
         output.write_json(summaries)
         return
+    such = "such " if _narrows(filters) else ""
     rows = ((s.id, s.tenant_id or "-", s.attempt_id or "-", s.reason) for s in summaries)
-    output.table(("ID", "TENANT", "ATTEMPT", "REASON"), rows, "there are no dead letters")
+    output.table(("ID", "TENANT", "ATTEMPT", "REASON"), rows, f"there are no {such}dead letters")
 
 
 @command.command("show", epilog="Example: logmq dlq show 1772355601250-0")
 @_ids
 @_all
+@_filters
 @click.option("--raw", is_flag=True, help="Print only the body; a bad one whole.")
 @json_option
 @config_option
-def show(ids: tuple[str, ...], everything: bool, raw: bool, as_json: bool) -> None:
+def show(
+    ids: tuple[str, ...], everything: bool, raw: bool, as_json: bool, **filters: str | None
+) -> None:
     """Show dead letters, without credentials.
 
     A body that cannot be parsed may hold credentials, so only --raw prints it.
     """
     broker = context.open_broker(context.load_settings())
-    for letter in _choose(broker, ids, everything):
+    for letter in _choose(broker, ids, everything, filters):
         if raw:
             _print_raw(letter)
             continue
@@ -77,32 +87,28 @@ def show(ids: tuple[str, ...], everything: bool, raw: bool, as_json: bool) -> No
 @command.command("replay", epilog="Example: logmq dlq replay 1772355601250-0")
 @_ids
 @_all
+@_filters
 @json_option
 @config_option
-def replay(ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
+def replay(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: str | None) -> None:
     """Put dead letters back on the stream, for the sinks that have yet to accept them."""
-    _remove(ids, everything, as_json, "replayed")
+    _remove(ids, everything, filters, as_json, "replayed")
 
 
 @command.command("purge", epilog="Example: logmq dlq purge --all")
 @_ids
 @_all
+@_filters
 @json_option
 @config_option
-def purge(ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
+def purge(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: str | None) -> None:
     """Delete dead letters for good."""
-    _remove(ids, everything, as_json, "purged")
+    _remove(ids, everything, filters, as_json, "purged")
 
 
 def summarise(letter: Letter) -> Summary:
-    body = letter.body
-    if letter.sink:  # An event's `data` has the shape of an entry.
-        with contextlib.suppress(ValueError, KeyError, RecursionError):
-            body = bytes(msgspec.json.decode(body, type=dict[str, msgspec.Raw])["data"])
     time = format_ms(message_ms(letter.id))
-    return Summary(
-        letter.id, time, letter.reason, letter.sink, letter.sinks, **malformed.identify(body)
-    )
+    return Summary(letter.id, time, letter.reason, letter.sink, letter.sinks, **letter.ids())
 
 
 def _safe_body(letter: Letter) -> bytes | None:
@@ -121,22 +127,35 @@ def _print_raw(letter: Letter) -> None:
         output.write_lines([body])
 
 
-def _choose(broker: Broker, ids: tuple[str, ...], everything: bool) -> Iterable[Letter]:
-    if bool(ids) == everything:
-        raise click.UsageError("give dead letters' ids, or --all")
-    if everything:
-        return dead_letters.scan(broker)
-    letters = []
-    for letter_id in ids:
-        if (letter := dead_letters.find(broker, letter_id)) is None:
-            raise LogmqError(f"there is no dead letter {letter_id}; see `logmq dlq list`")
-        letters.append(letter)
-    return letters
+def _narrows(filters: _Filters) -> bool:
+    return any(value is not None for value in filters.values())
 
 
-def _remove(ids: tuple[str, ...], everything: bool, as_json: bool, verb: str) -> None:
+def _choose(
+    broker: Broker, ids: tuple[str, ...], everything: bool, filters: _Filters
+) -> Iterable[Letter]:
+    if (ids and everything) or not (ids or everything or _narrows(filters)):
+        raise click.UsageError("give dead letters' ids, or --all, --tenant or --sink")
+    tenant, sink = filters["tenant"], filters["sink"]
+    return (
+        letter
+        for letter in ([_find(broker, id_) for id_ in ids] or dead_letters.scan(broker))
+        if sink in (None, letter.sink, *letter.sinks)
+        and (tenant is None or letter.is_of_tenant(tenant))
+    )
+
+
+def _find(broker: Broker, letter_id: str) -> Letter:
+    if (letter := dead_letters.find(broker, letter_id)) is None:
+        raise LogmqError(f"there is no dead letter {letter_id}; see `logmq dlq list`")
+    return letter
+
+
+def _remove(
+    ids: tuple[str, ...], everything: bool, filters: _Filters, as_json: bool, verb: str
+) -> None:
     broker = context.open_broker(context.load_settings())
-    chosen = (letter.id for letter in _choose(broker, ids, everything))
+    chosen = (letter.id for letter in _choose(broker, ids, everything, filters))
     count = dead_letters.remove(broker, chosen, replay=verb == "replayed")
     if as_json:
         output.write_json([{verb: count}])

@@ -21,6 +21,7 @@ _COMMANDS = {
     "stats": "Count attempts and failures by tenant, destination, code, topic or time.",
     "alerts": "List the alerts that were raised.",
     "trace": "Tell one attempt's story.",
+    "resend": "Send saved entries' events to a sink again.",
     "dlq": "List, show, replay or purge dead letters.",
     "destinations": "List, enable or disable destinations.",
     "silence": "Hold a tenant's alerts back for a while.",

@@ -25,9 +25,7 @@ def command() -> None:
 def test(name: str, recovered: bool, as_json: bool) -> None:
     """Send one made-up alert straight to a sink, and print the reply. Nothing is saved."""
     settings = context.load_settings(serving=True)
-    sinks = {sink.name: sink for sink in settings.sinks}
-    if not (sink := sinks.get(name)):
-        raise LogmqError(f"there is no sink {name}; the settings have {', '.join(sinks) or 'none'}")
+    sink = context.find_sink(settings, name)
     now_ms, began = time.time_ns() // 10**6, time.monotonic()
     event = sample_alert(sink, settings.deployment_id, now_ms, recovered=recovered)
     result = _send(sink.open(1), event)

@@ -116,7 +116,10 @@ class Collector:
     def _add_letters(self, sink: str, spent: list[Stored]) -> None:
         moved = self._moved.setdefault(sink, set())
         rows = [row for row in spent if row.event_id not in moved]
-        letters = [OffStream(spent_reason(sink, r.tries, r.reply), sink, r.event_id) for r in rows]
+        letters = [
+            OffStream(spent_reason(sink, r.tries, r.reply), sink, r.event_id, r.subject)
+            for r in rows
+        ]
         dead_letters.add(self._broker, letters, [row.body for row in rows])
         moved.update(row.event_id for row in rows)
         for row, letter in zip(rows, letters, strict=True):

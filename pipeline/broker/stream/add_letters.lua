@@ -2,6 +2,6 @@
 --include stream/letters.lua
 
 for i, letter in ipairs(args.letters) do
-  local replay = {sink = letter.sink, event = letter.event}
+  local replay = {sink = letter.sink, event = letter.event, subject = letter.subject}
   write_letter(body_at(i), letter.reason, replay, nil, letter.sink and {letter.sink})
 end

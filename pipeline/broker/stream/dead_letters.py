@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 
 import msgspec
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
+from pipeline.common.groups import in_groups
+from pipeline.entry import malformed
+from pipeline.entry.parsing import ids_of
 
 _GAVE_UP = re.compile(r"(?:^|; )sink (.+?) (?:failed \d+ tr|is no longer in the settings)")
 _PAGE = 50  # A body may be megabytes.
@@ -22,6 +24,17 @@ class Letter(Struct):
     sink: str | None  # set if the body is one event, owed to this sink
     event_id: str | None
     sinks: list[str]  # those that gave up
+    subject: str = ""  # of that event, if known
+
+    def ids(self) -> dict[str, str]:
+        if not self.sink:
+            return malformed.identify(self.body)
+        return ids_of(self.subject) or malformed.identify_event(self.body)
+
+    def is_of_tenant(self, tenant_id: str) -> bool:
+        if not self.sink:
+            return malformed.is_of_tenant(self.body, tenant_id)
+        return self.ids().get("tenant_id") == tenant_id
 
 
 class OffStream(Fields):
@@ -30,12 +43,16 @@ class OffStream(Fields):
     reason: str
     sink: str | None = None
     event: str | None = None
+    subject: str = ""
 
 
-class _Replay(Struct):
+class Replay(Struct):
+    """A message's field `replay`. With a sink, its body is one event for that sink."""
+
     group: str
     sink: str | None = None
     event: str | None = None
+    subject: str = ""
 
 
 class _AddArgs(Fields):
@@ -76,8 +93,8 @@ def scan(broker: Broker) -> Iterator[Letter]:
 
 def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
     """Replays or purges. Returns how many of the letters were still there."""
-    remaining, count = iter(ids), 0
-    while page := list(islice(remaining, _PAGE)):
+    count = 0
+    for page in in_groups(ids, _PAGE):
         count += _REMOVE.run(broker, _RemoveArgs(page, replay, broker.settings.dedup_ms)).removed
     return count
 
@@ -89,12 +106,19 @@ def _between(broker: Broker, first: str, last: str) -> Iterator[Letter]:
         for letter_id, fields in rows:
             if b"replay" not in fields:
                 continue  # Something else wrote it.
-            replay = msgspec.json.decode(fields[b"replay"], type=_Replay)
+            replay = msgspec.json.decode(fields[b"replay"], type=Replay)
             if replay.group == broker.settings.group:
                 reason, key = fields[b"reason"].decode(), fields[b"key"].decode()
                 body, sinks = fields[b"body"], _sinks(fields.get(b"sinks"), reason)
                 yield Letter(
-                    letter_id.decode(), reason, body, key, replay.sink, replay.event, sinks
+                    letter_id.decode(),
+                    reason,
+                    body,
+                    key,
+                    replay.sink,
+                    replay.event,
+                    sinks,
+                    replay.subject,
                 )
         if len(rows) < _PAGE:
             return

@@ -14,6 +14,7 @@ if reply.group_made then call('XGROUP', 'CREATE', stream, group, 0, 'MKSTREAM') 
 local function park_event(id, replay)
   local key, record = 'e' .. id, plain_record(id)
   record.event, record.parked, record.sinks = replay.event, true, {[replay.sink] = {owed = 1}}
+  record.subject = type(replay.subject) == 'string' and replay.subject or nil
   save_record(key, record)
   enqueue(replay.sink, key, record, 0)
   call('SADD', queues_key, replay.sink)

@@ -104,7 +104,8 @@ local function end_pass(pass)
   if #reasons == 0 then
     acked[#acked + 1] = id
   elseif record.event then
-    dead_letter(pass.ticket, reason, {sink = sinks[1], event = record.event}, nil, sinks)
+    local replay = {sink = sinks[1], event = record.event, subject = record.subject}
+    dead_letter(pass.ticket, reason, replay, nil, sinks)
   elseif dead_letter(pass.ticket, reason, {at = record.at}, pass.key, sinks) then
     record.id, record.parked, record.letters = nil, nil, (record.letters or 0) + 1
     return save_record(pass.key, record)

@@ -1,0 +1,85 @@
+import contextlib
+import time
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any
+
+import click
+
+from pipeline.broker.connection import Broker
+from pipeline.broker.stream.resend import resend
+from pipeline.broker.survey import survey
+from pipeline.common.groups import in_groups
+from pipeline.entry.parsing import entry_key
+from pipeline.errors import LogmqError
+from pipeline.events.envelope import ATTEMPT_TOPICS
+from pipeline.events.routing import Router
+from pipeline.flow.work import Event
+from pipeline.questions.parameters import ATTEMPT_FILTERS, Parameter, as_query, text
+from pipeline.settings.schema import Settings
+from pipeline.store.interface import Row
+from pipeline.store.search import ROWS_AT_ONCE
+from pipeline.store.types import open_reader
+from procs.cli import context, output
+from procs.cli.options import config_option, json_option, options_for
+
+# What may wait in Redis for the sink, so that a large store cannot fill it.
+_MOST_WAITING, _MOST_WAITING_BYTES = 100_000, 128 * 2**20
+_PATIENCE = 40  # waits in a row, after which it says why
+
+
+@click.command("resend", epilog="Example: logmq resend --sink ops --since 1d")
+@options_for(Parameter("sink", text, "NAME", "The sink to send them to."), required=True)
+@options_for(*ATTEMPT_FILTERS)
+@click.option(
+    "--limit", type=click.IntRange(0, 2**62), metavar="N", help="Only the newest so many."
+)
+@json_option
+@config_option
+def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None:
+    """Send saved entries' attempt.* events to one sink again, under the same ids.
+
+    Nothing is judged. The service sends them, with that sink's retries and pace.
+    """
+    settings = context.load_settings()
+    broker = context.open_broker(settings)
+    _check_sink(settings, broker, sink)
+    router, queued, skipped = Router(settings.sinks, settings.deployment_id), 0, 0
+    with contextlib.closing(open_reader(settings.store_url)) as store:
+        for rows in in_groups(store.search(as_query(filters), limit), ROWS_AT_ONCE):
+            if events := list(_events(router, rows, sink)):
+                _wait_for_room(broker, sink, events, queued)
+                resend(broker, events)
+            queued, skipped = queued + len(events), skipped + len(rows) - len(events)
+    output.progress()
+    if as_json:
+        output.write_json([{"queued": queued, "skipped": skipped}])
+    else:
+        left_out = f"; its filters leave out {skipped:,} more" if skipped else ""
+        output.say(f"queued {output.plural(queued, 'event')} for sink {sink}{left_out}")
+
+
+def _check_sink(settings: Settings, broker: Broker, name: str) -> None:
+    if not any(map(context.find_sink(settings, name).takes, ATTEMPT_TOPICS)):
+        raise LogmqError(f"sink {name} takes no attempt.* events; see its topics")
+    nodes = survey(broker).live_nodes().values()
+    if nodes and not any(name in node.sinks for node in nodes):
+        raise LogmqError(f"no running node has the sink {name} yet; reload first")
+
+
+def _events(router: Router, rows: Iterable[Row], sink: str) -> Iterator[Event]:
+    for row in rows:
+        yield from router.again(row.as_entry(), entry_key(row.tenant_id, row.attempt_id), sink)
+
+
+def _wait_for_room(broker: Broker, sink: str, events: list[Event], queued: int) -> None:
+    most = min(_MOST_WAITING, _MOST_WAITING_BYTES * len(events) // sum(e.size for e in events))
+    output.progress(f"{queued:,} queued")
+    for waits in count() if queued >= most else ():
+        seen = survey(broker)
+        if (waiting := seen.backlog + seen.queues.get(sink, 0)) < most:
+            return
+        if waits == _PATIENCE:
+            output.progress()
+            output.note(f"{queued:,} queued; waiting until fewer than {waiting:,} wait in Redis")
+        time.sleep(0.25)
