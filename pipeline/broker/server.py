@@ -22,7 +22,7 @@ NEEDED = """
     zrem K m, zcard K, zscore K m, zrange K 0 0, zremrangebylex K - +, zremrangebyrank K 0 0
 """
 # Only housekeeping and the commands use these.
-WANTED = "hscan K 0, xrevrange D + -, info"
+WANTED = "hscan K 0, xrevrange D + -, xrevrange S + -, xdel K 0, xrevrange K + -, info"
 
 
 class _Args(Fields):

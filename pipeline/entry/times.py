@@ -46,3 +46,8 @@ def format_us(us: int) -> str:
 def message_ms(message_id: str) -> int:
     """When the broker took a message: the first half of its stream id."""
     return int(message_id.partition("-")[0])
+
+
+def message_order(message_id: str) -> tuple[int, int]:
+    ms, _, serial = message_id.partition("-")
+    return int(ms), int(serial)

@@ -44,5 +44,13 @@ class Envelopes:
 
 
 def topic_of(body: bytes) -> str:
-    """Of an event that `build` made, without reading past its head."""
-    return body[:200].split(b'"')[7].decode()
+    return _in_head(body, 1)
+
+
+def time_of(body: bytes) -> str:
+    return _in_head(body, 2)
+
+
+def _in_head(body: bytes, field: int) -> str:
+    """One of the first fields of an event that `build` made, without parsing it."""
+    return body[:200].split(b'"')[4 * field + 3].decode()

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import Generic, Protocol, TypeVar
 
@@ -91,6 +91,10 @@ class BatchQueue(Generic[T]):
         self.bytes -= item.size
         self._flushed = min(self._flushed, len(self.items))
         return item
+
+    def remove_all(self, test: Callable[[T], bool]) -> list[T]:
+        found = [index for index, item in enumerate(self.items) if test(item)]
+        return [self.remove(index) for index in reversed(found)]
 
     def clear(self) -> list[T]:
         items = list(self.items)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import deque
+from collections.abc import Callable
 from itertools import accumulate
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from pipeline.flow.circuit import Circuit
 from pipeline.flow.pace.link import PaceLink
 from pipeline.flow.pace.rule import Pacer
 from pipeline.flow.waiting import Waiting
-from pipeline.flow.work import Event, Outcome, Result, SinkEvents
+from pipeline.flow.work import ERASED, Event, Outcome, Result, SinkEvents
 
 # A sink that would not take its waiting events within this time has fallen behind.
 PATIENCE = 1.0
@@ -42,6 +43,7 @@ class Outbox:
         self._waiting = Waiting(triggers)
         self._probes: deque[list[Event]] = deque()
         self._requests: dict[int, tuple[list[Event], float]] = {}  # with when each was sent
+        self._erased: set[int] = set()  # the id() of events in those requests
         self.pace, self._down_after = PaceLink(pacer, limits.process), NEVER
         self.circuit = Circuit()
         self.ended: list[tuple[Result, list[Event]]] = []
@@ -126,7 +128,15 @@ class Outbox:
                 elif result.outcome is Outcome.REFUSED:
                     self.circuit.refused(batch[0].ref.key)
             batches = [batch for batch in batches if len(batch) == 1]
-        self._end(result, [event for batch in batches for event in batch])
+        events = [event for batch in batches for event in batch]
+        self._end(result, self._without_erased(events) if self._erased else events)
+
+    def erase(self, test: Callable[[Event], bool]) -> None:
+        """Drops these events. One that is being sent is dropped when that ends, however it does."""
+        self._erased |= {id(e) for batch, _ in self._requests.values() for e in batch if test(e)}
+        erased = [probe[0] for probe in self._probes if test(probe[0])]
+        self._probes = deque(probe for probe in self._probes if not test(probe[0]))
+        self._end(ERASED, erased + self._waiting.remove(test))
 
     def defer_waiting(self) -> None:
         """At a stop: gives back all that waits, whatever `when_full` says."""
@@ -192,6 +202,16 @@ class Outbox:
         self.sending += count
         self._taken_since += count
         return batches
+
+    def _without_erased(self, events: list[Event]) -> list[Event]:
+        def is_erased(event: Event) -> bool:
+            return id(event) in self._erased
+
+        erased = [*filter(is_erased, events), *self._waiting.remove(is_erased)]  # or it was halved
+        others = [event for event in events if not is_erased(event)]
+        self._erased.difference_update(map(id, erased))
+        self._end(ERASED, erased)
+        return others
 
     def _end(self, result: Result, events: list[Event]) -> None:
         if events:

@@ -1,6 +1,7 @@
 """The events that wait in an outbox, in the order in which they are to go."""
 
 from collections import deque
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -57,6 +58,12 @@ class Waiting:
         retries = self._retries or self._urgent_retries
         ranks = [(event.ref.tries, -index) for index, event in enumerate(retries.items)]
         return [retries.remove(-min(ranks)[1])] if ranks else []
+
+    def remove(self, test: Callable[[Event], bool]) -> list[Event]:
+        removed = [event for batch in self.halves for event in batch if test(event)]
+        halves = [[event for event in batch if not test(event)] for batch in self.halves]
+        self.halves = deque(filter(None, halves))
+        return removed + [event for queue in self._queues for event in queue.remove_all(test)]
 
     def clear(self) -> list[Event]:
         events = [event for batch in self.halves for event in batch]

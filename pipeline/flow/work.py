@@ -31,6 +31,9 @@ class Result(Struct, array_like=True, frozen=True, gc=False):
     is_overload: bool = False  # whether sending less might have helped
 
 
+ERASED = Result(Outcome.DROPPED, "erased")  # as its tenant was
+
+
 class Ticket(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """Names one pass of one entry through the window. A first pass has only the message id."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import groupby
 from operator import itemgetter
 
+from pipeline.events.erasures import Erasures
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Outbox
 from pipeline.flow.work import Event, Result, SinkEvents
@@ -24,6 +25,9 @@ class Driver:
 
     def offer(self, offered: SinkEvents, now: float) -> None:
         self.outbox.add(offered, now)
+
+    def erase(self, erasures: Erasures) -> None:
+        self.outbox.erase(erasures.covers_event)
 
     def pump(self, now: float, *, stopping: bool = False) -> Ended:
         """Moves everything on. Returns the outcomes that the collector must hear of."""

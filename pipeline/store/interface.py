@@ -60,8 +60,8 @@ class Row(Struct, gc=False):
         )
         ids = self.tenant_id, self.attempt_id, self.destination_id, self.event_id
         destination = msgspec.json.encode({"id": self.destination_id, "tenant_id": self.tenant_id})
-        facts = bool(self.failed), 1, False, self.time_us, 0
-        return Entry(name, size, *ids, *facts, self.event, self.attempt, destination)
+        texts = self.event, self.attempt, destination
+        return Entry(name, size, *ids, bool(self.failed), 1, False, self.time_us, 0, *texts)
 
 
 class Tally(NamedTuple):

@@ -13,6 +13,7 @@ COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
     "entries_acked": ("Entries acked as done.", ()),
     "entries_nacked": ("Passes that left an entry waiting in the broker.", ()),
     "entries_trimmed": ("Pending entries that someone removed from the stream.", ()),
+    "entries_erased": ("Entries dropped unsaved, since their tenant was erased.", ()),
     "entries_expired": ("Rows deleted by retention.", ()),
     "dead_letters": ("Dead letters written.", ()),
     "alerts": ("Alerts raised.", ("topic",)),

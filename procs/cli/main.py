@@ -25,6 +25,7 @@ _COMMANDS = {
     "dlq": "List, show, replay or purge dead letters.",
     "destinations": "List, enable or disable destinations.",
     "silence": "Hold a tenant's alerts back for a while.",
+    "tenants": "Erase a tenant.",
     "store": "Copy the saved entries to another store.",
     "sinks": "Send a made-up alert to a sink.",
     "buffer": "List or export disk buffers.",

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from pipeline.entry.parsing import Entry
+from pipeline.events.erasures import Erasure
 from pipeline.flow.work import Ack, EventRef, Rejection, Result, Retry, SinkEvents, Ticket
 
 
@@ -12,6 +13,7 @@ class Signals(Struct, array_like=True):
     flush: bool = False  # the window is exhausted: partial batches go at once
     barrier: bool = False  # to be passed on to the batcher once the work before it is in hand
     circuits: dict[str, int] = {}
+    erasures: list[Erasure] = []  # No entry that they cover comes after this.
 
 
 class ToShard(Struct, array_like=True):
@@ -33,6 +35,7 @@ class ToCollector(Struct, array_like=True):
     spent_buffers: list[str] = []  # sinks whose disk buffer holds events that are out of tries
     circuits: dict[str, int] = {}
     barriers: int = 0
+    heeded: dict[int, int] = {}  # by delivery process, the latest erasure that it has carried out
 
 
 class ToBatcher(Struct, array_like=True):

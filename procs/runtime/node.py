@@ -1,5 +1,6 @@
 """What every process of a node is given."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.ledger.judge import Judge
+from pipeline.events.erasures import Erasure
 from pipeline.flow.pace.rule import Pacer
 from pipeline.flow.quarantine import Suspicion
 from pipeline.settings.schema import Settings
@@ -23,6 +25,7 @@ class Node:
     store_identity: str
     suspicions: dict[str, Suspicion] | None = None  # set after repeated crashes
     pacers: dict[str, Pacer] = field(default_factory=dict)  # by sink
+    erasures: Sequence[Erasure] = ()  # at boot: those that it missed while it was stopped
 
     def broker(self) -> Broker:
         return connect(self.settings, self.name)

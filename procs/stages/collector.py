@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
+from pipeline.broker.nodes import erasures
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import OffStream
 from pipeline.broker.stream.settle import settle
@@ -40,6 +41,7 @@ class Collector:
         # By sink, events that are dead letters already, but still in a buffer whose disk is full.
         self._moved: dict[str, set[str]] = {}
         self._move_at = -NEVER
+        self._heeded, self._heeded_by_all = [0] * child.node.plan.delivery, 0
 
     def sources(self) -> Iterable[Any]:
         return [self._inbox.socket]
@@ -54,6 +56,9 @@ class Collector:
         if tickets := settlement.tickets():
             self._settle(settlement, credit)
             credit.tickets += tickets
+        if (heeded := min(self._heeded)) > self._heeded_by_all:
+            self._child.with_redis(lambda: erasures.note_heeded(self._broker, heeded))
+            self._heeded_by_all = heeded
         if credit != ToBatcher() and not self._child.stopping:
             self._batcher.send(credit)
         if self._spent_buffers and now >= self._move_at:
@@ -70,6 +75,8 @@ class Collector:
         self._spent_buffers.update(report.spent_buffers)
         credit.tickets += report.released
         credit.barriers += report.barriers
+        for process, at in report.heeded.items():
+            self._heeded[process] = at
         for sink, generation in report.circuits.items():
             credit.circuits[sink] = max(generation, credit.circuits.get(sink, 0))
 

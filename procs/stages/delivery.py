@@ -1,13 +1,14 @@
 """A delivery process: sends events to the sinks, many at once, and reports each outcome."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from pipeline.events.erasures import Erasure, Erasures
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Outbox
-from pipeline.flow.work import Event, EventRef, Outcome, Result
+from pipeline.flow.work import ERASED, Event, EventRef, Outcome, Result
 from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.disk import buffer_path
 from pipeline.sinks.buffer.driver import BufferedDriver
@@ -46,6 +47,10 @@ class Delivery:
         self._gather_count = min(
             _GATHER_COUNT, child.node.plan.window // 8 // child.node.plan.delivery
         )
+        self._passed_on = Counter[int]()  # by erasure, the shards that have
+        self._heeding = 0  # the erasure to report once the buffers are through
+        if child.node.erasures:
+            self._erase(child.node.erasures)
 
     def sources(self) -> Iterable[Any]:
         return [self._inbox.socket, *(s.transport.fileno() for s in self._drivers.values())]
@@ -83,6 +88,10 @@ class Delivery:
             if isinstance(driver, BufferedDriver):
                 self._note_buffer(name, driver)
 
+        if self._heeding and not any(
+            isinstance(d, BufferedDriver) and d.is_erasing for d in self._drivers.values()
+        ):
+            self._report.heeded[child.index], self._heeding = self._heeding, 0
         busy = any(driver.outbox.requests for driver in self._drivers.values())
         self._send_report(now, busy)
         if child.stopping and not busy:
@@ -111,11 +120,20 @@ class Delivery:
         if (signals := frame.signals) is None:
             return
         self._report.barriers += signals.barrier
+        if signals.erasures:
+            self._passed_on[latest := signals.erasures[-1].at] += 1
+            if self._passed_on[latest] == self._child.node.plan.shards:
+                self._erase(signals.erasures)
+                self._heeding = latest
         for name, driver in self._drivers.items():
             if signals.flush:
                 driver.outbox.flush()
             if driver.outbox.circuit.learn(signals.circuits.get(name, 0)):
                 self._known_circuits[name] = driver.outbox.circuit.generation
+
+    def _erase(self, erasures: Sequence[Erasure]) -> None:
+        for driver in self._drivers.values():
+            driver.erase(Erasures(erasures))
 
     def _on_send(self, sink: str, result: Result, batches: list[list[Event]]) -> None:
         counts, count = self._child.counts, sum(map(len, batches))
@@ -134,7 +152,8 @@ class Delivery:
         if result.outcome is Outcome.DEFERRED:
             self._child.counts["sink_deferred", sink, result.reply] += len(events)
         elif result.outcome is Outcome.DROPPED:
-            self._count_drop(sink, result.reply, len(events), **events[0].ref.ids())
+            ids = {} if result == ERASED else events[0].ref.ids()
+            self._count_drop(sink, result.reply, len(events), **ids)
 
     def _count_drop(self, sink: str, reason: str, count: int, **ids: str) -> None:
         self._child.counts["sink_dropped", sink, reason] += count
@@ -174,7 +193,7 @@ class Delivery:
 
     def _send_report(self, now: float, busy: bool) -> None:
         report, gathered = self._report, sum(map(len, self._outcomes.values()))
-        urgent = report.barriers or report.circuits or report.spent_buffers
+        urgent = report.barriers or report.circuits or report.spent_buffers or report.heeded
         ripe = not busy or now >= self._report_at or gathered >= self._gather_count
         if urgent or (gathered and ripe):
             if any(result.outcome is Outcome.DROPPED for result in self._outcomes):

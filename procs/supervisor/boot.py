@@ -9,6 +9,7 @@ from setproctitle import setproctitle
 
 from pipeline.broker import server
 from pipeline.broker.connection import Broker
+from pipeline.broker.nodes import erasures
 from pipeline.broker.survey import Survey, survey
 from pipeline.errors import OutageError, SettingsError
 from pipeline.settings.schema import Settings
@@ -45,8 +46,10 @@ def run(settings: Settings, job: Job) -> None:
                 if settings.source.url:
                     queue_depth(settings.source)
                 job.before_start(broker)
+                name = state.node_name()
+                missed = erasures.later_than(broker, erasures.heeded_by(broker, name))
             plan = make_plan(settings, this_host())
-            node = Node(state.node_name(), settings, plan, state, identity)
+            node = Node(name, settings, plan, state, identity, erasures=missed)
             supervisor = Supervisor(node, job, private, signals, systemd)
             if not supervisor.serve(warnings):
                 return

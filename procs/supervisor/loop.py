@@ -93,6 +93,7 @@ class Supervisor:
         for group in children.groups:
             children.start(group)
         self._wait(lambda: children.is_up, NEVER)
+        children.node = dataclasses.replace(node, erasures=())
         children.has_booted, self._state, self._tick_at = True, "ready", -NEVER
         self._log.info("ready", node=node.name, version=__version__, **self._sizes())
         self._systemd.notify("READY=1")

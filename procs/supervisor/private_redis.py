@@ -54,6 +54,7 @@ class PrivateRedis:
             "dir": self._state.redis,
             "appendonly": "yes",
             "appendfsync": "always",
+            "aof-use-rdb-preamble": "no",  # That form keeps the bytes of deleted entries.
             "save": "",
             "maxmemory": self._settings.redis.max_memory or host_memory // 4,
             "maxmemory-policy": "noeviction",

@@ -1,14 +1,20 @@
-"""The private Redis's append-only files: mending them, and making them again."""
+"""The private Redis's append-only files: mending, rewriting and making them again."""
 
+import contextlib
 import os
 import shutil
 import socket
+import time
 from pathlib import Path
+from typing import Any
 
+import redis
+
+from pipeline.broker.connection import Broker
 from pipeline.common.files import end_without_zeros, sync_folder
 
 _LOGS = "appendonlydir/*.incr.aof"
-_MARK_BYTES = 40
+_MARK_BYTES, _BLOCK = 40, 2**20
 
 
 def are_present(folder: Path) -> bool:
@@ -27,6 +33,32 @@ def cut_zeros(folder: Path) -> int:
             count += log.seek(0, os.SEEK_END) - end
             log.truncate(end)
     return count
+
+
+def rewrite(folder: Path, broker: Broker) -> bool:
+    """Leaves in them only what Redis holds now, and zeroes the old ones. Returns whether it did."""
+    with contextlib.ExitStack() as stack, broker.commands() as client:
+        _await_rewrite(client)  # One that is under way may have begun too soon.
+        paths = [path for path in folder.glob("appendonlydir/*") if path.suffix in (".aof", ".rdb")]
+        old = [stack.enter_context(path.open("r+b")) for path in paths]
+        with contextlib.suppress(redis.ResponseError):  # It has just begun one itself.
+            client.bgrewriteaof()
+        is_done = _await_rewrite(client)
+        for file in old:
+            if not (status := os.fstat(file.fileno())).st_nlink:
+                for start in range(0, status.st_size, _BLOCK):
+                    file.write(bytes(min(_BLOCK, status.st_size - start)))
+                file.flush()
+                os.fsync(file)
+    return is_done
+
+
+def _await_rewrite(client: Any) -> bool:
+    while (info := client.info("persistence"))["aof_rewrite_in_progress"] or info[
+        "aof_rewrite_scheduled"
+    ]:
+        time.sleep(0.05)
+    return bool(info["aof_last_bgrewrite_status"] == "ok")
 
 
 def write_again(folder: Path, server: socket.socket) -> None:

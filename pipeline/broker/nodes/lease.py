@@ -28,6 +28,7 @@ class Renewal(Fields):
     now_ms: int
     pending: int  # what Redis believes this node to hold
     taken: int  # and the retries that it believes it to have taken
+    erased_at: int  # the time of the latest erasure
     taken_over: dict[str, int] = {}  # by dead node, the entries that are this node's now
     trimmed: list[str] = []  # those of them that someone had removed from the stream
 

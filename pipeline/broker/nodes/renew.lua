@@ -50,4 +50,6 @@ end
 
 local pending = consumers[node] and consumers[node].pending or 0
 local taken = call('SCARD', taken_key(node))
-return {now_ms = now, pending = pending, taken = taken, taken_over = taken_over, trimmed = trimmed}
+local erased_at = tonumber(call('ZRANGE', prefix .. 'erasures', -1, -1, 'WITHSCORES')[2] or 0)
+return {now_ms = now, pending = pending, taken = taken, taken_over = taken_over, trimmed = trimmed,
+  erased_at = erased_at}

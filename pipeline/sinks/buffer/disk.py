@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote, unquote
 
 from msgspec.structs import astuple
@@ -18,6 +19,8 @@ from pipeline.flow.work import destination_of
 from pipeline.sinks.buffer import in_memory
 from pipeline.sinks.buffer.pages import read_rows
 from pipeline.sinks.buffer.rows import COLUMNS, HELD, READY, SPENT, URGENT, Stored
+
+T = TypeVar("T")
 
 SUFFIX = ".sqlite"
 _SCHEMA = Schema(__package__)
@@ -76,6 +79,10 @@ class DiskBuffer:
         with self._errors():
             self._db.copy_to(path)
 
+    def scrub(self, *, at_any_size: bool) -> str | None:
+        with self._errors():
+            return self._db.scrub(at_any_size=at_any_size)
+
     def count(self, *, spent: bool = False) -> int:
         return self._number(f"SELECT count(*) FROM events WHERE due {'<' if spent else '>='} 0")
 
@@ -96,10 +103,14 @@ class DiskBuffer:
     def remove(self, ids: Sequence[int]) -> None:
         self._write((), ids)
 
-    def record(self, rows: Sequence[Stored], delivered: Sequence[int]) -> None:
-        """What became of sends. If the disk is full, it is kept in memory for `catch_up`."""
-        self._even_if_full(lambda: self._write(rows, delivered))
+    def record(self, rows: Sequence[Stored], delivered: Sequence[int]) -> int:
+        """What became of sends. If the disk is full, it is kept in memory for `catch_up`.
+
+        Returns how many of the delivered were still there.
+        """
+        removed = self._even_if_full(lambda: self._write(rows, delivered))
         self._taken.difference_update(delivered, [row.id for row in rows])
+        return removed
 
     def catch_up(self) -> None:
         """Writes a part of what was kept in memory. `outage` ends with the last."""
@@ -175,24 +186,26 @@ class DiskBuffer:
         rows = sorted(usual + urgent, key=lambda row: row[1]) if wanted.probe else urgent + usual
         return [row_id for row_id, _ in rows if row_id not in self._taken]
 
-    def _even_if_full(self, write: Callable[[], None]) -> None:
+    def _even_if_full(self, write: Callable[[], T]) -> T:
         try:
-            write()
+            return write()
         except NeedsPersonError as error:
             if self.outage or isinstance(error, DamagedError):
                 raise
             with self._errors():
                 in_memory.begin(self._db)
             self.outage = error
-            write()
+            return write()
 
-    def _write(self, rows: Sequence[Stored], remove: Sequence[int]) -> None:
+    def _write(self, rows: Sequence[Stored], remove: Sequence[int]) -> int:
         new = [astuple(row) for row in rows if row.id is None]
         changed = [(row.due, row.tries, row.reply, row.id) for row in rows if row.id is not None]
         with self._errors(), self._db.transaction(lock=not self.outage):
-            self._db.execute_many("DELETE FROM events WHERE id = ?", [(row,) for row in remove])
+            delete = "DELETE FROM events WHERE id = ?"
+            removed = self._db.execute_many(delete, [(row,) for row in remove]).rowcount
             self._db.execute_many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", new)
             self._db.execute_many(_UPDATE, changed)
+        return removed
 
     def _end_backoffs(self, now: float) -> None:
         with self._errors():

@@ -7,16 +7,19 @@ the broker: what the outbox nacks or defers goes back to it, and is read out aga
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import filterfalse
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from pipeline.events.erasures import Erasures
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Limits
 from pipeline.flow.parked import RetryWindow
 from pipeline.flow.retry import RetryPolicy
-from pipeline.flow.work import Event, Outcome, Result, SinkEvents
+from pipeline.flow.work import ERASED, Event, Outcome, Result, SinkEvents
 from pipeline.sinks.buffer.disk import DiskBuffer
+from pipeline.sinks.buffer.erasing import Erasing
 from pipeline.sinks.buffer.order import Order
 from pipeline.sinks.buffer.rows import HELD, SPENT, URGENT, Stored
 from pipeline.sinks.buffer.upkeep import REST_AFTER_FAULT, Upkeep
@@ -47,19 +50,31 @@ class BufferedDriver:
         self._commit_at = NEVER
         self._admit_from = self._rest_until = -NEVER
         self.is_full = self._stopping = False
+        self._erasings: list[Erasing] = []  # Nothing is read from the disk while there are any.
+        self._erased: list[Event] = []  # of the offered
         self._forget_rows()
 
     def offer(self, offered: SinkEvents, now: float) -> None:
         self._offered.extend(offered.retries + offered.probes + offered.fresh)
 
+    @property
+    def is_erasing(self) -> bool:
+        return bool(self._erasings)
+
+    def erase(self, erasures: Erasures) -> None:
+        self._driver.erase(erasures)
+        self._erased += filter(erasures.covers_event, self._offered)
+        self._offered = deque(filterfalse(erasures.covers_event, self._offered))
+        self._erasings.append(Erasing(erasures.covers_event))
+
     def pump(self, now: float, *, stopping: bool = False) -> Ended:
-        ended: Ended = []
-        self._stopping = stopping
+        ended: Ended = [(ERASED, self._erased)] if self._erased else []
+        self._stopping, self._erased = stopping, []
         # A disk too full to add to may still be read and emptied, so the two rest separately.
         if now >= self._admit_from and not self.file.use(lambda d: self._admit(d, ended, now)):
             self._admit_from, self.is_full = now + REST_AFTER_FAULT, True
         if not stopping:
-            self._unless_resting(self._read, now)
+            self._unless_resting(self._erase_some if self._erasings else self._read, now)
         for result, events in self._driver.pump(now, stopping=stopping):
             self._note(result, events, now)
         held_up = self._retry_window.is_held_up_by(len(self._delivered))
@@ -69,8 +84,8 @@ class BufferedDriver:
         return ended + self._overflow(stopping)
 
     def wake_at(self, now: float) -> float:
-        read_at = NEVER if self._stopping else self._retry_window.read_at()
-        disk_at = max(min(read_at, self._commit_at), self._rest_until)
+        read_at = now if self._erasings else self._retry_window.read_at()
+        disk_at = max(min(NEVER if self._stopping else read_at, self._commit_at), self._rest_until)
         may_fit = self._offered and (not self.is_full or now < self._admit_from)
         admit_at = self._admit_from if may_fit else NEVER
         return min(self._driver.wake_at(now), disk_at, admit_at, self.file.due_at)
@@ -91,6 +106,7 @@ class BufferedDriver:
         self._delivered: list[int] = []
         self._order = Order() if self._sink.ordered else None
         self._may_hold_any = True  # from a time when the sink was ordered
+        self._erasings = [Erasing(erasing.test) for erasing in self._erasings]
         for row in self._unwritten:
             row.id = None
 
@@ -156,10 +172,18 @@ class BufferedDriver:
         if window.is_full and len(window.held) < self._batch_lines:
             self.outbox.flush()  # This is the only window here, and no more can come.
 
+    def _erase_some(self, disk: DiskBuffer, now: float) -> None:
+        self._commit(disk, now)
+        rows = self._erasings[0].step(disk)
+        self._erasings = [erasing for erasing in self._erasings if not erasing.is_done]
+        self.file.note_write(disk, [], sum(row.due != SPENT for row in rows))
+        if self._order and self._order.note_finished(row.id or 0 for row in rows):
+            self._retry_window.note_parked(0, now)
+
     def _note(self, result: Result, events: list[Event], now: float) -> None:
         for event in events:
             row_id = self._row_ids.pop(id(event), None)
-            if result.outcome is Outcome.ACCEPTED:
+            if result.outcome in (Outcome.ACCEPTED, Outcome.DROPPED):
                 if row_id is not None:
                     self._delivered.append(row_id)
                 continue
@@ -176,7 +200,7 @@ class BufferedDriver:
     def _commit(self, disk: DiskBuffer, now: float) -> None:
         rows, delivered = self._unwritten, self._delivered
         if rows or delivered:
-            disk.record(rows, delivered)
+            removed = disk.record(rows, delivered)
             self._unwritten, self._delivered = [], []
             self._retry_window.release([*delivered, *(row.id for row in rows if row.id)], now)
             spent = [row.id for row in rows if row.id and row.due == SPENT]
@@ -186,7 +210,7 @@ class BufferedDriver:
                 due_in = min(row.due for row in rows) - time.time()
                 self._retry_window.note_parked(max(0, due_in), now)
             self.is_full = disk.outage is not None
-            self.file.note_write(disk, rows, len(delivered))
+            self.file.note_write(disk, rows, removed)
         self._commit_at = NEVER
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from pipeline.broker.stream.read import Message
 from pipeline.entry import parsing
 from pipeline.entry.malformed import identify
@@ -14,7 +16,7 @@ from pipeline.flow import NEVER, quarantine
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.window import Window
-from pipeline.flow.work import Outcome, Rejection, Result, Retry
+from pipeline.flow.work import Ack, Outcome, Rejection, Result, Retry, Ticket
 from pipeline.telemetry.model import Beat, WindowState
 from procs.runtime.child import Child
 from procs.runtime.frames import Signals, ToBatcher, ToCollector, ToShard
@@ -68,12 +70,12 @@ class Batcher:
         for credit in self._inbox.frames():
             self._take_credit(credit, now)
         unix_time = self._reader.membership.broker_time(now)
-        for entries, barrier, refused in self._saver.collect(now, unix_time):
-            self._hand_on(
-                self._without_refused(entries, refused) if refused else entries, barrier=barrier
-            )
+        for entries, signals, refused in self._saver.collect(now, unix_time):
+            self._hand_on(self._without_refused(entries, refused) if refused else entries, signals)
 
         messages, retries = self._reader.poll(now, self._report, reading=not draining)
+        if self._reader.membership.unheeded:
+            self._heed_erasures(now)
         if self._quarantine.is_active(now):
             if draining:
                 self._quarantine.hurry()
@@ -123,7 +125,21 @@ class Batcher:
                 self._report.rejections.append(
                     Rejection(message.id, str(error), identify(message.body))
                 )
-        return entries
+        return self._without_erased(entries)
+
+    def _heed_erasures(self, now: float) -> None:
+        membership = self._reader.membership
+        self._queue.extend(self._without_erased(self._queue.clear()), now)
+        self._saver.save([], Signals(erasures=membership.unheeded))
+        membership.unheeded = []
+
+    def _without_erased(self, entries: list[Entry]) -> list[Entry]:
+        if not (erasures := self._reader.membership.erasures):
+            return entries
+        if erased := {e.message_id for e in entries if erasures.covers(e.tenant_id, e.message_id)}:
+            self._report.finished += [Ack(Ticket(message_id)) for message_id in erased]
+            self._child.counts["entries_erased",] += len(erased)
+        return [entry for entry in entries if entry.message_id not in erased]
 
     def _without_refused(self, entries: list[Entry], refused: dict[str, str]) -> list[Entry]:
         self._report.rejections += [
@@ -133,10 +149,10 @@ class Batcher:
         ]
         return [e for e in entries if e.message_id not in refused]
 
-    def _hand_on(self, entries: list[Entry], *, barrier: bool = False) -> None:
-        flush = self._window.exhausted or barrier
-        signals = Signals(flush, barrier) if flush else None
-        self._unflushed = not flush
+    def _hand_on(self, entries: list[Entry], signals: Signals | None = None) -> None:
+        if self._window.exhausted:
+            signals = replace(signals or Signals(), flush=True)
+        self._unflushed = not (signals and signals.flush)
         for shard, part in zip(self._shards, self._by_shard(entries), strict=True):
             if part or signals:
                 shard.send(ToShard(entries=part, signals=signals))
@@ -173,4 +189,4 @@ class Batcher:
             self._child.beat(suspects=[message_id for message_id, _ in suspects])
             self._send_retries([item for _, item in suspects if isinstance(item, Retry)])
             entries = self._parse([item for _, item in suspects if isinstance(item, Message)])
-            self._saver.save(entries, barrier=True)
+            self._saver.save(entries, Signals(flush=True, barrier=True))

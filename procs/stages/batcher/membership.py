@@ -9,9 +9,11 @@ from pipeline.broker.clients import Endpoint
 from pipeline.broker.connection import Broker
 from pipeline.broker.errors import ScriptError
 from pipeline.broker.housekeeping import Housekeeping
+from pipeline.broker.nodes import erasures
 from pipeline.broker.nodes.lease import Lease, NodeInfo, Renewal
 from pipeline.broker.survey import survey
 from pipeline.errors import NeedsPersonError
+from pipeline.events.erasures import Erasure, Erasures
 from pipeline.flow import NEVER
 from pipeline.telemetry.model import Depth
 from procs.runtime.child import Child
@@ -43,6 +45,8 @@ class Membership:
         self._disagreements: list[str] = []
         self.depth: Depth | None = None
         self.orphans: list[str] = []
+        self.erasures, self._erased_at = Erasures(), 0
+        self.unheeded: list[Erasure] = []  # for the batcher to take
 
     def broker_time(self, now: float) -> float | None:
         """Unix time by Redis's clock, which all nodes share."""
@@ -56,6 +60,8 @@ class Membership:
         if self._take_over_from == NEVER:
             self._take_over_from = now + _GRACE_AFTER_OUTAGE
         self._clock_offset = renewal.now_ms / 1000 - now
+        if renewal.erased_at > self._erased_at:
+            self._learn_erasures()
         for name, count in renewal.taken_over.items():
             self._child.log.warning("node_taken_over", node=name, entries=count)
         if self._primary not in (None, self._broker.primary):
@@ -81,6 +87,13 @@ class Membership:
             self._child.repeats.warning("housekeeping_failed", error=str(error))
         else:
             self._child.warnings.pop(what, None)
+
+    def _learn_erasures(self) -> None:
+        heeded = erasures.heeded_by(self._broker, self._broker.node)
+        if news := erasures.later_than(self._broker, self._erased_at):
+            self.erasures.add(news)
+            self.unheeded += [erasure for erasure in news if erasure.at > heeded]
+            self._erased_at = news[-1].at
 
     def _survey(self, now: float) -> None:
         seen = survey(self._broker)

@@ -9,7 +9,7 @@ from pipeline.flow import NEVER
 from pipeline.flow.circuit import Circuit
 from pipeline.flow.parked import RetryWindow
 from pipeline.flow.window import Window
-from pipeline.flow.work import Ack, Outcome, Result, Retry, Ticket
+from pipeline.flow.work import ERASED, Ack, Outcome, Result, Retry, Ticket
 from procs.runtime.child import RETRY_INTERVAL, Child
 from procs.runtime.frames import ToBatcher, ToCollector
 from procs.stages.batcher.membership import Membership
@@ -111,6 +111,10 @@ class Reader:
         self._window.hold(taken.sizes)
         self._ack_trimmed([ticket for ticket, retry in taken.items.items() if not retry], report)
         retries = [retry for retry in taken.items.values() if retry]
+        if erasures := self.membership.erasures:
+            erased = {retry.ticket: retry for retry in retries if erasures.covers_retry(retry)}
+            report.outcomes += [(ERASED, [retry.whole_ref()]) for retry in erased.values()]
+            retries = [retry for retry in retries if retry.ticket not in erased]
         if taken.items and not retries:
             self._retries_of(sink).note_void()
         if orphaned and retries:

@@ -12,6 +12,7 @@ from pipeline.store.interface import Writer
 from pipeline.store.refusals import save_all_but_refused
 from pipeline.store.types import has_one_writer
 from procs.runtime.child import RETRY_INTERVAL, Child
+from procs.runtime.frames import Signals
 from procs.stages.batcher.retention import Retention
 from procs.stages.batcher.store_thread import StoreThread
 
@@ -23,7 +24,7 @@ _CHECK_INTERVAL = 2.0
 
 class Saved(NamedTuple):
     entries: list[Entry]
-    barrier: bool
+    signals: Signals | None  # to follow them
     refused: dict[str, str]  # the reasons, by message id
 
 
@@ -53,11 +54,11 @@ class Saver:
         """One batch is written while the next waits. Later entries gather into a larger one."""
         return self._batches < 2
 
-    def save(self, entries: list[Entry], *, barrier: bool = False) -> None:
+    def save(self, entries: list[Entry], signals: Signals | None = None) -> None:
         self._batches += 1
         self.unsaved += len(entries)
         job = partial(self._until_done, partial(self._save, entries))
-        self._thread.start(job, lambda refused: self._note(Saved(entries, barrier, refused)))
+        self._thread.start(job, lambda refused: self._note(Saved(entries, signals, refused)))
 
     def collect(self, now: float, unix_time: float | None) -> list[Saved]:
         """Returns the batches that are saved. `unix_time` is the broker's, once it is known."""

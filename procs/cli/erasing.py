@@ -1,0 +1,148 @@
+"""The steps of `tenants erase`. The nodes let go first, so that nothing comes back behind it."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeline.broker.connection import Broker
+from pipeline.broker.ledger import erase as ledger
+from pipeline.broker.ledger import history
+from pipeline.broker.ledger.silences import Silences
+from pipeline.broker.nodes import erasures
+from pipeline.broker.stream import dead_letters
+from pipeline.broker.stream.erase import erase_messages
+from pipeline.broker.survey import survey
+from pipeline.common.groups import in_groups
+from pipeline.errors import OutageError
+from pipeline.events.erasures import tenant_of
+from pipeline.settings.schema import Settings
+from pipeline.sinks.buffer.disk import SUFFIX, DiskBuffer
+from pipeline.sinks.buffer.erasing import Erasing
+from pipeline.sinks.buffer.survey import survey_buffers
+from pipeline.store.types import open_reader, open_writer
+from procs.cli import context, output
+from procs.runtime import status_socket
+from procs.runtime.side_work import SideWork
+from procs.runtime.state_dir import StateDir
+from procs.supervisor import redis_files
+
+_PATIENCE = 15.0  # with a node
+_KINDS = (
+    "rows",
+    "waiting_entries",
+    "buffered_events",
+    "dead_letters",
+    "destinations",
+    "alerts",
+    "silences",
+)
+
+
+class TenantErasing:
+    def __init__(self, settings: Settings, tenant_id: str, *, vacuum: bool) -> None:
+        self._settings, self._tenant, self._vacuum = settings, tenant_id, vacuum
+        self._state, self._paced = StateDir(settings), SideWork(settings).paced
+        self._broker: Broker | None = None
+        self.counts = dict.fromkeys(_KINDS, 0)
+        self.not_reached: list[str] = []
+        self.outage: OutageError | None = None
+
+    def run(self) -> None:
+        with self._reaching("Redis"):
+            broker = context.open_broker(self._settings)
+            self._clear_stream(broker)
+            self._clear_ledger(broker)
+            self._broker = broker
+        with self._reaching("the store"):
+            self._clear_store()
+        self._clear_buffers()
+        with self._reaching("Redis's files"):
+            self._scrub_redis()
+        if self._settings.source.url:
+            self._leave(f"messages still in {self._settings.source.name}, which will count afresh")
+        self._leave("what the sinks were sent, logmq's own log, and backups")
+
+    @contextlib.contextmanager
+    def _reaching(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except OutageError as error:
+            self.outage = self.outage or error
+            self._leave(f"{place}: {error}")
+
+    def _leave(self, place: str | None) -> None:
+        self.not_reached += [place] if place else []
+
+    def _clear_stream(self, broker: Broker) -> None:
+        erasure, shared = erasures.add(broker, self._tenant), 0
+        self._await_nodes(broker, erasure.at)
+        for step in self._paced(erase_messages(broker, self._tenant, erasure.last_id)):
+            self.counts["waiting_entries"] += step.erased
+            shared += step.shared
+        if shared:
+            self._leave(f"{shared:,} of its entries on the stream, which another group still needs")
+        own = (letter for letter in dead_letters.scan(broker) if letter.is_of_tenant(self._tenant))
+        for group in in_groups(((letter.id, letter.key) for letter in own), 500):
+            ids, keys = zip(*group, strict=True)
+            self.counts["dead_letters"] += dead_letters.remove(broker, ids, replay=False)
+            ledger.erase_records(broker, list(filter(None, keys)))
+
+    def _await_nodes(self, broker: Broker, at: int) -> None:
+        output.progress("waiting for the nodes to drop its entries")
+        seen, give_up_at = survey(broker), time.monotonic() + _PATIENCE
+        while late := [
+            name
+            for name, info in survey(broker).live_nodes().items()
+            if info.version and erasures.heeded_by(broker, name) < at
+        ]:
+            if time.monotonic() > give_up_at:
+                break
+            time.sleep(0.05)
+        for name in late + seen.older_nodes():
+            self._leave(f"what node {name} holds; once it is upgraded and well, run this again")
+        if len(seen.nodes) > 1:
+            self._leave("other nodes' SQLite stores and freed bytes; run this on each of them")
+
+    def _clear_ledger(self, broker: Broker) -> None:
+        seen = survey(broker)
+        sinks = {sink.name for sink in self._settings.sinks}.union(
+            seen.queues, *(node.sinks for node in seen.nodes.values())
+        )
+        self.counts["destinations"] = ledger.erase_destinations(broker, self._tenant, sinks)
+        self.counts["alerts"] = history.erase(broker, self._tenant)
+        self.counts["silences"] = Silences(broker).erase(self._tenant)
+
+    def _clear_store(self) -> None:
+        open_reader(self._settings.store_url).close()  # A writer would make one that is missing.
+        with contextlib.closing(open_writer(self._settings.store_url)) as store:
+            for rows in self._paced(store.erase(self._tenant)):
+                self.counts["rows"] += len(rows)
+                if self._broker:
+                    ledger.erase_attempts(self._broker, self._tenant, rows)
+                output.progress(f"{self.counts['rows']:,} rows erased")
+            self._leave(store.scrub(at_any_size=self._vacuum))
+
+    def _clear_buffers(self) -> None:
+        node = status_socket.ask(self._state)
+        in_use = {sink.name for sink in node.sinks} if node else set()
+        for found in survey_buffers(self._state.buffers, self._settings.sinks):
+            if found.state == "damaged" or not found.path.endswith(SUFFIX):
+                self._leave(f"the damaged buffer {found.path}; export what you need, and delete it")
+                continue
+            with (
+                self._reaching("a buffer"),
+                contextlib.closing(DiskBuffer(Path(found.path), create=True)) as buffer,
+            ):
+                # The service has seen to those that it uses.
+                if not (found.state == "ok" and found.sink in in_use):
+                    erasing = Erasing(lambda event: tenant_of(event) == self._tenant)
+                    while not erasing.is_done:
+                        self.counts["buffered_events"] += len(erasing.step(buffer))
+                self._leave(buffer.scrub(at_any_size=self._vacuum))
+
+    def _scrub_redis(self) -> None:
+        if self._settings.redis.url:
+            self._leave("Redis's own files, which keep deleted entries until it rewrites them")
+        elif self._broker and not redis_files.rewrite(self._state.redis, self._broker):
+            raise OutageError("it could not rewrite them; is its disk full?")

@@ -1,0 +1,47 @@
+import sys
+
+import click
+
+from pipeline.errors import LogmqError, OutageError
+from pipeline.questions.parameters import text
+from procs.cli import context, output
+from procs.cli.erasing import TenantErasing
+from procs.cli.options import config_option, json_option
+
+
+@click.group("tenants", epilog="Example: logmq tenants erase acme")
+@config_option
+def command() -> None:
+    """Tenants as a whole."""
+
+
+@command.command("erase", epilog="Example: logmq tenants erase acme --yes")
+@click.argument("tenant", type=text)
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--vacuum", is_flag=True, help="Rewrite even a large SQLite file; saving then waits.")
+@json_option
+@config_option
+def erase(tenant: str, yes: bool, vacuum: bool, as_json: bool) -> None:
+    """Remove a tenant's rows, state, alerts, dead letters and waiting entries, for good.
+
+    Entries that are published afterwards count afresh. It is safe to run again.
+    """
+    settings = context.load_settings()
+    if not yes:
+        if not sys.stdin.isatty():
+            raise LogmqError(
+                "erasing cannot be undone, and there is no terminal to ask on; add --yes"
+            )
+        click.confirm(f"Erase all that logmq has of tenant {tenant!r}?", abort=True, err=True)
+    erasing = TenantErasing(settings, tenant, vacuum=vacuum)
+    erasing.run()
+    output.progress()
+    if as_json:
+        output.write_json([erasing.counts | {"not_reached": erasing.not_reached}])
+    else:
+        counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in erasing.counts.items() if n]
+        output.say(f"erased of tenant {tenant}: {', '.join(counts) or 'nothing; none was found'}")
+        for place in erasing.not_reached:
+            output.say(f"not reached: {place}")
+    if erasing.outage:
+        raise OutageError(f"the erasing is not complete, so run it again: {erasing.outage}")
