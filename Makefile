@@ -6,7 +6,7 @@ SEEDS ?= 10
 BIN := .venv/bin
 NEED := sh deploy/need.sh
 PIP := $(BIN)/pip install --quiet -c constraints.txt
-TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer openssl sqlite3 syslog-ng promtool systemd strace
+TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl sqlite3 syslog-ng promtool systemd strace
 
 .PHONY: demo check test test-programs lint chaos bench install lock clean
 

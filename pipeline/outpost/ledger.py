@@ -12,13 +12,12 @@ from pipeline.alerts.rules import Rules
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.adopt import Changes, Mark, Streak, adopt, read_marks
-from pipeline.broker.ledger.destinations import Destination, Destinations
+from pipeline.broker.ledger.destinations import Destination, Destinations, NoSuchDestinationError
 from pipeline.broker.ledger.judge import Finding, Judge
 from pipeline.broker.ledger.records import inspect
 from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import Entry, destination_key, entry_key, split_ids
 from pipeline.entry.times import format_ms
-from pipeline.errors import LogmqError
 from pipeline.flow.record import Record
 from pipeline.outpost.records import DestinationRecord, OutpostRecords
 
@@ -109,7 +108,9 @@ class OutpostDestinations(Destinations):
     def switch(self, tenant_id: str, destination_id: str, *, enable: bool) -> bool:
         name, now_ms = destination_key(tenant_id, destination_id), str(time.time_ns() // 10**6)
         if not self._outpost.switch(name, None if enable else now_ms):
-            raise LogmqError(f"in Outpost, tenant {tenant_id} has no destination {destination_id}")
+            raise NoSuchDestinationError(
+                f"in Outpost, tenant {tenant_id} has no destination {destination_id}"
+            )
         if enable:
             self._outpost.delete_streaks(list(self._outpost.streaks([name], 1)))
             super().switch(tenant_id, destination_id, enable=True)

@@ -48,7 +48,12 @@ def warnings(settings: Settings, plan: Plan) -> list[str]:
                 f"sink {name}: concurrency is held to {sink.concurrency} by the limit on open "
                 "files; raise LimitNOFILE or procs.delivery"
             )
-    return [*said, *unlikely_routes(settings.sinks), *settings.alerts.warnings()]
+    return [
+        *said,
+        *unlikely_routes(settings.sinks),
+        *settings.alerts.warnings(),
+        *settings.api.warnings(),
+    ]
 
 
 def _knob(fill: Limit, settings: Settings, plan: Plan) -> tuple[str, int]:

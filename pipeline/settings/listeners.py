@@ -1,4 +1,4 @@
-"""The sections [intake] and [metrics]."""
+"""The sections [intake], [api] and [metrics]."""
 
 import ssl
 
@@ -25,7 +25,6 @@ class IntakeSettings(Section, frozen=True):
     tls_client_ca: str = ""
 
     def validate(self, where: str) -> None:
-        require(bool(self.tls_cert) == bool(self.tls_key), "intake: set both tls_cert and tls_key")
         require(
             self.tls_cert or not self.tls_client_ca, "intake.tls_client_ca needs tls_cert, tls_key"
         )
@@ -47,20 +46,38 @@ class IntakeSettings(Section, frozen=True):
         return {"token": self.token and MASK}
 
     def tls_context(self) -> ssl.SSLContext | None:
-        if not self.tls_cert:
-            return None
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        try:
-            # With no password given, OpenSSL would prompt for an encrypted key's.
-            context.load_cert_chain(self.tls_cert, self.tls_key, password="")
-        except OSError as error:
-            raise SettingsError(
-                f"intake.tls_cert, tls_key: cannot load: {error.strerror}"
-            ) from None
-        if self.tls_client_ca:
+        context = _server_context("intake", self.tls_cert, self.tls_key)
+        if context and self.tls_client_ca:
             check_ca_file(self.tls_client_ca, "intake.tls_client_ca")
             trust(context, self.tls_client_ca)
         return context
+
+
+class ApiSettings(Section, frozen=True):
+    PATHS = ("tls_cert", "tls_key")
+
+    listen: str = ""
+    token: str = ""
+    token_file: str = ""
+    tls_cert: str = ""
+    tls_key: str = ""
+
+    def validate(self, where: str) -> None:
+        self.tls_context()
+        if self.listen:
+            host_and_port(self.listen, "api.listen")
+            require(self.token.strip(), "api.token: the API needs one, or api.token_file")
+
+    def masks(self) -> dict[str, object]:
+        return {"token": self.token and MASK}
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        return _server_context("api", self.tls_cert, self.tls_key)
+
+    def warnings(self) -> list[str]:
+        is_open = self.listen and not is_loopback(host_and_port(self.listen, "api.listen")[0])
+        risk = "the API's token and answers cross the network in the clear; set api.tls_cert"
+        return [risk] if is_open and not self.tls_cert else []
 
 
 class MetricsSettings(Section, frozen=True):
@@ -69,3 +86,16 @@ class MetricsSettings(Section, frozen=True):
     def validate(self, where: str) -> None:
         if self.listen:
             host_and_port(self.listen, f"{where}.listen")
+
+
+def _server_context(section: str, certificate: str, key: str) -> ssl.SSLContext | None:
+    require(bool(certificate) == bool(key), f"{section}: set both tls_cert and tls_key")
+    if not certificate:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        # With no password given, OpenSSL would prompt for an encrypted key's.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise SettingsError(f"{section}.tls_cert, tls_key: cannot load: {error.strerror}") from None
+    return context

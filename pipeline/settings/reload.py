@@ -11,6 +11,7 @@ _FIXED: dict[str, tuple[str, ...] | None] = {
     "store": ("url", "url_file"),
     "broker": ("stream", "group", "max_entry_bytes"),
     "intake": None,
+    "api": ("listen",),
     "metrics": None,
     "outpost": None,
 }
@@ -25,6 +26,8 @@ def merge(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
         kept = {key: old[key] for key in keys or old if old[key] != new[key]}
         held_back += [f"{name}.{key}" for key in kept]
         sections[name] = replace(getattr(wanted, name), **kept)
+    if not wanted.api.listen:  # Then it may have no token either.
+        sections["api"] = running.api
     # Outpost's keys in Redis start with it.
     deployment_id = (running if running.outpost.enabled else wanted).deployment_id
     held_back += ["deployment_id"] * (deployment_id != wanted.deployment_id)

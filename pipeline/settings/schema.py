@@ -13,7 +13,7 @@ from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.section import MIB, Bytes, Count, Name, Processes, Seconds, Section, require
 from pipeline.outpost.settings import OutpostSettings
-from pipeline.settings.listeners import IntakeSettings, MetricsSettings
+from pipeline.settings.listeners import ApiSettings, IntakeSettings, MetricsSettings
 from pipeline.sinks.interface import SinkSettings
 from pipeline.sources.settings import SourceSettings
 from pipeline.store.settings import StoreSettings
@@ -70,6 +70,7 @@ class Settings(Section, frozen=True):
     alerts: AlertSettings = AlertSettings()
     sinks: tuple[SinkSettings, ...] = ()
     intake: IntakeSettings = IntakeSettings()
+    api: ApiSettings = ApiSettings()
     metrics: MetricsSettings = MetricsSettings()
     log: LogSettings = LogSettings()
     outpost: OutpostSettings = OutpostSettings()
@@ -91,6 +92,7 @@ class Settings(Section, frozen=True):
             require(count == 1, f"sinks: the name {name} is used {count} times; it must be unique")
         listeners = {"intake.tcp": self.intake.tcp, "intake.http": self.intake.http}
         listeners |= {"metrics.listen": self.metrics.listen, "outpost.health": self.health_address}
+        listeners["api.listen"] = self.api.listen
         for (one, address), (other, its) in combinations(listeners.items(), 2):
             require(not address or address != its, f"{one} and {other}: each needs its own port")
         require(

@@ -27,6 +27,7 @@ COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
     "intake_accepted": ("Entries that the intake put on the stream.", ("protocol",)),
     "intake_refused": ("Requests, lines or connections that it refused.", ("protocol", "reason")),
     "intake_dropped": ("Entries that the intake dropped.", ("protocol", "reason")),
+    "api_requests": ("Requests that the read API answered.", ("status",)),
     "source_received": ("Messages taken from the source's queue.", ()),
     "source_acked": ("Messages acked there.", ()),
     "source_rejected": ("Messages rejected to its dead-letter queue.", ()),

@@ -20,7 +20,7 @@ _SINK_GAUGES: dict[str, tuple[str, Callable[[SinkReport], float]]] = {
     "buffer_full": ("1 if the disk buffer takes no more.", lambda sink: sink.buffer_full),
 }
 # A series that first appears at 1 shows no increase, so the ones that alerts watch start at 0.
-_ROLES = ("batcher", "shard", "delivery", "collector", "intake", "source", "redis")
+_ROLES = ("batcher", "shard", "delivery", "collector", "intake", "source", "api", "redis")
 
 
 def families(report: NodeReport) -> Iterator[Metric]:

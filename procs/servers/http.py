@@ -1,6 +1,7 @@
 """An HTTP server on aiohttp, which no quiet client can tie up."""
 
 import asyncio
+import hmac
 import time
 from collections.abc import Iterable
 from typing import Self
@@ -15,6 +16,12 @@ READ_BYTES = 64 * 1024
 # reset, which is all that the client would see.
 LINGER = 10.0
 _STALL_CHECK_INTERVAL = 0.5
+
+
+def has_token(request: web.Request, token: str) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    matches = hmac.compare_digest(given.encode(errors="surrogateescape"), token.encode())
+    return matches and scheme.lower() == "bearer"
 
 
 class _HalfClosing(web.RequestHandler):

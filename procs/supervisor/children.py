@@ -36,6 +36,8 @@ class Children:
             self._groups[RestartGroup()] = lambda: {"source": 1}
         if node.settings.intake.tcp or node.settings.intake.http:
             self._groups[RestartGroup()] = lambda: {"intake": 1}
+        self.api = [RestartGroup()] if node.settings.api.listen else []
+        self._groups |= dict.fromkeys(self.api, lambda: {"api": 1})
         if node.settings.metrics.listen or node.settings.health_address:
             self._groups[RestartGroup()] = lambda: {"metrics": 1}
         self._born = self._checked_at = time.monotonic()

@@ -22,7 +22,7 @@ from procs.runtime.status_socket import StatusServer
 from procs.supervisor.children import Children
 from procs.supervisor.node_log import NodeLog
 from procs.supervisor.private_redis import PrivateRedis
-from procs.supervisor.process import Process, RestartGroup
+from procs.supervisor.process import HANG_TIMEOUT, Process, RestartGroup
 from procs.supervisor.signals import Signals
 from procs.supervisor.systemd import Systemd
 
@@ -112,17 +112,23 @@ class Supervisor:
             children.warnings["reload"] = f"a reload cannot change {', '.join(held_back)}; restart"
         self._state = "reloading"
         self._systemd.notify("RELOADING=1")
-        for process in children.living("intake"):
+        for process in children.living("intake", "api"):
             process.order(Order.RELOAD, may_exit=False)
-        self._wind_down([children.stages], leaving=False)
+        api = children.api if (settings.api, settings.alerts) != (before.api, before.alerts) else []
+        self._wind_down([children.stages, *api], leaving=False)
         if self._signals.stop and not children.living("source"):  # It needs them to finish.
             return
-        if self._start_stages(settings):
-            self._log.info("reloaded", **self._sizes())
-        else:
+        if not (has_started := self._start_stages(settings)):
             self._refuse_reload(f"the stages do not start with them; {children.last_death}")
             children.kill(children.stages)
             self._start_stages(before)
+        for group in api:
+            children.start(group)
+            self._wait(
+                lambda: children.is_up or self._signals.stop, time.monotonic() + HANG_TIMEOUT
+            )
+        if has_started:
+            self._log.info("reloaded", **self._sizes())
         self._state = "ready"
         self._systemd.notify("READY=1")
 
@@ -164,7 +170,7 @@ class Supervisor:
             deadline += _LAST_ACKS
         finish(Order.STOP if leaving else Order.DRAIN, "source", "intake", "batcher")
         finish(Order.STOP, "shard", "delivery")
-        finish(Order.STOP, "collector", "metrics")
+        finish(Order.STOP, "collector", "api", "metrics")
         for group in groups:
             for process in group.living():
                 self._log.warning("child_killed", child=process.role, child_pid=process.pid)

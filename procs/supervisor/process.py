@@ -25,6 +25,7 @@ _MODULES = {
     "collector": "procs.stages.collector",
     "source": "procs.stages.source",
     "intake": "procs.servers.intake.loop",
+    "api": "procs.servers.api.loop",
     "metrics": "procs.servers.metrics",
 }
 

@@ -58,6 +58,8 @@ def test_its_rows_are_read_and_their_copies_caught(release, store, request, redi
     service.command("run", "--drain")
     assert rows()[:-1] == saved
     assert [row["attempt"]["id"] for row in rows("--tenant", "東京")] == ["disables", "first"]
+    assert sum(row["attempts"] for row in service.json("stats", "--by", "code")) == len(saved) + 1
+    assert service.json("tenants", "erase", "東京", "--yes")[0]["rows"] == 2
 
 
 def test_what_it_left_unsent_is_sent_with_the_same_bytes(

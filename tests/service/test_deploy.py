@@ -119,7 +119,7 @@ def test_the_example_settings_load_with_every_line_switched_on(tmp_path):
     text = re.sub(r"^#(?=[\w\[])", "", (ROOT / "deploy/logmq.toml").read_text(), flags=re.MULTILINE)
     (tmp_path / "logmq.toml").write_text(text)
     (tmp_path / "secrets").mkdir()
-    secrets = {"redis-url": "redis://r", "store-url": "postgresql://p", "intake": "t"}
+    secrets = {"redis-url": "redis://r", "store-url": "postgresql://p", "intake": "t", "api": "t"}
     for name, value in (
         secrets | {"pager": "whsec_YQ==", "queue-url": "amqp://q", "chat": "https://c"}
     ).items():

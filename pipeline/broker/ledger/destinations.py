@@ -11,6 +11,7 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
 from pipeline.entry.parsing import check_id, destination_key, split_ids
 from pipeline.entry.times import format_ms
+from pipeline.errors import LogmqError
 
 FIRST_PAGE = "0"  # A scan's cursor comes round to this at the end.
 
@@ -39,6 +40,10 @@ class _SwitchReply(Fields):
 _LIST = Script("ledger/list_streaks.lua", _ListArgs, _Streaks, "reads")
 _FORGET = Script("ledger/forget.lua", _Cursor, _Cursor)
 _SWITCH = Script("ledger/switch.lua", _SwitchArgs, _SwitchReply)
+
+
+class NoSuchDestinationError(LogmqError):
+    pass
 
 
 class Destination(Struct):
@@ -75,9 +80,9 @@ class Destinations:
         )
 
     def check_ids(self, tenant_id: str, destination_id: str) -> None:
-        check_id("the destination", destination_id)
+        check_id("destination_id", destination_id)
         if tenant_id:
-            check_id("the tenant", tenant_id)
+            check_id("tenant_id", tenant_id)
 
     def switch(self, tenant_id: str, destination_id: str, *, enable: bool) -> bool:
         """Returns whether the destination was known. Only `enable` needs it to be."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hmac
 import io
 import zlib
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from aiohttp.http import HttpProcessingError
 from pipeline.entry.files import read_entries
 from pipeline.errors import EntryError
 from procs.runtime.child import Child
-from procs.servers.http import READ_BYTES
+from procs.servers.http import READ_BYTES, has_token
 from procs.servers.intake.publisher import Answer, Publisher
 
 _MAX_REQUEST_BYTES = 16 * 2**20  # after decompression; at least one entry of the largest size
@@ -72,12 +71,9 @@ class HttpIntake:
             return refusal.response
 
     def _check_head(self, request: web.Request) -> None:
-        if token := self._settings.token:
-            scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-            matches = hmac.compare_digest(given.encode(errors="surrogateescape"), token.encode())
-            if scheme.lower() != "bearer" or not matches:
-                message = "send the header Authorization: Bearer <intake.token>"
-                raise _RefusedError(401, "token", message, {"WWW-Authenticate": "Bearer"})
+        if self._settings.token and not has_token(request, self._settings.token):
+            message = "send the header Authorization: Bearer <intake.token>"
+            raise _RefusedError(401, "token", message, {"WWW-Authenticate": "Bearer"})
         if _encoding(request) not in ("", "identity", "gzip"):
             raise _RefusedError(415, "invalid", "Content-Encoding must be gzip or absent", {})
         self._check_size(request.content_length or 0)

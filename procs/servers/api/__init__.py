@@ -1,0 +1,1 @@
+"""The read API, for a portal's back end."""

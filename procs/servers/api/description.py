@@ -1,0 +1,125 @@
+"""The API in OpenAPI 3.1, made from the routes' own parameters and rows."""
+
+from typing import Any
+
+import msgspec
+
+from pipeline import __version__
+from pipeline.broker.ledger.destinations import Destination
+from pipeline.broker.ledger.history import RaisedAlert
+from pipeline.questions.answers import STAT_COUNTS, STAT_KEYS
+from procs.servers.api.routes import LISTINGS, QUERY_SECONDS, Listing, Switch
+
+Schema = dict[str, Any]
+
+_TEXT, _WHOLE = {"type": "string"}, {"type": "integer", "minimum": 0}
+_ERRORS = {
+    400: "An unknown, repeated or bad parameter, which `error` names.",
+    401: "The token is missing or wrong.",
+    404: "There is no such destination.",
+    503: f"Redis or the store is out, the API is busy, or it would take over {QUERY_SECONDS:g} s.",
+}
+
+
+def _object(required: Schema, optional: Schema | None = None) -> Schema:
+    return {"type": "object", "properties": required | (optional or {}), "required": [*required]}
+
+
+def _of_struct(kind: type) -> Schema:
+    schema: Schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+    return schema
+
+
+_AS_PUBLISHED = {"type": "object", "description": "As it was published."}
+_ROWS = {
+    "attempts": {
+        "anyOf": [
+            _object(
+                {
+                    "event": _AS_PUBLISHED,
+                    "attempt": _AS_PUBLISHED,
+                    "time": _TEXT | {"format": "date-time"},
+                }
+            ),
+            _object({"count": _WHOLE}),
+        ]
+    },
+    "alerts": _of_struct(RaisedAlert),
+    "destinations": _of_struct(Destination),
+    "stats": _object(
+        dict(
+            zip(
+                STAT_COUNTS,
+                (_WHOLE, _WHOLE, {"type": "number", "minimum": 0, "maximum": 100}),
+                strict=True,
+            )
+        ),
+        {name: _TEXT for names in STAT_KEYS.values() for name in names},
+    ),
+}
+
+
+def describe() -> Schema:
+    paths = {f"/v1/{listing.name}": {"get": _listing(listing)} for listing in LISTINGS}
+    paths["/v1/destinations/enable"] = {
+        "post": _switch("enable", "Enable it, and clear its failures up to now.")
+    }
+    paths["/v1/destinations/disable"] = {
+        "post": _switch("disable", "Mark it disabled. No event is sent.")
+    }
+    itself = {"200": _response("This description.", {"type": "object"})}
+    paths["/v1/openapi.json"] = {
+        "get": {"operationId": "describe", "responses": itself | _errors(400, 401)}
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "logmq", "version": __version__},
+        "security": [{"token": []}],
+        "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "paths": paths,
+    }
+
+
+def _listing(listing: Listing) -> Schema:
+    page = _object(
+        {
+            "data": {"type": "array", "items": _ROWS[listing.name]},
+            "next": {"type": ["string", "null"]},
+        }
+    )
+    return {
+        "operationId": f"list_{listing.name}",
+        "summary": listing.summary,
+        "parameters": [
+            {
+                "name": p.name,
+                "in": "query",
+                "description": p.help,
+                "required": p in listing.required,
+                "schema": p.schema,
+            }
+            for p in listing.parameters
+        ],
+        "responses": {"200": _response("A page.", page)} | _errors(400, 401, 503),
+    }
+
+
+def _switch(verb: str, summary: str) -> Schema:
+    return {
+        "operationId": f"{verb}_destination",
+        "summary": summary,
+        "requestBody": {"required": True} | _content(_of_struct(Switch)),
+        "responses": {"204": {"description": "Done."}} | _errors(400, 401, 404, 503),
+    }
+
+
+def _errors(*statuses: int) -> Schema:
+    return {str(s): _response(_ERRORS[s], _object({"error": _TEXT})) for s in statuses}
+
+
+def _response(description: str, schema: Schema) -> Schema:
+    return {"description": description} | _content(schema)
+
+
+def _content(schema: Schema) -> Schema:
+    return {"content": {"application/json": {"schema": schema}}}

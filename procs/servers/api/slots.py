@@ -1,0 +1,42 @@
+"""Runs a few queries at a time, and fewer still while the node has a backlog to save."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from procs.runtime.side_work import SideWork
+
+T = TypeVar("T")
+
+_LONGEST_WAIT = 2.0
+
+
+class BusyError(Exception):
+    pass
+
+
+class Slots:
+    def __init__(self, count: int, side_work: SideWork, seconds: float) -> None:
+        self._free, self._threads = asyncio.Semaphore(count), ThreadPoolExecutor(count)
+        self._side_work, self._seconds = side_work, seconds
+
+    async def run(self, call: Callable[[], T]) -> T:
+        """Raises TimeoutError if the call is too slow. Its slot stays taken until it ends."""
+        try:
+            await asyncio.wait_for(self._free.acquire(), _LONGEST_WAIT)
+        except TimeoutError:
+            raise BusyError from None
+        loop = asyncio.get_running_loop()
+
+        def work() -> T:
+            began = time.monotonic()
+            try:
+                return call()
+            finally:
+                rest = self._side_work.rest_after(time.monotonic() - began)
+                loop.call_soon_threadsafe(loop.call_later, rest, self._free.release)
+
+        result = asyncio.shield(loop.run_in_executor(self._threads, work))
+        return await asyncio.wait_for(result, self._seconds)
