@@ -61,7 +61,8 @@ class Message:
 
     def title(self, quote: Quote = str) -> str:
         tenant = f" of tenant {quote(_shown(self.tenant, _NAME))}" if self.tenant else ""
-        return f"Destination {quote(_shown(self.destination, _NAME))}{tenant} {self._what()}"
+        name = quote(_shown(self.destination or "[redacted]", _NAME))
+        return f"Destination {name}{tenant} {self._what()}"
 
     def facts(self) -> dict[str, str]:
         facts = {
@@ -80,7 +81,11 @@ class Message:
         """What to run next. Ids that could not be shown as they are get none."""
         ids = self.tenant, self.destination
         is_plain = all(_shown(id_, _WORD) == id_ and not {*id_} & {*"`'"} for id_ in ids)
-        if not is_plain or "[redacted]" in ids or self.topic in (RECOVERED, ATTEMPT_TOPICS[0]):
+        if (
+            not (is_plain and self.destination)
+            or "[redacted]" in ids
+            or self.topic in (RECOVERED, ATTEMPT_TOPICS[0])
+        ):
             return {}
         tenant, destination = map(shlex.quote, ids)
         commands = {"See why": f"logmq logs --tenant={tenant} --destination={destination}"}
@@ -102,7 +107,8 @@ class Message:
         match self.topic.rpartition(".")[2]:
             case "consecutive_failure":
                 current, most = (number(f"consecutive_failures.{k}") for k in ("current", "max"))
-                return f"has failed {current} times in a row; the limit is {most}"
+                times = "once" if current == "1" else f"{current} times in a row"
+                return f"has failed {times}; the limit is {most}"
             case "failing":
                 return f"has failed every attempt for {span('failing.seconds')}"
             case "failure_rate":

@@ -3,7 +3,9 @@
 from math import ceil
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from pipeline.events.envelope import ATTEMPT_TOPICS
 from pipeline.events.routes import unlikely_routes
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan, SinkPlan
@@ -114,4 +116,9 @@ def _sink_limits(sink: SinkPlan, plan: Plan, latency: float) -> list[Limit]:
     if 0 < (allowed := sink.settings.rate_limit * fill.value) <= min(choices)[0]:
         return [fill, Limit(stage, "rate", ceil(allowed), "rate_limit", None)]
     choices.append((max(1, plan.window // shares) / latency, "flow.window", plan.window))
-    return [fill, _rate(stage, choices)]
+    rate = _rate(stage, choices)
+    # Alerts are few, so a sink that gets only those needs no more.
+    return [
+        fill,
+        rate if any(map(sink.settings.takes, ATTEMPT_TOPICS)) else replace(rate, lift_to=None),
+    ]

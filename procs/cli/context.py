@@ -31,6 +31,11 @@ def environment() -> Mapping[str, str]:
 def load_settings(*also: str, serving: bool = False) -> Settings:
     try:
         settings = load.load(settings_file(), environment(), serving=serving, also=also)
+        if not (serving or settings.outpost.enabled) and os.access(
+            StateDir(settings).outpost_mark, os.F_OK
+        ):
+            click.get_current_context().meta["outpost"] = True
+            settings = load.load(settings_file(), environment(), serving=False, also=also)
     except SettingsError as error:
         if serving:
             raise

@@ -44,6 +44,11 @@ class StateDir:
         return self.run / "redis.sock"
 
     @property
+    def outpost_mark(self) -> Path:
+        """It is there while the node runs in place of Outpost's log service."""
+        return self.run / "outpost"
+
+    @property
     def redis_url(self) -> str:
         return self._settings.redis.url or f"unix://{quote(str(self.redis_socket))}"
 
@@ -106,12 +111,15 @@ class StateDir:
         else:
             self._run.symlink_to(tempfile.mkdtemp(prefix="logmq-", dir="/tmp"))
         (self._run / "ipc").mkdir(mode=0o700)
+        if self._settings.outpost.enabled:
+            self.outpost_mark.touch()
 
     def _remove_run_folder(self) -> None:
         """Removes only what logmq puts there, in case state_dir is a folder with other uses."""
         shutil.rmtree(self.run / "ipc", ignore_errors=True)
         self.status_socket.unlink(missing_ok=True)
         self.redis_socket.unlink(missing_ok=True)
+        self.outpost_mark.unlink(missing_ok=True)
         with contextlib.suppress(FileNotFoundError):
             self.run.rmdir()
         if self._run.is_symlink():

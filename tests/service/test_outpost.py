@@ -113,3 +113,14 @@ def test_sqs_is_found_by_name_and_events_go_to_rabbitmq(service, queue, sqs):
     ((method, _, body),) = queue.take_with_details()
     assert (method.routing_key, json.loads(body)["topic"]) == ("", "attempt.failed")
     assert source.waiting() == 0
+
+
+def test_commands_need_no_flag_while_it_runs(service, queue, redis):
+    keys = DestinationKeys(redis.client).create()
+    service.env["LOGMQ_OUTPOST__ENABLED"] = "true"
+    service.start()
+    del service.env["LOGMQ_OUTPOST__ENABLED"]
+    service.command("destinations", "disable", "--", "acme", "des")
+    assert keys.is_disabled and service.command("logs", "--count") == "0\n"
+    service.stop()
+    assert "no log store" in service.command("logs", code=1)

@@ -5,6 +5,7 @@ import contextlib
 import email.policy
 import smtplib
 import socket
+import ssl
 from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import formatdate
@@ -75,6 +76,9 @@ class EmailTransport(ThreadedTransport[Send]):
         except smtplib.SMTPResponseException as error:
             is_about_the_mail = isinstance(error, smtplib.SMTPDataError)
             return self._refusal(error.smtp_code, error.smtp_error, is_about_the_mail)
+        except ssl.SSLError as error:
+            hint = "; that port may want smtp://" * (error.reason == "WRONG_VERSION_NUMBER")
+            return Result(Outcome.FAILED, first_line(error) + hint)
         except OSError as error:
             is_late = isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError)
             return TIMED_OUT if is_late else Result(Outcome.FAILED, first_line(error))
