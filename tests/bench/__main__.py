@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.bench import chart, outpost, probes, races, stores
+from tests.bench import chart, outpost, probes, questions, races, stores
 
 CASES = {name: partial(races.race, name) for name in races.RACES} | {
     "latency": probes.latency,
@@ -19,8 +19,13 @@ CASES = {name: partial(races.race, name) for name in races.RACES} | {
     "growth": races.growth,
     "deferred": probes.deferred,
     "order": probes.order,
+    "rules": questions.rules,
+    "beside": questions.beside,
 }
-ON_REQUEST = {"search": stores.search}  # It writes 12 GB.
+# Each writes 12 GB.
+ON_REQUEST = {
+    f"search-{kind.lower()}": partial(questions.search, kind) for kind in ("SQLite", "PostgreSQL")
+}
 (CASES if os.environ.get("OUTPOST_BIN") else ON_REQUEST).update(
     {
         f"outpost-{case.__name__}": case

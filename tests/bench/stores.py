@@ -4,7 +4,6 @@ import contextlib
 import tempfile
 import time
 from itertools import islice
-from pathlib import Path
 
 import psutil
 
@@ -17,9 +16,9 @@ from tests.support.entries import realistic
 from tests.support.servers import PostgresServer
 
 
-def fill(url, count):
+def fill(url, count, bodies=None):
     """Returns the seconds spent in `save`, and the writer, which is still open."""
-    writer, entries, seconds = open_writer(url), map(parse, realistic(count)), 0
+    writer, entries, seconds = open_writer(url), map(parse, bodies or realistic(count)), 0
     while batch := list(islice(entries, 1000)):
         began = time.monotonic()
         writer.save(batch)
@@ -43,23 +42,3 @@ def stores():
         bodies = list(realistic(60_000))
         runs = alternate({"PostgreSQL": lambda: logmq(bodies, 0.05, postgres=postgres)})
         yield f"50 ms sink: {listed(rates(runs))}; CPU µs per entry: {cpu(runs['PostgreSQL'])}"
-
-
-def search():
-    count = 10_000_000
-    sample = parse(next(realistic(1, count // 2)))
-    with tempfile.TemporaryDirectory() as folder:
-        url = f"sqlite:///{folder}/logs.sqlite"
-        rate, store = count / fill(url, count)[0], open_reader(url)
-        size = Path(folder, "logs.sqlite").stat().st_size / count
-        yield f"{count:,} rows in SQLite: saved at {rate:,.0f} a second, {size:,.0f} bytes each"
-        queries = {"no filter": Query(), "status": Query(failed=True)}
-        queries["until"] = Query(until_us=sample.time_us)
-        for name in ("tenant_id", "destination_id", "event_id", "attempt_id"):
-            queries[name] = Query(**{name: getattr(sample, name)})
-        times = {}
-        for name, query in queries.items():
-            began = time.monotonic()
-            assert list(store.search(query, 100))
-            times[name] = (time.monotonic() - began) * 1000
-        yield f"ms to the newest 100: {listed(times)}"
