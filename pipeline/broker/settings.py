@@ -50,6 +50,7 @@ class BrokerSettings(Section, frozen=True):
     retry_backoff: Seconds = 1
     retry_backoff_max: Seconds = 300
     dedup_ttl: Seconds = 120
+    order_wait: Annotated[float, Meta(ge=0, le=3600)] = 5
     max_entry_bytes: Annotated[int, Meta(ge=1, le=256 * MIB)] = 4 * MIB
 
     @property

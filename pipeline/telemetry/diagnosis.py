@@ -11,7 +11,7 @@ _BUSY = 0.85
 
 
 class Bottleneck(Struct, frozen=True):
-    cause: str  # none, redis, store, source, stages, a stage, window, host, or "sink <name>"
+    cause: str  # none, a dependency, stages, a stage, window, host, nodes, or "sink <name>"
     words: str
     setting: str | None = None
 
@@ -108,6 +108,10 @@ def _slow_stages(report: NodeReport, full: bool) -> Iterator[Bottleneck]:
         )
     if report.rates["shard_redis_seconds"] > _BUSY * shards:
         yield Bottleneck("redis", "Redis is always busy; split the tenants over more servers")
+    if report.rates.get("shard_order_seconds", 0) > _BUSY * shards:
+        yield Bottleneck(
+            "nodes", "judging waits for another node, to keep the order; see its status"
+        )
     if _cpu(report, "delivery") > _BUSY:
         words = "delivery uses all its CPU; raise procs.delivery or the sinks' batch_lines"
         yield Bottleneck("delivery", words, "procs.delivery")

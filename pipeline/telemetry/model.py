@@ -19,6 +19,7 @@ COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
     "alerts": ("Alerts raised.", ("topic",)),
     "store_busy_seconds": ("Time spent writing to the log store.", ()),
     "shard_redis_seconds": ("Time that the shards spent waiting for verdicts.", ()),
+    "shard_order_seconds": ("Time that they waited for other nodes to judge.", ()),
     "sink_requests": ("Requests or writes made.", ("sink",)),
     "sink_accepted": ("Events that a sink accepted.", ("sink",)),
     "sink_failed": ("Events in sends that failed.", ("sink",)),

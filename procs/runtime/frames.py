@@ -20,6 +20,7 @@ class ToShard(Struct, array_like=True):
     entries: list[Entry] = []
     retries: list[Retry] = []
     signals: Signals | None = None
+    has_peers: bool = False  # Then the entries may have to wait for another node's.
 
 
 class ToDelivery(Struct, array_like=True):

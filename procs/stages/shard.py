@@ -1,12 +1,13 @@
 """A shard: judges its destinations' entries in order, and builds their events."""
 
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from math import ceil
 from typing import Any
 
 from pipeline.alerts.verdict import Verdict
+from pipeline.broker.nodes.order import ask_turn
 from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.errors import EntryError
 from pipeline.events.envelope import event_id
@@ -22,6 +23,7 @@ from procs.runtime.wiring import Push, Wiring
 
 _NOT_HERE = Result(Outcome.DEFERRED, "unknown_sink")
 _NOT_ITS_TURN = Result(Outcome.DEFERRED, "order")
+_BUSY_POLL, _SLOW_POLL = 0.001, 0.05  # for its turn
 
 
 def main(child: Child) -> None:
@@ -37,7 +39,10 @@ class Shard:
             wiring.push("delivery", n) for n in range(self._plan.delivery)
         ]
         self._collector: Push[ToCollector] = wiring.push("collector")
-        self._judge = open_judge(child.node.settings, child.node.broker())
+        self._broker = child.node.broker()
+        self._judge = open_judge(child.node.settings, self._broker)
+        self._held: deque[ToShard] = deque()  # until it is their turn among the nodes
+        self._ask_at, self._asked_at, self._waiting_since = -NEVER, -NEVER, NEVER
         self._router = Router(child.node.settings.sinks, child.node.settings.deployment_id)
         self._turns = dict.fromkeys(self._plan.sinks, child.index)
 
@@ -45,12 +50,44 @@ class Shard:
         return [self._inbox.socket]
 
     def describe(self, beat: Beat) -> None:
-        """A shard holds nothing between batches."""
+        """What it holds is in the window, which the batcher reports."""
 
     def step(self, now: float) -> float | None:
-        for batch in self._inbox.frames(most=1):
-            self._handle(batch)
-        return None if self._child.stopping else NEVER
+        for batch in self._inbox.frames(most=64 if self._held else 1):
+            if batch.retries:  # They are judged already.
+                self._handle(batch)
+            else:
+                self._held.append(batch)
+        if self._held and now >= self._ask_at and (ready := self._take_in_turn(now)):
+            self._handle(ready)
+        if self._child.stopping:
+            return None
+        return self._ask_at if self._held else NEVER
+
+    def _take_in_turn(self, now: float) -> ToShard | None:
+        """As much of the first batch as comes before all that other nodes have yet to judge."""
+        batch = self._held[0]
+        count = len(entries := batch.entries)
+        if entries and batch.has_peers:
+            turn = self._child.with_redis(lambda: ask_turn(self._broker, entries[0].message_id))
+            count = turn.admits(entries)
+            if turn.passed_over:
+                seconds = self._broker.settings.order_wait
+                self._child.repeats.warning(
+                    "node_passed_over", node=turn.passed_over, seconds=seconds
+                )
+        if self._waiting_since < now:
+            self._child.counts["shard_order_seconds",] += now - self._asked_at
+        self._asked_at = now
+        if entries and not count:
+            self._waiting_since = min(self._waiting_since, now)
+            self._ask_at = now + min((now - self._waiting_since) / 8 + _BUSY_POLL, _SLOW_POLL)
+            return None
+        self._waiting_since = NEVER
+        if count == len(entries):
+            return self._held.popleft()
+        batch.entries = entries[count:]
+        return ToShard(entries[:count])
 
     def _handle(self, batch: ToShard) -> None:
         report = ToCollector()

@@ -129,6 +129,7 @@ def _check(world: World):
 
     crashes = world.node_kills + sum(n for key, n in totals.items() if key[0] == "restarts")
     share = make_plan(node.settings, this_host()).share
+    keeps_order = scenario.keeps_order and not any(map(_has_given_up_on_another, world.nodes))
     for sink in scenario.sinks:
         name, bodies, arrived = sink["name"], {}, set()
         for body in world.received(name):
@@ -144,10 +145,11 @@ def _check(world: World):
             arrived.add((event["data"]["attempt"]["id"], *alert_of(event)))
         assert len(arrived) == len(bodies), f"{name}: a repeat has another id"
 
-        if sink["ordered"] and scenario.keeps_order and sink["when_full"] != "drop":
+        is_for_each_node = sink["buffer"] == "disk" and scenario.nodes > 1
+        if sink["ordered"] and keeps_order and sink["when_full"] != "drop" and not is_for_each_node:
             _check_order(name, map(json.loads, bodies.values()))
         wanted = expected[name]
-        if not scenario.keeps_order:
+        if not keeps_order:
             wanted, arrived = (
                 {e for e in s if e[1] in ("success", "failed")} for s in (wanted, arrived)
             )
@@ -158,6 +160,11 @@ def _check(world: World):
             allowed += crashes * share
         missing = sorted(wanted - arrived, key=str)
         assert len(missing) <= allowed, f"{name}: lost {len(missing)}, such as {missing[:5]}"
+
+
+def _has_given_up_on_another(node):
+    taken = any(line["entries"] for line in node.logged("node_taken_over"))
+    return taken or node.logged("node_passed_over")
 
 
 def _check_order(name, events):

@@ -24,8 +24,8 @@ class Scenario:
 
     @property
     def keeps_order(self):
-        """Nodes judge side by side, and a failover may lose the latest verdicts."""
-        return self.nodes == 1 and not self.failover and self.way_in != "sqs"
+        """A failover may lose the latest verdicts."""
+        return not self.failover and self.way_in != "sqs"
 
     @property
     def intake(self):
@@ -50,7 +50,6 @@ def draw(random: Random) -> Scenario:
         "alerts": _draw_rule(random) | {"rules": [{"destinations": ["d2*"]} | _draw_rule(random)]},
         "broker": {"max_deliveries": 10**6, "retry_backoff": 0.05, "retry_backoff_max": 0.3},
     }
-    settings["broker"]["visibility_timeout"] = 2 if nodes > 1 else 3600
     sinks = [_draw_sink(random, f"s{n}") for n in range(random.randint(1, 3))]
 
     count = 500 if way_in == "sqs" else random.randint(500, 2000)
@@ -78,6 +77,9 @@ def draw(random: Random) -> Scenario:
     ):
         if wanted:
             faults.insert(random.randrange(len(faults)), fault)
+    is_impatient = nodes > 1 and random.random() < 0.4
+    settings["broker"]["visibility_timeout"] = 2 if is_impatient else 3600
+    settings["broker"]["order_wait"] = 1 if is_impatient else 60
     return Scenario(nodes, postgres, failover, way_in, settings, sinks, attempts, faults)
 
 

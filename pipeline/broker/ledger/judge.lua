@@ -3,6 +3,7 @@
 --include stream/messages.lua
 --include stream/receipts.lua
 --include stream/order.lua
+--include nodes/unjudged.lua
 --include ledger/records.lua
 --include ledger/rules.lua
 
@@ -106,6 +107,8 @@ end
 in_slices(as_list(written), function(...) call('MSET', ...) end)
 in_slices(as_list(healths, encode_health), function(...) call('HSET', health_key, ...) end)
 in_slices(as_list(rates, cmsgpack.pack), function(...) call('HSET', rates_key, ...) end)
+
+remove_unjudged(node, ids)
 
 for _, item in ipairs(found) do
   local record = item.finding

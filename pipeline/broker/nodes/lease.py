@@ -14,6 +14,7 @@ class NodeInfo(Struct):
     expires: int = 0
     has_source: bool = False
     version: str = ""  # The first release does not say.
+    keeps_order: bool = False
 
 
 class _RenewArgs(Fields):
@@ -31,6 +32,7 @@ class Renewal(Fields):
     erased_at: int  # the time of the latest erasure
     taken_over: dict[str, int] = {}  # by dead node, the entries that are this node's now
     trimmed: list[str] = []  # those of them that someone had removed from the stream
+    new_peers: dict[str, list[str]] = {}  # by node, all that it had pending
 
 
 _RENEW = Script("nodes/renew.lua", _RenewArgs, Renewal)

@@ -2,6 +2,7 @@
 --include nodes/fence.lua
 --include stream/messages.lua
 --include stream/queues.lua
+--include nodes/unjudged.lua
 
 local text = call('HGET', nodes_key, node)
 if not text then return end
@@ -15,3 +16,4 @@ if own and #call('XPENDING', stream, group, '-', '+', 1, node) > 0 then
 end
 if own then call('XGROUP', 'DELCONSUMER', stream, group, node) end
 call('HDEL', nodes_key, node)
+update_peers(as_map(call('HGETALL', nodes_key)))

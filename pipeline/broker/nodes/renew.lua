@@ -2,6 +2,7 @@
 --include nodes/fence.lua
 --include stream/messages.lua
 --include stream/queues.lua
+--include nodes/unjudged.lua
 
 if args.join then call('SET', prefix .. 'format', args.format, 'NX') else check_lease() end
 args.info.expires = now + args.ttl_ms
@@ -48,8 +49,11 @@ if args.take_over then
   for _, name in ipairs(dead) do taken_over[name] = take_over(name) end
 end
 
+local new_peers = update_peers(as_map(call('HGETALL', nodes_key)))
+first_unjudged(node) -- in case no other node looks
+
 local pending = consumers[node] and consumers[node].pending or 0
 local taken = call('SCARD', taken_key(node))
 local erased_at = tonumber(call('ZRANGE', prefix .. 'erasures', -1, -1, 'WITHSCORES')[2] or 0)
 return {now_ms = now, pending = pending, taken = taken, taken_over = taken_over, trimmed = trimmed,
-  erased_at = erased_at}
+  erased_at = erased_at, new_peers = new_peers}

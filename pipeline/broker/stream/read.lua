@@ -4,6 +4,7 @@
 --include ledger/records.lua
 --include stream/queues.lua
 --include stream/receipts.lua
+--include nodes/unjudged.lua
 
 check_lease()
 local reply = {first_taken = {}, large = {}, bodiless = {}, trimmed = {}, foreign = {}}
@@ -61,5 +62,8 @@ while more and count < args.count and size < args.bytes do
   count, more = count + #messages, #messages == step
 end
 give_receipts(reply.trimmed, 'again')
+reply.has_peers = call('EXISTS', peers_key) == 1 and args.keeps_order
+-- What is read again is listed already, unless it is a dead node's, whose turn has passed.
+if reply.has_peers and not args.after then add_unjudged(node, ids) end
 reply.ids, reply.last, reply.more = ids, last, more
 return reply, bodies

@@ -14,12 +14,14 @@ class _Args(Fields):
     bytes: int
     room: int
     max_entry_bytes: int
+    keeps_order: bool
     after: str | None = None
 
 
 class _Reply(Fields):
     more: bool
     group_made: bool
+    has_peers: bool
     last: str | None = None
     ids: list[str] = []  # one for each body
     first_taken: dict[str, str] = {}  # by id, of replays, in ms
@@ -51,6 +53,7 @@ class StreamReader:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._after: str | None = "0"
+        self.has_peers = False  # whether other nodes share the order of judging
 
     def rewind(self) -> None:
         """Reads this node's pending entries again, in stream order, before any new one."""
@@ -63,8 +66,11 @@ class StreamReader:
     def read(self, count: int, size: int, room: int) -> Page:
         """Stops once it has `size` bytes, and passes `room` by four entries at most."""
         limit, was_rewound = self._broker.settings.max_entry_bytes, self.is_rewound
-        args = _Args(count, min(size, room), room, limit, self._after)
+        args = _Args(
+            count, min(size, room), room, limit, self._broker.settings.order_wait > 0, self._after
+        )
         reply, bodies = _READ.run_for_bodies(self._broker, args)
+        self.has_peers = reply.has_peers
         if was_rewound:
             self._after = reply.last if reply.more else None
         pairs = zip(reply.ids, bodies, strict=True)

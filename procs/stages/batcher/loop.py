@@ -84,7 +84,8 @@ class Batcher:
             self._queue.extend(self._parse(messages), now)
             self._send_retries(retries)
 
-        if self._window.exhausted or draining:  # No more can arrive, so nothing waits for more.
+        # A batch does not wait if no more can arrive, or until other nodes give up on it.
+        if self._window.exhausted or draining or now >= self._peers_patience_ends():
             self._queue.flush()
         while self._saver.has_room and (batch := self._queue.take(now)):
             self._saver.save(batch)
@@ -99,8 +100,18 @@ class Batcher:
                 self._reader.leave()
             self._saver.close()
             return None
-        batch_due = self._queue.due_at() if self._saver.has_room else NEVER
+        batch_due = (
+            min(self._queue.due_at(), self._peers_patience_ends())
+            if self._saver.has_room
+            else NEVER
+        )
         return min(self._reader.wake_at(reading=not draining), batch_due)
+
+    def _peers_patience_ends(self) -> float:
+        order_wait = (
+            self._child.node.settings.broker.order_wait if self._reader.has_peers else NEVER
+        )
+        return self._queue.oldest_arrival() + order_wait / 2
 
     def _is_drained(self) -> bool:
         # What a broken store has not saved stays pending for the next start.
@@ -155,7 +166,7 @@ class Batcher:
         self._unflushed = not (signals and signals.flush)
         for shard, part in zip(self._shards, self._by_shard(entries), strict=True):
             if part or signals:
-                shard.send(ToShard(entries=part, signals=signals))
+                shard.send(ToShard(part, signals=signals, has_peers=self._reader.has_peers))
 
     def _by_shard(self, entries: list[Entry]) -> list[list[Entry]]:
         if len(self._shards) == 1:

@@ -11,6 +11,7 @@ from pipeline.broker.errors import ScriptError
 from pipeline.broker.housekeeping import Housekeeping
 from pipeline.broker.nodes import erasures
 from pipeline.broker.nodes.lease import Lease, NodeInfo, Renewal
+from pipeline.broker.nodes.order import drop_judged
 from pipeline.broker.survey import survey
 from pipeline.errors import NeedsPersonError
 from pipeline.events.erasures import Erasure, Erasures
@@ -27,16 +28,10 @@ class Membership:
     def __init__(self, child: Child, broker: Broker) -> None:
         self._child, self._broker = child, broker
         node = child.node
-        rules = node.settings.alerts.digest()
-        sinks, has_source = dict.fromkeys(node.plan.sinks, True), bool(node.settings.source.url)
-        info = NodeInfo(
-            os.getppid(),
-            node.store_identity,
-            rules,
-            sinks,
-            has_source=has_source,
-            version=__version__,
-        )
+        settings, sinks = node.settings, dict.fromkeys(node.plan.sinks, True)
+        info = NodeInfo(os.getppid(), node.store_identity, settings.alerts.digest(), sinks)
+        info.has_source, info.version = bool(settings.source.url), __version__
+        info.keeps_order = settings.broker.order_wait > 0
         self._lease, self._housekeeping = Lease(broker, info), Housekeeping(broker)
         self._interval = min(1.0, node.settings.broker.visibility_timeout / 4)
         self.due_at = self._take_over_from = -NEVER
@@ -64,6 +59,8 @@ class Membership:
             self._learn_erasures()
         for name, count in renewal.taken_over.items():
             self._child.log.warning("node_taken_over", node=name, entries=count)
+        for name, ids in renewal.new_peers.items():
+            drop_judged(self._broker, name, ids, self._child.beat_if_due)
         if self._primary not in (None, self._broker.primary):
             self._child.log.warning("redis_failed_over", primary=self._broker.primary)
         self._primary, self.due_at = self._broker.primary, now + self._interval

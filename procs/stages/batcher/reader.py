@@ -29,6 +29,10 @@ class Reader:
         self._put_back_due = True
         self._read_at = self._rest_until = self._last_arrival = -NEVER
 
+    @property
+    def has_peers(self) -> bool:
+        return self._stream.has_peers
+
     def wake_at(self, *, reading: bool) -> float:
         times = [self.membership.due_at]
         if reading and not self._window.exhausted:

@@ -1,6 +1,11 @@
+import os
 import signal
+from random import Random
+
+import pytest
 
 from tests.support.entries import make, names, successes
+from tests.support.model import SerialModel, alert_of
 from tests.support.service import http
 from tests.support.sink import HANG
 from tests.support.waiting import eventually
@@ -57,3 +62,90 @@ def test_a_wrong_clock_changes_no_outcome(redis, new_sink, new_service):
     eventually(lambda: service.report().total("entries_expired"))
     assert [row["attempt"]["id"] for row in service.json("logs")] == ["1"]
     assert service.streaks() == {"des": 2}
+
+
+RULES = {"consecutive_failures": 3, "thresholds": [100]}
+
+
+def flapping(count):
+    """Entries for a few busy destinations, and the alerts that one node raises for them."""
+    random, model = Random(count), SerialModel(**RULES)
+    attempts = [(f"d{random.randrange(5)}", n, random.random() < 0.7) for n in range(count)]
+    alerts = {
+        (str(n), *alert) for n, attempt in enumerate(attempts) for alert in model.judge(*attempt)
+    }
+    return [
+        make(n, "failed" if failed else "success", to=to, ms=n) for to, n, failed in attempts
+    ], alerts
+
+
+def raised(sink):
+    return {(event["data"]["attempt"]["id"], *alert_of(event)) for event in sink.events("alert.")}
+
+
+@pytest.fixture
+def new_node(new_service):
+    def new(sink, order_wait=600, **table):
+        sizes = {"batch": {"size": 100}, "flow": {"window": 400}, "procs": {"shards": 2}}
+        broker = {"order_wait": order_wait, "max_deliveries": 999}
+        return new_service(
+            http(sink, timeout=600), alerts=RULES, broker=broker, **sizes | table
+        ).start()
+
+    return new
+
+
+def test_nodes_raise_one_nodes_alerts_through_a_join_a_crash_and_a_stop(redis, new_sink, new_node):
+    sink, (entries, alerts) = new_sink(), flapping(9000)
+    first = new_node(sink)
+    os.kill(shard := first.pids("shard")[0], signal.SIGSTOP)
+    redis.publish(entries[:6000])
+    eventually(redis.pending)
+    assert not redis.client.keys("*unjudged*")
+    others = [new_node(sink), new_node(sink)]
+    eventually(lambda: all(node.report().total("shard_order_seconds") for node in others))
+    os.kill(shard, signal.SIGKILL)
+    redis.publish([b"{", *entries[6000:]])
+    eventually(lambda: len(sink.posts) > 4000)
+    others[0].stop()
+    redis.await_empty()
+    assert raised(sink) == alerts and others[1].report().total("entries_judged") > 500
+    others[1].stop()
+    assert not redis.client.keys("*unjudged*") + redis.client.keys("*peers")
+
+
+def test_a_joining_node_waits_for_no_entry_that_is_judged(redis, new_sink, new_node):
+    hanging, fine = new_sink(HANG), new_sink()
+    first = new_node(hanging)
+    redis.publish(successes(20))
+    eventually(lambda: len(hanging.posts) == 20)
+    first.signal_all(signal.SIGSTOP)
+    new_node(fine)
+    redis.publish([make("fresh")])
+    eventually(fine.attempts, timeout=30)
+
+
+def test_a_stuck_node_is_passed_over_once_and_those_behind_it_are_not(redis, new_sink, new_node):
+    sink = new_sink()
+    stuck = new_node(sink, order_wait=1)
+    for shard in stuck.pids("shard"):
+        os.kill(shard, signal.SIGSTOP)
+    redis.publish(successes(100))
+    eventually(lambda: stuck.report().total("entries_saved") == 100)
+    stuck.process.send_signal(signal.SIGSTOP)  # or it would replace those shards
+    others = [new_node(sink, order_wait=1) for _ in range(2)]
+    for start in range(100, 3100, 1000):
+        redis.publish(successes(1000, start))
+    eventually(lambda: len(sink.posts) >= 3100 - 400)
+    passed = [line["node"] for node in others for line in node.logged("node_passed_over")]
+    assert passed == [stuck.logged("ready")[0]["node"]]
+    stuck.signal_all(signal.SIGCONT)
+    redis.await_empty()
+
+
+def test_with_peers_a_batch_waits_for_half_of_order_wait_at_most(redis, new_sink, new_node):
+    sink, patient = new_sink(), {"size": 100, "timeout": 3600, "idle_timeout": 0}
+    nodes = [new_node(sink, order_wait=4, batch=patient) for _ in range(2)]
+    redis.publish(successes(150))
+    redis.await_empty()
+    assert not any(node.logged("node_passed_over") for node in nodes)
