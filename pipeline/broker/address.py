@@ -12,15 +12,22 @@ from pipeline.errors import SettingsError
 
 _REDIS_OPTIONS = ("db", "username", "password", "sentinel_username", "sentinel_password",
                   "ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")  # fmt: skip
+_URL = re.compile(
+    r"(unix|rediss?(?:\+sentinel|\+cluster)?)://(?:([^/?#]*)@)?([^/?#@]*)([^?#@]*)(?:\?([^#@]*))?"
+)
 
 
 class RedisAddress(Struct, frozen=True):
-    hosts: list[tuple[str, int]]  # the server, or the sentinels
+    hosts: list[tuple[str, int]]  # the server, the sentinels, or some of a cluster's servers
     socket: str
     service: str
     tls: bool
     db: int
     options: dict[str, str]
+    is_cluster: bool = False
+
+    def login(self, prefix: str = "") -> dict[str, str | None]:
+        return {key: self.options.get(prefix + key) for key in ("username", "password")}
 
     def tls_context(self, ca_file: str) -> ssl.SSLContext | None:
         if not self.tls:
@@ -38,16 +45,15 @@ def redis_address(url: str) -> RedisAddress:
         return _redis_address(url)
     except ValueError:
         raise SettingsError(
-            "redis.url: expected redis[s]://host:port/db, unix:///path or "
-            f"redis[s]+sentinel://host:port,host:port/service/db; {ENCODE_HINT}; "
+            "redis.url: expected redis[s]://host:port/db, unix:///path, "
+            "redis[s]+sentinel://host:port,host:port/service/db or "
+            f"redis[s]+cluster://host:port,host:port; {ENCODE_HINT}; "
             f"the options are {', '.join(_REDIS_OPTIONS)}"
         ) from None
 
 
 def _redis_address(url: str) -> RedisAddress:
-    match = re.fullmatch(
-        r"(unix|rediss?(?:\+sentinel)?)://(?:([^/?#]*)@)?([^/?#@]*)([^?#@]*)(?:\?([^#@]*))?", url
-    )
+    match = _URL.fullmatch(url)
     if match is None:
         raise ValueError("malformed")
     scheme, user, hosts, path, query = match.groups("")
@@ -63,15 +69,17 @@ def _redis_address(url: str) -> RedisAddress:
             raise ValueError("no path")
         return RedisAddress([], unquote(path), "", False, int(db), options)
 
-    sentinel = scheme.endswith("+sentinel")
+    sentinel, cluster = scheme.endswith("+sentinel"), scheme.endswith("+cluster")
     service, path = "", path.strip("/")
     if sentinel:
         service, _, path = path.partition("/")
     servers = [urlsplit(f"//{host}") for host in hosts.split(",")]
     pairs = [(s.hostname or "", s.port or (26379 if sentinel else 6379)) for s in servers]
-    if not all(host for host, _ in pairs) or (not service if sentinel else len(pairs) > 1):
+    if not all(host for host, _ in pairs) or (sentinel and not service):
         raise ValueError("no host or service")
+    if (len(pairs) > 1 and "+" not in scheme) or (cluster and int(path or db)):
+        raise ValueError("hosts or a database that this kind of server has not")
     tls = scheme.startswith("rediss")
     if not tls and any(key.startswith("ssl_") for key in options):
         raise ValueError("TLS options without TLS")
-    return RedisAddress(pairs, "", unquote(service), tls, int(path or db), options)
+    return RedisAddress(pairs, "", unquote(service), tls, int(path or db), options, cluster)

@@ -1,74 +1,125 @@
 """The connection to Redis, and the one way that scripts are run on it."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
-from urllib.parse import quote
 
 import redis
 from redis.commands.core import Script
+from redis.exceptions import AskError
 
 from pipeline.broker.address import redis_address
 from pipeline.broker.clients import Endpoint, make_client
+from pipeline.broker.cluster import Cluster
 from pipeline.broker.errors import classify
+from pipeline.broker.keys import name_keys
 from pipeline.broker.sentinel import Sentinels
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.addresses import mask_url
 
 FORMAT = "1"  # of everything that logmq keeps in Redis
 SILENCE_TIMEOUT = 3.0
+WRONG_TYPE = object()
 
 
 class Broker:
     def __init__(self, server: RedisSettings, settings: BrokerSettings, node: str = "") -> None:
         self.settings, self.node = settings, node
         self.name = f"Redis at {mask_url(server.url)}"
-        # By default the stream's name is the hash tag, so that the keys share its slot.
-        self.prefix = server.prefix or f"{{{settings.stream}}}:{quote(settings.group, safe='')}:"
-        self.dead_stream = f"{settings.stream}:dead"
+        keys = name_keys(server, settings)
+        self.prefix, self.dead_stream = keys.prefix, keys.dead_stream
         address = self._address = redis_address(server.url)
-        self._tls = address.tls_context(server.ca_file)
+        self._tls, self.is_cluster = address.tls_context(server.ca_file), address.is_cluster
         self._sentinels = Sentinels(address, self._tls, self.name) if address.service else None
-        self.primary: Endpoint = address.socket or address.hosts[0]
-        self._client: redis.Redis | None = None
+        self._cluster = Cluster(address, self._tls, self.name) if address.is_cluster else None
+        self.primary: Endpoint = address.socket or address.hosts[0]  # of the stream
+        self._clients: dict[Endpoint, redis.Redis] = {}
         self._scripts: dict[str, Script] = {}
+        self._script_keys = [settings.stream, self.dead_stream]
+        if address.is_cluster:
+            # Scripts use keys that they do not declare, some of which are elsewhere while the slot
+            # moves. For a declared key that never exists, Redis refuses the script meanwhile.
+            self._script_keys.append(f"{self.prefix}absent")
 
     def evaluate(self, source: str, args: bytes, bodies: Sequence[bytes]) -> Any:
-        keys = (self.settings.stream, self.dead_stream)
         with self.commands() as client:
             if source not in self._scripts:
                 self._scripts[source] = client.register_script(source)
             head = (self.prefix, self.settings.group, self.node, args)
-            return self._scripts[source](keys, (*head, *bodies), client)
+            return self._scripts[source](self._script_keys, (*head, *bodies), client)
 
     @contextlib.contextmanager
-    def commands(self) -> Iterator[Any]:
-        """A client of the primary, with every failure turned into one of logmq's errors."""
-        try:
-            yield self._connected()
-        except redis.RedisError as error:
-            self._disconnect()
-            raise classify(error, self.name) from None
+    def commands(self, key: str = "") -> Iterator[Any]:
+        """A client of the primary that has the stream, or else `key`."""
+        with self._classifying():
+            self._find_primary()
+            yield self._client_at(self._primary_of(key) if key else self.primary)
+
+    def call_each(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """For commands on one key each, in any slots. A key of another type gives WRONG_TYPE."""
+        with self._classifying():
+            self._find_primary()
+            places: defaultdict[Endpoint, list[int]] = defaultdict(list)
+            for place, call in enumerate(calls):
+                places[self._primary_of(call[1])].append(place)
+            replies: dict[int, Any] = {}
+            for server, own in places.items():
+                replies |= dict(zip(own, self._send(server, [calls[n] for n in own]), strict=True))
+            return [self._final_reply(call, replies[n]) for n, call in enumerate(calls)]
 
     def close(self) -> None:
         self._disconnect()
         if self._sentinels:
             self._sentinels.close()
 
-    def _connected(self) -> redis.Redis:
+    @contextlib.contextmanager
+    def _classifying(self) -> Iterator[None]:
+        """Turns every failure into one of logmq's errors."""
+        try:
+            yield
+        except redis.RedisError as error:
+            self._disconnect()
+            raise classify(error, self.name, is_cluster=self.is_cluster) from None
+
+    def _send(self, server: Endpoint, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        with self._client_at(server).pipeline(transaction=False) as pipe:
+            for call in calls:
+                pipe.execute_command(*call)  # type: ignore[no-untyped-call]
+            return pipe.execute(raise_on_error=False)
+
+    def _final_reply(self, call: tuple[Any, ...], reply: Any) -> Any:
+        if self._cluster and isinstance(reply, AskError):  # Its slot is moving, or has moved.
+            self._cluster.forget()
+            server = reply.host or self.primary[0], reply.port
+            reply = self._send(server, [("ASKING",), call])[1]
+        if not isinstance(reply, redis.RedisError):
+            return reply
+        if "WRONGTYPE" in str(reply):
+            return WRONG_TYPE
+        raise reply
+
+    def _find_primary(self) -> None:
+        primary = self._primary_of(self.settings.stream)
         if sentinels := self._sentinels:
-            primary = sentinels.follow(self.primary) if self._client else sentinels.find()
+            primary = sentinels.follow(primary) if self._clients else sentinels.find()
             if primary != self.primary:
                 self._disconnect()
-                self.primary = primary
-        if self._client is None:
-            login = {key: self._address.options.get(key) for key in ("username", "password")}
-            self._client = make_client(
-                self.primary, self._tls, SILENCE_TIMEOUT, db=self._address.db, **login
+        self.primary = primary
+
+    def _primary_of(self, key: str) -> Endpoint:
+        return self._cluster.primary_of(key) if self._cluster else self.primary
+
+    def _client_at(self, server: Endpoint) -> redis.Redis:
+        if server not in self._clients:
+            self._clients[server] = make_client(
+                server, self._tls, SILENCE_TIMEOUT, db=self._address.db, **self._address.login()
             )
-        return self._client
+        return self._clients[server]
 
     def _disconnect(self) -> None:
-        if self._client:
-            self._client.connection_pool.disconnect()
-        self._client = None
+        for client in self._clients.values():
+            client.connection_pool.disconnect()
+        self._clients.clear()
+        if self._cluster:
+            self._cluster.forget()

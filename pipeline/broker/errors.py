@@ -3,6 +3,7 @@
 import re
 
 import redis
+from redis.exceptions import AskError, ClusterCrossSlotError, TryAgainError
 
 from pipeline.errors import FencedError, NeedsPersonError, OutageError, first_line
 
@@ -12,6 +13,7 @@ _REMEDIES = {
         "give its user the ACL in docs/scaling.md"
     ),
     r"unknown command .EVALSHA": "if it is a sentinel, write redis.url as redis+sentinel://",
+    r"cluster support disabled": "it is not a cluster; write redis.url as redis://",
     r"READONLY|read only": "unless a failover is under way, point redis.url at the primary",
     r"(?i)unknown (Redis )?command": "logmq needs that command; do not rename or disable it",
     r"WRONGTYPE": (
@@ -29,12 +31,16 @@ class ScriptError(Exception):
     """A bug in one of logmq's scripts, or state that logmq did not write."""
 
 
-def classify(error: redis.RedisError, name: str) -> Exception:
+def classify(error: redis.RedisError, name: str, *, is_cluster: bool) -> Exception:
     text = first_line(error)
     if text.startswith("FENCED"):
         return FencedError("this node's lease is gone from Redis")
     if _LUA_FAULT.match(text):
         return ScriptError(text)
+    if isinstance(error, AskError | TryAgainError | ClusterCrossSlotError):
+        if is_cluster:
+            return OutageError(f"{name}: a slot is moving to another server")
+        return NeedsPersonError(f"{name} is a cluster", "write redis.url as redis+cluster://")
     cause = f"{name}: {text.partition(' script: ')[0].rstrip('.')}"
     for pattern, remedy in _REMEDIES.items():
         if re.search(pattern, f"{type(error).__name__} {text}"):

@@ -23,7 +23,7 @@ _REST_WHEN_NONE_ANSWERS = 5.0
 
 class Sentinels:
     def __init__(self, address: RedisAddress, tls: ssl.SSLContext | None, name: str) -> None:
-        login = {key: address.options.get(f"sentinel_{key}") for key in ("username", "password")}
+        login = address.login("sentinel_")
         self._clients = deque(make_client(host, tls, _TIMEOUT, **login) for host in address.hosts)
         self._service, self._name = address.service, name
         self._ask_at, self._unanswered = -NEVER, 0

@@ -5,10 +5,10 @@ from importlib.resources import files
 from typing import Any
 
 import msgspec
-import redis
 from msgspec import Raw, Struct
 
-from pipeline.broker.connection import Broker
+from pipeline.broker.connection import WRONG_TYPE, Broker
+from pipeline.broker.keys import hash_tag
 from pipeline.entry.parsing import split_ids
 
 _SWITCH = (files(__package__) / "switch.lua").read_text()
@@ -32,7 +32,8 @@ class OutpostRecords:
         name = "t\td"
         record, summaries = self._record_keys(name)
         streak, exhausted = self._streak_key(name), self._exhausted_key(name)
-        return f"""
+        redirected = "asking," if self._broker.is_cluster else ""
+        return f"""{redirected}
             hmget {record} f, hget {record} f, hexists {record} f, hsetnx {record} f v,
             hdel {record} f, hget {summaries} f, hset {summaries} f v, exists {streak},
             srandmember {streak}, del {streak}, pttl {exhausted}, exists {self._processed_key("a")}
@@ -51,6 +52,8 @@ class OutpostRecords:
     def switch(self, destination: str, disabled_at: str | None) -> bool:
         """Returns False if Outpost has no such destination, or has deleted it."""
         keys, id_ = self._record_keys(destination), split_ids(destination)[1]
+        if self._broker.is_cluster and not hash_tag(keys[0]):
+            return False  # The tenant's id makes no hash tag, so no script can reach both keys.
         while (record := self.read([destination]).get(destination)) and not record.deleted_at:
             (old,) = self._call_each([("HGET", keys[1], id_)], if_wrong_type=b"?")
             try:
@@ -59,7 +62,7 @@ class OutpostRecords:
             except (ValueError, RecursionError):
                 return False
             new = msgspec.json.encode(summary | {"disabled": disabled_at is not None})
-            with self._broker.commands() as client:
+            with self._broker.commands(keys[0]) as client:
                 if client.register_script(_SWITCH)(keys, (id_, disabled_at or "", old or "", new)):
                     return True
         return False
@@ -67,7 +70,7 @@ class OutpostRecords:
     def streaks(self, destinations: Sequence[str], most: int) -> dict[str, list[str]]:
         """Of those that have one, up to `most` of the attempts in it."""
         keys = [self._streak_key(name) for name in destinations]
-        if not self._any_exists(keys):
+        if not self._any_may_exist(keys):
             return {}
         found = self._call_each([("SRANDMEMBER", key, most) for key in keys])
         return {
@@ -82,7 +85,7 @@ class OutpostRecords:
     def processed(self, attempt_ids: Sequence[str]) -> set[str]:
         """Those failures whose events Outpost's own service has sent."""
         keys = list(map(self._processed_key, attempt_ids))
-        if not self._any_exists(keys):
+        if not self._any_may_exist(keys):
             return set()
         found = self._call_each([("EXISTS", key) for key in keys])
         return {id_ for id_, exists in zip(attempt_ids, found, strict=True) if exists}
@@ -92,23 +95,18 @@ class OutpostRecords:
         found = self._call_each([("PTTL", self._exhausted_key(name)) for name in destinations])
         return {name: ms for name, ms in zip(destinations, found, strict=True) if ms > 0}
 
-    def _any_exists(self, keys: Sequence[str]) -> bool:
+    def _any_may_exist(self, keys: Sequence[str]) -> bool:
+        """One command, where they need not lie in one slot."""
+        if self._broker.is_cluster:
+            return True
         with self._broker.commands() as client:
             return bool(keys and client.exists(*keys))
 
     def _call_each(
         self, calls: Sequence[tuple[object, ...]], if_wrong_type: Any = None
     ) -> list[Any]:
-        with self._broker.commands() as client, client.pipeline(transaction=False) as pipe:
-            for call in calls:
-                pipe.execute_command(*call)
-            replies = pipe.execute(raise_on_error=False)
-            for index, reply in enumerate(replies):
-                if isinstance(reply, redis.RedisError):
-                    if "WRONGTYPE" not in str(reply):
-                        raise reply
-                    replies[index] = if_wrong_type
-        return list(replies)
+        replies = self._broker.call_each(calls)
+        return [if_wrong_type if reply is WRONG_TYPE else reply for reply in replies]
 
     def _record_keys(self, destination: str) -> tuple[str, str]:
         tenant_id, destination_id = split_ids(destination)

@@ -116,21 +116,28 @@ class Translation:
 
     def _redis(self, *, is_verified: bool) -> None:
         variables = self._variables
-        self._refuse_cluster()
+        is_cluster = variables.flag("REDIS_CLUSTER_ENABLED")
+        if is_cluster and variables.flag(name := "REDIS_DEV_CLUSTER_HOST_OVERRIDE"):
+            self._refuse(name, "it", "a cluster whose servers announce their own addresses")
         host, port = variables.text("REDIS_HOST", "127.0.0.1"), variables.number("REDIS_PORT", 6379)
         user, password = (variables.text(f"REDIS_{part}") for part in ("USERNAME", "PASSWORD"))
         login = f"{_quoted(user)}:{_quoted(password)}@" if password else ""
         is_tls = variables.flag("REDIS_TLS_ENABLED")
         host = f"[{host}]" if ":" in host and "[" not in host else host
-        url = f"{'rediss' if is_tls else 'redis'}://{login}{host}:{port}"
-        url += f"/{variables.number('REDIS_DATABASE', 0, 0)}"
+        scheme = ("rediss" if is_tls else "redis") + ("+cluster" if is_cluster else "")
+        database = 0 if is_cluster else variables.number("REDIS_DATABASE", 0, 0)
+        url = f"{scheme}://{login}{host}:{port}/{database}"
         url += "?ssl_cert_reqs=none" if is_tls and not is_verified else ""  # as Outpost does
-        parts = ("HOST", "PORT", "USERNAME", "PASSWORD", "DATABASE", "TLS_ENABLED")
+        parts = (
+            "HOST",
+            "PORT",
+            "USERNAME",
+            "PASSWORD",
+            "DATABASE",
+            "TLS_ENABLED",
+            "CLUSTER_ENABLED",
+        )
         self._set("redis.url", url, *(f"REDIS_{part}" for part in parts))
-
-    def _refuse_cluster(self) -> None:
-        if self._variables.flag("REDIS_CLUSTER_ENABLED"):
-            self._refuse("REDIS_CLUSTER_ENABLED", "Redis Cluster", "a single Redis")
 
     def _source(self) -> None:
         """The first that is set wins, in Outpost's order."""

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from msgspec import Meta, Struct
 
 from pipeline.alerts.settings import AlertSettings
+from pipeline.broker.keys import name_keys
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.section import MIB, Bytes, Count, Name, Processes, Seconds, Section, require
 from pipeline.outpost.settings import OutpostSettings
@@ -88,6 +89,7 @@ class Settings(Section, frozen=True):
 
     def validate(self, where: str) -> None:
         """Only what spans sections."""
+        name_keys(self.redis, self.broker)
         for name, count in Counter(sink.name for sink in self.sinks).items():
             require(count == 1, f"sinks: the name {name} is used {count} times; it must be unique")
         listeners = {"intake.tcp": self.intake.tcp, "intake.http": self.intake.http}

@@ -6,6 +6,7 @@ import json
 import pytest
 import requests
 
+from tests.support.cluster import RedisCluster
 from tests.support.entries import CREDENTIAL
 from tests.support.outpost import DestinationKeys, make_tables, published, run_sql
 from tests.support.service import Service
@@ -54,6 +55,30 @@ def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_
     assert row["event"]["id"] == "a\nb" and service.json("trace", "b", "--outpost")[0]["saved"]
     service.command("destinations", "enable", "acme", "des", "--outpost")
     assert not keys.is_disabled
+
+
+def test_on_a_cluster_it_disables_on_every_server_before_the_event(service, queue, own, new_sink):
+    cluster, tenants, seen = own(RedisCluster()), ["a", "b", "c"], {}
+    keys = {t: DestinationKeys(cluster.owner(t).client, t).create() for t in tenants}
+    assert len({cluster.owner(tenant) for tenant in tenants}) == 3
+    cluster.owner(keys["b"].streak).client.sadd(keys["b"].streak, "earlier")
+
+    def note(post):
+        tenant = post.events[0]["tenant_id"]
+        seen[tenant] = keys[tenant].is_disabled
+        return 200
+
+    service.env |= {"REDIS_PORT": str(cluster.servers[0].port), "REDIS_CLUSTER_ENABLED": "true"}
+    service.env |= {"OPERATOR_EVENTS_TOPICS": "alert.destination.disabled", "REDIS_DATABASE": "3"}
+    service.env |= {"OPERATOR_EVENTS_HTTP_URL": new_sink(note).url}
+    service.env |= {"ALERT_CONSECUTIVE_FAILURE_COUNT": "2", "ALERT_AUTO_DISABLE_DESTINATION": "1"}
+    failing = ["a", "a", "b", "c", "c"]
+    queue.publish([published(n, tenant=tenant, ms=n) for n, tenant in enumerate(failing)])
+    with cluster.moving(keys["c"].streak):  # Another's slot holds nothing up.
+        service.command("run", "--outpost", "--drain")
+    assert seen == dict.fromkeys(tenants, True)
+    service.command("destinations", "enable", "c", "des", "--outpost")
+    assert not keys["c"].is_disabled
 
 
 def test_its_health_route_outlasts_an_outage_and_serves_nothing_else(service, redis):

@@ -1,11 +1,10 @@
 import os
 import signal
-from random import Random
 
 import pytest
 
 from tests.support.entries import make, names, successes
-from tests.support.model import SerialModel, alert_of
+from tests.support.flapping import RULES, flapping, raised
 from tests.support.service import http
 from tests.support.sink import HANG
 from tests.support.waiting import eventually
@@ -62,25 +61,6 @@ def test_a_wrong_clock_changes_no_outcome(redis, new_sink, new_service):
     eventually(lambda: service.report().total("entries_expired"))
     assert [row["attempt"]["id"] for row in service.json("logs")] == ["1"]
     assert service.streaks() == {"des": 2}
-
-
-RULES = {"consecutive_failures": 3, "thresholds": [100]}
-
-
-def flapping(count):
-    """Entries for a few busy destinations, and the alerts that one node raises for them."""
-    random, model = Random(count), SerialModel(**RULES)
-    attempts = [(f"d{random.randrange(5)}", n, random.random() < 0.7) for n in range(count)]
-    alerts = {
-        (str(n), *alert) for n, attempt in enumerate(attempts) for alert in model.judge(*attempt)
-    }
-    return [
-        make(n, "failed" if failed else "success", to=to, ms=n) for to, n, failed in attempts
-    ], alerts
-
-
-def raised(sink):
-    return {(event["data"]["attempt"]["id"], *alert_of(event)) for event in sink.events("alert.")}
 
 
 @pytest.fixture

@@ -54,6 +54,11 @@ def test_the_defaults_are_outposts_but_for_the_batch(read):
             "rediss://:a%40%2Fb@[::1]:6379/0?ssl_cert_reqs=none",
         ),
         (
+            {"REDIS_CLUSTER_ENABLED": "true", "REDIS_DATABASE": "3"},
+            "redis.url",
+            "redis+cluster://127.0.0.1:6379/0",
+        ),
+        (
             {"POSTGRES_URL": "postgres://db/o?sslmode=disable&pool_max_conns=9&search_path=a,b"},
             "store.url",
             "postgres://db/o?sslmode=disable&options=-c%20search_path%3Da%2Cb",
@@ -79,6 +84,7 @@ def test_a_variable_means_what_it_does_in_outpost(read, env, key, value):
         {"DEPLOYMENT_ID": "a:b"},
         {"ALERT_AUTO_DISABLE_DESTINATION": "maybe"},
         {"REDIS_PORT": "99999"},
+        {"REDIS_DEV_CLUSTER_HOST_OVERRIDE": "true", "REDIS_CLUSTER_ENABLED": "true"},
         {"POSTGRES_URL": ""},
         {"RABBITMQ_SERVER_URL": "amqp://u:hunter2/x@mq"},
         {"CLICKHOUSE_ADDR": "ch:9000"},
