@@ -24,6 +24,7 @@ class NeedsPersonError(OutageError):
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(f"{cause}; {remedy}")
+        self.cause = cause
 
 
 class FencedError(LogmqError):

@@ -72,6 +72,8 @@ class AlertSettings(Section, frozen=True):
 
     def warnings(self) -> Iterator[str]:
         """For rules that are valid, but cannot do what was meant."""
+        for rate in sorted({a.failure_rate for a in self.variants() if 0 < a.failure_rate < 1}):
+            yield f"alerts: failure_rate is in percent: {rate:g} is 1 attempt in {100 / rate:.0f}"
         earlier: list[Override] = []
         for index, rule in enumerate(self.rules):
             name = f"alerts.rules[{index}]"

@@ -20,6 +20,7 @@ from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import SUFFIX, DiskBuffer
 from pipeline.sinks.buffer.erasing import Erasing
 from pipeline.sinks.buffer.survey import survey_buffers
+from pipeline.store.sqlite.table import is_file_of
 from pipeline.store.types import open_reader, open_writer
 from procs.cli import context, output
 from procs.runtime import status_socket
@@ -56,6 +57,8 @@ class TenantErasing:
             self._broker = broker
         with self._reaching("the store"):
             self._clear_store()
+        if self._settings.store.url and (old := self._former_store()):
+            self._leave(f"{old}, which was the store before store.url was set; delete it")
         self._clear_buffers()
         with self._reaching("Redis's files"):
             self._scrub_redis()
@@ -122,6 +125,10 @@ class TenantErasing:
                     ledger.erase_attempts(self._broker, self._tenant, rows)
                 output.progress(f"{self.counts['rows']:,} rows erased")
             self._leave(store.scrub(at_any_size=self._vacuum))
+
+    def _former_store(self) -> Path | None:
+        default, url = Path(self._settings.state_dir, "logs.sqlite"), self._settings.store_url
+        return default if default.exists() and not is_file_of(url, default) else None
 
     def _clear_buffers(self) -> None:
         node = status_socket.ask(self._state)

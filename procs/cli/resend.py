@@ -41,12 +41,15 @@ def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None
 
     Nothing is judged. The service sends them, with that sink's retries and pace.
     """
+    query = as_query(filters)
+    if query.since_us and query.until_us and query.since_us >= query.until_us:
+        raise click.UsageError("--since must be before --until, as in --since 2d --until 1d")
     settings = context.load_settings()
     broker = context.open_broker(settings)
     _check_sink(settings, broker, sink)
     router, queued, skipped = Router(settings.sinks, settings.deployment_id), 0, 0
     with contextlib.closing(open_reader(settings.store_url)) as store:
-        for rows in in_groups(store.search(as_query(filters), limit), ROWS_AT_ONCE):
+        for rows in in_groups(store.search(query, limit), ROWS_AT_ONCE):
             if events := list(_events(router, rows, sink)):
                 _wait_for_room(broker, sink, events, queued)
                 resend(broker, events)

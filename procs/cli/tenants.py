@@ -39,9 +39,14 @@ def erase(tenant: str, yes: bool, vacuum: bool, as_json: bool) -> None:
     if as_json:
         output.write_json([erasing.counts | {"not_reached": erasing.not_reached}])
     else:
-        counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in erasing.counts.items() if n]
-        output.say(f"erased of tenant {tenant}: {', '.join(counts) or 'nothing; none was found'}")
+        counts = ", ".join(_counted(n, kind) for kind, n in erasing.counts.items() if n)
+        output.say(f"erased of tenant {tenant!r}: {counts or 'nothing; none was found'}")
         for place in erasing.not_reached:
             output.say(f"not reached: {place}")
     if erasing.outage:
         raise OutageError(f"the erasing is not complete, so run it again: {erasing.outage}")
+
+
+def _counted(count: int, kind: str) -> str:
+    many = kind.replace("_", " ")
+    return output.plural(count, many.replace("entries", "entry").removesuffix("s"), many)

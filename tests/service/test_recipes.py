@@ -170,9 +170,15 @@ def test_bad_questions_are_refused_by_name(new_service, new_sink):
         ("silence add --tenant a --for 2", "--for"),
         ("silence add --tenant a --for 0s", "--for"),
         ("store copy backup.sqlite", "URL"),
+        (f"store copy sqlite:///{service.folder}/state/../state/logs.sqlite", "the store itself"),
+        ("resend --sink ops --since 1d --until 2d", "--since"),
         ("dlq purge", "--all"),
     ]:
         assert named in service.command(*words.split(), code=2)
+    said = service.command("store", "copy", f"sqlite:///{service.config}", code=69)
+    assert "cannot copy there" in said and "backup" not in said
+    service.set(alerts={"rules": [{"tenants": ["a"], "failure_rate": 0.25}]})
+    assert "1 attempt in 400" in str(service.json("check"))
     assert "no sink typo" in service.command("resend", "--sink", "typo", code=1)
     assert "takes no attempt" in service.command("resend", "--sink", "ops", code=1)
 

@@ -15,7 +15,11 @@ local ENTRY_OVERHEAD = 500 -- what Redis needs for a parked entry beside its bod
 -- Returns false if the retry was settled already.
 local function end_retry(ticket) return call('SREM', taken_key(node), taken_member(ticket)) == 1 end
 
+-- An event's record names its tenant, and no copy of the event would find it, so it goes at once.
+local function is_of_event(key) return string.find(key, '-', 1, true) end
+
 local function retire(key, record)
+  if is_of_event(key) then return call('DEL', record_prefix .. key) end
   record.done = true
   save_record(key, record)
   if not record.letters then call('PEXPIRE', record_prefix .. key, args.dedup_ms) end
@@ -129,7 +133,10 @@ end
 
 for i, id in ipairs(args.acked_ids) do ack(id, args.acked_keys[i]) end
 for _, ticket in ipairs(args.acked_retries) do
-  if end_retry(ticket) then ack(ticket.message_id, ticket.key) end
+  if end_retry(ticket) then
+    ack(ticket.message_id, ticket.key)
+    if is_of_event(ticket.key) then retire(ticket.key) end
+  end
 end
 for _, pass in ipairs(args.passes) do end_pass(pass) end
 

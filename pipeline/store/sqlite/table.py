@@ -27,6 +27,11 @@ def path_of(url: str) -> Path:
     return Path("/", os.fsdecode(unquote_to_bytes(url.removeprefix("sqlite:").lstrip("/"))))
 
 
+def is_file_of(url: str, path: Path) -> bool:
+    """`url` may be of any store."""
+    return url.startswith("sqlite:") and path_of(url).resolve() == path.resolve()
+
+
 def fingerprint(attempt_id: str, tenant_id: str) -> int:
     """Only narrows a search, so collisions are harmless. Part of the stored format.
 

@@ -127,6 +127,21 @@ def test_dead_letters_and_a_buffer_without_a_sink_go_too(redis, new_sink, new_se
     assert len(redis.client.keys("*:r:*")) == 1 and holding(service, GONE) == []
 
 
+def test_resent_events_leave_nothing_and_a_former_store_is_named(redis, new_sink, new_service):
+    sink = new_sink()
+    service = new_service(http(sink)).start()
+    redis.publish(leavers(3))
+    redis.await_empty()
+    service.command("resend", "--sink", "ops")
+    redis.await_empty()
+    service.stop()
+    assert "logs.sqlite" not in str(erase(service))
+    assert not [key for key in redis.client.keys("*") if GONE.encode() in redis.client.dump(key)]
+    service.set(store={"url": f"sqlite:///{service.folder}/new.sqlite"})
+    service.command("run", "--drain")
+    assert "logs.sqlite, which was the store" in str(erase(service))
+
+
 def test_another_group_keeps_its_entries_and_logmq_drops_them(redis, new_service):
     service = new_service()
     service.command("run", "--drain")
