@@ -5,14 +5,14 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 
-def within(seconds: float, call: Callable[[], T]) -> T:
-    """For a call with no timeout of its own, such as a name lookup. Past that it is abandoned."""
+def in_background(call: Callable[[], T]) -> Future[T]:
+    """For a call with no timeout of its own, such as a name lookup. No exit waits for it."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -21,10 +21,14 @@ def within(seconds: float, call: Callable[[], T]) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    if not future.done():
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """Past that time, the call is abandoned."""
+    future = in_background(call)
+    if not wait([future], seconds).done:
         raise TimeoutError(f"no answer in {seconds:g} s")
     return future.result()
 

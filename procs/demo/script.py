@@ -23,9 +23,9 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.stream.publish import in_chunks, publish
 from pipeline.broker.survey import survey
-from pipeline.common.section import is_installed
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.load import load
+from pipeline.sinks.http.settings import HttpSettings
 from pipeline.store.interface import Query
 from pipeline.store.types import open_reader
 from procs.demo import traffic
@@ -122,8 +122,9 @@ async def _service(config: Path) -> AsyncIterator[None]:
 
 
 async def _burst(broker: Broker, sink: _Sink, entries: int) -> None:
-    client = "curl" if is_installed("pycurl") else "requests (the extra `fast` is much faster)"
-    _heading(f"{entries:,} attempts arrive; each is saved, judged, POSTed by {client} and acked")
+    _heading(f"{entries:,} attempts arrive; each is saved, judged, POSTed and acked")
+    if HttpSettings("demo").sizing().client == "requests":
+        click.echo("  with the extra `fast`, this is much faster")
     began = time.monotonic()
     for chunk in in_chunks(traffic.healthy(entries)):
         await asyncio.to_thread(publish, broker, chunk)

@@ -113,5 +113,5 @@ def _draw_sink(random: Random, name: str) -> dict:
         sink |= {"topics": ["alert.*"], "destinations": ["d1*"]}
     if kind != "http":
         return sink | {"type": kind} | ({} if kind == "file" else {"batch_lines": 1})
-    client = random.choice(["curl", "curl", "requests"])
+    client = random.choice(["direct", "direct", "curl", "requests"])
     return sink | {"client": client, "timeout": 1, "concurrency": random.choice([8, 64])}

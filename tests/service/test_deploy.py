@@ -43,7 +43,8 @@ def test_a_staged_install_runs_and_systemd_approves(sources, tmp_path):
     stage, prefix = tmp_path / "stage", tmp_path / "opt"
     run("make", "install", f"DESTDIR={stage}", f"PREFIX={prefix}", cwd=sources)
     Path(f"{stage}{prefix}").rename(prefix)
-    assert "POSTed by curl" in run(stage / "usr/local/bin/logmq", "demo", "--entries", 50, cwd="/")
+    said = run(stage / "usr/local/bin/logmq", "demo", "--entries", 50, cwd="/")
+    assert "POSTed" in said and "the extra `fast`" not in said
 
     unit = stage / "etc/systemd/system/logmq.service"
     unit.with_suffix(".service.d").mkdir()

@@ -1,4 +1,4 @@
-"""What both HTTP clients send, and how they read an answer.
+"""What the HTTP clients send, and how they read an answer.
 
 A sink or a balancer may drop a kept connection at any time, with or without a word. So a request
 that got no answer on one is made once more on a new one, and only that result counts. After a

@@ -20,13 +20,15 @@ _OWN_HEADERS = ("content-length", "transfer-encoding", "webhook-id", "webhook-si
 _URL = re.compile(r"(?=[!-~]+\Z)(?i:https?)://(?:[^/?#@\[\]\\]*@)*([^/?#]*)(?:[/?#].*)?")
 _INCIDENTS = "alert.destination."
 # The rates are round figures from docs/performance.md.
+_DIRECT = Sizing("direct", rate=40_000)
 _CURL = Sizing("curl", rate=20_000)
 _REQUESTS = Sizing(
     "requests",
     rate=1_500,
     threads=64,  # More only contend for the interpreter.
-    when_cpu_bound=Advice("client", "install the extra `fast` for curl, or raise procs.delivery"),
+    when_cpu_bound=Advice("client", "install the extra `fast`, or raise procs.delivery"),
 )
+_LIBRARIES = {"direct": "httptools", "curl": "pycurl"}
 
 
 class HttpSettings(SinkSettings, frozen=True, tag="http"):
@@ -41,7 +43,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
     ca_file: str = ""
     proxy: str = ""
     proxy_file: str = ""
-    client: Literal["auto", "curl", "requests"] = "auto"
+    client: Literal["auto", "direct", "curl", "requests"] = "auto"
     format: Literal["event", "slack", "discord", "pagerduty"] = "event"
     routing_key: str = ""
     routing_key_file: str = ""
@@ -75,8 +77,8 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         self._check_format(where)
         if self.proxy:
             _check_proxy(self.proxy, f"{where}.proxy")
-        if self.client == "curl":
-            require_extra("fast", "pycurl", f"{where}.client: curl")
+        if self.client in _LIBRARIES:
+            require_extra("fast", _LIBRARIES[self.client], f"{where}.client: {self.client}")
         for name, value in self.headers.items():
             _check_header(name, value, f"{where}.headers")
         for secret in self.secrets:
@@ -116,7 +118,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         }
 
     def warnings(self) -> list[str]:
-        if self.sizing() is _CURL or self.format != "event":
+        if self.sizing() is not _REQUESTS or self.format != "event":
             return []
         return [
             f"sink {self.name} uses the requests client, some fifteen times slower than curl; "
@@ -124,10 +126,17 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         ]
 
     def sizing(self) -> Sizing:
-        return _CURL if self.client != "requests" and is_installed("pycurl") else _REQUESTS
+        for sizing in (_DIRECT, _CURL):
+            if self.client in ("auto", sizing.client) and is_installed(_LIBRARIES[sizing.client]):
+                return sizing
+        return _REQUESTS
 
     def open(self, requests: int) -> Transport:
         endpoint = self._endpoint()
+        if self.sizing() is _DIRECT:
+            from pipeline.sinks.http.direct.transport import DirectTransport
+
+            return DirectTransport(endpoint)
         if self.sizing() is _CURL:
             from pipeline.sinks.http.curl_client import CurlTransport
 
@@ -153,7 +162,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
 
 
 def _check_url(url: str, where: str) -> None:
-    """Stricter than either client, since one that cannot parse a URL could not even start."""
+    """Stricter than any client, since one that cannot parse a URL could not even start."""
     match = _URL.fullmatch(url)
     require(
         match,

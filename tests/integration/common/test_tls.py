@@ -29,7 +29,7 @@ def tls_redis(own, pem):
     return f"rediss://127.0.0.1:{port}"
 
 
-@pytest.fixture(params=["curl", "requests", "redis"])
+@pytest.fixture(params=["direct", "curl", "requests", "redis"])
 def is_trusted(request, ours, own, new_sink):
     """Whether the client takes a server that has our certificate for `name`."""
 

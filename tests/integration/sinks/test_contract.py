@@ -116,6 +116,7 @@ class QueueTarget:
 
 
 TARGETS = {
+    "http directly": lambda get: HttpTarget(get("own"), "direct"),
     "http by curl": lambda get: HttpTarget(get("own"), "curl"),
     "http by requests": lambda get: HttpTarget(get("own"), "requests"),
     "file": lambda get: FileTarget(get("own"), get("tmp_path")),
@@ -201,6 +202,5 @@ def test_an_incomplete_or_misspelt_setting_is_named(target, read):
 def test_a_type_that_is_not_used_imports_no_client():
     code = "import sys, pipeline.sinks.types; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "msgspec" in modules and not {"pycurl", "requests", "pika", "botocore", "smtplib"} & set(
-        modules
-    )
+    clients = {"httptools", "pycurl", "requests", "pika", "botocore", "smtplib"}
+    assert "msgspec" in modules and not clients & set(modules)

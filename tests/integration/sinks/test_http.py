@@ -1,4 +1,4 @@
-"""Both HTTP clients must behave alike."""
+"""The HTTP clients must behave alike."""
 
 import base64
 import hmac
@@ -23,6 +23,7 @@ from tests.support.sending import batch_of, collect, sender
 from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
 from tests.support.waiting import eventually, spare_port
 
+CLIENTS = ["direct", "curl", "requests"]
 OLD, NEW = "whsec_b2xkLWtleS1vbGQta2V5", "whsec_bmV3LWtleS1uZXcta2V5"
 
 
@@ -30,7 +31,7 @@ def connect(**settings):
     return sender(HttpSettings("s", **settings))
 
 
-@pytest.fixture(params=["curl", "requests"])
+@pytest.fixture(params=CLIENTS)
 def client(request):
     return request.param
 
@@ -216,8 +217,8 @@ PIECES = [
 
 @given(st.lists(st.sampled_from([*PIECES, *":@/?#%\\{$*", ":80", "%41", "u:p@"]), max_size=5))
 @hypothesis.settings(max_examples=1500)
-def test_both_clients_open_on_any_url_that_is_valid(pieces):
-    for client in ("curl", "requests"):
+def test_every_client_opens_on_any_url_that_is_valid(pieces):
+    for client in CLIENTS:
         sink = HttpSettings("s", url="http://" + "".join(pieces), client=client)
         try:
             sink.validate("s")

@@ -35,7 +35,7 @@ def flapping(count, to="des", first=0):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"client": "curl"}, {"client": "requests"}, {"buffer": "disk"}], ids=str
+    "settings", [{"client": "curl"}, {"client": "requests"}, {"buffer": "disk"}, {}], ids=str
 )
 def test_one_limit_is_found_and_its_refusals_spend_no_try(redis, new_sink, new_service, settings):
     sink = new_sink(like(simulated_sinks.pool(6, simulated_sinks.even(0.02))))

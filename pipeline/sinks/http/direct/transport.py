@@ -1,0 +1,160 @@
+"""Many requests at once on one thread, each on a connection of its own."""
+
+import select
+import socket
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from pipeline.errors import first_line
+from pipeline.flow import NEVER
+from pipeline.flow.work import Event, Outcome, Result
+from pipeline.sinks.http.direct.connection import Connection
+from pipeline.sinks.http.direct.dialer import Dial, Dialer, header_lines
+from pipeline.sinks.http.request import Endpoint, parse_retry_after, result_of
+from pipeline.sinks.interface import TIMED_OUT, Sent
+
+
+class DirectTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint, self._dialer = endpoint, Dialer(endpoint)
+        self._epoll = select.epoll()
+        self._owners: dict[int, Connection] = {}  # by file descriptor
+        self._idle: dict[Connection, None] = {}  # The last goes first, so the rest can be closed.
+        self._deadlines: dict[Connection, float] = {}  # of the open requests, the soonest first
+        self._dials: dict[Connection, Dial] = {}
+        self._dial_at: dict[Connection, float] = {}
+        self._sent: list[Sent] = []
+
+    def fileno(self) -> int:
+        return self._epoll.fileno()
+
+    def wake_at(self) -> float:
+        if self._sent:
+            return -NEVER
+        return min([next(iter(self._deadlines.values()), NEVER), *self._dial_at.values()])
+
+    def start(self, batches: Sequence[list[Event]], now: float) -> None:
+        deadline, idle = now + self._endpoint.timeout, self._idle
+        for batch in batches:
+            if idle:
+                connection = idle.popitem()[0]
+                connection.batch, connection.is_used = batch, True
+                self._deadlines[connection] = deadline
+                self._write(connection, now)
+            else:
+                self._start_on_new(batch, now)
+
+    def collect(self, now: float) -> list[Sent]:
+        for fd, events in self._epoll.poll(0, len(self._owners) or 1):
+            connection = self._owners[fd]
+            if connection in self._dials:
+                self._dial(connection, now)
+            elif connection in self._deadlines:
+                if events != select.EPOLLOUT:
+                    connection.read()
+                if connection.unsent:
+                    self._write_more(connection, now)
+                elif connection.is_answered or connection.problem:
+                    self._end(connection, now)
+            # On an idle one, only TLS's own messages are in order.
+            elif connection in self._idle and (connection.read() or connection.problem):
+                self._close(connection)
+        for connection in [c for c, at in self._dial_at.items() if at <= now]:
+            self._dial(connection, now)
+        if next(iter(self._deadlines.values()), NEVER) <= now:
+            self._time_out(now)
+        sent, self._sent = self._sent, []
+        return sent
+
+    def close_idle(self) -> None:
+        for connection in [c for c in self._idle if not c.is_used]:
+            self._close(connection)
+        for connection in (*self._idle, *self._deadlines):
+            connection.is_used = False
+
+    def _start_on_new(self, batch: list[Event], now: float) -> None:
+        connection = Connection()
+        connection.batch, self._deadlines[connection] = batch, now + self._endpoint.timeout
+        self._dials[connection] = self._dialer.dial(partial(self._watch, connection))
+        self._dial(connection, now)
+
+    def _dial(self, connection: Connection, now: float) -> None:
+        self._dial_at.pop(connection, None)
+        try:
+            if (at := next(self._dials[connection])) < NEVER:
+                self._dial_at[connection] = at
+        except StopIteration as dialed:
+            del self._dials[connection]
+            connection.sock = dialed.value
+            self._write(connection, now)
+        except (OSError, ValueError) as error:  # The second is for a name that TLS cannot carry.
+            connection.problem = first_line(error)
+            self._end(connection, now)
+
+    def _watch(self, connection: Connection, sock: socket.socket, events: int) -> None:
+        """Closing the socket takes it out of the set."""
+        self._owners[sock.fileno()] = connection
+        try:
+            self._epoll.modify(sock, events)
+        except FileNotFoundError:
+            self._epoll.register(sock, events)
+
+    def _write(self, connection: Connection, now: float) -> None:
+        endpoint, head = self._endpoint, self._dialer.head
+        body = endpoint.body(connection.batch)
+        if endpoint.signer:
+            head += header_lines(endpoint.signature(connection.batch, body))
+        connection.write(b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body))
+        if connection.unsent:
+            self._epoll.modify(connection.sock, select.EPOLLIN | select.EPOLLOUT)
+        elif connection.problem:
+            self._end(connection, now)
+
+    def _write_more(self, connection: Connection, now: float) -> None:
+        if connection.is_answered and connection.status >= 300:
+            connection.problem = "it was refused before its end"
+        if not connection.problem:
+            connection.write(connection.unsent)
+        if not connection.unsent:
+            self._epoll.modify(connection.sock, select.EPOLLIN)
+        if connection.problem or (connection.is_answered and not connection.unsent):
+            self._end(connection, now)
+
+    def _end(self, connection: Connection, now: float) -> None:
+        """Once there is a status, a body cut short does not undo it."""
+        status, batch = connection.status, connection.batch
+        if 200 <= status < 300:
+            self._sent.append((batch, result_of(status)))
+        elif status >= 300:
+            wait = parse_retry_after(connection.retry_after.decode("latin-1"), time.time())
+            self._sent.append((batch, self._endpoint.result(status, wait, connection.body_start)))
+        elif not connection.is_kept:
+            self._sent.append((batch, Result(Outcome.FAILED, connection.problem)))
+        if not connection.problem:
+            del self._deadlines[connection]
+            connection.keep()
+            self._idle[connection] = None
+            return
+        self._close(connection)
+        if status < 200 and connection.is_kept:
+            self._start_on_new(batch, now)
+
+    def _time_out(self, now: float) -> None:
+        for connection in [c for c, deadline in self._deadlines.items() if deadline <= now]:
+            batch = connection.batch
+            self._close(connection)
+            if connection.is_kept and connection.status < 200:
+                for idle in list(self._idle):
+                    self._close(idle)
+                self._start_on_new(batch, now)
+            else:
+                self._sent.append((batch, TIMED_OUT))
+
+    def _close(self, connection: Connection) -> None:
+        if dial := self._dials.pop(connection, None):
+            dial.close()
+        self._idle.pop(connection, None)
+        self._deadlines.pop(connection, None)
+        self._dial_at.pop(connection, None)
+        connection.close()
