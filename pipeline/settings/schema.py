@@ -13,6 +13,7 @@ from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.keys import name_keys
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.section import MIB, Bytes, Count, Name, Processes, Seconds, Section, require
+from pipeline.flow.batching import Triggers
 from pipeline.outpost.settings import OutpostSettings
 from pipeline.settings.listeners import ApiSettings, IntakeSettings, MetricsSettings
 from pipeline.sinks.interface import SinkSettings
@@ -23,8 +24,18 @@ from pipeline.store.settings import StoreSettings
 class BatchSettings(Section, frozen=True):
     size: Annotated[int, Meta(ge=1, le=10**6)] = 1000
     bytes: Bytes = 16 * MIB
-    timeout: Seconds = 0.05
-    idle_timeout: Seconds = 0.01
+    timeout: Seconds | None = None
+    idle_timeout: Seconds | None = None
+
+    @property
+    def is_eager(self) -> bool:
+        """Whether a batch also goes once the store is free."""
+        return self.timeout is None and self.idle_timeout is None
+
+    def triggers(self) -> Triggers:
+        timeout = 0.05 if self.timeout is None else self.timeout
+        idle_timeout = 0.01 if self.idle_timeout is None else self.idle_timeout
+        return Triggers(self.size, self.bytes, timeout, idle_timeout)
 
 
 class ProcsSettings(Section, frozen=True):

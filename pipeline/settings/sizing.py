@@ -3,12 +3,12 @@
 from math import ceil
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from pipeline.flow.batching import Triggers
 from pipeline.flow.circuit import PROBE_INTERVAL
 from pipeline.flow.outbox import Limits
-from pipeline.settings.schema import FlowSettings, ProcsSettings, Settings
+from pipeline.settings.schema import BatchSettings, FlowSettings, ProcsSettings, Settings
 from pipeline.sinks.interface import SinkSettings, Sizing
 
 RESERVED_FILES = 128
@@ -77,6 +77,7 @@ def with_derived(settings: Settings, plan: Plan) -> Settings:
     ]
     return replace(
         settings,
+        batch=BatchSettings(*astuple(settings.batch.triggers())),
         procs=ProcsSettings(plan.shards, plan.delivery),
         flow=FlowSettings(plan.window, plan.window_bytes),
         sinks=tuple(sinks),

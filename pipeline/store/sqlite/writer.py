@@ -17,6 +17,7 @@ from pipeline.store.sqlite.table import SCHEMA, SEGMENTS, entries_with, errors, 
 ONE_WRITER = True
 
 _PRAGMAS = (
+    "page_size = 8192",  # for a new file
     "cache_size = -32768",
     "wal_autocheckpoint = 4096",
     f"journal_size_limit = {64 * 2**20}",

@@ -13,7 +13,7 @@ from pipeline.entry.malformed import identify
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError
 from pipeline.flow import NEVER, quarantine
-from pipeline.flow.batching import BatchQueue, Triggers
+from pipeline.flow.batching import BatchQueue
 from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.window import Window
 from pipeline.flow.work import Ack, Outcome, Rejection, Result, Retry, Ticket
@@ -33,20 +33,16 @@ def main(child: Child) -> None:
 class Batcher:
     def __init__(self, child: Child, wiring: Wiring) -> None:
         self._child = child
-        plan, batch, suspicions = (
-            child.node.plan,
-            child.node.settings.batch,
-            child.node.suspicions,
-        )
+        plan, suspicions = child.node.plan, child.node.suspicions
+        batch = child.node.settings.batch
         self._inbox = wiring.pull("batcher", ToBatcher)
         self._shards: list[Push[ToShard]] = [wiring.push("shard", n) for n in range(plan.shards)]
         self._collector: Push[ToCollector] = wiring.push("collector")
         self._window = Window(plan.window, plan.window_bytes, refill=batch.size)
         self._reader = Reader(child, self._window)
         self._saver = Saver(child)
-        self._queue = BatchQueue[Entry](
-            Triggers(batch.size, batch.bytes, batch.timeout, batch.idle_timeout)
-        )
+        self._queue = BatchQueue[Entry](batch.triggers())
+        self._is_eager = batch.is_eager
         until = -NEVER if suspicions is None else time.monotonic() + quarantine.DURATION
         self._quarantine = Quarantine[Message | Retry](suspicions or {}, until)
         self._report = ToCollector()
@@ -84,8 +80,7 @@ class Batcher:
             self._queue.extend(self._parse(messages), now)
             self._send_retries(retries)
 
-        # A batch does not wait if no more can arrive, or until other nodes give up on it.
-        if self._window.exhausted or draining or now >= self._peers_patience_ends():
+        if draining or self._must_not_wait(now):
             self._queue.flush()
         while self._saver.has_room and (batch := self._queue.take(now)):
             self._saver.save(batch)
@@ -106,6 +101,11 @@ class Batcher:
             else NEVER
         )
         return min(self._reader.wake_at(reading=not draining), batch_due)
+
+    def _must_not_wait(self, now: float) -> bool:
+        """For more entries, if none can arrive, the store is free, or other nodes would give up."""
+        is_free = self._is_eager and not self._saver.unsaved
+        return self._window.exhausted or is_free or now >= self._peers_patience_ends()
 
     def _peers_patience_ends(self) -> float:
         order_wait = (

@@ -29,7 +29,7 @@ def test_the_defaults_are_outposts_but_for_the_batch(read):
         "outpost-log",
     )
     assert (settings.broker.stream, settings.outpost.health) == ("logmq", "0.0.0.0:3333")
-    assert (settings.batch.timeout, settings.alerts.exhausted_scope) == (0.05, "destination")
+    assert settings.batch.is_eager and settings.alerts.exhausted_scope == "destination"
     assert not settings.sinks and "hunter2" not in str(masked(settings))
 
 
