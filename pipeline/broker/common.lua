@@ -4,7 +4,7 @@
 local stream, dead_stream = KEYS[1], KEYS[2]
 local prefix, group, node = ARGV[1], ARGV[2], ARGV[3]
 local args = cjson.decode(ARGV[4])
-local call = redis.call
+local call, type = redis.call, type
 
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)

@@ -9,10 +9,12 @@ local mirrored_key = prefix .. 'mirrored'
 local function failures_key(destination) return prefix .. 'failures:' .. destination end
 local function failing_key(destination) return prefix .. 'failing:' .. destination end
 
+local sub = string.sub
+
 local FORGET_AFTER = 30 * 86400
 local today = tonumber(clock[1])
 
-local function stamp_ms(stamp) return tonumber(string.sub(stamp, 1, 13)) end
+local function stamp_ms(stamp) return tonumber(sub(stamp, 1, 13)) end
 
 local function clear_failures(destination)
   call('DEL', failures_key(destination), failing_key(destination))
@@ -38,12 +40,11 @@ local function encode_health(health)
 end
 
 -- The common case, done on the text: a newer success, no streak and no open alert. Returns the new
--- text, or false.
+-- text, or false. The text starts with the floor, so it sorts after a stamp that equals that.
 local NO_STREAK = ' 0 0 0'
 local routine_tail = ' ' .. today .. NO_STREAK
 local function note_routine_success(text, stamp)
-  return text and string.sub(text, -#NO_STREAK) == NO_STREAK and stamp > string.sub(text, 1, 19)
-    and stamp .. routine_tail
+  return text and sub(text, -#NO_STREAK) == NO_STREAK and stamp > text and stamp .. routine_tail
 end
 
 -- Enables a destination, and clears its failures. Those before `stamp` will not count either. An

@@ -9,44 +9,52 @@
 
 check_lease()
 local ids, keys, destinations, stamps = args.ids, args.keys, args.destinations, args.stamps
+local failures, places, all_rules = args.failures, args.places, args.rules
 
 local names = {}
 for i = 1, #keys do names[i] = record_prefix .. keys[i] end
 local stored = call('MGET', unpack(names))
 local stored_health = call('HMGET', health_key, unpack(destinations))
 local stored_rates = args.has_rates and call('HMGET', rates_key, unpack(destinations))
--- A destination's health stays text until an entry needs it decoded.
+-- A destination's health and rate stay text until an entry needs them decoded.
 local written, healths, rates, found = {}, {}, {}, {}
 
 -- Returns the verdict, unless it is empty.
 local function judge(i)
-  local destination, stamp, failed = destinations[i], stamps[i], args.failed[i]
-  local rules = args.rules[args.places and args.places[i] + 1 or 1]
-  local rate = rules.rate and (rates[destination] or decode_rate(stored_rates[i], rules.rate))
-  local health = healths[destination]
-  rates[destination] = rate
+  local destination, stamp, failure = destinations[i], stamps[i], failures[i]
+  local rules = all_rules[places and places[i] + 1 or 1]
+  local health = healths[destination] or stored_health[i]
+  local rate = rules.rate and (rates[destination] or stored_rates[i])
   if type(health) ~= 'table' then
-    local text = health or stored_health[i]
-    local quick = not failed and note_routine_success(text, stamp)
-    health = quick or decode_health(destination, text)
-    healths[destination] = health
+    local quick = not failure and note_routine_success(health, stamp)
     if quick then
-      if rate then count_attempt(rate, stamp, false) end
+      healths[destination] = quick
+      if rules.rate then rates[destination] = count_success(rate, stamp, rules.rate) end
       return nil
     end
-    -- It may have recovered while that rule was off.
-    if rate and health.alerted == '0' then rate[IS_OPEN] = false end
+    health = decode_health(destination, health)
+    healths[destination] = health
   end
-  local attempt = {destination = destination, stamp = stamp, key = keys[i]}
-  attempt.exhausted_scope = args.exhausted_scopes[i]
-  return (failed and judge_failure or judge_success)(attempt, rules, health, rate)
+  if rules.rate and type(rate) ~= 'table' then
+    rate = decode_rate(rate, rules.rate)
+    rates[destination] = rate
+    -- It may have recovered while that rule was off.
+    if health.alerted == '0' then rate[IS_OPEN] = 0 end
+  end
+  local attempt = {destination = destination, stamp = stamp, key = keys[i], exhausted_scope = failure}
+  return (failure and judge_failure or judge_success)(attempt, rules, health, rate)
 end
 
+local attempt_ids
 local function add_to_history(i, verdict)
+  if not attempt_ids then
+    attempt_ids = {}
+    for id in string.gmatch(args.attempt_ids, '(%Z*)%z') do attempt_ids[#attempt_ids + 1] = id end
+  end
   for _, kind in ipairs(args.kinds) do
     if verdict[kind.name] then
       call('XADD', prefix .. 'alerts', 'MAXLEN', args.history, '*', 'event', keys[i] .. '_' .. kind.bit,
-        'subject', destinations[i] .. '\t' .. args.attempt_ids[i])
+        'subject', destinations[i] .. '\t' .. attempt_ids[i])
     end
   end
 end
@@ -100,13 +108,13 @@ end
 local function as_list(map, encode)
   local list, n = {}, 0
   for name, value in pairs(map) do
-    list[n + 1], list[n + 2], n = name, type(value) == 'table' and encode(value) or value, n + 2
+    list[n + 1], list[n + 2], n = name, encode and type(value) == 'table' and encode(value) or value, n + 2
   end
   return list
 end
 in_slices(as_list(written), function(...) call('MSET', ...) end)
 in_slices(as_list(healths, encode_health), function(...) call('HSET', health_key, ...) end)
-in_slices(as_list(rates, cmsgpack.pack), function(...) call('HSET', rates_key, ...) end)
+in_slices(as_list(rates, encode_rate), function(...) call('HSET', rates_key, ...) end)
 
 remove_unjudged(node, ids)
 

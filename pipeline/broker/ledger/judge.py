@@ -29,16 +29,16 @@ class _Args(Fields):
     history: int
     rules: list[Rules]
     has_rates: bool
+    attempt_ids: str  # each ends in a NUL. As one text, since only an alert needs them.
     ordered_sinks: list[str] = []
     # Each of these has an item for each entry.
     places: list[int] = []  # in `rules`, unless there is only one
     keys: list[str] = []
     ids: list[str] = []
-    attempt_ids: list[str] = []
     destinations: list[str] = []
     stamps: list[str] = []
-    failed: list[bool] = []
-    exhausted_scopes: list[str] = []  # empty unless it is past its last retry
+    # False for a success. A failure has its exhausted scope: empty, unless past its last retry.
+    failures: list[str | bool] = []
 
 
 class _Found(Fields):
@@ -85,13 +85,12 @@ class Judge:
             KEPT,
             rules,
             any(each.rate for each in rules),
+            "\0".join([*[e.attempt_id for e in entries], ""]),
             self._ordered_sinks,
             places,
             keys,
             [e.message_id for e in entries],
-            [e.attempt_id for e in entries],
             [destination_key(e.tenant_id, e.destination_id) for e in entries],
             [str(e.order_ns).zfill(19) for e in entries],
-            [e.failed for e in entries],
-            [book.exhausted_scope(e) if e.failed else "" for e in entries],
+            [e.failed and book.exhausted_scope(e) for e in entries],
         )

@@ -18,7 +18,7 @@ local function judge_success(attempt, rules, health, rate)
       if rules.failing_for_ms then cut_failing(destination, health, stamp) end
     end
   end
-  local is_well = health.count == 0 and not (rate and rate[IS_OPEN])
+  local is_well = health.count == 0 and not (rate and rate[IS_OPEN] == 1)
   if (is_latest or closed) and is_well and health.alerted == '1' then
     health.alerted = '0'
     return {recovered = true}
@@ -51,8 +51,7 @@ local function judge_failure(attempt, rules, health, rate)
       verdict.disabled_at, verdict.reason = now, reason
     end
   end
-  verdict.rate = is_in_window and high_rate(rate, rules.rate) or nil
-  if verdict.rate then rate[IS_OPEN] = true end
+  verdict.rate = is_in_window and raise_rate(rate, rules.rate) or nil
   if next(verdict) then health.alerted = '1' end
   if attempt.exhausted_scope ~= '' and is_newly_exhausted(attempt.exhausted_scope, rules) then
     verdict.exhausted = true
