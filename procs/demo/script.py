@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 import sys
@@ -16,7 +17,6 @@ from typing import Any
 
 import click
 import tomli_w
-from aiohttp import web
 
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
@@ -34,6 +34,7 @@ from procs.runtime.host import raise_file_limit
 from procs.runtime.node import connect
 
 _STREAK = 10
+_LENGTH = re.compile(rb"Content-Length: (\d+)")
 _PATIENCE = 60.0  # with nothing arriving at the sink
 
 
@@ -42,12 +43,10 @@ class _Sink:
         self.events, self.last_at = 0, time.monotonic()
         self.alerts: list[dict[str, Any]] = []
 
-    async def receive(self, request: web.BaseRequest) -> web.Response:
-        body = await request.read()
+    def receive(self, body: bytes) -> None:
         self.events, self.last_at = self.events + 1, time.monotonic()
         if b'"topic":"alert.' in body:
             self.alerts.append(json.loads(body))
-        return web.Response(status=204)
 
     async def until(self, is_done: Callable[[], object]) -> None:
         self.last_at = time.monotonic()
@@ -57,6 +56,24 @@ class _Sink:
             await asyncio.sleep(0.02)
 
 
+class _Connection(asyncio.Protocol):
+    """Just enough HTTP for logmq. A real server would take a third of the CPU that is measured."""
+
+    def __init__(self, sink: _Sink) -> None:
+        self._sink, self._request = sink, b""
+
+    def connection_made(self, transport: Any) -> None:
+        self._write = transport.write
+
+    def data_received(self, data: bytes) -> None:
+        self._request += data
+        head, _, body = self._request.partition(b"\r\n\r\n")
+        if body and (length := _LENGTH.search(head)) and len(body) >= int(length[1]):
+            self._sink.receive(body)
+            self._request = b""
+            self._write(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+
 async def play(entries: int) -> None:
     if shutil.which("redis-server") is None:
         raise OutageError("redis-server is not on PATH; install it, as `make demo` does")
@@ -64,8 +81,9 @@ async def play(entries: int) -> None:
     sink = _Sink()
     with tempfile.TemporaryDirectory(prefix="logmq-demo-") as folder:
         listener = socket.create_server(("127.0.0.1", 0))
-        server = web.Server(sink.receive, access_log=None)
-        await asyncio.get_running_loop().create_server(server, sock=listener, backlog=2048)
+        server = await asyncio.get_running_loop().create_server(
+            partial(_Connection, sink), sock=listener, backlog=2048
+        )
         config = Path(folder, "logmq.toml")
         config.write_text(_settings(listener.getsockname()[1]))
         settings = load(config, {})
@@ -76,7 +94,7 @@ async def play(entries: int) -> None:
             await sink.until(lambda: not survey(broker).pending)
             with contextlib.closing(open_reader(settings.store_url)) as store:
                 saved, left = store.count(Query()), survey(broker)
-        await server.shutdown()
+        server.close()
     _heading("In all")
     click.echo(
         f"  {saved:,} attempts saved, {sink.events:,} events delivered, "
