@@ -34,6 +34,14 @@ class Suspicion(Struct, frozen=True):
 _NONE = Suspicion()
 
 
+def barrier_wait(suspicions: Mapping[str, Suspicion] | None) -> float:
+    """How long a barrier waits for open requests, whose crash would count against the next set.
+
+    It is short until a crash has counted against an entry, so that a slow sink costs little.
+    """
+    return 1.0 if suspicions else 0.1
+
+
 class Quarantine(Generic[T]):
     """Takes what is read before `until`. The culprit was in the window, so it is read first."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from pipeline.events.erasures import Erasure, Erasures
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Outbox
+from pipeline.flow.quarantine import barrier_wait
 from pipeline.flow.work import ERASED, Event, EventRef, Outcome, Result
 from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.disk import buffer_path
@@ -44,6 +45,8 @@ class Delivery:
         self._outcomes: defaultdict[Result, list[EventRef]] = defaultdict(list)
         self._report = ToCollector()
         self._report_at = NEVER
+        self._barriers, self._barriers_at = 0, NEVER
+        self._barrier_wait = barrier_wait(child.node.suspicions)
         self._gather_count = min(
             _GATHER_COUNT, child.node.plan.window // 8 // child.node.plan.delivery
         )
@@ -93,14 +96,15 @@ class Delivery:
         ):
             self._report.heeded[child.index], self._heeding = self._heeding, 0
         busy = any(driver.outbox.requests for driver in self._drivers.values())
+        if self._barriers and (not busy or now >= self._barriers_at):
+            self._report.barriers, self._barriers, self._barriers_at = self._barriers, 0, NEVER
         self._send_report(now, busy)
         if child.stopping and not busy:
             self._close_buffers(now)
             return None
         times = [driver.wake_at(now) for driver in self._drivers.values()]
-        return min(
-            [self._report_at, *times, *(t for t in (stop_sending_at, give_up_at) if t > now)]
-        )
+        times += [at for at in (stop_sending_at, give_up_at) if at > now]
+        return min(self._report_at, self._barriers_at, *times)
 
     def _make_driver(self, name: str, sink: SinkPlan) -> Driver | BufferedDriver:
         node = self._child.node
@@ -119,7 +123,8 @@ class Delivery:
             self._drivers[name].offer(offered, now)
         if (signals := frame.signals) is None:
             return
-        self._report.barriers += signals.barrier
+        if signals.barrier:
+            self._barriers, self._barriers_at = self._barriers + 1, now + self._barrier_wait
         if signals.erasures:
             self._passed_on[latest := signals.erasures[-1].at] += 1
             if self._passed_on[latest] == self._child.node.plan.shards:

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -94,27 +95,36 @@ target.{name} = poisoned
 """
 
 
+BODY = ("pipeline.sinks.http.request", "Endpoint.body")
+
+
 @pytest.mark.parametrize(
-    ("module", "name", "how"),
+    ("module", "name", "how", "client"),
     [
-        ("pipeline.entry.parsing", "parse", "os.abort()"),
-        ("pipeline.sinks.http.request", "Endpoint.body", "raise MemoryError"),
+        ("pipeline.entry.parsing", "parse", "os.abort()", "auto"),
+        (*BODY, "raise MemoryError", "auto"),
+        (*BODY, "__import__('time').sleep(0.03); os.abort()", "requests"),
     ],
-    ids=["batcher", "delivery"],
+    ids=["batcher", "delivery", "thread"],
 )
 def test_an_entry_that_keeps_crashing_a_stage_goes_alone(
-    redis, new_sink, new_service, module, name, how
+    redis, new_sink, new_service, module, name, how, client
 ):
     sink = new_sink()
-    service = new_service(http(sink), broker=NO_SECOND_TRY)
+    service = new_service(http(sink, client=client), broker=NO_SECOND_TRY)
     service.start(patch=CRASH.format(module=module, name=name, how=how))
     redis.publish([*successes(300), make("x", data="poison"), *successes(300, start=300)])
+    count = 600
+    while not service.logged("dead_lettered"):  # It is blamed only while others get through.
+        redis.publish(successes(1, start=count))
+        count += 1
+        time.sleep(0.5)
     redis.await_empty()
-    assert set(sink.attempts()) == names(600)
+    assert set(sink.attempts()) == names(count)
     assert [
         (row["attempt_id"], "crashed" in row["reason"]) for row in service.json("dlq", "list")
     ] == [("x", True)]
-    if name != "parse":
+    if "MemoryError" in how:
         assert "MemoryError" in service.logged("crashed")[0]["exception"]
 
 

@@ -41,7 +41,7 @@ class DirectTransport:
                 connection = idle.popitem()[0]
                 connection.batch, connection.is_used = batch, True
                 self._deadlines[connection] = deadline
-                self._write(connection, now)
+                self._write(connection, self._request(batch), now)
             else:
                 self._start_on_new(batch, now)
 
@@ -76,6 +76,7 @@ class DirectTransport:
     def _start_on_new(self, batch: list[Event], now: float) -> None:
         connection = Connection()
         connection.batch, self._deadlines[connection] = batch, now + self._endpoint.timeout
+        connection.unsent = memoryview(self._request(batch))
         self._dials[connection] = self._dialer.dial(partial(self._watch, connection))
         self._dial(connection, now)
 
@@ -87,7 +88,7 @@ class DirectTransport:
         except StopIteration as dialed:
             del self._dials[connection]
             connection.sock = dialed.value
-            self._write(connection, now)
+            self._write(connection, connection.unsent, now)
         except (OSError, ValueError) as error:  # The second is for a name that TLS cannot carry.
             connection.problem = first_line(error)
             self._end(connection, now)
@@ -100,12 +101,15 @@ class DirectTransport:
         except FileNotFoundError:
             self._epoll.register(sock, events)
 
-    def _write(self, connection: Connection, now: float) -> None:
+    def _request(self, batch: list[Event]) -> bytes:
         endpoint, head = self._endpoint, self._dialer.head
-        body = endpoint.body(connection.batch)
+        body = endpoint.body(batch)
         if endpoint.signer:
-            head += header_lines(endpoint.signature(connection.batch, body))
-        connection.write(b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body))
+            head += header_lines(endpoint.signature(batch, body))
+        return b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body)
+
+    def _write(self, connection: Connection, request: bytes | memoryview, now: float) -> None:
+        connection.write(request)
         if connection.unsent:
             self._epoll.modify(connection.sock, select.EPOLLIN | select.EPOLLOUT)
         elif connection.problem:
