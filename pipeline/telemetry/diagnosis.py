@@ -57,6 +57,7 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     for sink in report.sinks:
         if sink.is_failing:
             yield _slow_sink(report, sink, "its events are tried again")
+    for sink in report.sinks:
         if sink.saturated and sink.limited_by != "concurrency":
             yield _slow_sink(report, sink, f"{sink.waiting + sink.parked + sink.buffered:,} wait")
         if sink.parked:

@@ -51,3 +51,9 @@ def test_only_an_outage_that_will_pass_is_called_one_to_wait_for():
     assert diagnose(down).words.endswith("waits and loses nothing")
     down.needs_person = ["store"]
     assert diagnose(down).words == "damaged; restore it"
+
+
+def test_a_failing_sink_is_named_before_one_that_only_has_retries():
+    state = report(backlog=0, sink={"parked": 3})
+    state.sinks += report(sink={"name": "mail", "is_failing": True}).sinks
+    assert diagnose(state).cause == "sink mail"
