@@ -61,7 +61,7 @@ def test_a_wheel_without_extras_runs_and_names_the_missing_ones(sources, tmp_pat
     run(tmp_path / "venv/bin/pip", "install", "-c", ROOT / "constraints.txt", wheel)
     logmq = tmp_path / "venv/bin/logmq"
     assert run(logmq, "--version") == f"logmq {wheel.name.split('-')[1]}\n"
-    assert "POSTed by requests" in run(logmq, "demo", "--entries", 50, cwd="/")
+    assert "with the extra `fast`" in run(logmq, "demo", "--entries", 50, cwd="/")
     env = os.environ | {"LOGMQ_STORE__URL": "postgresql://127.0.0.1/x"}
     assert "needs the extra `postgres`" in run(logmq, "check", env=env, code=78)
     env = os.environ | {"LOGMQ_SOURCE__URL": "amqp://127.0.0.1/"}
