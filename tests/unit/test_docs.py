@@ -11,7 +11,7 @@ from pipeline.sinks.types import TYPES
 from pipeline.telemetry.model import COUNTERS
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
 
 def code_in(*folders):
