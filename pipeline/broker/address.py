@@ -77,8 +77,10 @@ def _redis_address(url: str) -> RedisAddress:
     pairs = [(s.hostname or "", s.port or (26379 if sentinel else 6379)) for s in servers]
     if not all(host for host, _ in pairs) or (sentinel and not service):
         raise ValueError("no host or service")
-    if (len(pairs) > 1 and "+" not in scheme) or (cluster and int(path or db)):
-        raise ValueError("hosts or a database that this kind of server has not")
+    if len(pairs) > 1 and "+" not in scheme:
+        raise ValueError("several hosts")
+    if cluster and int(path or db):
+        raise SettingsError("redis.url: a cluster has no numbered databases; leave the number out")
     tls = scheme.startswith("rediss")
     if not tls and any(key.startswith("ssl_") for key in options):
         raise ValueError("TLS options without TLS")

@@ -10,7 +10,8 @@ from redis.retry import Retry
 
 from pipeline.common.threads import within
 
-Endpoint = tuple[str, int] | str  # a host and port, or a socket's path
+Host = tuple[str, int]
+Endpoint = Host | str  # or a socket's path
 
 
 class _TcpConnection(redis.Connection):

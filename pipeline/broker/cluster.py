@@ -1,27 +1,39 @@
-"""Asks a Redis Cluster which server is the primary of each slot."""
+"""Asks a Redis Cluster which server is the primary of each slot, and keeps asking.
+
+A primary that was silent and has been replaced takes writes for a moment when it wakes, and they
+are then thrown away. So a working connection is no proof.
+"""
 
 import ssl
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import redis
 from redis.crc import key_slot
 
 from pipeline.broker.address import RedisAddress
-from pipeline.broker.clients import Endpoint, make_client
+from pipeline.broker.clients import Endpoint, Host, make_client
 from pipeline.broker.errors import classify
 from pipeline.errors import NeedsPersonError, OutageError
+from pipeline.flow import NEVER
 
 _TIMEOUT = 0.5
+_ASK_INTERVAL, _REST_WHEN_NONE_ANSWERS = 0.25, 5.0
 _LONGEST_SEARCH = 3.0  # so that the caller can beat; its next search goes on with other servers
 
 
 class Cluster:
-    def __init__(self, address: RedisAddress, tls: ssl.SSLContext | None, name: str) -> None:
+    def __init__(
+        self, address: RedisAddress, tls: ssl.SSLContext | None, name: str, known: Sequence[Host]
+    ) -> None:
         self._address, self._tls, self._name = address, tls, name
-        self._servers = deque(address.hosts)
+        self.servers = deque(dict.fromkeys(known or address.hosts))
         self._primaries: dict[int, Endpoint] = {}  # by slot
+        self._ranges: list[list[Any]] = []  # the answer that they are from
+        self._asked: tuple[Endpoint, redis.Redis] | None = None
+        self._ask_at = -NEVER
 
     def primary_of(self, key: str) -> Endpoint:
         slot = key_slot(key.encode())
@@ -31,42 +43,60 @@ class Cluster:
             raise OutageError(f"{self._name}: no server has slot {slot}")
         return self._primaries[slot]
 
+    def follow(self, key: str) -> Endpoint:
+        """Where the key's primary is now. While no other server answers, it is where it was."""
+        if self._primaries and time.monotonic() >= self._ask_at:
+            try:
+                self._search(but=self.primary_of(key))
+            except OutageError:
+                self._ask_at = time.monotonic() + _REST_WHEN_NONE_ANSWERS
+        return self.primary_of(key)
+
     def forget(self) -> None:
         """Call it after any failure."""
-        self._primaries = {}
+        self._primaries, self._ranges = {}, []
+        self._hang_up()
+        self.servers.rotate(-1)  # One that is cut off from the rest knows no better.
 
-    def _search(self) -> None:
+    def _search(self, but: Endpoint = "") -> None:
         errors, give_up = [], time.monotonic() + _LONGEST_SEARCH
-        for _ in range(len(self._servers)):
-            # Each time another is asked, as one that is cut off from the rest knows no better.
-            server = self._servers[0]
-            self._servers.rotate(-1)
-            try:
-                return self._learn(self._ask(server), server[0])
-            except OutageError as error:
-                errors.append(error)
-            if time.monotonic() > give_up:
+        for _ in range(len(self.servers)):
+            if (server := self.servers[0]) != but or len(self.servers) == 1:
+                try:
+                    return self._learn(self._ask(server), server[0])
+                except OutageError as error:
+                    errors.append(error)
+            self.servers.rotate(-1)
+            if errors and time.monotonic() > give_up:
                 break
         raise max(errors, key=lambda error: isinstance(error, NeedsPersonError))
 
-    def _ask(self, server: tuple[str, int]) -> Any:
-        client = make_client(server, self._tls, _TIMEOUT, **self._address.login())
+    def _ask(self, server: Host) -> Any:
+        if self._asked is None or self._asked[0] != server:
+            self._hang_up()
+            self._asked = server, make_client(server, self._tls, _TIMEOUT, **self._address.login())
         try:
-            ranges = client.execute_command("CLUSTER", "SLOTS")  # type: ignore[no-untyped-call]
+            ranges = self._asked[1].execute_command("CLUSTER", "SLOTS")  # type: ignore[no-untyped-call]
         except redis.RedisError as error:
             raise classify(error, self._name, is_cluster=True) from None
-        finally:
-            client.connection_pool.disconnect()
         if not ranges:
             raise OutageError(f"{self._name}: {server[0]}:{server[1]} is not part of a cluster yet")
         return ranges
 
+    def _hang_up(self) -> None:
+        if self._asked:
+            self._asked[1].connection_pool.disconnect()
+        self._asked = None
+
     def _learn(self, ranges: list[list[Any]], asked_host: str) -> None:
-        known = set(self._address.hosts)
+        self._ask_at = time.monotonic() + _ASK_INTERVAL
+        if ranges == self._ranges:
+            return
+        known, self._ranges = set(self._address.hosts), ranges
         for first, last, *members in ranges:
             # Behind a load balancer a server gives no host: it is the one that was asked.
             servers = [((host or b"").decode() or asked_host, port) for host, port, *_ in members]
             self._primaries |= dict.fromkeys(range(first, last + 1), servers[0])
             known.update(servers)
-        kept = [server for server in self._servers if server in known]
-        self._servers = deque([*kept, *known.difference(kept)])
+        kept = [server for server in self.servers if server in known]
+        self.servers = deque([*kept, *known.difference(kept)])

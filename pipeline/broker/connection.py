@@ -10,7 +10,7 @@ from redis.commands.core import Script
 from redis.exceptions import AskError
 
 from pipeline.broker.address import redis_address
-from pipeline.broker.clients import Endpoint, make_client
+from pipeline.broker.clients import Endpoint, Host, make_client
 from pipeline.broker.cluster import Cluster
 from pipeline.broker.errors import classify
 from pipeline.broker.keys import name_keys
@@ -24,7 +24,14 @@ WRONG_TYPE = object()
 
 
 class Broker:
-    def __init__(self, server: RedisSettings, settings: BrokerSettings, node: str = "") -> None:
+    def __init__(
+        self,
+        server: RedisSettings,
+        settings: BrokerSettings,
+        node: str = "",
+        known: Sequence[Host] = (),
+    ) -> None:
+        """`known` is an earlier connection's `cluster_servers`: those in the URL may be down."""
         self.settings, self.node = settings, node
         self.name = f"Redis at {mask_url(server.url)}"
         keys = name_keys(server, settings)
@@ -32,7 +39,7 @@ class Broker:
         address = self._address = redis_address(server.url)
         self._tls, self.is_cluster = address.tls_context(server.ca_file), address.is_cluster
         self._sentinels = Sentinels(address, self._tls, self.name) if address.service else None
-        self._cluster = Cluster(address, self._tls, self.name) if address.is_cluster else None
+        self._cluster = Cluster(address, self._tls, self.name, known) if self.is_cluster else None
         self.primary: Endpoint = address.socket or address.hosts[0]  # of the stream
         self._clients: dict[Endpoint, redis.Redis] = {}
         self._scripts: dict[str, Script] = {}
@@ -41,6 +48,10 @@ class Broker:
             # Scripts use keys that they do not declare, some of which are elsewhere while the slot
             # moves. For a declared key that never exists, Redis refuses the script meanwhile.
             self._script_keys.append(f"{self.prefix}absent")
+
+    @property
+    def cluster_servers(self) -> list[Host]:
+        return list(self._cluster.servers) if self._cluster else []
 
     def evaluate(self, source: str, args: bytes, bodies: Sequence[bytes]) -> Any:
         with self.commands() as client:
@@ -100,7 +111,7 @@ class Broker:
         raise reply
 
     def _find_primary(self) -> None:
-        primary = self._primary_of(self.settings.stream)
+        primary = self._cluster.follow(self.settings.stream) if self._cluster else self.primary
         if sentinels := self._sentinels:
             primary = sentinels.follow(primary) if self._clients else sentinels.find()
             if primary != self.primary:

@@ -3,7 +3,7 @@
 import re
 
 import redis
-from redis.exceptions import AskError, ClusterCrossSlotError, TryAgainError
+from redis.exceptions import AskError, ClusterCrossSlotError, MovedError, TryAgainError
 
 from pipeline.errors import FencedError, NeedsPersonError, OutageError, first_line
 
@@ -14,6 +14,7 @@ _REMEDIES = {
     ),
     r"unknown command .EVALSHA": "if it is a sentinel, write redis.url as redis+sentinel://",
     r"cluster support disabled": "it is not a cluster; write redis.url as redis://",
+    r"not allowed in cluster mode": "write redis.url as redis+cluster://, with no database",
     r"READONLY|read only": "unless a failover is under way, point redis.url at the primary",
     r"(?i)unknown (Redis )?command": "logmq needs that command; do not rename or disable it",
     r"WRONGTYPE": (
@@ -38,6 +39,8 @@ def classify(error: redis.RedisError, name: str, *, is_cluster: bool) -> Excepti
     if _LUA_FAULT.match(text):
         return ScriptError(text)
     if isinstance(error, AskError | TryAgainError | ClusterCrossSlotError):
+        if is_cluster and isinstance(error, MovedError):
+            return OutageError(f"{name}: another server has the slot now")
         if is_cluster:
             return OutageError(f"{name}: a slot is moving to another server")
         return NeedsPersonError(f"{name} is a cluster", "write redis.url as redis+cluster://")

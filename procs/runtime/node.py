@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from pipeline.broker.clients import Host
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.ledger.judge import Judge
@@ -26,15 +27,16 @@ class Node:
     suspicions: dict[str, Suspicion] | None = None  # set after repeated crashes
     pacers: dict[str, Pacer] = field(default_factory=dict)  # by sink
     erasures: Sequence[Erasure] = ()  # at boot: those that it missed while it was stopped
+    cluster_servers: Sequence[Host] = ()  # as learned at boot
 
     def broker(self) -> Broker:
-        return connect(self.settings, self.name)
+        return connect(self.settings, self.name, self.cluster_servers)
 
 
-def connect(settings: Settings, node: str = "") -> Broker:
+def connect(settings: Settings, node: str = "", known: Sequence[Host] = ()) -> Broker:
     """To the Redis in the settings, or else to the private one."""
     server = replace(settings.redis, url=StateDir(settings).redis_url)
-    return Broker(server, settings.broker, node)
+    return Broker(server, settings.broker, node, known)
 
 
 def open_judge(settings: Settings, broker: Broker) -> Judge:

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.support.cluster import RedisCluster, ask
-from tests.support.entries import names, ndjson, successes
+from tests.support.entries import make, names, ndjson, successes
 from tests.support.flapping import RULES, flapping, raised
 from tests.support.service import http
 from tests.support.sink import Answer
@@ -52,7 +52,10 @@ def test_a_clusters_failover_is_followed(cluster, new_sink, new_service, fault):
     sink.answer = 200
     new.publish(successes(100, start=300))
     new.await_empty()
-    assert set(sink.attempts()) == names(400) and not service.logged("child_died")
+    service.reload()  # New stages find the cluster, though the one server in the URL is gone.
+    new.publish(successes(1, start=400))
+    new.await_empty()
+    assert set(sink.attempts()) == names(401) and not service.logged("child_died")
 
 
 def test_streams_spread_over_a_cluster_and_a_wrong_url_is_named(cluster, redis, new_service):
@@ -71,3 +74,21 @@ def test_streams_spread_over_a_cluster_and_a_wrong_url_is_named(cluster, redis, 
     for server in cluster.servers:
         server.client.execute_command("ACL SETUSER default -cluster|slots")
     assert "cluster|slots" in service.command("run", code=69)
+
+
+def test_an_idle_stage_does_not_write_to_a_replaced_primary_that_wakes(
+    cluster, new_sink, new_service
+):
+    sink, old = new_sink(), cluster.owner()
+    service = new_service(http(sink), redis={"url": cluster.url}).start()
+    old.publish([make(n, ms=n) for n in range(10)])
+    old.await_empty()
+    new = cluster.replica()
+    old.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: service.logged("redis_failed_over"))
+    new.publish([make(n, ms=n) for n in range(10, 20)])
+    eventually(lambda: service.saved() == 20)
+    old.process.send_signal(signal.SIGCONT)
+    new.await_empty()
+    assert sorted(sink.attempts()) == sorted(names(20))
+    assert [row["failures"] for row in service.json("destinations", "list")] == [20]
