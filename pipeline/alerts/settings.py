@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 
 from pipeline.common.globs import misunderstood
 from pipeline.common.section import Count, CountOrOff, Seconds, Section
+from pipeline.errors import SettingsError
 
 Thresholds = tuple[Annotated[int, Meta(ge=1, le=100)], ...]
 Scope = Literal["event", "destination"]
@@ -58,6 +59,14 @@ class AlertSettings(Section, frozen=True):
     def variants(self) -> list["AlertSettings"]:
         """These settings, and then what each rule makes of them."""
         return [self, *(replace(self, **rule.changes()) for rule in self.rules)]
+
+    def check_beside(self, older_nodes: list[str]) -> None:
+        """Such a node would close a rate alert at any success, and miss attempts that count."""
+        if older_nodes and any(a.failing_for or a.failure_rate for a in self.variants()):
+            raise SettingsError(
+                f"alerts: node {older_nodes[0]} runs an older logmq, which lacks failing_for and "
+                "failure_rate; upgrade every node before you set those"
+            )
 
     def digest(self) -> str:
         """Equal on nodes that judge alike. So that an earlier release's is too, the keys that it

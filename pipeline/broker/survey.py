@@ -6,6 +6,8 @@ from pipeline.broker.script import Fields, Script
 from pipeline.entry.times import message_ms
 from pipeline.errors import LogmqError
 
+_SILENT_AFTER = 3.0  # A node renews its lease each second.
+
 
 class Survey(Fields):
     now: int
@@ -32,6 +34,21 @@ class Survey(Fields):
         """Sinks that are owed entries but that no node has. During a rollout, one is enough."""
         known = {sink for info in self.live_nodes().values() for sink in info.sinks}
         return [sink for sink in self.queues if sink not in known]
+
+    def peer_warnings(self) -> list[str]:
+        said, nodes = [], self.live_nodes()
+        if len(nodes) < 2:
+            return []
+        for name, info in sorted(nodes.items()):
+            silent, left = (self.now - info.renewed) / 1000, (info.expires - self.now) / 1000
+            if info.renewed and silent > _SILENT_AFTER:
+                said.append(
+                    f"node {name} has been silent for {silent:.0f} s; another takes over its "
+                    f"entries in {left:.0f} s"
+                )
+        if len(older := self.older_nodes()) < len(nodes):
+            said += [f"node {name} runs an older logmq, so alerts may be missed" for name in older]
+        return said
 
     def disagreements(self) -> list[str]:
         nodes = self.live_nodes().values()

@@ -51,6 +51,7 @@ class Depth(Struct):
     dead: int = 0
     oldest_age: float = 0
     parked: dict[str, int] = {}
+    older_nodes: list[str] = []
 
 
 class SinkState(Struct):

@@ -20,12 +20,15 @@ from procs.cli import context
 from procs.runtime import status_socket
 from procs.runtime.state_dir import StateDir
 
+_FIRST_RELEASE = "0.1.0"
+
 
 class Peer(Struct):
     name: str
     pid: int
     alive: bool
     lease_ends: str
+    version: str
 
 
 class NodeStatus(Struct, kw_only=True):
@@ -107,12 +110,12 @@ def _add_survey(status: NodeStatus, seen: Survey, consumers: int) -> None:
     status.oldest_age = seen.oldest_age
     live = seen.live_nodes()
     status.nodes = [
-        Peer(name, info.pid, name in live, format_ms(info.expires))
+        Peer(name, info.pid, name in live, format_ms(info.expires), info.version or _FIRST_RELEASE)
         for name, info in sorted(seen.nodes.items())
     ]
     for sink in status.sinks:
         sink.parked = seen.queues.get(sink.name, 0)
-    status.warnings += seen.disagreements()
+    status.warnings += seen.disagreements() + seen.peer_warnings()
     own = sum(info.has_source for info in live.values())
     if status.source and 0 < own < consumers:
         status.warnings.append(

@@ -10,8 +10,8 @@ from setproctitle import setproctitle
 from pipeline.broker import server
 from pipeline.broker.connection import Broker
 from pipeline.broker.nodes import erasures
-from pipeline.broker.survey import Survey, survey
-from pipeline.errors import OutageError, SettingsError
+from pipeline.broker.survey import survey
+from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
 from pipeline.sources.types import queue_depth
@@ -49,7 +49,15 @@ def run(settings: Settings, job: Job) -> None:
                 name = state.node_name()
                 missed = erasures.later_than(broker, erasures.heeded_by(broker, name))
             plan = make_plan(settings, this_host())
-            node = Node(name, settings, plan, state, identity, erasures=missed)
+            node = Node(
+                name,
+                settings,
+                plan,
+                state,
+                identity,
+                erasures=missed,
+                cluster_servers=broker.cluster_servers,
+            )
             supervisor = Supervisor(node, job, private, signals, systemd)
             if not supervisor.serve(warnings):
                 return
@@ -83,15 +91,7 @@ def _check_redis(broker: Broker, settings: Settings) -> list[str]:
 
         also_needed = OutpostRecords(broker, settings.deployment_id).commands()
     warnings = server.check_permissions(broker, also_needed)
-    _refuse_beside_older(survey(broker), settings)  # The survey refuses a newer format.
+    older = survey(broker).older_nodes()  # The survey refuses a newer format.
+    own = StateDir(settings).node_name()
+    settings.alerts.check_beside([name for name in older if name != own])
     return warnings + server.redis_warnings(broker)
-
-
-def _refuse_beside_older(seen: Survey, settings: Settings) -> None:
-    """Such a node would close a rate alert at any success, and miss attempts that these count."""
-    older = [name for name in seen.older_nodes() if name != StateDir(settings).node_name()]
-    if older and any(a.failing_for or a.failure_rate for a in settings.alerts.variants()):
-        raise SettingsError(
-            f"alerts: node {older[0]} runs an older logmq, which lacks failing_for and "
-            "failure_rate; upgrade every node before you set those"
-        )

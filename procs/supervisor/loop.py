@@ -103,6 +103,7 @@ class Supervisor:
         children, before = self._children, self.settings
         try:
             settings, held_back = reload.merge(before, self._job.load_settings())
+            settings.alerts.check_beside(children.depth.older_nodes)
         except LogmqError as error:
             self._refuse_reload(str(error))
             return

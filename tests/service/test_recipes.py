@@ -181,10 +181,3 @@ def test_bad_questions_are_refused_by_name(new_service, new_sink):
     assert "1 attempt in 400" in str(service.json("check"))
     assert "no sink typo" in service.command("resend", "--sink", "typo", code=1)
     assert "takes no attempt" in service.command("resend", "--sink", "ops", code=1)
-
-
-def test_new_rules_are_refused_beside_a_node_of_the_first_release(redis, new_service):
-    lease = {"pid": 1, "store": "", "rules": "", "sinks": {}, "expires": 10**13}
-    redis.client.hset("{logmq}:logmq:nodes", "old", json.dumps(lease))
-    assert "node old runs an older" in new_service(**RULES).command("run", code=78)
-    new_service().command("run", "--drain")

@@ -15,6 +15,7 @@ class NodeInfo(Struct):
     has_source: bool = False
     version: str = ""  # The first release does not say.
     keeps_order: bool = False
+    renewed: int = 0
 
 
 class _RenewArgs(Fields):

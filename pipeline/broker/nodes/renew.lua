@@ -5,7 +5,7 @@
 --include nodes/unjudged.lua
 
 if args.join then call('SET', prefix .. 'format', args.format, 'NX') else check_lease() end
-args.info.expires = now + args.ttl_ms
+args.info.renewed, args.info.expires = now, now + args.ttl_ms
 call('HSET', nodes_key, node, cjson.encode(args.info))
 
 local consumers = {}

@@ -95,6 +95,7 @@ class Membership:
     def _survey(self, now: float) -> None:
         seen = survey(self._broker)
         self.depth = Depth(now, seen.backlog, seen.pending, seen.dead, seen.oldest_age, seen.queues)
+        self.depth.older_nodes = seen.older_nodes()
         own = self._child.node.plan.sinks
         self.orphans = [sink for sink in seen.orphaned_sinks() if sink not in own]
         disagreements = seen.disagreements()

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 
@@ -119,6 +120,8 @@ def test_a_stuck_node_is_passed_over_once_and_those_behind_it_are_not(redis, new
     eventually(lambda: len(sink.posts) >= 3100 - 400)
     passed = [line["node"] for node in others for line in node.logged("node_passed_over")]
     assert passed == [stuck.logged("ready")[0]["node"]]
+    stuck.signal_all(signal.SIGSTOP)
+    eventually(lambda: f"node {passed[0]} has been silent" in others[0].command("status"))
     stuck.signal_all(signal.SIGCONT)
     redis.await_empty()
 
@@ -129,3 +132,16 @@ def test_with_peers_a_batch_waits_for_half_of_order_wait_at_most(redis, new_sink
     redis.publish(successes(150))
     redis.await_empty()
     assert not any(node.logged("node_passed_over") for node in nodes)
+
+
+def test_new_rules_are_refused_beside_a_node_of_the_first_release(redis, new_service):
+    lease = {"pid": 1, "store": "", "rules": "", "sinks": {}, "expires": 10**13}
+    redis.client.hset("{logmq}:logmq:nodes", "old", json.dumps(lease))
+    alerts = {"rules": [{"tenants": ["a"], "failure_rate": 30}]}
+    assert "node old runs an older" in new_service(alerts=alerts).command("run", code=78)
+    service = new_service().start()
+    assert "node old runs an older logmq, so alerts may be missed" in service.command("status")
+    eventually(lambda: service.report().depth.at)
+    service.set(alerts=alerts)
+    service.process.send_signal(signal.SIGHUP)
+    assert "node old runs" in eventually(lambda: service.logged("reload_refused"))[0]["error"]

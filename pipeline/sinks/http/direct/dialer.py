@@ -73,7 +73,8 @@ class Dialer:
             return (yield from _race(lookup.result(), watch))
         except OSError as error:
             host, port = self._first_hop.hostname, _port(self._first_hop)
-            raise OSError(f"cannot connect to {host} port {port}: {error.strerror}") from None
+            role = "" if self._first_hop is self._url else "the proxy "
+            raise OSError(f"cannot connect to {role}{host} port {port}: {error.strerror}") from None
 
     def _look_up(self) -> Future[list[Any]]:
         lookup, now = self._lookup, time.monotonic()
