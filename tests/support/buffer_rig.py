@@ -1,7 +1,5 @@
 """A buffered driver on a real file, with a transport that the test answers for."""
 
-
-
 from pipeline.flow import NEVER
 from pipeline.flow.batching import Triggers
 from pipeline.flow.outbox import Limits, Outbox

@@ -1,4 +1,3 @@
-
 import pytest
 
 from pipeline.flow.retry import RetryPolicy
