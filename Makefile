@@ -8,7 +8,7 @@ NEED := sh deploy/need.sh
 PIP := $(BIN)/pip install --quiet -c constraints.txt
 TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl sqlite3 syslog-ng promtool systemd strace
 
-.PHONY: demo check test test-programs lint chaos bench install lock clean
+.PHONY: demo check test test-programs test-systemd lint chaos bench install lock clean
 
 demo: .venv/run-ready
 	@$(NEED) redis
@@ -25,6 +25,11 @@ test: .venv/test-ready
 # Installs them with sudo if need be, so that no test is skipped.
 test-programs:
 	@$(NEED) $(TEST_PROGRAMS)
+
+# Boots a small Debian in qemu. Its disk is built once, as root.
+test-systemd: .venv/test-ready
+	@$(NEED) debootstrap qemu mke2fs
+	$(BIN)/pytest --timeout 3600 tests/systemd/test_*.py $(ARGS)
 
 lint: .venv/lint-ready
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ has() {
     postgresql) command -v initdb || ls /usr/lib/postgresql/*/bin/initdb 2>/dev/null ;;
     syslog-ng) syslog-ng --version 2>/dev/null | grep -w http ;;
     rabbitmq) ls /usr/lib/rabbitmq/bin/rabbitmq-server 2>/dev/null ;;
+    qemu) command -v qemu-system-x86_64 ;;
     systemd) command -v systemd-analyze ;;
     *) command -v "$1" ;;
     esac >/dev/null
@@ -22,6 +23,8 @@ packages() {
     apt-get:redis) echo redis-server ;;
     *:rabbitmq) echo rabbitmq-server ;;
     apt-get:syslog-ng) echo syslog-ng-core syslog-ng-mod-http ;;
+    *:qemu) echo qemu-system-x86 ;;
+    *:mke2fs) echo e2fsprogs ;;
     dnf:sqlite3) echo sqlite ;;
     dnf:python) echo python3 ;;
     dnf:postgresql) echo postgresql-server ;;

@@ -12,7 +12,7 @@ _SHARED = """
     tenant_id text NOT NULL, topic text NOT NULL, eligible_for_retry boolean NOT NULL
 """
 # The columns and keys of its migration 10. tests/outpost/ compares the rows with a real one's.
-_TABLES = f"""
+TABLES = f"""
     CREATE TABLE schema_migrations (version bigint, dirty boolean);
     INSERT INTO schema_migrations VALUES (10, false);
     CREATE TABLE events (
@@ -33,7 +33,7 @@ _TABLES = f"""
 
 
 def make_tables(postgres):
-    run_sql(url := postgres.new_database(), _TABLES)
+    run_sql(url := postgres.new_database(), TABLES)
     return url
 
 
