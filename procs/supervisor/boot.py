@@ -40,13 +40,13 @@ def run(settings: Settings, job: Job) -> None:
             with contextlib.closing(connect(settings)) as broker:
                 if not _await_redis(broker, private, signals, systemd):
                     return
-                warnings = _check_redis(broker, settings)
+                name = state.node_name()
+                warnings = _check_redis(broker, settings, name)
                 with contextlib.closing(open_writer(settings.store_url)) as store:
                     identity = store.identity()
                 if settings.source.url:
                     queue_depth(settings.source)
                 job.before_start(broker)
-                name = state.node_name()
                 missed = erasures.later_than(broker, erasures.heeded_by(broker, name))
             plan = make_plan(settings, this_host())
             node = Node(
@@ -83,7 +83,7 @@ def _await_redis(
     return False
 
 
-def _check_redis(broker: Broker, settings: Settings) -> list[str]:
+def _check_redis(broker: Broker, settings: Settings, node: str) -> list[str]:
     """Returns warnings."""
     also_needed = ""
     if settings.outpost.enabled:
@@ -92,6 +92,5 @@ def _check_redis(broker: Broker, settings: Settings) -> list[str]:
         also_needed = OutpostRecords(broker, settings.deployment_id).commands()
     warnings = server.check_permissions(broker, also_needed)
     older = survey(broker).older_nodes()  # The survey refuses a newer format.
-    own = StateDir(settings).node_name()
-    settings.alerts.check_beside([name for name in older if name != own])
+    settings.alerts.check_beside([name for name in older if name != node])
     return warnings + server.redis_warnings(broker)
