@@ -36,6 +36,10 @@ class BatchQueue(Generic[T]):
     def __len__(self) -> int:
         return len(self.items)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.items) >= self._triggers.items or self.bytes >= self._triggers.bytes
+
     def extend(self, items: Sequence[T], now: float) -> None:
         self.items.extend(items)
         self._arrivals.extend(repeat(now, len(items)))
@@ -51,7 +55,7 @@ class BatchQueue(Generic[T]):
         if not self.items:
             return NEVER
         triggers = self._triggers
-        if self._flushed or len(self.items) >= triggers.items or self.bytes >= triggers.bytes:
+        if self._flushed or self.is_full:
             return -NEVER
         idle = self._arrivals[-1] + (triggers.idle_timeout or NEVER)
         return min(self._arrivals[0] + triggers.timeout, idle)

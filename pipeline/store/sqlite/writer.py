@@ -148,9 +148,11 @@ class SqliteWriter:
             rows = next(size for size in _INSERTS if size <= len(fresh) - done)
             segment = (last_id + done) // _SEGMENT_ROWS
             values: list[object] = []
+            # sqlite3 binds int and bytearray at once. For bool and bytes it first seeks an adapter.
             for mark, e in fresh[done : done + rows]:
                 values += (segment, mark, e.time_us, e.tenant_id, e.destination_id, e.event_id,
-                           e.attempt_id, int(e.failed), e.event, e.attempt)  # fmt: skip
+                           e.attempt_id, int(e.failed), bytearray(e.event),
+                           bytearray(e.attempt))  # fmt: skip
             if self._db.execute(_INSERTS[rows], values).rowcount < rows:
                 raise EntryError(SKIPPED)
             done += rows

@@ -1,5 +1,6 @@
 """The batcher's loop: from the reader, through the saver, to the shards."""
 
+import sys
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -26,6 +27,8 @@ from procs.stages.batcher.saver import Saver
 
 
 def main(child: Child) -> None:
+    # The threads that read and save need the interpreter often, but only for a moment each time.
+    sys.setswitchinterval(0.0005)
     with Wiring(child.node) as wiring:
         child.run(Batcher(child, wiring))
 
@@ -41,6 +44,7 @@ class Batcher:
         self._window = Window(plan.window, plan.window_bytes, refill=batch.size)
         self._reader = Reader(child, self._window)
         self._saver = Saver(child)
+        self._unparsed: list[Message] = []  # On a backlog they are parsed during the next read.
         self._queue = BatchQueue[Entry](batch.triggers())
         self._is_eager = batch.is_eager
         until = -NEVER if suspicions is None else time.monotonic() + quarantine.DURATION
@@ -69,7 +73,9 @@ class Batcher:
         for entries, signals, refused in self._saver.collect(now, unix_time):
             self._hand_on(self._without_refused(entries, refused) if refused else entries, signals)
 
-        messages, retries = self._reader.poll(now, self._report, reading=not draining)
+        meanwhile = self._save_unparsed if self._unparsed else None
+        messages, retries = self._reader.poll(now, self._report, meanwhile, reading=not draining)
+        self._save_unparsed()
         if self._reader.membership.unheeded:
             self._heed_erasures(now)
         if self._quarantine.is_active(now):
@@ -77,13 +83,14 @@ class Batcher:
                 self._quarantine.hurry()
             self._isolate(messages, retries, now)
         else:
-            self._queue.extend(self._parse(messages), now)
+            self._unparsed = messages
+            if self._reader.wake_at(reading=not draining) > now:
+                self._save_unparsed()
             self._send_retries(retries)
 
         if draining or self._must_not_wait(now):
             self._queue.flush()
-        while self._saver.has_room and (batch := self._queue.take(now)):
-            self._saver.save(batch)
+        self._save_due(now)
         if self._window.exhausted and self._unflushed and not self._saver.unsaved:
             self._hand_on([])
         if self._report != ToCollector():
@@ -101,6 +108,17 @@ class Batcher:
             else NEVER
         )
         return min(self._reader.wake_at(reading=not draining), batch_due)
+
+    def _save_unparsed(self) -> None:
+        if self._unparsed:
+            self._queue.extend(self._parse(self._unparsed), now := time.monotonic())
+            self._unparsed = []
+            self._save_due(now)
+
+    def _save_due(self, now: float) -> None:
+        # A full batch gains nothing by waiting, and the store must not idle during a read.
+        while (self._saver.has_room or self._queue.is_full) and (batch := self._queue.take(now)):
+            self._saver.save(batch)
 
     def _must_not_wait(self, now: float) -> bool:
         """For more entries, if none can arrive, the store is free, or other nodes would give up."""

@@ -1,9 +1,12 @@
 """The batcher's side of the broker: what to read next, within the window, under the lease."""
 
 import contextlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from pipeline.broker.stream.parked import ParkedEntries, put_back_all_but
-from pipeline.broker.stream.read import Message, StreamReader
+from pipeline.broker.stream.read import Message, Page, StreamReader
 from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.circuit import Circuit
@@ -25,6 +28,7 @@ class Reader:
         self._plan, self._batch = child.node.plan, child.node.settings.batch
         self._broker = child.node.broker()
         self._stream, self.membership = StreamReader(self._broker), Membership(child, self._broker)
+        self._thread = ThreadPoolExecutor(1)
         self._retry_windows: dict[str, RetryWindow[Ticket]] = {}
         self._put_back_due = True
         self._read_at = self._rest_until = self._last_arrival = -NEVER
@@ -53,9 +57,17 @@ class Reader:
                 retries.circuit.learn(credit.circuits[sink])
 
     def poll(
-        self, now: float, report: ToCollector, *, reading: bool
+        self,
+        now: float,
+        report: ToCollector,
+        meanwhile: Callable[[], None] | None,
+        *,
+        reading: bool,
     ) -> tuple[list[Message], list[Retry]]:
-        """Returns what it read, now held in the window. What needs no stage goes in `report`."""
+        """Returns what it read, now held in the window. What needs no stage goes in `report`.
+
+        If it reads the stream, `meanwhile` runs while it does.
+        """
         messages: list[Message] = []
         retries: list[Retry] = []
         if now < self.wake_at(reading=reading):
@@ -66,7 +78,7 @@ class Reader:
             for sink in self._sinks() if reading else ():
                 retries += self._take(sink, report, now)
             if reading and now >= self._read_at and not self._window.exhausted:
-                messages = self._read(report, now)
+                messages = self._hold(self._read(meanwhile), report, now)
         except OutageError as error:
             self._child.set_outage("redis", error)
             # A lost reply may have handed this node entries that it never saw.
@@ -127,9 +139,16 @@ class Reader:
             return []
         return retries
 
-    def _read(self, report: ToCollector, now: float) -> list[Message]:
+    def _read(self, meanwhile: Callable[[], None] | None) -> Page:
         count, size = self._window.room()
-        page = self._stream.read(min(count, self._batch.size), self._batch.bytes, size)
+        read = partial(self._stream.read, min(count, self._batch.size), self._batch.bytes, size)
+        if not meanwhile:
+            return read()
+        reading = self._thread.submit(read)
+        meanwhile()
+        return reading.result()
+
+    def _hold(self, page: Page, report: ToCollector, now: float) -> list[Message]:
         if page.group_made:
             self._child.log.info("group_created", group=self._broker.settings.group)
         sizes = {Ticket(message.id): len(message.body) for message in page.messages}
