@@ -16,9 +16,12 @@ _URL = re.compile(
     r"(unix|rediss?(?:\+sentinel|\+cluster)?)://(?:([^/?#]*)@)?([^/?#@]*)([^?#@]*)(?:\?([^#@]*))?"
 )
 
+Host = tuple[str, int]
+Endpoint = Host | str  # or a socket's path
+
 
 class RedisAddress(Struct, frozen=True):
-    hosts: list[tuple[str, int]]  # the server, the sentinels, or some of a cluster's servers
+    hosts: list[Host]  # the server, the sentinels, or some of a cluster's servers
     socket: str
     service: str
     tls: bool

@@ -8,10 +8,8 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from pipeline.broker.address import Endpoint
 from pipeline.common.threads import within
-
-Host = tuple[str, int]
-Endpoint = Host | str  # or a socket's path
 
 
 class _TcpConnection(redis.Connection):

@@ -13,14 +13,12 @@ from typing import Any
 import redis
 from redis.crc import key_slot
 
-from pipeline.broker.address import RedisAddress
-from pipeline.broker.clients import Endpoint, Host, make_client
+from pipeline.broker.address import Endpoint, Host, RedisAddress
+from pipeline.broker.asking import ASK_TIMEOUT, AskSchedule
+from pipeline.broker.clients import make_client
 from pipeline.broker.errors import classify
 from pipeline.errors import NeedsPersonError, OutageError
-from pipeline.flow import NEVER
 
-_TIMEOUT = 0.5
-_ASK_INTERVAL, _REST_WHEN_NONE_ANSWERS = 0.25, 5.0
 _LONGEST_SEARCH = 3.0  # so that the caller can beat; its next search goes on with other servers
 
 
@@ -33,7 +31,7 @@ class Cluster:
         self._primaries: dict[int, Endpoint] = {}  # by slot
         self._ranges: list[list[Any]] = []  # the answer that they are from
         self._asked: tuple[Endpoint, redis.Redis] | None = None
-        self._ask_at = -NEVER
+        self._schedule = AskSchedule()
 
     def primary_of(self, key: str) -> Endpoint:
         slot = key_slot(key.encode())
@@ -45,11 +43,11 @@ class Cluster:
 
     def follow(self, key: str) -> Endpoint:
         """Where the key's primary is now. While no other server answers, it is where it was."""
-        if self._primaries and time.monotonic() >= self._ask_at:
+        if self._primaries and self._schedule.is_due(time.monotonic()):
             try:
                 self._search(but=self.primary_of(key))
             except OutageError:
-                self._ask_at = time.monotonic() + _REST_WHEN_NONE_ANSWERS
+                self._schedule.note_none_answers(time.monotonic())
         return self.primary_of(key)
 
     def forget(self) -> None:
@@ -74,7 +72,10 @@ class Cluster:
     def _ask(self, server: Host) -> Any:
         if self._asked is None or self._asked[0] != server:
             self._hang_up()
-            self._asked = server, make_client(server, self._tls, _TIMEOUT, **self._address.login())
+            self._asked = (
+                server,
+                make_client(server, self._tls, ASK_TIMEOUT, **self._address.login()),
+            )
         try:
             ranges = self._asked[1].execute_command("CLUSTER", "SLOTS")  # type: ignore[no-untyped-call]
         except redis.RedisError as error:
@@ -89,7 +90,7 @@ class Cluster:
         self._asked = None
 
     def _learn(self, ranges: list[list[Any]], asked_host: str) -> None:
-        self._ask_at = time.monotonic() + _ASK_INTERVAL
+        self._schedule.note_answer(time.monotonic())
         if ranges == self._ranges:
             return
         known, self._ranges = set(self._address.hosts), ranges

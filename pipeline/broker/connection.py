@@ -9,8 +9,8 @@ import redis
 from redis.commands.core import Script
 from redis.exceptions import AskError
 
-from pipeline.broker.address import redis_address
-from pipeline.broker.clients import Endpoint, Host, make_client
+from pipeline.broker.address import Endpoint, Host, redis_address
+from pipeline.broker.clients import make_client
 from pipeline.broker.cluster import Cluster
 from pipeline.broker.errors import classify
 from pipeline.broker.keys import name_keys

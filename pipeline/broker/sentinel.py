@@ -11,22 +11,20 @@ from typing import Any
 
 import redis
 
-from pipeline.broker.address import RedisAddress
-from pipeline.broker.clients import Endpoint, make_client
+from pipeline.broker.address import Endpoint, RedisAddress
+from pipeline.broker.asking import ASK_TIMEOUT, AskSchedule
+from pipeline.broker.clients import make_client
 from pipeline.errors import NeedsPersonError, OutageError, first_line
-from pipeline.flow import NEVER
-
-_TIMEOUT = 0.5
-_ASK_INTERVAL = 0.25
-_REST_WHEN_NONE_ANSWERS = 5.0
 
 
 class Sentinels:
     def __init__(self, address: RedisAddress, tls: ssl.SSLContext | None, name: str) -> None:
         login = address.login("sentinel_")
-        self._clients = deque(make_client(host, tls, _TIMEOUT, **login) for host in address.hosts)
+        self._clients = deque(
+            make_client(host, tls, ASK_TIMEOUT, **login) for host in address.hosts
+        )
         self._service, self._name = address.service, name
-        self._ask_at, self._unanswered = -NEVER, 0
+        self._schedule, self._unanswered = AskSchedule(), 0
 
     def find(self) -> Endpoint:
         errors = []
@@ -39,13 +37,13 @@ class Sentinels:
 
     def follow(self, primary: Endpoint) -> Endpoint:
         """Where the primary is now. While no sentinel answers, it is where it was."""
-        if time.monotonic() < self._ask_at:
+        if not self._schedule.is_due(time.monotonic()):
             return primary
         try:
             return self._ask_next()
         except OutageError:
             if self._unanswered % len(self._clients) == 0:
-                self._ask_at = time.monotonic() + _REST_WHEN_NONE_ANSWERS
+                self._schedule.note_none_answers(time.monotonic())
             return primary
 
     def close(self) -> None:
@@ -59,7 +57,8 @@ class Sentinels:
             self._clients.rotate(-1)
             self._unanswered += 1
             raise
-        self._ask_at, self._unanswered = time.monotonic() + _ASK_INTERVAL, 0
+        self._schedule.note_answer(time.monotonic())
+        self._unanswered = 0
         return primary
 
     def _ask(self, client: redis.Redis) -> Endpoint:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from pipeline.broker.clients import Host
+from pipeline.broker.address import Host
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.ledger.judge import Judge

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 
 from pipeline import __version__
-from pipeline.broker.clients import Endpoint
+from pipeline.broker.address import Endpoint
 from pipeline.broker.connection import Broker
 from pipeline.broker.errors import ScriptError
 from pipeline.broker.housekeeping import Housekeeping
