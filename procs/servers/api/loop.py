@@ -106,7 +106,7 @@ class Api:
             if parameter.name not in given:
                 raise BadRequestError(f"{parameter.name}: is missing; expected {parameter.metavar}")
         slots = self._scans if listing.may_scan(given) else self._pages
-        body = await slots.run(partial(listing.answer, self._settings, given))
+        body = await slots.run(partial(listing.answer, self._child.node, given))
         return web.Response(
             body=body, content_type="application/json", headers={"Cache-Control": "no-store"}
         )
@@ -121,7 +121,7 @@ class Api:
             raise BadRequestError(f"body: {clipped(str(error), 200)}") from None
         except (web.HTTPException, web.RequestPayloadError, HttpProcessingError, OSError):
             raise BadRequestError("body: is too large, or did not arrive") from None
-        if await self._changes.run(partial(routes.switch, self._settings, ids, enable=enable)):
+        if await self._changes.run(partial(routes.switch, self._child.node, ids, enable=enable)):
             return web.Response(status=204)
         return _error(404, "that tenant has no such destination")
 

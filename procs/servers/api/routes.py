@@ -19,10 +19,9 @@ from pipeline.questions.parameters import (
     Parameter,
     as_query,
 )
-from pipeline.settings.schema import Settings
 from pipeline.store.interface import ForeignPlaceError
 from pipeline.store.types import open_reader
-from procs.runtime.node import connect, open_destinations
+from procs.runtime.node import Node, open_destinations
 
 QUERY_SECONDS = 4.0
 Given = Mapping[str, Any]
@@ -41,7 +40,7 @@ class Listing(NamedTuple):
     name: str
     summary: str
     filters: Sequence[Parameter]
-    answer: Callable[[Settings, Given], bytes]
+    answer: Callable[[Node, Given], bytes]
     may_scan: Callable[[Given], object]  # whether it may have to read far more than a page
     required: Sequence[Parameter] = ()
 
@@ -56,9 +55,9 @@ def _read_flag(value: str) -> bool:
     return value == "true"
 
 
-def _attempts(settings: Settings, given: Given) -> bytes:
+def _attempts(node: Node, given: Given) -> bytes:
     query, limit = as_query(given), given.get("limit", USUAL_ROWS)
-    with contextlib.closing(open_reader(settings.store_url, QUERY_SECONDS)) as store:
+    with contextlib.closing(open_reader(node.settings.store_url, QUERY_SECONDS)) as store:
         if given.get("count"):
             return page("attempts", [(None, {"count": store.count(query)})], 1)
         try:
@@ -68,20 +67,20 @@ def _attempts(settings: Settings, given: Given) -> bytes:
             raise BadRequestError(f"cursor: {paging.BAD_CURSOR}") from None
 
 
-def _alerts(settings: Settings, given: Given) -> bytes:
-    with contextlib.closing(connect(settings)) as broker:
+def _alerts(node: Node, given: Given) -> bytes:
+    with contextlib.closing(node.broker()) as broker:
         rows = answers.alerts(broker, given, given.get("cursor", ""))
         return page("alerts", rows, given.get("limit", USUAL_ROWS))
 
 
-def _destinations(settings: Settings, given: Given) -> bytes:
-    with contextlib.closing(connect(settings)) as broker:
-        rows = open_destinations(settings, broker).worst_first(given.get("tenant"))
+def _destinations(node: Node, given: Given) -> bytes:
+    with contextlib.closing(node.broker()) as broker:
+        rows = open_destinations(node.settings, broker).worst_first(given.get("tenant"))
     return _by_rank("destinations", rows, given)
 
 
-def _stats(settings: Settings, given: Given) -> bytes:
-    with contextlib.closing(open_reader(settings.store_url, QUERY_SECONDS)) as store:
+def _stats(node: Node, given: Given) -> bytes:
+    with contextlib.closing(open_reader(node.settings.store_url, QUERY_SECONDS)) as store:
         return _by_rank("stats", answers.stats(store, as_query(given), given["by"]), given)
 
 
@@ -90,10 +89,10 @@ def _by_rank(route: str, rows: Sequence[object], given: Given) -> bytes:
     return page(route, rest, given.get("limit", USUAL_ROWS))
 
 
-def switch(settings: Settings, ids: Switch, *, enable: bool) -> bool:
+def switch(node: Node, ids: Switch, *, enable: bool) -> bool:
     """Returns False if there is no such destination."""
-    with contextlib.closing(connect(settings)) as broker:
-        destinations = open_destinations(settings, broker)
+    with contextlib.closing(node.broker()) as broker:
+        destinations = open_destinations(node.settings, broker)
         try:
             is_known = destinations.switch(ids.tenant_id, ids.destination_id, enable=enable)
         except EntryError as error:
