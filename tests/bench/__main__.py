@@ -10,6 +10,7 @@ import psutil
 from tests.bench import chart, outpost, probes, questions, races, stores
 
 CASES = {name: partial(races.race, name) for name in races.RACES} | {
+    "durable": races.durable,
     "latency": probes.latency,
     "isolation": probes.isolation,
     "clients": races.clients,

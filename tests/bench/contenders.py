@@ -48,14 +48,14 @@ class CountingSink(HttpSink):
 
 
 @contextlib.contextmanager
-def stage():
+def stage(*, durable=False):
     """Yields a folder, a Redis, and a function that registers things to close."""
     with tempfile.TemporaryDirectory(prefix="logmq-bench-") as folder, contextlib.ExitStack() as s:
 
         def own(thing):
             return s.enter_context(contextlib.closing(thing))
 
-        yield Path(folder), own(RedisServer()), own
+        yield Path(folder), own(RedisServer(durable=durable)), own
 
 
 def cpu_seconds(pid):
@@ -66,8 +66,10 @@ def memory_mb(service):
     return sum(process.memory_full_info().pss for process in service.processes()) / 2**20
 
 
-def logmq(bodies, delay, sink=None, *, postgres=None, watch_memory=False, **settings):
-    with stage() as (folder, redis, own):
+def logmq(
+    bodies, delay, sink=None, *, postgres=None, durable=False, watch_memory=False, **settings
+):
+    with stage(durable=durable) as (folder, redis, own):
         count = len(redis.publish(bodies))
         target = own(CountingSink(delay))
         if postgres:

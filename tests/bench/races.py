@@ -1,5 +1,6 @@
 """Cases that drain a backlog and compare rates. Each yields its lines of the report."""
 
+from functools import partial
 from statistics import median
 
 from tests.bench.contenders import logmq, one_loop, syslog_ng
@@ -57,6 +58,15 @@ def race(name):
     yield f"CPU µs per entry: {cpu(runs['logmq'])}"
 
 
+def durable():
+    bodies = list(realistic(60_000))
+    contenders = {
+        name: lambda synced=synced: logmq(bodies, 0.05, durable=synced)
+        for name, synced in (("does not persist", False), ("syncs every write", True))
+    }
+    yield f"50 ms sink, with a Redis that: {listed(rates(alternate(contenders)))}"
+
+
 def clients():
     bodies, sink = list(realistic(4000)), {"client": "requests"}
     contenders = {
@@ -64,8 +74,9 @@ def clients():
         for count in (1, 2)
     }
     yield f"requests, 200 ms sink: {listed(rates(alternate(contenders)))}"
-    runs = alternate({"requests": lambda: logmq(bodies, 0, sink)})
-    yield f"instant sink: {listed(rates(runs))}; CPU µs per entry: {cpu(runs['requests'])}"
+    for client, own in (("requests", bodies), ("curl", list(realistic(60_000)))):
+        runs = alternate({client: partial(logmq, own, 0, {"client": client})})
+        yield f"instant sink: {listed(rates(runs))}; CPU µs per entry: {cpu(runs[client])}"
 
 
 def batch_size():
