@@ -2,7 +2,7 @@ import socket
 import time
 
 
-def eventually(check, timeout=60):
+def eventually(check, timeout=60, pause=0.03):
     """Returns the first true value of `check()`. The timeout only ends a test that has failed."""
     give_up = time.monotonic() + timeout
     while True:
@@ -11,7 +11,7 @@ def eventually(check, timeout=60):
         if time.monotonic() > give_up:
             code = check.__code__
             raise AssertionError(f"never came true: {code.co_filename}:{code.co_firstlineno}")
-        time.sleep(0.03)
+        time.sleep(pause)
 
 
 _reserved = []

@@ -1,10 +1,10 @@
 """What an operator types, taken from the manual where it has the commands."""
 
 import json
-import time
 
 from tests.support.entries import ndjson
 from tests.support.manual import examples
+from tests.support.waiting import eventually
 from tests.systemd.machine import PATIENCE
 
 INSTALL, SECRET, UPGRADE = examples("install.md", "sh")
@@ -17,7 +17,7 @@ def install(machine, settings, before=""):
     machine.write("/root/added.toml", settings)
     editor = f'#!/bin/sh -e\nfor file; do :; done\n{before}\ncat /root/added.toml >>"$file"\n'
     machine.write("/usr/local/bin/edit", editor)
-    return machine.run(f"chmod +x /usr/local/bin/edit; export SUDO_EDITOR=edit\n{INSTALL}")
+    machine.run(f"chmod +x /usr/local/bin/edit; export SUDO_EDITOR=edit\n{INSTALL}")
 
 
 def publish(machine, entries):
@@ -45,8 +45,4 @@ def logged(machine, event):
 
 
 def until(check):
-    give_up = time.monotonic() + PATIENCE / 3
-    while not (value := check()):
-        assert time.monotonic() < give_up, "never came true"
-        time.sleep(2)
-    return value
+    return eventually(check, PATIENCE / 3, pause=2)

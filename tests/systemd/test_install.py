@@ -36,7 +36,7 @@ def installed(machine):
     machine.write("/root/sink.py", Path(__file__).with_name("sink.py").read_text())
     machine.run(f"git pull --quiet\n{CERTIFICATE}\n{START_SINK}")
     sinks = "".join(SINK.format(*client) for client in CLIENTS.items())
-    return operator.install(machine, sinks + operator.AUDIT_SINK, operator.SECRET + LISTEN)
+    operator.install(machine, sinks + operator.AUDIT_SINK, operator.SECRET + LISTEN)
 
 
 def passes(machine, name):

@@ -242,6 +242,12 @@ def test_a_proxy_carries_every_request(own, client, tls, new_sink, tmp_path, mon
     assert all(base64.b64encode(b"me:p@ss") in head for head in proxy.heads)
 
 
+def test_a_proxy_that_is_down_is_named_and_the_sink_is_not(new_sink):
+    port = spare_port()
+    reply = connect(url=new_sink().url, client="direct", proxy=f"http://127.0.0.1:{port}")().reply
+    assert reply == f"cannot connect to the proxy 127.0.0.1 port {port}: Connection refused"
+
+
 def test_a_refusal_shows_the_start_of_its_body_without_secrets(new_sink, client):
     words = b"no such webhook\r\n /T0K3N-in-path?key=s3cr3t-key Bearer t0ken-1 \x1b[2J\xff"
     sink = new_sink(Answer(404, body=words + b"." * 9000))

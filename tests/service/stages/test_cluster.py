@@ -4,6 +4,9 @@ import signal
 
 import pytest
 
+from pipeline.broker.connection import Broker
+from pipeline.broker.settings import BrokerSettings, RedisSettings
+from pipeline.errors import OutageError
 from tests.support.cluster import RedisCluster, ask
 from tests.support.entries import make, names, ndjson, successes
 from tests.support.flapping import RULES, flapping, raised
@@ -92,3 +95,15 @@ def test_an_idle_stage_does_not_write_to_a_replaced_primary_that_wakes(
     new.await_empty()
     assert sorted(sink.attempts()) == sorted(names(20))
     assert [row["failures"] for row in service.json("destinations", "list")] == [20]
+
+
+def test_a_slot_that_has_moved_is_an_outage_of_one_call(own, cluster):
+    broker = own(Broker(RedisSettings(url=cluster.url), BrokerSettings()))
+    with broker.commands() as client:
+        client.xadd("logmq", {"body": "{}"})
+        with cluster.moving():
+            pass
+    with pytest.raises(OutageError, match="another server has the slot now"), broker.commands():
+        client.xlen("logmq")
+    with broker.commands() as client:
+        assert client.xlen("logmq") == 1

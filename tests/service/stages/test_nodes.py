@@ -134,11 +134,14 @@ def test_with_peers_a_batch_waits_for_half_of_order_wait_at_most(redis, new_sink
     assert not any(node.logged("node_passed_over") for node in nodes)
 
 
-def test_new_rules_are_refused_beside_a_node_of_the_first_release(redis, new_service):
+@pytest.mark.parametrize(
+    "alerts", [{"failing_for": 3600}, {"rules": [{"tenants": ["a"], "failure_rate": 30}]}]
+)
+def test_new_rules_are_refused_beside_a_node_of_the_first_release(redis, new_service, alerts):
     lease = {"pid": 1, "store": "", "rules": "", "sinks": {}, "expires": 10**13}
     redis.client.hset("{logmq}:logmq:nodes", "old", json.dumps(lease))
-    alerts = {"rules": [{"tenants": ["a"], "failure_rate": 30}]}
     assert "node old runs an older" in new_service(alerts=alerts).command("run", code=78)
+    new_service().command("run", "--drain")
     service = new_service().start()
     assert "node old runs an older logmq, so alerts may be missed" in service.command("status")
     eventually(lambda: service.report().depth.at)

@@ -1,7 +1,7 @@
+import itertools
 import os
 import shutil
 import signal
-import time
 
 import pytest
 
@@ -114,13 +114,15 @@ def test_an_entry_that_keeps_crashing_a_stage_goes_alone(
     service = new_service(http(sink, client=client), broker=NO_SECOND_TRY)
     service.start(patch=CRASH.format(module=module, name=name, how=how))
     redis.publish([*successes(300), make("x", data="poison"), *successes(300, start=300)])
-    count = 600
-    while not service.logged("dead_lettered"):  # It is blamed only while others get through.
-        redis.publish(successes(1, start=count))
-        count += 1
-        time.sleep(0.5)
+    numbers = itertools.count(600)
+
+    def is_blamed():  # That happens only while others get through.
+        redis.publish(successes(1, start=next(numbers)))
+        return service.logged("dead_lettered")
+
+    eventually(is_blamed, timeout=120, pause=0.5)
     redis.await_empty()
-    assert set(sink.attempts()) == names(count)
+    assert set(sink.attempts()) == names(next(numbers))
     assert [
         (row["attempt_id"], "crashed" in row["reason"]) for row in service.json("dlq", "list")
     ] == [("x", True)]

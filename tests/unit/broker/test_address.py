@@ -16,7 +16,10 @@ def test_a_sentinel_url():
 def test_a_cluster_url():
     address = redis_address("rediss+cluster://me:pw@a:1,b")
     assert address.hosts == [("a", 1), ("b", 6379)] and address.tls and address.is_cluster
-    for url in ("redis+cluster://a/1", "redis+cluster://a?db=2", "redis://a,b", "redis+cluster://"):
+    for url in ("redis+cluster://a/1", "redis+cluster://a?db=2"):
+        with pytest.raises(SettingsError, match="a cluster has no numbered databases"):
+            redis_address(url)
+    for url in ("redis://a,b", "redis+cluster://"):
         with pytest.raises(SettingsError, match=r"redis\.url"):
             redis_address(url)
 

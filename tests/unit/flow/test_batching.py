@@ -18,8 +18,9 @@ def test_each_trigger():
     queue.extend([Item(1)], now=0)
     assert queue.due_at() == 4
     queue.extend([Item(1)], now=7)
-    assert queue.due_at() == 10 and not queue.take(9.9)
+    assert queue.due_at() == 10 and not queue.take(9.9) and not queue.is_full
     queue.extend([Item(1), Item(60), Item(60)], now=8)
+    assert queue.is_full
     assert [len(queue.take(8)) for _ in range(3)] == [3, 1, 0]
     queue.flush()
     queue.extend([Item(1)], now=8)
