@@ -1,4 +1,4 @@
-"""Saves to the SQLite store, at a cost for each entry that does not grow with the table."""
+"""Saves to the SQLite store. A batch writes to few pages, however large the table is."""
 
 import socket
 import sqlite3

@@ -104,7 +104,7 @@ class Batcher:
             return None
         batch_due = (
             min(self._queue.due_at(), self._peers_patience_ends())
-            if self._saver.has_room
+            if self._saver.has_room(for_full=False)
             else NEVER
         )
         return min(self._reader.wake_at(reading=not draining), batch_due)
@@ -113,11 +113,12 @@ class Batcher:
         if self._unparsed:
             self._queue.extend(self._parse(self._unparsed), now := time.monotonic())
             self._unparsed = []
-            self._save_due(now)
+            if not self._reader.membership.unheeded:  # The queue may hold erased entries.
+                self._save_due(now)
 
     def _save_due(self, now: float) -> None:
-        # A full batch gains nothing by waiting, and the store must not idle during a read.
-        while (self._saver.has_room or self._queue.is_full) and (batch := self._queue.take(now)):
+        queue = self._queue
+        while self._saver.has_room(for_full=queue.is_full) and (batch := queue.take(now)):
             self._saver.save(batch)
 
     def _must_not_wait(self, now: float) -> bool:

@@ -13,8 +13,9 @@ _INTERVAL, _REST_AFTER_FAULT = 2.0, 5.0
 
 
 class Retention:
-    def __init__(self, child: Child, thread: StoreThread) -> None:
-        self._child, self.thread = child, thread
+    def __init__(self, child: Child, thread: StoreThread, most_saved: int) -> None:
+        """`most_saved` bounds what is saved between two steps that follow at once."""
+        self._child, self.thread, self._most_saved = child, thread, most_saved
         self._due_at, self._saved_before = -NEVER, 0
 
     def step(self, now: float, unix_time: float, saved: int) -> None:
@@ -24,7 +25,7 @@ class Retention:
             return
         settings = self._child.node.settings
         # More than was saved since the last step, so that it keeps up under any load.
-        limit = _STEP + min(saved - self._saved_before, 2 * settings.batch.size)
+        limit = _STEP + min(saved - self._saved_before, self._most_saved)
         cutoff_us = round((unix_time - settings.store.retention_days * 86400) * 1e6)
         self._due_at, self._saved_before = NEVER, saved
         self.thread.start(partial(self._delete, cutoff_us, limit), partial(self._note, now))

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 _SILENCE = 5.0
 _CHECK_INTERVAL = 2.0
+# On the thread at once. Retention and erasures wait behind them.
+_MOST_BATCHES = 3
 
 
 class Saved(NamedTuple):
@@ -35,7 +37,7 @@ class Saver:
         self._retention: Retention | None = None
         if settings.store.retention_days:
             thread = self._thread if has_one_writer(url) else StoreThread(url)
-            self._retention = Retention(child, thread)
+            self._retention = Retention(child, thread, 2 * _MOST_BATCHES * settings.batch.size)
         self._saved: list[Saved] = []
         self._last_saved: Entry | None = None
         self._error: OutageError | None = None
@@ -49,10 +51,12 @@ class Saver:
         threads = [self._thread, self._retention.thread] if self._retention else [self._thread]
         return {thread.fileno() for thread in threads}
 
-    @property
-    def has_room(self) -> bool:
-        """One batch is written while the next waits. Later entries gather into a larger one."""
-        return self._batches < 2
+    def has_room(self, *, for_full: bool) -> bool:
+        """One batch is written while the next waits. Later entries gather into a larger one.
+
+        A full batch cannot grow, and one more keeps the store busy while the batcher reads.
+        """
+        return self._batches < (_MOST_BATCHES if for_full else 2)
 
     def save(self, entries: list[Entry], signals: Signals | None = None) -> None:
         self._batches += 1

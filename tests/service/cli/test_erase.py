@@ -1,6 +1,8 @@
 import os
 import pty
+import sqlite3
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -92,6 +94,21 @@ def test_events_that_wait_or_hang_in_delivery_are_not_sent(redis, new_sink, new_
     service.command("run", "--drain")
     assert set(sink.attempts("")) == names(50) and redis.dead_reasons() == []
     assert not [key for key in redis.client.scan_iter() if GONE.encode() in key]
+
+
+def test_of_entries_that_wait_for_the_store_only_three_batches_are_saved(redis, new_service, own):
+    service = new_service(batch={"size": 100, "timeout": 60}, flow={"window": 2000}).start()
+    db = own(sqlite3.connect(service.folder / "state" / "logs.sqlite"))
+    db.execute("BEGIN IMMEDIATE")
+    redis.publish(leavers(1000))
+    eventually(lambda: service.report().window.held == 1000)
+    with ThreadPoolExecutor() as pool:
+        erasing = pool.submit(erase, service)
+        try:
+            eventually(lambda: service.report().total("entries_erased") == 700)
+        finally:
+            db.rollback()
+    assert (erasing.result()["rows"], service.saved()) == (300, 0)
 
 
 def test_a_stopped_node_drops_its_buffered_events_at_its_start(redis, new_sink, new_service):

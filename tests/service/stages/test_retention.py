@@ -1,3 +1,5 @@
+import sqlite3
+
 import psycopg
 
 from tests.support.entries import make, successes
@@ -9,6 +11,23 @@ def test_retention_deletes_only_what_is_old(redis, new_service):
     redis.publish([*(make(n, ms=-86_400_000) for n in range(3000)), make("recent")])
     eventually(lambda: service.report().total("entries_expired") == 3000)
     assert [row["attempt"]["id"] for row in service.json("logs")] == ["recent"]
+
+
+def test_on_a_backlog_it_deletes_as_many_rows_as_are_saved(redis, new_service, own):
+    service = new_service(batch={"size": 200}, flow={"window": 8000})
+    redis.publish([make(f"old{n}", ms=-9 * 86_400_000) for n in range(8000)])
+    service.command("run", "--drain")
+    db = own(sqlite3.connect(service.folder / "state" / "logs.sqlite"))
+    # Counting so often also makes the store the slowest stage.
+    db.executescript(
+        "CREATE TABLE old_rows (count); CREATE TRIGGER count_old AFTER INSERT ON entries "
+        "WHEN new.id % 10 = 0 BEGIN INSERT INTO old_rows "
+        "SELECT count(*) FROM entries WHERE attempt_id LIKE 'old%'; END"
+    )
+    redis.publish(successes(8000))
+    service.set(store={"retention_days": 5})
+    service.command("run", "--drain")
+    assert db.execute("SELECT min(count) FROM old_rows").fetchone() == (0,)
 
 
 def test_a_delete_that_fails_or_hangs_stops_no_saving(redis, postgres, new_service, own):
