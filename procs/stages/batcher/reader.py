@@ -1,6 +1,7 @@
 """The batcher's side of the broker: what to read next, within the window, under the lease."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -31,7 +32,8 @@ class Reader:
         self._thread = ThreadPoolExecutor(1)
         self._retry_windows: dict[str, RetryWindow[Ticket]] = {}
         self._put_back_due = True
-        self._read_at = self._rest_until = self._last_arrival = -NEVER
+        self._read_at = self._rest_until = -NEVER
+        self._last_arrival = time.monotonic()  # The source and the intake's senders start next.
 
     @property
     def has_peers(self) -> bool:
@@ -166,7 +168,7 @@ class Reader:
         if sizes:
             self._child.counts["entries_read",] += len(sizes)
             self._last_arrival = now
-        pause = min(max((now - self._last_arrival) / 8, _BUSY_POLL), _IDLE_POLL)
+        pause = min(max((now - self._last_arrival) / 16, _BUSY_POLL), _IDLE_POLL)
         self._read_at = now if page.more else now + pause
         return [message for message in page.messages if message.id not in held]
 
