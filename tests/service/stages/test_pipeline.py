@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 from tests.support.entries import CREDENTIAL, make, successes, to_bytes
 from tests.support.model import SerialModel, alert_of
@@ -115,3 +117,8 @@ def test_a_thousand_requests_open_under_a_soft_limit_of_1024_files(redis, new_si
     redis.publish(successes(1000))
     eventually(lambda: len(first.posts) == len(second.posts) == 1000)
     assert not service.logged("send_failed")
+
+
+def test_the_table_of_files_is_grown_before_the_first_connection(new_sink, new_service):
+    (pid,) = new_service(http(new_sink()), procs={"delivery": 1}).start().pids("delivery")
+    assert int(re.search(r"FDSize:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) >= 1024
