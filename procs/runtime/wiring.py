@@ -1,6 +1,6 @@
 """The ZeroMQ sockets between the stages. Each stage binds one PULL; its senders connect.
 
-These frames are msgpack written by msgspec: the msgpack package would add 7 µs to an entry's 100.
+These frames are msgpack written by msgspec: the msgpack package would add 7 µs to each entry.
 """
 
 from collections.abc import Iterator

@@ -121,7 +121,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         if self.sizing() is not _REQUESTS or self.format != "event":
             return []
         return [
-            f"sink {self.name} uses the requests client, some fifteen times slower than curl; "
+            f"sink {self.name} uses the requests client, many times slower than curl; "
             'install the extra `fast` and leave client = "auto"'
         ]
 

@@ -152,7 +152,7 @@ def test_a_terminal_gets_text_and_progress(new_service, tmp_path):
 def test_check_prints_settings_that_load_again(tmp_path):
     first = Service(tmp_path / "a", sinks=[{"name": "s", "url": "http://x/", "client": "requests"}])
     printed = first.command("check")
-    assert "fifteen times slower" in printed
+    assert "many times slower" in printed
     second = Service(tmp_path / "b")
     second.config.write_text(printed)
     assert second.json("check")[0]["settings"] == first.json("check")[0]["settings"]
