@@ -66,7 +66,13 @@ class HttpSink:
         return [event["data"]["attempt"]["id"] for event in self.events(prefix)]
 
     def hang_up(self):
-        self.loop.call_soon_threadsafe(lambda: [line.abort() for line in list(self.lines)])
+        self.loop.call_soon_threadsafe(self._hang_up)
+
+    def _hang_up(self):
+        for line in list(self.lines):
+            if not line.is_closing() and (post := line.get_protocol().trickling):
+                self.taken.append(post)  # Its 200 stands, though the body is cut short.
+            line.abort()
 
     def close(self):
         self.loop.call_soon_threadsafe(self._server.close)
@@ -79,6 +85,7 @@ class HttpSink:
 class _Line(asyncio.Protocol):
     def __init__(self, sink):
         self.sink, self.unread, self.needed = sink, b"", 0
+        self.trickling = None
 
     def connection_made(self, transport):
         self.line = transport
@@ -105,6 +112,7 @@ class _Line(asyncio.Protocol):
         if type(answer) is int:
             self.reply(post, answer)
         elif answer is TRICKLE or answer is FLOOD:
+            self.trickling = post
             self.line.write(b"HTTP/1.1 200 OK\r\nContent-Length: 999999999\r\n\r\n")
             self.repeat(b"." if answer is TRICKLE else b"." * 50_000)
         elif answer is CUT:
