@@ -71,7 +71,7 @@ class StateDir:
 
     def is_intact(self) -> bool:
         """False once what `claim` made has been removed."""
-        return self._inodes == self._find_inodes()
+        return None not in self._inodes and self._inodes == self._find_inodes()
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from random import Random
 
+import psutil
 import psycopg
 import requests
 
@@ -22,6 +23,12 @@ from tests.support.sink import HANG, TRICKLE, Answer, HttpSink
 from tests.support.waiting import eventually, spare_port
 
 _STAGES = ["batcher", "shard", "delivery", "collector"]
+
+
+def _open_files(node):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return {file.path for process in node.processes() for file in process.open_files()}
+    return set()
 
 
 class SharedServers:
@@ -238,6 +245,7 @@ class World:
         node = self.random.choice(self.nodes)
         eventually(lambda: node.report().state == "ready")
         buffers = list(node.folder.glob("state/buffers/*.sqlite"))
+        eventually(lambda: {*map(str, buffers)} <= _open_files(node))
         before = len(node.logged("buffer_removed"))
         for file in buffers:
             file.unlink()

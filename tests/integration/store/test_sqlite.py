@@ -9,6 +9,7 @@ from pipeline.entry.parsing import parse
 from pipeline.store.interface import Query
 from pipeline.store.types import open_reader, open_writer
 from tests.support.entries import make, to_bytes
+from tests.support.sqlite import remove_while_opening
 
 ENTRY = parse(to_bytes(make(0)))
 
@@ -32,6 +33,12 @@ def test_a_save_does_not_end_in_a_file_that_was_removed(own, tmp_path, removed, 
         file.unlink()
     writer.save(entries(10, 5))
     assert count(tmp_path / "logs") == kept and "removed" in writer.warnings[0]
+
+
+def test_nor_in_one_that_was_removed_while_it_was_opened(own, tmp_path, monkeypatch):
+    remove_while_opening(monkeypatch, tmp_path / "logs")
+    own(open_writer(f"sqlite:///{tmp_path}/logs")).save(entries(0, 5))
+    assert count(tmp_path / "logs") == 5
 
 
 def test_a_file_that_is_moved_away_is_whole(own, tmp_path):

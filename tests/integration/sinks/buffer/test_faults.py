@@ -14,6 +14,7 @@ from pipeline.sinks.buffer.rows import READY, SPENT, Stored
 from pipeline.sinks.buffer.survey import survey_buffers
 from pipeline.sinks.file import FileSettings
 from tests.support.buffer_rig import ACCEPTED, FAILED
+from tests.support.sqlite import remove_while_opening
 
 
 def test_what_was_sent_from_a_damaged_file_deletes_nothing_in_the_new_one(new_rig):
@@ -93,6 +94,14 @@ def test_nothing_is_lost_with_a_file_that_is_removed(new_rig, tmp_path, removed,
         rig.driver.close(0)
     assert set(new_rig().send_all()) == {*bodies, *[b"more"] * (then == "more")}
     assert not list(tmp_path.glob("*removed*"))
+
+
+def test_nor_with_one_that_is_removed_while_it_is_opened(new_rig, tmp_path, monkeypatch):
+    bodies = numbered(300, 10)
+    write_buffer(tmp_path / "s.sqlite", bodies)
+    remove_while_opening(monkeypatch, tmp_path / "s.sqlite")
+    assert new_rig().offer(b"more") == [Outcome.ACCEPTED]
+    assert set(new_rig().send_all()) == {*bodies, b"more"}
 
 
 def test_after_a_stop_the_file_alone_holds_every_event(new_rig, tmp_path):
