@@ -63,6 +63,7 @@ class World:
             self.nodes[0].set(intake=doors)
         if scenario.way_in in ("rabbitmq", "sqs"):
             self.nodes[0].set(source=self._new_queue("source", scenario.way_in))
+        self._declared_at = time.monotonic()
         for node in self.nodes:
             node.start(patch=patch)
 
@@ -213,6 +214,8 @@ class World:
         self.line.cut()
 
     def kill_rabbitmq(self):
+        # RabbitMQ 3.10 may never bring back a quorum queue that was only a moment old.
+        time.sleep(max(0, self._declared_at + 2 - time.monotonic()))
         self.shared.rabbit.kill()
         self.shared.rabbit.start()
         for queue in self.queues.values():

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -148,7 +149,9 @@ class RabbitQueue:
             for tag, entry in enumerate(entries, start=1):
                 unconfirmed.add(tag)
                 channel.basic_publish("", self.name, to_bytes(entry), properties)
+            give_up_at = time.monotonic() + 120
             while unconfirmed:
+                assert time.monotonic() < give_up_at, "RabbitMQ confirms nothing"
                 channel.connection.process_data_events(0.005)
 
     def counts(self):
