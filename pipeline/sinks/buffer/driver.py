@@ -53,6 +53,7 @@ class BufferedDriver:
         self._erasings: list[Erasing] = []  # Nothing is read from the disk while there are any.
         self._erased: list[Event] = []  # of the offered
         self._forget_rows()
+        self.file.step(-NEVER)  # So the first heartbeat has its count.
 
     def offer(self, offered: SinkEvents, now: float) -> None:
         self._offered.extend(offered.retries + offered.probes + offered.fresh)

@@ -23,14 +23,14 @@ class Upkeep:
         self._recovery = Recovery(path)
         self.due_at = -NEVER
         self._rows = self.used_bytes = 0
-        self.has_spent = self._may_shrink = False
+        self.has_spent = self._may_shrink = self._is_counted = False
         self.outage: OutageError | None = None
         self.news: list[tuple[str, dict[str, object]]] = []  # log events, for the owner
 
     @property
     def stored(self) -> int:
-        """The events that wait to be sent; at least one until a recovery has ended."""
-        return self._rows if self._recovery.is_done else max(self._rows, 1)
+        """The events that wait to be sent; at least one for as long as that is not known."""
+        return self._rows if self._is_counted and self._recovery.is_done else max(self._rows, 1)
 
     def use(self, action: Callable[[DiskBuffer], None]) -> bool:
         """Returns False if the disk needs a rest."""
@@ -76,7 +76,7 @@ class Upkeep:
         disk = self._disk = DiskBuffer(self._path, create=True)
         self._rows, self.used_bytes = disk.count(), disk.used_bytes()
         self.has_spent, self._may_shrink = disk.count(spent=True) > 0, True
-        self.outage = None
+        self.outage, self._is_counted = None, True
         return disk
 
     def _work(self, disk: DiskBuffer) -> None:
@@ -104,6 +104,7 @@ class Upkeep:
         self._drop_disk()
         for suffix in ("", "-wal", "-shm"):
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        self._is_counted = True
 
     def _check_place(self, disk: DiskBuffer) -> None:
         if disk.is_removed():
@@ -117,7 +118,7 @@ class Upkeep:
         if self._disk:
             self._disk.empty_log()
             self._disk.close()
-        self._disk, self._rows, self.due_at = None, 0, -NEVER
+        self._disk, self._rows, self._is_counted, self.due_at = None, 0, False, -NEVER
         self._on_replaced()
 
     def _recover(self, event: str, error: str) -> None:
