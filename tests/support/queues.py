@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
@@ -144,15 +143,16 @@ class RabbitQueue:
                 [t for t in unconfirmed if t <= tag] if frame.method.multiple else [tag]
             )
 
+        def are_confirmed(channel):
+            channel.connection.process_data_events(0.005)
+            return not unconfirmed
+
         with self.server.channel() as channel:
             channel._impl.confirm_delivery(note)  # The blocking one waits for each.
             for tag, entry in enumerate(entries, start=1):
                 unconfirmed.add(tag)
                 channel.basic_publish("", self.name, to_bytes(entry), properties)
-            give_up_at = time.monotonic() + 120
-            while unconfirmed:
-                assert time.monotonic() < give_up_at, "RabbitMQ confirms nothing"
-                channel.connection.process_data_events(0.005)
+            eventually(lambda: are_confirmed(channel), 120, pause=0)
 
     def counts(self):
         """The messages that no consumer has, and the consumers."""
