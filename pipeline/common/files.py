@@ -14,6 +14,11 @@ def inode_of(path: Path) -> int | None:
         return None
 
 
+def is_still(path: Path, inode: int | None) -> bool:
+    """False too for a file that was gone already when its inode was noted."""
+    return inode is not None and inode_of(path) == inode
+
+
 def sync_folder(path: Path) -> None:
     """A new file is not safe until its folder is."""
     folder = os.open(path, os.O_RDONLY)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.common.files import inode_of
+from pipeline.common.files import inode_of, is_still
 from pipeline.common.migrations import Schema
 from pipeline.errors import EntryError, NeedsPersonError, OutageError
 
@@ -79,7 +79,7 @@ class SqliteFile:
                 self.execute(f"PRAGMA {pragma}")
             if writable:
                 schema.migrate(self)
-            self._inodes = self._find_inodes()  # None for a file that is gone already
+            self._inodes = self._find_inodes()
         except BaseException:
             self.close()
             raise
@@ -89,11 +89,11 @@ class SqliteFile:
 
     def is_in_place(self) -> bool:
         """False once its files are removed or replaced. SQLite would go on writing to them."""
-        return self._inodes[0] is not None and self._find_inodes() == self._inodes
+        return not self.is_removed() and self._find_inodes() == self._inodes
 
     def is_removed(self) -> bool:
         """Whether that is so of the file itself, and not only of its log."""
-        return self._inodes[0] is None or self._find_inodes()[0] != self._inodes[0]
+        return not is_still(self._path, self._inodes[0])
 
     def empty_log(self) -> None:
         """Moves what the write-ahead log holds into the file, so that the file alone is whole."""

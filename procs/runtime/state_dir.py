@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from pipeline.common.files import inode_of, sync_folder
+from pipeline.common.files import inode_of, is_still, sync_folder
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
 
@@ -29,7 +29,7 @@ class StateDir:
         self.redis = self.path / "redis"
         self._run = self.path / "run"
         self._name = ""
-        self._inodes: list[int | None] = []
+        self._inodes: dict[Path, int | None] = {}
 
     @property
     def run(self) -> Path:
@@ -71,7 +71,7 @@ class StateDir:
 
     def is_intact(self) -> bool:
         """False once what `claim` made has been removed."""
-        return None not in self._inodes and self._inodes == self._find_inodes()
+        return all(is_still(path, inode) for path, inode in self._inodes.items())
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -84,15 +84,12 @@ class StateDir:
                 self._make_run_folder()
             except OSError as error:
                 raise LogmqError(f"cannot use state_dir {self.path}: {error.strerror}") from None
-            self._inodes = self._find_inodes()
+            self._inodes = {p: inode_of(p) for p in (self.path / "lock", self._run / "ipc")}
             try:
                 yield
             finally:
                 if self.is_intact():  # Or it may be another's by now.
                     self._remove_run_folder()
-
-    def _find_inodes(self) -> list[int | None]:
-        return [inode_of(self.path / "lock"), inode_of(self._run / "ipc")]
 
     def _lock(self, fd: int) -> None:
         deadline = time.monotonic() + _LOCK_PATIENCE
