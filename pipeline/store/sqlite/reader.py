@@ -17,10 +17,10 @@ from pipeline.errors import LogmqError, OutageError
 from pipeline.store.interface import Grouping, Place, Query, Reader, Tally, TooSlowError
 from pipeline.store.search import NEWEST_FIRST, Dialect, PagedSearch, in_pages, up_to
 from pipeline.store.sqlite.table import (
+    ATTEMPT_TABLES,
     SCHEMA,
     SEGMENTS,
     TENANT_BITS,
-    entries_with,
     errors,
     fingerprint,
     path_of,
@@ -164,5 +164,6 @@ def _segmented_index(query: Query) -> str | None:
 
 def _by_attempt(attempt_id: str) -> str:
     low = fingerprint(attempt_id, "")
-    rows = entries_with(f"BETWEEN {low} AND {low + 2**TENANT_BITS - 1}")
+    test = f"fingerprint BETWEEN {low} AND {low + 2**TENANT_BITS - 1}"
+    rows = " UNION ALL ".join(f"SELECT entry FROM {table} WHERE {test}" for table in ATTEMPT_TABLES)
     return f"({rows}) CROSS JOIN entries ON id = entry"

@@ -12,6 +12,7 @@ from pipeline.common.sqlite import classified
 
 SCHEMA = Schema(__package__)
 TENANT_BITS = 23
+ATTEMPT_TABLES = ("new_attempts", "old_attempts")
 # Each segment's `number`, newest first, at one seek for each.
 SEGMENTS = """(
     WITH RECURSIVE every (number) AS (
@@ -39,12 +40,6 @@ def fingerprint(attempt_id: str, tenant_id: str) -> int:
     """
     high = int.from_bytes(blake2b(attempt_id.encode(), digest_size=5).digest())
     return high << TENANT_BITS | crc32(tenant_id.encode()) >> (32 - TENANT_BITS)
-
-
-def entries_with(test: str) -> str:
-    """Selects the ids of the rows whose fingerprint passes `test`."""
-    tables = ("new_attempts", "old_attempts")
-    return " UNION ALL ".join(f"SELECT entry FROM {t} WHERE fingerprint {test}" for t in tables)
 
 
 def errors(path: Path) -> AbstractContextManager[None]:

@@ -12,7 +12,14 @@ from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError
 from pipeline.store.interface import SKIPPED, Erased, Identity, OwnWriter
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
-from pipeline.store.sqlite.table import SCHEMA, SEGMENTS, entries_with, errors, fingerprint, path_of
+from pipeline.store.sqlite.table import (
+    ATTEMPT_TABLES,
+    SCHEMA,
+    SEGMENTS,
+    errors,
+    fingerprint,
+    path_of,
+)
 
 ONE_WRITER = True
 
@@ -25,20 +32,20 @@ _PRAGMAS = (
 _SEGMENT_ROWS = 4096
 _ATTEMPTS_PER_MOVE = 32768
 _FIELDS = 2 + len(SAVED_FIELDS)
-# One statement inserts many rows, so SQLite works on them without the interpreter's lock. Sizes
-# are powers of two, so that few statements are ever prepared. OR FAIL spares SQLite a journal for
-# each statement: the transaction is rolled back whole anyway.
+# One statement inserts many rows, so SQLite works on them without the interpreter's lock. There are
+# few sizes, so that few statements are ever prepared. OR FAIL spares SQLite a journal for each
+# statement: the transaction is rolled back whole anyway.
 _INSERTS = {
     rows: f"INSERT OR FAIL INTO entries (segment, fingerprint, {COLUMNS}) VALUES "
     + ", ".join([f"({', '.join('?' * _FIELDS)})"] * rows)
-    for rows in (512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
+    for rows in (1000, 500, 250, 100, 50, 25, 10, 5, 2, 1)
 }
-
-
-_FIND_SAVED = f"""
-    SELECT attempt_id, tenant_id FROM entries
-    WHERE id IN ({entries_with("IN (SELECT value FROM json_each(:prints))")})
-"""
+# As a join, since IN would first sort the list into a table. CROSS fixes the order of the loops.
+_FIND_SAVED = " UNION ALL ".join(
+    f"""SELECT attempt_id, tenant_id FROM json_each(:prints)
+    CROSS JOIN {table} ON {table}.fingerprint = value CROSS JOIN entries ON entries.id = entry"""
+    for table in ATTEMPT_TABLES
+)
 _TENANTS_ROWS = f"""
     SELECT id, {", ".join(Erased._fields)} FROM entries INDEXED BY by_tenant
     WHERE segment = ? AND tenant_id = ? LIMIT 500
