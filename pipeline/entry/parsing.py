@@ -84,11 +84,14 @@ decode_parts = msgspec.json.Decoder(_Body).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_attempt = msgspec.json.Decoder(_Attempt).decode
 _encode = msgspec.json.Encoder().encode
+_new_key_digest = blake2b(digest_size=16).copy  # A copy costs less than a new one.
 
 
 def entry_key(tenant_id: str, attempt_id: str) -> str:
     """Names an attempt's record in Redis, and starts the id of each of its events."""
-    return blake2b(destination_key(tenant_id, attempt_id).encode(), digest_size=16).hexdigest()
+    digest = _new_key_digest()
+    digest.update(destination_key(tenant_id, attempt_id).encode())
+    return digest.hexdigest()
 
 
 def destination_key(tenant_id: str, destination_id: str) -> str:

@@ -8,27 +8,29 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _EARLIEST = datetime.min.replace(tzinfo=UTC) - EPOCH
 _LATEST = datetime.max.replace(tzinfo=UTC) - EPOCH
-_SECOND = re.compile(r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d):([0-5]\d|60)", re.ASCII)
+_WHOLE_SECOND = re.compile(
+    r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d):([0-5]\d|60)([Zz]|[+-]\d\d(?::?[0-5]\d)?)", re.ASCII
+)
 _SECOND_LENGTH = len("2026-03-01T09:00:01")
-_REST = re.compile(r"(?:\.([0-9]{1,9})[0-9]*)?([Zz]|[+-][0-9][0-9](?::?[0-5][0-9])?)")
 
 
 def parse_ns(text: str) -> int:
     """Nanoseconds since the epoch. Raises ValueError unless `text` is RFC 3339 with an offset."""
-    rest = _REST.fullmatch(text, _SECOND_LENGTH)
-    if rest is None:
+    head, dot, rest = text.partition(".")
+    offset = rest.lstrip("0123456789")
+    fraction = rest.removesuffix(offset)
+    if dot and not (fraction and len(head) == _SECOND_LENGTH):
         raise ValueError("not RFC 3339")
-    fraction, offset = rest.groups("")
-    return _second_ns(text[:_SECOND_LENGTH], offset) + int(fraction.ljust(9, "0"))
+    return _whole_second_ns(head + offset) + int(fraction[:9].ljust(9, "0"))
 
 
 @lru_cache(maxsize=1024)
-def _second_ns(text: str, offset: str) -> int:
-    match = _SECOND.fullmatch(text)
+def _whole_second_ns(text: str) -> int:
+    match = _WHOLE_SECOND.fullmatch(text)
     if match is None:
         raise ValueError("not RFC 3339")
     # The second is added apart, since datetime has no leap second.
-    minute = datetime.fromisoformat(match[1] + offset.upper())
+    minute = datetime.fromisoformat(match[1] + match[3].upper())
     return ((minute - EPOCH) // timedelta(seconds=1) + int(match[2])) * 10**9
 
 
@@ -46,6 +48,16 @@ def format_us(us: int) -> str:
 def message_ms(message_id: str) -> int:
     """When the broker took a message: the first half of its stream id."""
     return int(message_id.partition("-")[0])
+
+
+def message_time(message_id: str) -> str:
+    """That moment in RFC 3339. Neighbours on the stream mostly share it."""
+    return _format_digits(message_id.partition("-")[0])
+
+
+@lru_cache(maxsize=1024)
+def _format_digits(ms: str) -> str:
+    return format_ms(int(ms))
 
 
 def message_order(message_id: str) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pipeline.alerts.verdict import Details, disabled_at
 from pipeline.common.globs import matcher
 from pipeline.entry.parsing import Entry, as_disabled, subject_of
-from pipeline.entry.times import format_ms, message_ms
+from pipeline.entry.times import format_ms, message_time
 from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, TOPICS, Envelopes, event_id
 from pipeline.events.redaction import redact
 from pipeline.events.routes import Route, takes_everyone
@@ -65,7 +65,7 @@ class Router:
             topic = ATTEMPT_TOPICS[entry.failed]
             sinks = self.sinks_for(topic, entry)
             ref = EventRef(ticket, key, len(sinks), "", ATTEMPT, 0, subject_of(entry))
-            return self._pack(entry, ref, sinks, topic, format_ms(message_ms(entry.message_id)))
+            return self._pack(entry, ref, sinks, topic, message_time(entry.message_id))
         plan = []
         for raised in _raised(entry, record):
             routed = self.sinks_for(raised.topic, entry)

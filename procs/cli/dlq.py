@@ -8,7 +8,7 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import Letter
 from pipeline.entry import malformed, parsing
-from pipeline.entry.times import format_ms, message_ms
+from pipeline.entry.times import message_time
 from pipeline.errors import EntryError, LogmqError
 from pipeline.questions.parameters import TENANT, Parameter, text
 from procs.cli import context, output
@@ -107,7 +107,7 @@ def purge(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: str 
 
 
 def summarise(letter: Letter) -> Summary:
-    time = format_ms(message_ms(letter.id))
+    time = message_time(letter.id)
     return Summary(letter.id, time, letter.reason, letter.sink, letter.sinks, **letter.ids())
 
 

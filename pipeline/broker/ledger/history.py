@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from pipeline.broker.connection import Broker
 from pipeline.entry.parsing import split_ids
-from pipeline.entry.times import format_ms, message_ms
+from pipeline.entry.times import message_time
 from pipeline.events.envelope import topic_of_id
 
 KEPT = 100_000
@@ -32,7 +32,7 @@ def newest_first(
             page = client.xrevrange(_key(broker), last, max(0, since_ms), count=_PAGE)
         for place, fields in page:
             before, id_ = place.decode(), fields[b"event"].decode()
-            time, ids = format_ms(message_ms(before)), split_ids(fields[b"subject"].decode())
+            time, ids = message_time(before), split_ids(fields[b"subject"].decode())
             yield before, RaisedAlert(id_, time, topic_of_id(id_) or "", *ids)
         if len(page) < _PAGE:
             return

@@ -22,6 +22,7 @@ SEGMENTS = """(
         WHERE number IS NOT NULL
     ) SELECT number FROM every WHERE number IS NOT NULL
 )"""
+_new_digest = blake2b(digest_size=5).copy
 
 
 def path_of(url: str) -> Path:
@@ -38,7 +39,9 @@ def fingerprint(attempt_id: str, tenant_id: str) -> int:
 
     The tenant has the low bits, so that one range holds an attempt id under every tenant.
     """
-    high = int.from_bytes(blake2b(attempt_id.encode(), digest_size=5).digest())
+    digest = _new_digest()
+    digest.update(attempt_id.encode())
+    high = int.from_bytes(digest.digest())
     return high << TENANT_BITS | crc32(tenant_id.encode()) >> (32 - TENANT_BITS)
 
 
