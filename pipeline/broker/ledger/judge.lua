@@ -49,7 +49,7 @@ local attempt_ids
 local function add_to_history(i, verdict)
   if not attempt_ids then
     attempt_ids = {}
-    for id in string.gmatch(args.attempt_ids, '(%Z*)%z') do attempt_ids[#attempt_ids + 1] = id end
+    for id in string.gmatch(body_at(1), '(%Z*)%z') do attempt_ids[#attempt_ids + 1] = id end
   end
   for _, kind in ipairs(args.kinds) do
     if verdict[kind.name] then

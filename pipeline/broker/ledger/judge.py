@@ -29,7 +29,6 @@ class _Args(Fields):
     history: int
     rules: list[Rules]
     has_rates: bool
-    attempt_ids: str  # each ends in a NUL. As one text, since only an alert needs them.
     ordered_sinks: list[str] = []
     # Each of these has an item for each entry.
     places: list[int] = []  # in `rules`, unless there is only one
@@ -69,7 +68,9 @@ class Judge:
         findings: dict[int, Finding] = {}
         for first in range(0, len(entries), _ENTRIES_PER_CALL):
             part = slice(first, first + _ENTRIES_PER_CALL)
-            reply = _JUDGE.run(self._broker, self._args(entries[part], keys[part]))
+            # Only an alert needs them, so they go as one body, which Redis need not parse.
+            attempt_ids = "\0".join([*[e.attempt_id for e in entries[part]], ""]).encode()
+            reply = _JUDGE.run(self._broker, self._args(entries[part], keys[part]), [attempt_ids])
             findings |= {first + found.index: found.finding for found in reply.found}
         return findings
 
@@ -85,7 +86,6 @@ class Judge:
             KEPT,
             rules,
             any(each.rate for each in rules),
-            "\0".join([*[e.attempt_id for e in entries], ""]),
             self._ordered_sinks,
             places,
             keys,
