@@ -42,6 +42,7 @@ def make_client(
         "driver_info": None,  # Announcing the library would need one more permission.
         # The caller decides what to repeat: a read whose reply was lost must not just run again.
         "retry": Retry(NoBackoff(), 0),
+        "socket_read_size": 2**19,  # After each read, a thread must wait for the interpreter again.
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
     }

@@ -20,7 +20,7 @@ from pipeline.flow import NEVER
 from pipeline.telemetry.model import Beat, CounterKey, Outage
 from procs.runtime import control
 from procs.runtime.control import Order
-from procs.runtime.host import grow_file_table
+from procs.runtime.host import grow_file_table, keep_freed_memory
 from procs.runtime.logs import Summariser, make_logger
 from procs.runtime.node import Node
 
@@ -159,6 +159,7 @@ def run_child(child: Child, main: Callable[[Child], None], parent: int) -> NoRet
         # Work makes many short-lived objects and no cycles, so frequent collection finds nothing.
         gc.freeze()
         gc.set_threshold(100_000)
+        keep_freed_memory()
         grow_file_table(child.fileno())
         main(child)
         child.repeats.flush()

@@ -1,5 +1,6 @@
 """What this host has to offer."""
 
+import ctypes
 import fcntl
 import os
 import resource
@@ -7,6 +8,7 @@ import resource
 from pipeline.settings.sizing import Host
 
 _USUAL_OPEN_FILES, _MOST_OPEN_FILES = 8192, 65536
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def this_host() -> Host:
@@ -24,3 +26,10 @@ def grow_file_table(open_file: int) -> None:
     """Once a process has threads, Linux stalls it for tens of ms whenever the table doubles."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     os.close(fcntl.fcntl(open_file, fcntl.F_DUPFD, min(limit, _USUAL_OPEN_FILES) - 1))
+
+
+def keep_freed_memory() -> None:
+    """Or glibc gives a batch's memory back to the kernel, and faults it in again for the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # Only glibc has it.
+        for threshold in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            mallopt(threshold, 16 * 2**20)
