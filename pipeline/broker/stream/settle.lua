@@ -8,7 +8,7 @@
 --include stream/receipts.lua
 
 check_lease()
-local acked, parked, letters, queues, rejected, lines = {}, {}, {}, {}, {}, {}
+local acked, parked, letters, queues, rejected, lines = args.acked_ids, {}, {}, {}, {}, {}
 local any_relayed, waiting = call('EXISTS', relayed_key) == 1, nil
 local ENTRY_OVERHEAD = 500 -- what Redis needs for a parked entry beside its body
 
@@ -119,9 +119,9 @@ end
 
 -- An acked entry's record just starts to expire, unless a dead letter may still need it.
 local any_letters, ttl = call('XLEN', dead_stream) > 0, tostring(args.dedup_ms)
-local function ack(id, key)
-  acked[#acked + 1] = id
-  local text = (any_letters or args.has_lines) and call('GET', record_prefix .. key)
+local must_look = any_letters or args.has_lines
+local function expire(key)
+  local text = must_look and call('GET', record_prefix .. key)
   if text and not is_plain(text) then
     local record = cjson.decode(text)
     lines[#lines + 1] = record.line
@@ -131,10 +131,12 @@ local function ack(id, key)
   end
 end
 
-for i, id in ipairs(args.acked_ids) do ack(id, args.acked_keys[i]) end
+local keys = args.acked_keys
+for i = 1, #keys do expire(keys[i]) end
 for _, ticket in ipairs(args.acked_retries) do
   if end_retry(ticket) then
-    ack(ticket.message_id, ticket.key)
+    acked[#acked + 1] = ticket.message_id
+    expire(ticket.key)
     if is_of_event(ticket.key) then retire(ticket.key) end
   end
 end
