@@ -65,6 +65,8 @@ class BatchQueue(Generic[T]):
         if self.due_at() > now:
             return []
         items, limit = self.items, self._triggers.bytes
+        if len(items) <= min(self._triggers.items, most) and self.bytes <= limit:
+            return self.clear()
         batch = [items.popleft()]
         self._arrivals.popleft()
         size = batch[0].size
