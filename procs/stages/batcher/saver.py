@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from pipeline.entry.parsing import Entry
 from pipeline.errors import OutageError
 from pipeline.flow import NEVER
+from pipeline.flow.commits import Commits
 from pipeline.store.interface import Writer
 from pipeline.store.refusals import save_all_but_refused
 from pipeline.store.types import has_one_writer
@@ -20,24 +21,29 @@ T = TypeVar("T")
 
 _SILENCE = 5.0
 _CHECK_INTERVAL = 2.0
-# On the thread at once. Retention and erasures wait behind them.
-_MOST_BATCHES = 3
+# Each commit to SQLite rewrites the ends of its indexes, so batches that wait share one. A server
+# gets them singly, since its timeouts may have been set for that.
+_BATCHES_PER_LOCAL_COMMIT = 3
 
 
 class Saved(NamedTuple):
     entries: list[Entry]
     signals: Signals | None  # to follow them
-    refused: dict[str, str]  # the reasons, by message id
+    refused: dict[str, str]  # the reasons, by message id; of its whole commit
 
 
 class Saver:
     def __init__(self, child: Child) -> None:
         self._child, settings = child, child.node.settings
         self._thread = StoreThread(url := settings.store_url)
+        per_commit = _BATCHES_PER_LOCAL_COMMIT if has_one_writer(url) else 1
+        self._commits = Commits[Saved](per_commit)
+        # On the thread at once. Retention and erasures wait behind them.
+        self._most_batches = 2 * per_commit + 1
         self._retention: Retention | None = None
         if settings.store.retention_days:
             thread = self._thread if has_one_writer(url) else StoreThread(url)
-            self._retention = Retention(child, thread, 2 * _MOST_BATCHES * settings.batch.size)
+            self._retention = Retention(child, thread, 2 * self._most_batches * settings.batch.size)
         self._saved: list[Saved] = []
         self._last_saved: Entry | None = None
         self._error: OutageError | None = None
@@ -54,15 +60,16 @@ class Saver:
     def has_room(self, *, for_full: bool) -> bool:
         """One batch is written while the next waits. Later entries gather into a larger one.
 
-        A full batch cannot grow, and one more keeps the store busy while the batcher reads.
+        A full batch cannot grow, and more of them keep the store busy while the batcher reads.
         """
-        return self._batches < (_MOST_BATCHES if for_full else 2)
+        return self._batches < (self._most_batches if for_full else 2)
 
     def save(self, entries: list[Entry], signals: Signals | None = None) -> None:
         self._batches += 1
         self.unsaved += len(entries)
-        job = partial(self._until_done, partial(self._save, entries))
-        self._thread.start(job, lambda refused: self._note(Saved(entries, signals, refused)))
+        if commit := self._commits.add(Saved(entries, signals, {})):
+            job = partial(self._until_done, partial(self._save, commit))
+            self._thread.start(job, partial(self._note, commit))
 
     def collect(self, now: float, unix_time: float | None) -> list[Saved]:
         """Returns the batches that are saved. `unix_time` is the broker's, once it is known."""
@@ -80,12 +87,13 @@ class Saver:
         if not self.outage:
             self._thread.close()
 
-    def _note(self, saved: Saved) -> None:
-        self._batches -= 1
-        self.unsaved -= len(saved.entries)
-        self._saved_total += len(saved.entries)
-        self._child.counts["entries_saved",] += len(saved.entries) - len(saved.refused)
-        self._saved.append(saved)
+    def _note(self, commit: list[Saved], refused: dict[str, str]) -> None:
+        count = sum(len(batch.entries) for batch in commit)
+        self._batches -= len(commit)
+        self.unsaved -= count
+        self._saved_total += count
+        self._child.counts["entries_saved",] += count - len(refused)
+        self._saved += [batch._replace(refused=refused) for batch in commit]
 
     def _note_check(self, _: None) -> None:
         self._check_at = time.monotonic() + _CHECK_INTERVAL
@@ -108,7 +116,9 @@ class Saver:
 
     # These run on the thread.
 
-    def _save(self, entries: list[Entry], writer: Writer) -> dict[str, str]:
+    def _save(self, commit: list[Saved], writer: Writer) -> dict[str, str]:
+        self._commits.begin(commit)
+        entries = [entry for batch in commit for entry in batch.entries]
         refused = save_all_but_refused(writer, entries, self._last_saved)
         if entries and not refused:
             self._last_saved = entries[-1]

@@ -11,7 +11,8 @@ NO_SECOND_TRY = {"max_deliveries": 1, "visibility_timeout": 3600}
 
 def test_a_locked_store_is_waited_out_and_then_refuses_one_entry(redis, new_sink, new_service):
     sink = new_sink()
-    service = new_service(http(sink), broker=NO_SECOND_TRY).start()
+    # The batches that wait share a commit.
+    service = new_service(http(sink), broker=NO_SECOND_TRY, batch={"size": 5}).start()
     with contextlib.closing(sqlite3.connect(service.folder / "state/logs.sqlite")) as db:
         db.execute("BEGIN IMMEDIATE")
         redis.publish(successes(20))
@@ -25,6 +26,7 @@ def test_a_locked_store_is_waited_out_and_then_refuses_one_entry(redis, new_sink
     redis.await_empty()
     assert set(sink.attempts()) == names(19)
     assert redis.dead_reasons() == ["the store refused the entry: not this one"]
+    eventually(lambda: service.report().total("entries_saved") == 19)
 
 
 def test_a_store_that_cannot_grow_is_waited_out(redis, new_service):
