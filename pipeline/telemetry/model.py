@@ -94,6 +94,7 @@ class Beat(Struct):
     window: WindowState | None = None
     depth: Depth | None = None
     sinks: dict[str, SinkState] = {}
+    has_uncounted: bool = False  # A disk buffer may hold more than `sinks` says.
     source: SourceState | None = None
     is_saving: bool = False  # The store has answered, and is in no outage.
     suspects: list[str] | None = None  # see flow/quarantine.py

@@ -60,7 +60,7 @@ class Rig:
             self.pump(1)
             bodies += [event.body for batch in self.open for event in batch]
             self.answer(ACCEPTED)
-            if not self.driver.file.stored:
+            if self.driver.file.is_counted and not self.driver.file.stored:
                 return bodies
         raise AssertionError("it never emptied")
 

@@ -49,16 +49,15 @@ class Service:
     def settings(self):
         return load(self.config, {}, serving=False)
 
-    def start(self, *, patch=None, wrapper=()):
+    def start(self, *, patch=None, wrapper=(), flags=()):
         """`patch` is Python to run first. The children are forked, so they inherit its effects."""
         program = LOGMQ
         if patch:
             program = [sys.executable, "-c", f"{patch}\nfrom procs.cli.main import main\nmain()"]
         before = len(self.logged("ready"))
         with self.log_file.open("ab") as out:
-            self.process = spawn(
-                [*wrapper, *program, "run"], env=self.env, stdout=out, stderr=out, process_group=0
-            )
+            words = [*wrapper, *program, "run", *flags]
+            self.process = spawn(words, env=self.env, stdout=out, stderr=out, process_group=0)
         eventually(lambda: self.process.poll() is not None or len(self.logged("ready")) > before)
         assert self.process.poll() is None, self.log_file.read_text()
         return self

@@ -73,7 +73,8 @@ class BufferedDriver:
         self._stopping, self._erased = stopping, []
         # A disk too full to add to may still be read and emptied, so the two rest separately.
         if now >= self._admit_from and not self.file.use(lambda d: self._admit(d, ended, now)):
-            self._admit_from, self.is_full = now + REST_AFTER_FAULT, True
+            self._admit_from = now + REST_AFTER_FAULT
+            self.is_full |= bool(self._offered)
         if not stopping:
             self._unless_resting(self._erase_some if self._erasings else self._read, now)
         for result, events in self._driver.pump(now, stopping=stopping):

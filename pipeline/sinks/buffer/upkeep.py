@@ -22,15 +22,16 @@ class Upkeep:
         self._disk: DiskBuffer | None = None
         self._recovery = Recovery(path)
         self.due_at = -NEVER
-        self._rows = self.used_bytes = 0
-        self.has_spent = self._may_shrink = self._is_counted = False
+        self.stored = 0  # the events that wait to be sent
+        self.used_bytes = 0
+        self.has_spent = self._may_shrink = self._has_counted = False
         self.outage: OutageError | None = None
         self.news: list[tuple[str, dict[str, object]]] = []  # log events, for the owner
 
     @property
-    def stored(self) -> int:
-        """The events that wait to be sent; at least one for as long as that is not known."""
-        return self._rows if self._is_counted and self._recovery.is_done else max(self._rows, 1)
+    def is_counted(self) -> bool:
+        """Whether `stored` is all that there is to send."""
+        return self._has_counted and self._recovery.is_done
 
     def use(self, action: Callable[[DiskBuffer], None]) -> bool:
         """Returns False if the disk needs a rest."""
@@ -52,7 +53,7 @@ class Upkeep:
 
     def note_write(self, disk: DiskBuffer, rows: list[Stored], removed: int = 0) -> None:
         spent = sum(row.due == SPENT for row in rows)
-        self._rows += sum(row.id is None for row in rows) - spent - removed
+        self.stored += sum(row.id is None for row in rows) - spent - removed
         self.used_bytes, self.outage = disk.used_bytes(), disk.outage
         self.has_spent |= spent > 0
         self._may_shrink |= removed + spent > 0
@@ -74,9 +75,9 @@ class Upkeep:
 
     def _open(self) -> DiskBuffer:
         disk = self._disk = DiskBuffer(self._path, create=True)
-        self._rows, self.used_bytes = disk.count(), disk.used_bytes()
+        self.stored, self.used_bytes = disk.count(), disk.used_bytes()
         self.has_spent, self._may_shrink = disk.count(spent=True) > 0, True
-        self.outage, self._is_counted = None, True
+        self.outage, self._has_counted = None, True
         return disk
 
     def _work(self, disk: DiskBuffer) -> None:
@@ -96,7 +97,7 @@ class Upkeep:
         self.due_at = -NEVER
 
     def _catch_up(self, disk: DiskBuffer) -> None:
-        if self._rows or disk.count(spent=True):
+        if self.stored or disk.count(spent=True):
             disk.catch_up()
             self.outage, self.has_spent = disk.outage, disk.count(spent=True) > 0
             return
@@ -104,7 +105,7 @@ class Upkeep:
         self._drop_disk()
         for suffix in ("", "-wal", "-shm"):
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-        self._is_counted = True
+        self._has_counted = True
 
     def _check_place(self, disk: DiskBuffer) -> None:
         if disk.is_removed():
@@ -118,7 +119,7 @@ class Upkeep:
         if self._disk:
             self._disk.empty_log()
             self._disk.close()
-        self._disk, self._rows, self._is_counted, self.due_at = None, 0, False, -NEVER
+        self._disk, self.stored, self._has_counted, self.due_at = None, 0, False, -NEVER
         self._on_replaced()
 
     def _recover(self, event: str, error: str) -> None:

@@ -48,6 +48,24 @@ def test_a_fast_buffer_survives_a_clean_stop(redis, new_sink, new_service, answe
     assert sorted(sink.attempts()) == sorted(names(1000))
 
 
+def test_a_drain_waits_for_a_buffer_that_cannot_be_opened(redis, new_sink, new_service):
+    sink = new_sink(503)
+    service = new_service(on_disk(sink), broker=PATIENT).start()
+    redis.publish(successes(5))
+    redis.await_empty()
+    service.stop()
+    (file,) = (service.folder / "state" / "buffers").glob("*.sqlite")
+    away = file.rename(service.folder / "away")
+    file.symlink_to(service.folder)
+    sink.answer = 200
+    service.start(flags=["--drain"])
+    eventually(lambda: (report := service.report()).uptime > 3 and report.outages)
+    (state,) = service.report().sinks
+    assert (state.buffered, state.buffer_full) == (0, False)
+    away.replace(file)
+    assert service.process.wait() == 0 and set(sink.attempts()) == names(5)
+
+
 @pytest.mark.parametrize("when_full", ["defer", "block", "drop"])
 @pytest.mark.parametrize("limit", ["buffer_bytes", "disk"])
 def test_a_full_buffer_falls_back_on_when_full(redis, new_sink, new_service, when_full, limit):

@@ -104,14 +104,10 @@ def test_nor_with_one_that_is_removed_while_it_is_opened(new_rig, tmp_path, monk
     assert set(new_rig().send_all()) == {*bodies, b"more"}
 
 
-def test_a_buffer_is_never_said_to_be_empty_before_it_is_counted(new_rig, tmp_path):
+def test_a_buffer_is_counted_before_its_first_turn(new_rig, tmp_path):
     write_buffer(tmp_path / "s.sqlite", numbered(300, 10))
-    with contextlib.closing(sqlite3.connect(tmp_path / "s.sqlite")) as other:
-        other.execute("PRAGMA locking_mode = EXCLUSIVE")
-        other.execute("BEGIN EXCLUSIVE")
-        locked_out = new_rig().driver.file
-        assert locked_out.outage and locked_out.stored
-    assert new_rig().driver.file.stored == 300
+    file = new_rig().driver.file
+    assert (file.is_counted, file.stored) == (True, 300)
 
 
 def test_after_a_stop_the_file_alone_holds_every_event(new_rig, tmp_path):
