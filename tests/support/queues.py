@@ -182,8 +182,9 @@ class SqsServer:
     def __init__(self):
         self.port = spare_port()
         self.endpoint = f"http://127.0.0.1:{self.port}"
-        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", self.port]
-        self.process = spawn(command, stderr=subprocess.DEVNULL)
+        command = [sys.executable, "-m", "tests.support.sqs_server", "-H", "127.0.0.1"]
+        root = Path(__file__).parents[2]
+        self.process = spawn([*command, "-p", self.port], cwd=root, stderr=subprocess.DEVNULL)
         self.client = botocore.session.Session().create_client(
             "sqs",
             "us-east-1",
