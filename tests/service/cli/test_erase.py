@@ -96,7 +96,7 @@ def test_events_that_wait_or_hang_in_delivery_are_not_sent(redis, new_sink, new_
     assert not [key for key in redis.client.scan_iter() if GONE.encode() in key]
 
 
-def test_of_entries_that_wait_for_the_store_only_three_batches_are_saved(redis, new_service, own):
+def test_of_entries_that_wait_for_the_store_only_seven_batches_are_saved(redis, new_service, own):
     service = new_service(batch={"size": 100, "timeout": 60}, flow={"window": 2000}).start()
     db = own(sqlite3.connect(service.folder / "state" / "logs.sqlite"))
     db.execute("BEGIN IMMEDIATE")
@@ -105,10 +105,10 @@ def test_of_entries_that_wait_for_the_store_only_three_batches_are_saved(redis, 
     with ThreadPoolExecutor() as pool:
         erasing = pool.submit(erase, service)
         try:
-            eventually(lambda: service.report().total("entries_erased") == 700)
+            eventually(lambda: service.report().total("entries_erased") == 300)
         finally:
             db.rollback()
-    assert (erasing.result()["rows"], service.saved()) == (300, 0)
+    assert (erasing.result()["rows"], service.saved()) == (700, 0)
 
 
 def test_a_stopped_node_drops_its_buffered_events_at_its_start(redis, new_sink, new_service):
