@@ -89,7 +89,7 @@ class SqliteFile:
 
     def is_in_place(self) -> bool:
         """False once its files are removed or replaced. SQLite would go on writing to them."""
-        return not self.is_removed() and self._find_inodes() == self._inodes
+        return self._inodes[0] is not None and self._find_inodes() == self._inodes
 
     def is_removed(self) -> bool:
         """Whether that is so of the file itself, and not only of its log."""
@@ -156,4 +156,5 @@ class SqliteFile:
         self.execute(f"PRAGMA user_version = {version}")
 
     def _find_inodes(self) -> list[int | None]:
-        return [inode_of(Path(f"{self._path.resolve()}{end}")) for end in ("", "-wal", "-shm")]
+        path = self._path.resolve()
+        return [inode_of(Path(f"{path}{end}")) for end in ("", "-wal", "-shm")]

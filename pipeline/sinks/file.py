@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from pipeline.common.files import end_without_zeros, inode_of, sync_folder
+from pipeline.common.files import end_without_zeros, is_still, sync_folder
 from pipeline.common.section import require
 from pipeline.flow.work import Outcome, Result
 from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport, ndjson
@@ -84,7 +84,7 @@ class FileTransport(ThreadedTransport[Send]):
         return _WRITTEN
 
     def _write_unsynced(self, lines: bytes) -> None:
-        if self._pipe and os.fstat(self._pipe).st_ino != inode_of(self._path):
+        if self._pipe and not is_still(self._path, os.fstat(self._pipe).st_ino):
             os.close(self._pipe)
             self._pipe = None
         if self._pipe is None:

@@ -36,13 +36,14 @@ class Saver:
     def __init__(self, child: Child) -> None:
         self._child, settings = child, child.node.settings
         self._thread = StoreThread(url := settings.store_url)
-        per_commit = _BATCHES_PER_LOCAL_COMMIT if has_one_writer(url) else 1
+        is_local = has_one_writer(url)
+        per_commit = _BATCHES_PER_LOCAL_COMMIT if is_local else 1
         self._commits = Commits[Saved](per_commit)
         # On the thread at once. Retention and erasures wait behind them.
         self._most_batches = 2 * per_commit + 1
         self._retention: Retention | None = None
         if settings.store.retention_days:
-            thread = self._thread if has_one_writer(url) else StoreThread(url)
+            thread = self._thread if is_local else StoreThread(url)
             self._retention = Retention(child, thread, 2 * self._most_batches * settings.batch.size)
         self._saved: list[Saved] = []
         self._last_saved: Entry | None = None
