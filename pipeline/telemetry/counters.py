@@ -52,6 +52,7 @@ class Counters:
                     buffered=sum(part.buffered for part in parts),
                     buffer_bytes=sum(part.buffer_bytes for part in parts),
                     buffer_full=any(part.buffer_full for part in parts),
+                    buffer_uncounted=any(part.buffer_uncounted for part in parts),
                     last_error=max((part.last_error for part in parts), default=""),
                     limit=pace.limit or sink.concurrency,
                     rate_limit=pace.rate_limit and round(pace.rate_limit, 3),

@@ -64,10 +64,16 @@ class SinkState(Struct):
     buffered: int = 0
     buffer_bytes: int = 0
     buffer_full: bool = False
+    buffer_uncounted: bool = False  # It may hold more: it is not open, or is being recovered.
     last_error: str = ""
     limit: int = 0  # the requests at once that its pace allows
     rate_limit: float | None = None  # the requests a second that it allows
     limited_by: str = "concurrency"  # or rate_limit, queueing, or the sink's refusal
+
+    @property
+    def may_hold_events(self) -> bool:
+        """On this node."""
+        return bool(self.waiting or self.sending or self.buffered or self.buffer_uncounted)
 
 
 class SourceState(Struct):
@@ -94,7 +100,6 @@ class Beat(Struct):
     window: WindowState | None = None
     depth: Depth | None = None
     sinks: dict[str, SinkState] = {}
-    has_uncounted: bool = False  # A disk buffer may hold more than `sinks` says.
     source: SourceState | None = None
     is_saving: bool = False  # The store has answered, and is in no outage.
     suspects: list[str] | None = None  # see flow/quarantine.py
@@ -123,7 +128,7 @@ class SinkReport(SinkState, kw_only=True):
 
     @property
     def is_owed_anything(self) -> bool:
-        return bool(self.waiting or self.sending or self.parked or self.buffered)
+        return bool(self.parked) or self.may_hold_events
 
     @property
     def is_paced(self) -> bool:

@@ -31,8 +31,9 @@ def command(as_json: bool) -> None:
 
 
 def sink_cells(sink: SinkReport) -> tuple[str, ...]:
-    numbers = (sink.rate, sink.sending, sink.waiting, sink.parked, sink.buffered, sink.dropped)
-    return sink.name, sink.state, *(f"{number:,.0f}" for number in numbers)
+    numbers = (f"{n:,.0f}" for n in (sink.rate, sink.sending, sink.waiting, sink.parked))
+    on_disk = f"{sink.buffered:,}{'+' if sink.buffer_uncounted else ''}"
+    return sink.name, sink.state, *numbers, on_disk, f"{sink.dropped:,}"
 
 
 def source_words(source: SourceState, is_running: bool) -> str:

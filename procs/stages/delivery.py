@@ -70,7 +70,7 @@ class Delivery:
             if isinstance(driver, BufferedDriver):
                 state.buffered, state.buffer_bytes = driver.file.stored, driver.file.used_bytes
                 state.buffer_full = driver.is_full
-                beat.has_uncounted |= not driver.file.is_counted
+                state.buffer_uncounted = not driver.file.is_counted
 
     def step(self, now: float) -> float | None:
         for frame in self._inbox.frames():

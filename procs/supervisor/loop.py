@@ -251,8 +251,7 @@ class Supervisor:
         return depth.at >= self._empty_since and all(
             process.beat
             and process.beat.at > self._empty_since
-            and not process.beat.has_uncounted
-            and not any(s.buffered or s.waiting or s.sending for s in process.beat.sinks.values())
+            and not any(sink.may_hold_events for sink in process.beat.sinks.values())
             for process in self._children.living("delivery")
         )
 

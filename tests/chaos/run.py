@@ -85,7 +85,7 @@ def _await_calm(world: World):
     since = time.monotonic() + 0.6  # Every child has sent a beat after that.
 
     def is_calm(report):
-        busy = any(sink.waiting or sink.sending or sink.buffered for sink in report.sinks)
+        busy = any(sink.may_hold_events for sink in report.sinks)
         return report.state == "ready" and not (busy or report.window.held or report.window.bytes)
 
     eventually(

@@ -61,7 +61,8 @@ def test_a_drain_waits_for_a_buffer_that_cannot_be_opened(redis, new_sink, new_s
     service.start(flags=["--drain"])
     eventually(lambda: (report := service.report()).uptime > 3 and report.outages)
     (state,) = service.report().sinks
-    assert (state.buffered, state.buffer_full) == (0, False)
+    assert (state.buffered, state.buffer_full, state.buffer_uncounted) == (0, False, True)
+    assert " 0+ " in service.command("status")
     away.replace(file)
     assert service.process.wait() == 0 and set(sink.attempts()) == names(5)
 
