@@ -103,7 +103,8 @@ def test_the_same_messages_give_the_same_rows_and_events(install, servers, new_s
 
 
 def test_rows_list_and_filter_and_retries_are_made_from_them(install):
-    outpost = install(RETRY_SCHEDULE="1,1", RETRY_VISIBILITY_TIMEOUT_SECONDS=1)
+    # Outpost numbers a retry from the last saved row, so that must have time to be saved.
+    outpost = install(RETRY_SCHEDULE="4,4", RETRY_VISIBILITY_TIMEOUT_SECONDS=1)
     outpost.logmq().start()
     add_destination(outpost, "up", 200)
     flaky = add_destination(outpost, "flaky", 500, ["order.paid"])
