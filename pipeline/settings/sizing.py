@@ -13,6 +13,7 @@ from pipeline.sinks.interface import SinkSettings, Sizing
 
 RESERVED_FILES = 128
 _FEW_THREADS = 4
+_MANY_LINES = 20
 
 
 class Host(Struct, frozen=True):
@@ -64,7 +65,8 @@ def make_plan(settings: Settings, host: Host) -> Plan:
     }
     shares = len(sinks) + 1  # One is kept for saving, whatever the sinks do.
     needs = [max(s.concurrency, s.triggers.items * len(s.processes)) for s in sinks.values()]
-    window = settings.flow.window or max(8 * size, 2 * shares * max([size, *needs]))
+    batches = 16 if all(map(_suits_a_wide_window, sinks.values())) else 8
+    window = settings.flow.window or max(batches * size, 2 * shares * max([size, *needs]))
     window_bytes = settings.flow.window_bytes or max(4 * settings.batch.bytes, 2048 * window)
     share, share_bytes = max(1, window // shares), max(1, window_bytes // shares)
     return Plan(shards, delivery, window, window_bytes, share, share_bytes, sinks)
@@ -86,6 +88,15 @@ def with_derived(settings: Settings, plan: Plan) -> Settings:
 
 def _needs_many_threads(sink: SinkSettings) -> bool:
     return bool(sink.sizing().threads) and (sink.concurrency or _FEW_THREADS + 1) > _FEW_THREADS
+
+
+def _suits_a_wide_window(sink: SinkPlan) -> bool:
+    """Where sending is cheap, eight batches run out while the store syncs, and the cores idle.
+
+    But a sink falls behind sooner in a wider window, and keeps more in memory.
+    """
+    may_lose = sink.settings.when_full == "drop" or not sink.settings.buffer_reliable
+    return sink.triggers.items >= _MANY_LINES and not may_lose
 
 
 def _clamp(wanted: int, most: int) -> int:

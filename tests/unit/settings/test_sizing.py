@@ -1,3 +1,5 @@
+import pytest
+
 from pipeline.settings.sizing import Host, make_plan
 
 SINK = '[[sinks]]\nname = "ops"\nurl = "https://ops.example/in"\n'
@@ -20,6 +22,21 @@ def test_everything_follows_from_the_batch_size(read):
         32000,
         4000,
     )
+
+
+@pytest.mark.parametrize(
+    ("more", "window"),
+    [
+        ("", 16000),
+        ('when_full = "block"', 16000),
+        ('buffer = "disk"', 16000),
+        ('when_full = "drop"', 8000),
+        ('buffer = "disk"\nbuffer_reliable = false', 8000),
+        (SINK.replace("ops", "single"), 8000),
+    ],
+)
+def test_the_window_is_wider_if_all_sinks_take_batches_and_lose_nothing(read, more, window):
+    assert make_plan(read(f"{SINK}batch_lines = 20\n{more}"), HOST).window == window
 
 
 def test_concurrency_is_divided_exactly_and_fits_the_file_limit(read):
