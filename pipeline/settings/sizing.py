@@ -91,7 +91,7 @@ def _needs_many_threads(sink: SinkSettings) -> bool:
 
 
 def _suits_a_wide_window(sink: SinkPlan) -> bool:
-    """Where sending is cheap, eight batches run out while the store syncs, and the cores idle.
+    """Where sending is cheap, eight batches are too few to keep every stage busy.
 
     But a sink falls behind sooner in a wider window, and keeps more in memory.
     """
