@@ -109,7 +109,7 @@ def _slow_stages(report: NodeReport, full: bool) -> Iterator[Bottleneck]:
         )
     if report.rates["shard_redis_seconds"] > _BUSY * shards:
         yield Bottleneck("redis", "Redis is always busy; split the tenants over more servers")
-    if report.rates.get("shard_order_seconds", 0) > _BUSY * shards:
+    if report.rates["shard_order_seconds"] > _BUSY * shards:
         yield Bottleneck(
             "nodes", "judging waits for another node, to keep the order; see its status"
         )

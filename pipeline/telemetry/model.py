@@ -174,6 +174,12 @@ class NodeReport(Struct):
     needs_person: list[str] = []  # those of `outages` that waiting will not end
     warnings: list[str] = []
 
+    def __post_init__(self) -> None:
+        """A command may be asking a node of an earlier release, which reports less."""
+        self.rates = dict.fromkeys(COUNTERS, 0.0) | self.rates
+        for sink in self.sinks:
+            sink.limit = sink.limit or sink.concurrency
+
     @property
     def is_held_up(self) -> bool:
         """Whether what a source took now could only wait."""

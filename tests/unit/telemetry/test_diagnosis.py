@@ -1,5 +1,4 @@
-from collections import defaultdict
-
+import msgspec
 import pytest
 
 from pipeline.sinks.http.settings import HttpSettings
@@ -15,7 +14,7 @@ def report(*, backlog=9000, sink=(), busy=None, store=0.0, outages=(), window=80
         "n", 1, "0", "ready", 1, 8, 1000, processes,
         WindowState(window if backlog else 0, window, 0, 10**6, bool(backlog)),
         Depth(backlog=backlog), [SinkReport(**fields | dict(sink))], dict(outages), [],
-        defaultdict(float, store_busy_seconds=store),
+        {"store_busy_seconds": store},
         {"ops": HttpSettings("ops", client=dict(sink).get("client", "curl")).sizing()},
     )  # fmt: skip
 
@@ -57,3 +56,10 @@ def test_a_failing_sink_is_named_before_one_that_only_has_retries():
     state = report(backlog=0, sink={"parked": 3})
     state.sinks += report(sink={"name": "mail", "is_failing": True}).sinks
     assert diagnose(state).cause == "sink mail"
+
+
+def test_the_report_of_an_earlier_release_is_filled_in():
+    sent = msgspec.to_builtins(report(sink={"behind": True}))
+    del sent["rates"]["source_rejected"], sent["sinks"][0]["limit"], sent["sizings"]
+    heard = msgspec.convert(sent, NodeReport)
+    assert (diagnose(heard).cause, heard.sinks[0].limit_words) == ("sink ops", "10 at once")
