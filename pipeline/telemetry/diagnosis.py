@@ -30,6 +30,9 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
             )
     if report.state != "ready":
         yield Bottleneck("none", f"the node is {report.state}")
+    for sink in report.sinks:
+        if sink.buffer_uncounted and (error := report.outages.get(f"buffer {sink.name}")):
+            yield Bottleneck(f"sink {sink.name}", error)
 
     if report.source and report.source.is_full:
         slowest = max(report.sinks, key=lambda sink: sink.parked, default=None)

@@ -146,7 +146,7 @@ class SinkReport(SinkState, kw_only=True):
         if self.circuit_open:
             return "circuit open"
         if self.buffer_full:
-            return "buffer full"
+            return "buffer down" if self.buffer_uncounted else "buffer full"
         if self.behind:
             return "behind"
         if self.is_failing:

@@ -142,7 +142,7 @@ class TenantErasing:
                 contextlib.closing(DiskBuffer(Path(found.path), create=True)) as buffer,
             ):
                 # The service has seen to those that it uses.
-                if not (found.state == "ok" and found.sink in in_use):
+                if found.state == "orphaned" or found.sink not in in_use:
                     erasing = Erasing(lambda event: tenant_of(event) == self._tenant)
                     while not erasing.is_done:
                         self.counts["buffered_events"] += len(erasing.step(buffer))

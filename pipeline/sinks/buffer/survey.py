@@ -15,7 +15,7 @@ from pipeline.sinks.interface import SinkSettings
 
 class BufferInfo(Struct):
     sink: str
-    state: Literal["ok", "orphaned", "damaged"]
+    state: Literal["ok", "orphaned", "damaged", "unreadable"]
     events: int | None
     bytes: int
     path: str
@@ -50,5 +50,7 @@ def survey_buffers(folder: Path, sinks: Sequence[SinkSettings]) -> list[BufferIn
             info.state = "damaged"
         elif info.sink not in in_use:
             info.state = "orphaned"
+        elif events is None:
+            info.state = "unreadable"
         found.append(info)
     return found
