@@ -159,7 +159,8 @@ def _check(world: World):
         if sink["buffer"] == "disk" and not sink["buffer_reliable"]:
             allowed += crashes * share
         missing = sorted(wanted - arrived, key=str)
-        assert len(missing) <= allowed, f"{name}: lost {len(missing)}, such as {missing[:5]}"
+        lost = f"{name}: lost {len(missing)} of which {allowed:.0f} may be, such as {missing[:5]}"
+        assert len(missing) <= allowed, lost
 
 
 def _has_given_up_on_another(node):
