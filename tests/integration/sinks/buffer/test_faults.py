@@ -164,4 +164,4 @@ def test_a_whole_buffer_that_cannot_be_opened_is_not_called_damaged(tmp_path):
     shutil.copy(path, tmp_path / "s.sqlite.removed-1.unread")
     (tmp_path / "s.sqlite-wal").mkdir()
     found = survey_buffers(tmp_path, [FileSettings(name="s", buffer="disk")])
-    assert [(info.state, info.events) for info in found] == [("ok", None), ("ok", 0)]
+    assert [(info.state, info.events) for info in found] == [("unreadable", None), ("ok", 0)]
