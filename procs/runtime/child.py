@@ -82,7 +82,10 @@ class Child:
 
     def take_order(self) -> None:
         """Call it when `fileno` is readable."""
-        data = self._channel.recv(control.LONGEST)
+        try:
+            data = self._channel.recv(control.LONGEST)
+        except ConnectionResetError:  # The supervisor died with a beat unread.
+            data = b""
         order = control.decode(data, Order) if data else Order.STOP
         if order is Order.RELOAD:
             self.on_reload()
