@@ -69,7 +69,8 @@ end
 -- Its record stays as a dead letter's would, so a copy gets only what is still owed.
 local function reject(id, pass, record)
   acked[#acked + 1], rejected[#rejected + 1] = id, id
-  record.id, record.rejected, record.sinks = nil, true, pass.sinks
+  record.id, record.rejected, record.sinks = nil, true, record.sinks or {}
+  for sink, progress in pairs(pass.sinks) do record.sinks[sink] = progress end
   save_record(pass.key, record)
   if not record.letters then call('PEXPIRE', record_prefix .. pass.key, args.dedup_ms) end
 end

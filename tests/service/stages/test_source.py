@@ -206,6 +206,8 @@ def test_past_the_bound_entries_without_an_alert_are_rejected(
     (trace,) = service.json("trace", json.loads(rejected[0])["attempt"]["id"])
     assert trace["state"] == "rejected" and service.logged("entries_rejected")
 
+    queue.publish(rejected[:5])  # Too soon, so they are rejected again.
+    eventually(lambda: queue.dead.waiting() >= 5 and service.report().source.is_empty)
     down.answer = 200
     redis.await_empty()
     queue.publish(rejected)
