@@ -50,6 +50,10 @@ class Broker:
             self._script_keys.append(f"{self.prefix}absent")
 
     @property
+    def can_fail_over(self) -> bool:
+        return bool(self._sentinels or self._cluster)
+
+    @property
     def cluster_servers(self) -> list[Host]:
         return list(self._cluster.servers) if self._cluster else []
 

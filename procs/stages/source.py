@@ -96,7 +96,9 @@ class Source:
 
     def _hear(self, now: float) -> None:
         rejects = self._consumer.can_reject and self._settings.when_full == "reject"
-        news = self._receipts.hear(self._relay.to_audit(now), rejects=rejects)
+        news = self._receipts.hear(self._relay.to_audit(now), now, rejects=rejects)
+        if missing := self._receipts.missing_replicas:
+            self._child.repeats.warning("replica_passed_over", replicas=missing)
         acked, rejected = self._relay.settle(news.receipts, now)
         self._relay.note_lost(news.lost)
         if rejected:

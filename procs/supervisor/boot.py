@@ -10,6 +10,7 @@ from setproctitle import setproctitle
 from pipeline.broker import server
 from pipeline.broker.connection import Broker
 from pipeline.broker.nodes import erasures
+from pipeline.broker.stream.relay import REPLICA_COMMANDS
 from pipeline.broker.survey import survey
 from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
@@ -85,12 +86,12 @@ def _await_redis(
 
 def _check_redis(broker: Broker, settings: Settings, node: str) -> list[str]:
     """Returns warnings."""
-    also_needed = ""
+    also_needed = [REPLICA_COMMANDS] if settings.source.url and broker.can_fail_over else []
     if settings.outpost.enabled:
         from pipeline.outpost.records import OutpostRecords
 
-        also_needed = OutpostRecords(broker, settings.deployment_id).commands()
-    warnings = server.check_permissions(broker, also_needed)
+        also_needed.append(OutpostRecords(broker, settings.deployment_id).commands())
+    warnings = server.check_permissions(broker, *also_needed)
     older = survey(broker).older_nodes()  # The survey refuses a newer format.
     settings.alerts.check_beside([name for name in older if name != node])
     return warnings + server.redis_warnings(broker)

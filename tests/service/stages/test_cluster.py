@@ -61,6 +61,17 @@ def test_a_clusters_failover_is_followed(cluster, new_sink, new_service, fault):
     assert set(sink.attempts()) == names(401) and not service.logged("child_died")
 
 
+def test_a_source_follows_a_clusters_failover(cluster, rabbit, new_service):
+    queue = rabbit.new_queue(deliveries=1)
+    service = new_service(redis={"url": cluster.url}, source=queue.source).start()
+    queue.publish(successes(50))
+    eventually(lambda: service.report().total("source_acked") == 50)
+    ask(cluster.replica(), "FAILOVER")
+    queue.publish(successes(50, start=50))
+    eventually(lambda: service.report().total("source_acked") == 100)
+    assert service.saved() == 100 and not service.logged("child_died")
+
+
 def test_streams_spread_over_a_cluster_and_a_wrong_url_is_named(cluster, redis, new_service):
     streams = "a", "b", "eu:{c}"
     assert len({cluster.owner(stream) for stream in streams}) == 3

@@ -3,6 +3,7 @@ import re
 import signal
 import socket
 
+import pytest
 import trustme
 
 from tests.support.entries import make, names, ndjson, successes
@@ -129,6 +130,40 @@ def test_a_planned_failover_is_followed_by_every_process(redis, own, new_sink, n
     promoted.await_empty()
     added = [r.client.xinfo_stream("logmq")["entries-added"] for r in (redis, promoted)]
     assert added == [10, 20] and not service.logged("child_died")
+
+
+def test_a_source_acks_nothing_that_a_failover_undoes(redis, own, rabbit, new_sink, new_service):
+    sentinels, sink, queue = own(Failover(redis)), new_sink(503), rabbit.new_queue(deliveries=1)
+    settings = {"redis": {"url": sentinels.url}, "source": queue.source}
+    service = new_service(http(sink), broker={"max_deliveries": 999}, **settings)
+    service.start(patch="from pipeline.flow import replicas; replicas.PATIENCE = 600")
+    queue.publish(make(n, ms=n) for n in range(5))
+    eventually(lambda: service.report().total("source_acked") == 5)
+    # The moment when the replica is promoted and nobody has heard of it, made longer.
+    sentinels.replica.client.replicaof("NO", "ONE")
+    queue.publish(make(n, ms=n) for n in range(5, 10))
+    eventually(lambda: redis.client.xpending_range("logmq", "logmq", "-", "+", 10, "parked")[9:])
+    sentinels.sentinel.client.sentinel_failover("queue")
+    eventually(lambda: service.logged("redis_failed_over"))
+    sink.answer = 200
+    eventually(lambda: set(sink.attempts()) == names(10))
+    eventually(lambda: service.report().total("source_acked") == 10)
+    assert service.streaks() == {"des": 10}
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_source_goes_on_without_a_lost_replica(redis, own, rabbit, new_service, fate):
+    sentinels, queue = own(Failover(redis)), rabbit.new_queue(deliveries=1)
+    service = new_service(redis={"url": sentinels.url}, source=queue.source)
+    redis.client.execute_command("ACL SETUSER default -wait")
+    assert "does not allow wait" in service.command("run", code=69)
+    redis.client.execute_command("ACL SETUSER default +wait")
+    service.start()
+    eventually(lambda: service.report().source.is_taking)
+    sentinels.replica.process.send_signal(fate)
+    queue.publish(successes(50))
+    eventually(lambda: service.report().total("source_acked") == 50)
+    assert service.logged("replica_passed_over")[0]["replicas"] == 1
 
 
 def test_entries_go_on_while_the_sentinels_are_down(redis, own, new_service):
