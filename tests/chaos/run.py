@@ -10,9 +10,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from random import Random
 
+from pipeline.broker.ledger.records import inspect
+from pipeline.entry.parsing import entry_key
 from pipeline.events.envelope import TOPICS
 from pipeline.settings.sizing import make_plan
 from procs.runtime.host import this_host
+from procs.runtime.node import connect
 from tests.chaos.scenario import Scenario, draw
 from tests.chaos.world import World
 from tests.support.entries import YESTERDAY_MS, ndjson
@@ -97,13 +100,25 @@ def _is_empty(source):
     return source and source.is_empty
 
 
-def _expected(scenario: Scenario):
+def _stream_order(world: World):
+    """The entries' numbers. SQS has no order, and RabbitMQ changes that of what it takes back."""
+    numbers = range(len(world.scenario.attempts))
+    if not world.scenario.has_source:
+        return numbers
+    with contextlib.closing(connect(world.nodes[0].settings)) as broker:
+        found = [inspect(broker, entry_key("acme", str(number))) for number in numbers]
+    assert all(found), "an entry has no verdict"
+    return sorted(numbers, key=lambda n: [*map(int, found[n].record.id.split("-"))])
+
+
+def _expected(scenario: Scenario, order):
     """By sink, the events that a serial model sends; and the streaks that it ends with."""
     model, expected = (
         SerialModel(epoch=YESTERDAY_MS, **scenario.settings["alerts"]),
         defaultdict(set),
     )
-    for number, (to, ms, failed) in enumerate(scenario.attempts):
+    for number in order:
+        to, ms, failed = scenario.attempts[number]
         events = [("attempt", "failed" if failed else "success", None)]
         events += [("alert.destination", *alert) for alert in model.judge(to, ms, failed)]
         for children, word, detail in events:
@@ -120,7 +135,8 @@ def _expected(scenario: Scenario):
 
 def _check(world: World):
     scenario, node, totals = world.scenario, world.nodes[0], world.totals()
-    expected, streaks = _expected(scenario)
+    order = _stream_order(world)
+    expected, streaks = _expected(scenario, order)
     saved = [row["attempt"]["id"] for row in node.json("logs")]
     assert sorted(map(int, saved)) == list(range(len(scenario.attempts))), "not each saved once"
     assert node.streaks() == streaks, "the streaks differ from the model's"
@@ -129,14 +145,13 @@ def _check(world: World):
 
     crashes = world.node_kills + sum(n for key, n in totals.items() if key[0] == "restarts")
     share = make_plan(node.settings, this_host()).share
-    keeps_order = scenario.keeps_order and not any(map(_has_given_up_on_another, world.nodes))
+    # A failover may lose the latest verdicts.
+    keeps_order = not (scenario.failover or any(map(_has_given_up_on_another, world.nodes)))
     for sink in scenario.sinks:
         name, bodies, arrived = sink["name"], {}, set()
         for body in world.received(name):
             event = json.loads(body)
-            if (
-                scenario.failover
-            ):  # A verdict that the replica lacks is made again, maybe on a copy.
+            if scenario.failover:  # A verdict that the replica lacks is made again, on any copy.
                 bodies.pop(event["id"], None)
                 if event["topic"].startswith("alert."):
                     continue
@@ -147,7 +162,7 @@ def _check(world: World):
 
         is_for_each_node = sink["buffer"] == "disk" and scenario.nodes > 1
         if sink["ordered"] and keeps_order and sink["when_full"] != "drop" and not is_for_each_node:
-            _check_order(name, map(json.loads, bodies.values()))
+            _check_order(name, map(json.loads, bodies.values()), order)
         wanted = expected[name]
         if not keeps_order:
             wanted, arrived = (
@@ -168,11 +183,11 @@ def _has_given_up_on_another(node):
     return taken or node.logged("node_passed_over")
 
 
-def _check_order(name, events):
+def _check_order(name, events, order):
     """`events` are in the order of their first arrival."""
-    latest = {}
+    latest, rank = {}, {str(number): place for place, number in enumerate(order)}
     for event in (event for event in events if event["topic"].startswith("alert.")):
         attempt = event["data"]["attempt"]
-        place = int(attempt["id"]), TOPICS.index(event["topic"])
+        place = rank[attempt["id"]], TOPICS.index(event["topic"])
         assert place > latest.get(attempt["destination_id"], (-1,)), f"{name}: {place} came late"
         latest[attempt["destination_id"]] = place

@@ -23,9 +23,8 @@ class Scenario:
     faults: list[str]
 
     @property
-    def keeps_order(self):
-        """A failover may lose the latest verdicts."""
-        return not self.failover and self.way_in != "sqs"
+    def has_source(self):
+        return self.way_in in ("rabbitmq", "sqs")
 
     @property
     def intake(self):

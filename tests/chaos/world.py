@@ -61,7 +61,7 @@ class World:
         if scenario.intake:
             doors = {"http": f"127.0.0.1:{self.http_port}", "tcp": f"127.0.0.1:{self.tcp_port}"}
             self.nodes[0].set(intake=doors)
-        if scenario.way_in in ("rabbitmq", "sqs"):
+        if scenario.has_source:
             self.nodes[0].set(source=self._new_queue("source", scenario.way_in))
         self._declared_at = time.monotonic()
         for node in self.nodes:
