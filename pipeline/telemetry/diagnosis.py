@@ -31,7 +31,7 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     if report.state != "ready":
         yield Bottleneck("none", f"the node is {report.state}")
     for sink in report.sinks:
-        if sink.buffer_uncounted and (error := report.outages.get(f"buffer {sink.name}")):
+        if sink.buffer_down and (error := report.outages.get(f"buffer {sink.name}")):
             yield Bottleneck(f"sink {sink.name}", error)
 
     if report.source and report.source.is_full:

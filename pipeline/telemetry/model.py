@@ -65,6 +65,7 @@ class SinkState(Struct):
     buffer_bytes: int = 0
     buffer_full: bool = False
     buffer_uncounted: bool = False  # It may hold more: it is not open, or is being recovered.
+    buffer_down: bool = False  # It is in an outage that keeps it from being counted.
     last_error: str = ""
     limit: int = 0  # the requests at once that its pace allows
     rate_limit: float | None = None  # the requests a second that it allows
@@ -143,10 +144,12 @@ class SinkReport(SinkState, kw_only=True):
 
     @property
     def state(self) -> str:
+        if self.buffer_down:
+            return "buffer down"
         if self.circuit_open:
             return "circuit open"
         if self.buffer_full:
-            return "buffer down" if self.buffer_uncounted else "buffer full"
+            return "buffer full"
         if self.behind:
             return "behind"
         if self.is_failing:

@@ -71,6 +71,7 @@ class Delivery:
                 state.buffered, state.buffer_bytes = driver.file.stored, driver.file.used_bytes
                 state.buffer_full = driver.is_full
                 state.buffer_uncounted = not driver.file.is_counted
+                state.buffer_down = state.buffer_uncounted and driver.file.outage is not None
 
     def step(self, now: float) -> float | None:
         for frame in self._inbox.frames():

@@ -62,10 +62,10 @@ def test_a_drain_waits_for_a_buffer_that_cannot_be_opened(redis, new_sink, new_s
     eventually(lambda: (report := service.report()).uptime > 3 and report.outages)
     (state,) = service.report().sinks
     assert (state.buffered, state.buffer_full, state.buffer_uncounted) == (0, False, True)
-    assert " 0+ " in service.command("status")
+    assert state.state == "buffer down" and " 0+ " in service.command("status")
     assert [buffer["state"] for buffer in service.json("buffer")] == ["unreadable"]
     redis.publish(successes(1, start=5))
-    eventually(lambda: service.report().sinks[0].state == "buffer down")
+    eventually(lambda: service.report().sinks[0].buffer_full)
     (status,) = service.json("status")
     assert "unable to open" in status["bottleneck"] and status["setting"] is None
     away.replace(file)
