@@ -48,9 +48,9 @@ def is_loading(broker: Broker) -> bool:
     return False
 
 
-def check_permissions(broker: Broker, *also_needed: str) -> list[str]:
+def check_permissions(broker: Broker, also_needed: str = "") -> list[str]:
     """Raises for the commands that the stream cannot do without. Returns warnings for the rest."""
-    needed = _refused(broker, ",".join((NEEDED, *also_needed)))
+    needed = _refused(broker, f"{NEEDED}, {also_needed}" if also_needed else NEEDED)
     wanted = _refused(broker, WANTED)
     remedy = "give its user the ACL in docs/scaling.md"
     if needed:

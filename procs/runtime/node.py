@@ -28,6 +28,7 @@ class Node:
     pacers: dict[str, Pacer] = field(default_factory=dict)  # by sink
     erasures: Sequence[Erasure] = ()  # at boot: those that it missed while it was stopped
     cluster_servers: Sequence[Host] = ()  # as learned at boot
+    awaits_replicas: bool = False  # whether its source does, before it acks
 
     def broker(self) -> Broker:
         return connect(self.settings, self.name, self.cluster_servers)

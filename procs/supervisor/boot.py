@@ -7,10 +7,9 @@ import time
 
 from setproctitle import setproctitle
 
-from pipeline.broker import server
+from pipeline.broker import replication, server
 from pipeline.broker.connection import Broker
 from pipeline.broker.nodes import erasures
-from pipeline.broker.stream.relay import REPLICA_COMMANDS
 from pipeline.broker.survey import survey
 from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
@@ -43,6 +42,8 @@ def run(settings: Settings, job: Job) -> None:
                     return
                 name = state.node_name()
                 warnings = _check_redis(broker, settings, name)
+                needs_replicas = bool(settings.source.url) and broker.can_fail_over
+                refusals = replication.refusals(broker) if needs_replicas else []
                 with contextlib.closing(open_writer(settings.store_url)) as store:
                     identity = store.identity()
                 if settings.source.url:
@@ -58,9 +59,10 @@ def run(settings: Settings, job: Job) -> None:
                 identity,
                 erasures=missed,
                 cluster_servers=broker.cluster_servers,
+                awaits_replicas=needs_replicas and not refusals,
             )
             supervisor = Supervisor(node, job, private, signals, systemd)
-            if not supervisor.serve(warnings):
+            if not supervisor.serve(warnings + refusals):
                 return
         settings, job = supervisor.settings, dataclasses.replace(job, before_start=lambda _: None)
 
@@ -86,12 +88,12 @@ def _await_redis(
 
 def _check_redis(broker: Broker, settings: Settings, node: str) -> list[str]:
     """Returns warnings."""
-    also_needed = [REPLICA_COMMANDS] if settings.source.url and broker.can_fail_over else []
+    also_needed = ""
     if settings.outpost.enabled:
         from pipeline.outpost.records import OutpostRecords
 
-        also_needed.append(OutpostRecords(broker, settings.deployment_id).commands())
-    warnings = server.check_permissions(broker, *also_needed)
+        also_needed = OutpostRecords(broker, settings.deployment_id).commands()
+    warnings = server.check_permissions(broker, also_needed)
     older = survey(broker).older_nodes()  # The survey refuses a newer format.
     settings.alerts.check_beside([name for name in older if name != node])
     return warnings + server.redis_warnings(broker)

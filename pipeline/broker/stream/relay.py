@@ -3,13 +3,9 @@
 from collections.abc import Sequence
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.replication import Replication
 from pipeline.broker.script import Fields, Script
 from pipeline.flow.relay import Receipt
-from pipeline.flow.replicas import Replicas
-
-# What Receipts calls where Redis can fail over, in the form of `pipeline.broker.server.NEEDED`.
-REPLICA_COMMANDS = "role, wait 0 0"
-_REPLICA_TIMEOUT_MS = 100
 
 
 class _Added(Fields):
@@ -40,32 +36,16 @@ def relay(broker: Broker, bodies: Sequence[bytes]) -> list[str]:
 
 
 class Receipts:
-    def __init__(self, broker: Broker, max_waiting_bytes: int) -> None:
-        self._broker, self._most = broker, str(max_waiting_bytes)
+    def __init__(
+        self, broker: Broker, max_waiting_bytes: int, replication: Replication | None
+    ) -> None:
+        self._broker, self._most, self._replication = broker, str(max_waiting_bytes), replication
         self._heard: list[str] = []
-        self._replicas, self._replicas_of = Replicas(), broker.primary
-        self.missing_replicas = 0  # those that the latest receipts were given without
 
     def hear(self, audited: list[str], now: float, *, rejects: bool) -> News:
         """Receipts that the replicas lack stay in Redis, so a failover takes them with it."""
-        self.missing_replicas = 0
         news = _HEAR.run(self._broker, _HearArgs(self._heard, audited, self._most, rejects))
-        if self._broker.can_fail_over and not self._is_replicated(now):
+        if self._replication and not self._replication.has_caught_up(now):
             news.receipts = {}
         self._heard = list(news.receipts)
         return news
-
-    def _is_replicated(self, now: float) -> bool:
-        heard_from = self._broker.primary
-        if heard_from != self._replicas_of:
-            self._replicas, self._replicas_of = Replicas(), heard_from
-        with self._broker.commands() as client:
-            role, _, online, *_ = client.role()
-            if self._broker.primary != heard_from or role != b"master":
-                return False
-            needed = self._replicas.needed(len(online))
-            confirmed = client.wait(needed, _REPLICA_TIMEOUT_MS)
-        if self._replicas.are_awaited(confirmed, now):
-            return False
-        self.missing_replicas = max(0, needed - confirmed)
-        return True

@@ -68,6 +68,7 @@ def test_a_source_follows_a_clusters_failover(cluster, rabbit, new_service):
     eventually(lambda: service.report().total("source_acked") == 50)
     ask(cluster.replica(), "FAILOVER")
     queue.publish(successes(50, start=50))
+    eventually(lambda: service.logged("redis_failed_over"))
     eventually(lambda: service.report().total("source_acked") == 100)
     assert service.saved() == 100 and not service.logged("child_died")
 

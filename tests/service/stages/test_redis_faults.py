@@ -154,16 +154,21 @@ def test_a_source_acks_nothing_that_a_failover_undoes(redis, own, rabbit, new_si
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_source_goes_on_without_a_lost_replica(redis, own, rabbit, new_service, fate):
     sentinels, queue = own(Failover(redis)), rabbit.new_queue(deliveries=1)
-    service = new_service(redis={"url": sentinels.url}, source=queue.source)
-    redis.client.execute_command("ACL SETUSER default -wait")
-    assert "does not allow wait" in service.command("run", code=69)
-    redis.client.execute_command("ACL SETUSER default +wait")
-    service.start()
+    service = new_service(redis={"url": sentinels.url}, source=queue.source).start()
     eventually(lambda: service.report().source.is_taking)
     sentinels.replica.process.send_signal(fate)
     queue.publish(successes(50))
     eventually(lambda: service.report().total("source_acked") == 50)
     assert service.logged("replica_passed_over")[0]["replicas"] == 1
+
+
+def test_a_source_that_may_not_ask_after_replicas_warns(redis, own, rabbit, new_service):
+    sentinels, queue = own(Failover(redis)), rabbit.new_queue()
+    redis.client.execute_command("ACL SETUSER default -role -wait")
+    service = new_service(redis={"url": sentinels.url}, source=queue.source).start()
+    queue.publish(successes(5))
+    eventually(lambda: service.report().total("source_acked") == 5)
+    assert "does not allow role, wait" in str(service.logged("advice"))
 
 
 def test_entries_go_on_while_the_sentinels_are_down(redis, own, new_service):
