@@ -24,22 +24,20 @@ def refusals(broker: Broker) -> list[str]:
 
 class Replication:
     def __init__(self, broker: Broker) -> None:
-        self._broker = broker
-        self._replicas, self._primary = Replicas(), broker.primary
-        self.passed_over = 0  # the replicas that the latest answer did without
+        self._broker, self._primary = broker, broker.primary
+        self.replicas: Replicas | None = None
 
-    def has_caught_up(self, now: float) -> bool:
-        """With the broker's latest write, and all before it."""
-        written_to, self.passed_over = self._broker.primary, 0
-        if written_to != self._primary:
-            self._replicas, self._primary = Replicas(), written_to
+    def has_caught_up(self, known: int, now: float) -> bool:
+        """With the broker's latest write, and all before it.
+
+        `known` is an earlier process's count: this one may have started in a failover.
+        """
+        written_to = self._broker.primary
+        if self.replicas is None or written_to != self._primary:
+            self.replicas, self._primary = Replicas(0 if self.replicas else known), written_to
         with self._broker.commands() as client:
             role, _, online, *_ = client.role()
             if self._broker.primary != written_to or role != b"master":
                 return False
-            needed = self._replicas.needed(len(online))
-            confirmed = client.wait(needed, _TIMEOUT_MS)
-        if self._replicas.are_awaited(confirmed, now):
-            return False
-        self.passed_over = max(0, needed - confirmed)
-        return True
+            self.replicas.note(len(online), client.wait(len(online), _TIMEOUT_MS), now)
+        return not self.replicas.are_awaited

@@ -8,20 +8,22 @@ PATIENCE = 5.0
 
 
 class Replicas:
-    def __init__(self) -> None:
-        self._needed, self._online, self._short_since = 0, 0, NEVER
+    """Redis says only how many confirm. Each fall in that number is awaited from its own start."""
 
-    def needed(self, online: int) -> int:
-        """How many must confirm, given how many follow the primary now."""
-        self._needed, self._online = max(self._needed, online), online
-        return self._needed
+    def __init__(self, known: int = 0) -> None:
+        self._short_since = [NEVER] * known  # at index n: since when n or fewer have confirmed
+        self.missing = 0
+        self.are_awaited = False
 
-    def are_awaited(self, confirmed: int, now: float) -> bool:
-        if confirmed >= self._needed:
-            self._short_since = NEVER
-            return False
-        self._short_since = min(self._short_since, now)
-        if now < self._short_since + PATIENCE:
-            return True
-        self._needed = self._online
-        return False
+    @property
+    def known(self) -> int:
+        """Those that follow the primary, and those that did until a moment ago."""
+        return len(self._short_since)
+
+    def note(self, online: int, confirmed: int, now: float) -> None:
+        times = self._short_since + [NEVER] * (online - self.known)
+        short = [min(since, now) for since in times[confirmed:]]
+        self.missing = len(short)
+        self.are_awaited = any(now < since + PATIENCE for since in short)
+        times = [NEVER] * confirmed + short
+        self._short_since = times if self.are_awaited else times[:online]

@@ -12,6 +12,7 @@ from pipeline.entry.malformed import identify
 from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.relay import Held, Relay
+from pipeline.flow.replicas import Replicas
 from pipeline.sources.interface import Room
 from pipeline.sources.types import open_consumer
 from pipeline.telemetry.model import Beat, SourceState
@@ -99,8 +100,8 @@ class Source:
     def _hear(self, now: float) -> None:
         rejects = self._consumer.can_reject and self._settings.when_full == "reject"
         news = self._receipts.hear(self._relay.to_audit(now), now, rejects=rejects)
-        if self._replication and (count := self._replication.passed_over):
-            self._child.repeats.warning("replica_passed_over", replicas=count)
+        if self._replication and self._replication.replicas:
+            self._report_replicas(self._replication.replicas)
         acked, rejected = self._relay.settle(news.receipts, now)
         self._relay.note_lost(news.lost)
         if rejected:
@@ -114,6 +115,18 @@ class Source:
             self._last_news = now
         longest = _WAITING_POLL if self._relay.count or self._is_full else _IDLE_POLL
         self._hear_at = now + min(max((now - self._last_news) / 4, _BUSY_POLL), longest)
+
+    def _report_replicas(self, replicas: Replicas) -> None:
+        self._child.warnings.pop("replicas", None)
+        if not replicas.missing:
+            return
+        effect = "holds its acks" if replicas.are_awaited else "acks without them"
+        self._child.warnings["replicas"] = (
+            f"{replicas.missing} of Redis's replicas did not confirm the latest writes, and the "
+            f"source {effect}; see `INFO replication` on the primary"
+        )
+        if not replicas.are_awaited:
+            self._child.repeats.warning("replica_passed_over", replicas=replicas.missing)
 
     def _reject(self, messages: list[Held], now: float) -> None:
         self._consumer.reject(messages, now)

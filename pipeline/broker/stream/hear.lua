@@ -18,10 +18,14 @@ local waiting = load_waiting()
 if waiting.most ~= tonumber(args.most) or waiting.rejects ~= args.rejects then
   call('HSET', waiting_key, 'most', args.most, 'rejects', args.rejects and 1 or 0)
 end
+if args.replicas and args.replicas ~= waiting.replicas then
+  call('HSET', waiting_key, 'replicas', args.replicas)
+end
 -- Entries that vanish are not subtracted, so the count starts again whenever none are parked.
 local any_parked = waiting.bytes > 0 and read_groups()
   and #call('XPENDING', stream, group, '-', '+', 1, PARKED) > 0
 local bytes = any_parked and waiting.bytes or 0
 local full = waiting.full and bytes > args.most * 0.9
 if bytes ~= waiting.bytes or full ~= waiting.full then save_waiting({bytes = bytes, full = full}) end
-return {receipts = receipts, lost = lost, waiting_bytes = bytes, is_full = full}
+return {receipts = receipts, lost = lost, waiting_bytes = bytes, is_full = full,
+  replicas = waiting.replicas}

@@ -3,7 +3,8 @@
 -- By message id, its size and the node whose source awaits a receipt.
 local relayed_key = prefix .. 'relayed'
 local function receipts_key(owner) return prefix .. 'receipts:' .. owner end
--- The `bytes` of relayed entries that are parked, their bound, and what happens past it.
+-- The `bytes` of relayed entries that are parked, their bound, and what happens past it. Also
+-- how many `replicas` a source awaits.
 local waiting_key = prefix .. 'waiting'
 local RECEIPTS_TTL = 3600 * 1000 -- for a source that never comes back
 
@@ -32,7 +33,7 @@ end
 local function load_waiting()
   local found = as_map(call('HGETALL', waiting_key))
   return {bytes = tonumber(found.bytes or 0), most = tonumber(found.most or 0),
-    rejects = found.rejects == '1', full = found.full == '1'}
+    rejects = found.rejects == '1', full = found.full == '1', replicas = tonumber(found.replicas or 0)}
 end
 
 local function save_waiting(waiting)

@@ -17,11 +17,13 @@ class _HearArgs(Fields):
     audited: list[str]
     most: str
     rejects: bool
+    replicas: int | None = None
 
 
 class News(Fields):
     waiting_bytes: int
     is_full: bool  # past the bound with entries that cannot be rejected, so the source must pause
+    replicas: int  # as a source last counted them
     receipts: dict[str, Receipt] = {}  # by message id
     lost: list[str] = []  # those of the audited that are gone without one
 
@@ -44,8 +46,11 @@ class Receipts:
 
     def hear(self, audited: list[str], now: float, *, rejects: bool) -> News:
         """Receipts that the replicas lack stay in Redis, so a failover takes them with it."""
-        news = _HEAR.run(self._broker, _HearArgs(self._heard, audited, self._most, rejects))
-        if self._replication and not self._replication.has_caught_up(now):
+        args, replication = _HearArgs(self._heard, audited, self._most, rejects), self._replication
+        if replication and replication.replicas:
+            args.replicas = replication.replicas.known
+        news = _HEAR.run(self._broker, args)
+        if replication and not replication.has_caught_up(news.replicas, now):
             news.receipts = {}
         self._heard = list(news.receipts)
         return news

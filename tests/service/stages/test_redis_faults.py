@@ -132,8 +132,11 @@ def test_a_planned_failover_is_followed_by_every_process(redis, own, new_sink, n
     assert added == [10, 20] and not service.logged("child_died")
 
 
-def test_a_source_acks_nothing_that_a_failover_undoes(redis, own, rabbit, new_sink, new_service):
-    sentinels, sink, queue = own(Failover(redis)), new_sink(503), rabbit.new_queue(deliveries=1)
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_source_acks_nothing_that_a_failover_undoes(
+    redis, own, rabbit, new_sink, new_service, restarts
+):
+    sentinels, sink, queue = own(Failover(redis)), new_sink(503), rabbit.new_queue()
     settings = {"redis": {"url": sentinels.url}, "source": queue.source}
     service = new_service(http(sink), broker={"max_deliveries": 999}, **settings)
     service.start(patch="from pipeline.flow import replicas; replicas.PATIENCE = 600")
@@ -141,13 +144,16 @@ def test_a_source_acks_nothing_that_a_failover_undoes(redis, own, rabbit, new_si
     eventually(lambda: service.report().total("source_acked") == 5)
     # The moment when the replica is promoted and nobody has heard of it, made longer.
     sentinels.replica.client.replicaof("NO", "ONE")
+    if restarts:
+        os.kill(service.pids("source")[0], signal.SIGKILL)
     queue.publish(make(n, ms=n) for n in range(5, 10))
     eventually(lambda: redis.client.xpending_range("logmq", "logmq", "-", "+", 10, "parked")[9:])
+    eventually(lambda: "holds its acks" in str(service.report().warnings))
     sentinels.sentinel.client.sentinel_failover("queue")
     eventually(lambda: service.logged("redis_failed_over"))
     sink.answer = 200
     eventually(lambda: set(sink.attempts()) == names(10))
-    eventually(lambda: service.report().total("source_acked") == 10)
+    eventually(lambda: service.report().total("source_acked") >= 10)
     assert service.streaks() == {"des": 10}
 
 
@@ -155,7 +161,7 @@ def test_a_source_acks_nothing_that_a_failover_undoes(redis, own, rabbit, new_si
 def test_a_source_goes_on_without_a_lost_replica(redis, own, rabbit, new_service, fate):
     sentinels, queue = own(Failover(redis)), rabbit.new_queue(deliveries=1)
     service = new_service(redis={"url": sentinels.url}, source=queue.source).start()
-    eventually(lambda: service.report().source.is_taking)
+    eventually(lambda: redis.client.hget("{logmq}:logmq:waiting", "replicas") == b"1")
     sentinels.replica.process.send_signal(fate)
     queue.publish(successes(50))
     eventually(lambda: service.report().total("source_acked") == 50)

@@ -1,18 +1,23 @@
-from pipeline.flow.replicas import PATIENCE, Replicas
+import pytest
+
+from pipeline.flow.replicas import Replicas
+
+# Those known at the start; then the time, those online, those that confirm, and whether it waits.
+CASES = {
+    "one leaves": (0, [(0, 2, 2, 0), (10, 1, 1, 1), (14.9, 1, 1, 1), (15, 1, 1, 0), (16, 1, 1, 0)]),
+    "silent": (0, [(0, 1, 0, 1), (5, 1, 0, 0), (99, 1, 0, 0), (100, 1, 1, 0), (101, 1, 0, 1)]),
+    "silent, and one leaves": (0, [(0, 2, 1, 1), (5, 2, 1, 0), (8, 1, 0, 1), (13, 1, 0, 0)]),
+    "two leave": (0, [(0, 2, 2, 0), (1, 1, 1, 1), (5, 0, 0, 1), (9, 0, 0, 1), (10, 0, 0, 0)]),
+    "one left before the start": (2, [(0, 1, 1, 1), (5, 1, 1, 0)]),
+    "there are none": (0, [(0, 0, 0, 0)]),
+}  # fmt: skip
 
 
-def test_a_replica_that_has_left_is_awaited_once():
-    replicas = Replicas()
-    assert replicas.needed(online=2) == 2 and not replicas.are_awaited(2, now=0)
-    assert replicas.needed(online=1) == 2 and replicas.are_awaited(1, now=10)
-    assert replicas.are_awaited(1, now=10 + PATIENCE - 0.1)
-    assert not replicas.are_awaited(1, now=10 + PATIENCE)
-    assert replicas.needed(online=1) == 1 and not replicas.are_awaited(1, now=20)
-    assert replicas.needed(online=0) == 1 and replicas.are_awaited(0, now=21)
-
-
-def test_a_silent_replica_is_awaited_again_only_after_it_has_confirmed():
-    replicas = Replicas()
-    turns = [(0, 0), (0, PATIENCE), (0, 100), (1, 101), (0, 102)]
-    awaited = [replicas.needed(online=1) and replicas.are_awaited(*turn) for turn in turns]
-    assert awaited == [True, False, False, False, True]
+@pytest.mark.parametrize("case", CASES)
+def test_each_missing_replica_is_awaited_for_five_seconds(case):
+    known, turns = CASES[case]
+    replicas = Replicas(known)
+    for now, online, confirmed, waits in turns:
+        replicas.note(online, confirmed, now)
+        assert replicas.are_awaited == waits, now
+    assert replicas.known == online
