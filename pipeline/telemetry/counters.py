@@ -1,22 +1,26 @@
 """Adds up the children's heartbeats. Totals outlive the children, so they never go back."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from pipeline.settings.sizing import Plan
 from pipeline.telemetry.model import Beat, CounterKey, SinkReport, SinkState
 
 _RATE_SPAN = 3.0
+_TURNED_AWAY = ("sink_deferred", "sink_dropped")
 
 
 class Counters:
     def __init__(self) -> None:
         self.totals: defaultdict[CounterKey, float] = defaultdict(float)
         self._history: deque[tuple[float, dict[CounterKey, float]]] = deque()
+        self._last_failed: set[str] = set()  # the sinks that have accepted nothing since
 
-    def add(self, counts: Iterable[tuple[CounterKey, float]]) -> None:
+    def add(self, counts: Sequence[tuple[CounterKey, float]]) -> None:
         for key, value in counts:
             self.totals[key] += value
+        self._last_failed |= {key[1] for key, _ in counts if key[0] == "sink_failed"}
+        self._last_failed -= {key[1] for key, _ in counts if key[0] == "sink_accepted"}
 
     def sample(self, now: float) -> None:
         self._history.append((now, dict(self.totals)))
@@ -66,8 +70,12 @@ class Counters:
                 )
             )
         for report in reports:
-            report.is_failing = not report.rate and self.rate("sink_failed", report.name) > 0
-            if not (report.is_owed_anything or self._is_losing(report.name)):
+            name = report.name
+            # A full buffer has room for a moment after each send.
+            report.buffer_full |= any(self.rate(kind, name, "buffer_full") for kind in _TURNED_AWAY)
+            is_troubled = report.is_owed_anything or self._is_losing(name)
+            report.is_failing = is_troubled and not report.rate and name in self._last_failed
+            if not is_troubled:
                 # Its circuit stays open until there is something to probe it with.
                 report.behind = report.circuit_open = False
         return reports

@@ -85,6 +85,7 @@ class SourceState(Struct):
     is_full: bool = False  # paused at max_waiting_bytes
     is_taking: bool = False
     is_empty: bool = False
+    rejected: int = 0  # since the node started
 
 
 class Outage(Struct, frozen=True):
@@ -125,7 +126,7 @@ class SinkReport(SinkState, kw_only=True):
     accepted: int = 0
     failed: int = 0
     dropped: int = 0
-    is_failing: bool = False  # whether sends have failed lately, and none has succeeded
+    is_failing: bool = False  # whether its latest sends have all failed
 
     @property
     def is_owed_anything(self) -> bool:

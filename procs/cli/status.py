@@ -40,6 +40,7 @@ def source_words(source: SourceState, is_running: bool) -> str:
     words = [f"{source.backlog:,} of the backlog"]
     if is_running:
         words += [f"{source.held:,} held", f"{output.size(source.waiting_bytes)} wait for sinks"]
+        words += [f"{source.rejected:,} rejected since the start"] if source.rejected else []
         words += [] if source.is_taking else ["paused"]
     return ", ".join(words)
 

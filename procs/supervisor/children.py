@@ -118,6 +118,7 @@ class Children:
         beats, plan = [beat for _, beat in heard], self.node.plan
         outages = self.outages()
         source = next((beat.source for beat in beats if beat.source), None)
+        rejected = round(self.counters.totals.get(("source_rejected",), 0))
         idle = WindowState(limit=plan.window, byte_limit=plan.window_bytes)
         return NodeReport(
             node=self.node.name,
@@ -132,7 +133,7 @@ class Children:
             depth=replace(
                 self.depth, backlog=self.depth.backlog + (source.backlog if source else 0)
             ),
-            source=source,
+            source=source and replace(source, rejected=rejected),
             sinks=self.counters.sinks(plan, beats, self.depth.parked),
             outages={name: outage.error for name, outage in outages.items()},
             needs_person=[name for name, outage in outages.items() if outage.needs_person],

@@ -200,6 +200,7 @@ def test_past_the_bound_entries_without_an_alert_are_rejected(
     eventually(lambda: service.saved() == 201 and service.report().source.is_empty)
     rejected = queue.dead.take()
     assert len(rejected) == service.report().total("source_rejected")
+    assert f"{len(rejected)} rejected" in service.command("status")
     assert len(set(rejected)) == 201 - redis.length()  # SQS may give a message to two polls.
     assert len(rejected) > 100 and b"alarming" not in b"".join(rejected)
     assert 50_000 < service.report().source.waiting_bytes < 90_000
