@@ -108,11 +108,13 @@ class Upkeep:
         self._has_counted = True
 
     def _check_place(self, disk: DiskBuffer) -> None:
+        if disk.is_in_place():  # First, or a removal between the two would pass for the log's.
+            return
         if disk.is_removed():
             copy_removed(disk)
             self._drop_disk()
             self._recover("buffer_removed", f"the buffer {self._path} was removed or replaced")
-        elif not disk.is_in_place():
+        else:
             self._drop_disk()
 
     def _drop_disk(self) -> None:

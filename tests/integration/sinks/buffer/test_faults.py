@@ -7,6 +7,7 @@ import sqlite3
 
 import pytest
 
+from pipeline.common.sqlite import SqliteFile
 from pipeline.flow.work import Outcome
 from pipeline.sinks.buffer.disk import DiskBuffer, export
 from pipeline.sinks.buffer.pages import read_rows
@@ -101,6 +102,21 @@ def test_nor_with_one_that_is_removed_while_it_is_opened(new_rig, tmp_path, monk
     write_buffer(tmp_path / "s.sqlite", bodies)
     remove_while_opening(monkeypatch, tmp_path / "s.sqlite")
     assert new_rig().offer(b"more") == [Outcome.ACCEPTED]
+    assert set(new_rig().send_all()) == {*bodies, b"more"}
+
+
+def test_nor_with_one_that_is_removed_while_it_is_looked_for(new_rig, monkeypatch):
+    def look_after_removing(file):
+        while doomed:
+            doomed.pop().unlink()
+        return look(file)
+
+    doomed, look, bodies = [], SqliteFile.is_in_place, numbered(300, 10)
+    monkeypatch.setattr(SqliteFile, "is_in_place", look_after_removing)
+    rig = new_rig()
+    rig.offer(*bodies)
+    doomed.append(rig.path)
+    assert rig.offer(b"more") == [Outcome.ACCEPTED] and not doomed
     assert set(new_rig().send_all()) == {*bodies, b"more"}
 
 
