@@ -7,11 +7,10 @@ from redis.exceptions import AskError, ClusterCrossSlotError, MovedError, TryAga
 
 from pipeline.errors import FencedError, NeedsPersonError, OutageError, first_line
 
+_MEND_THE_ACL = "give its user the ACL in docs/scaling.md"
 _REMEDIES = {
     r"AuthenticationError|NOAUTH|WRONGPASS": "correct the user and password in redis.url",
-    r"NoPermissionError|ACL failure|user executing the script": (
-        "give its user the ACL in docs/scaling.md"
-    ),
+    r"NoPermissionError|ACL failure|user executing the script": _MEND_THE_ACL,
     r"unknown command .EVALSHA": "if it is a sentinel, write redis.url as redis+sentinel://",
     r"cluster support disabled": "it is not a cluster; write redis.url as redis://",
     r"not allowed in cluster mode": "write redis.url as redis+cluster://, with no database",
@@ -30,6 +29,17 @@ _LUA_FAULT = re.compile(r"^(ERR )?user_script:\d+:")
 
 class ScriptError(Exception):
     """A bug in one of logmq's scripts, or state that logmq did not write."""
+
+
+def refusal(name: str, commands: list[str]) -> NeedsPersonError:
+    """For commands that logmq cannot do without."""
+    return NeedsPersonError(f"{name} does not allow {', '.join(commands)}", _MEND_THE_ACL)
+
+
+def refusal_warnings(commands: list[str], cost: str) -> list[str]:
+    """For those that it can."""
+    said = f"Redis does not allow {', '.join(commands)}, so {cost}; {_MEND_THE_ACL}"
+    return [said] if commands else []
 
 
 def classify(error: redis.RedisError, name: str, *, is_cluster: bool) -> Exception:

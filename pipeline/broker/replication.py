@@ -3,6 +3,7 @@
 import redis
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.errors import refusal_warnings
 from pipeline.flow.replicas import Replicas
 
 _TIMEOUT_MS = 100
@@ -17,9 +18,8 @@ def refusals(broker: Broker) -> list[str]:
                 client.execute_command(*command)
             except redis.ResponseError:
                 refused.append(command[0])
-    cost = "so a failover may lose the verdicts and waiting events of entries acked to the source"
-    remedy = "give its user the ACL in docs/scaling.md"
-    return [f"Redis does not allow {', '.join(refused)}, {cost}; {remedy}"] if refused else []
+    cost = "a failover may lose the verdicts and waiting events of entries acked to the source"
+    return refusal_warnings(refused, cost)
 
 
 class Replication:

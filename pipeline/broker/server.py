@@ -6,8 +6,8 @@ from typing import Any
 import redis
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.errors import refusal, refusal_warnings
 from pipeline.broker.script import Fields, Script
-from pipeline.errors import NeedsPersonError
 
 _SHORT_OF_ROOM = 0.8
 # What the scripts call, each in a form that Redis finds the keys in. S is the stream, D the dead
@@ -52,11 +52,9 @@ def check_permissions(broker: Broker, also_needed: str = "") -> list[str]:
     """Raises for the commands that the stream cannot do without. Returns warnings for the rest."""
     needed = _refused(broker, f"{NEEDED}, {also_needed}" if also_needed else NEEDED)
     wanted = _refused(broker, WANTED)
-    remedy = "give its user the ACL in docs/scaling.md"
     if needed:
-        raise NeedsPersonError(f"{broker.name} does not allow {', '.join(needed + wanted)}", remedy)
-    cost = "so some housekeeping, warnings or listings will be missing"
-    return [f"Redis does not allow {', '.join(wanted)}, {cost}; {remedy}"] if wanted else []
+        raise refusal(broker.name, needed + wanted)
+    return refusal_warnings(wanted, "some housekeeping, warnings or listings will be missing")
 
 
 def _refused(broker: Broker, forms: str) -> list[str]:
