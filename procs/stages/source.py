@@ -6,7 +6,6 @@ It outlives restarts of the other stages, since closing its connection would spe
 from collections.abc import Iterable
 from typing import Any
 
-from pipeline.broker.replication import Replication
 from pipeline.broker.stream.relay import Receipts, relay
 from pipeline.entry.malformed import identify
 from pipeline.errors import OutageError
@@ -34,8 +33,11 @@ class Source:
         self._most = Room(plan.window + child.node.settings.batch.size, plan.window_bytes)
         self._consumer = open_consumer(self._settings, self._most)
         self._relay = Relay()
-        self._replication = Replication(self._broker) if child.node.awaits_replicas else None
-        self._receipts = Receipts(self._broker, self._settings.max_waiting_bytes, self._replication)
+        self._receipts = Receipts(
+            self._broker,
+            self._settings.max_waiting_bytes,
+            awaits_replicas=child.node.awaits_replicas,
+        )
         self._hear_at = self._rest_until = self._last_news = -NEVER
         self._waiting_bytes, self._is_full, self._has_redis = 0, False, False
         self._empty_since = NEVER
@@ -100,8 +102,8 @@ class Source:
     def _hear(self, now: float) -> None:
         rejects = self._consumer.can_reject and self._settings.when_full == "reject"
         news = self._receipts.hear(self._relay.to_audit(now), now, rejects=rejects)
-        if self._replication and self._replication.replicas:
-            self._report_replicas(self._replication.replicas)
+        if replicas := self._receipts.replicas:
+            self._report_replicas(replicas)
         acked, rejected = self._relay.settle(news.receipts, now)
         self._relay.note_lost(news.lost)
         if rejected:

@@ -5,7 +5,7 @@
 in_slices(args.heard, function(...) call('HDEL', receipts_key(node), ...) end)
 local receipts, lost = as_map(call('HGETALL', receipts_key(node))), {}
 -- A write, since WAIT covers only what came before its own connection's latest.
-if next(receipts) then call('PEXPIRE', receipts_key(node), RECEIPTS_TTL) end
+if args.awaits_replicas and next(receipts) then call('PEXPIRE', receipts_key(node), RECEIPTS_TTL) end
 for _, id in ipairs(args.audited) do
   local is_awaited = call('HEXISTS', relayed_key, id) == 1
   if not (receipts[id] or (is_awaited and #call('XRANGE', stream, id, id) > 0)) then

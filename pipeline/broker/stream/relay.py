@@ -6,6 +6,7 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.replication import Replication
 from pipeline.broker.script import Fields, Script
 from pipeline.flow.relay import Receipt
+from pipeline.flow.replicas import Replicas
 
 
 class _Added(Fields):
@@ -17,6 +18,7 @@ class _HearArgs(Fields):
     audited: list[str]
     most: str
     rejects: bool
+    awaits_replicas: bool
     replicas: int | None = None
 
 
@@ -38,17 +40,20 @@ def relay(broker: Broker, bodies: Sequence[bytes]) -> list[str]:
 
 
 class Receipts:
-    def __init__(
-        self, broker: Broker, max_waiting_bytes: int, replication: Replication | None
-    ) -> None:
-        self._broker, self._most, self._replication = broker, str(max_waiting_bytes), replication
+    def __init__(self, broker: Broker, max_waiting_bytes: int, *, awaits_replicas: bool) -> None:
+        self._broker, self._most = broker, str(max_waiting_bytes)
+        self._replication = Replication(broker) if awaits_replicas else None
         self._heard: list[str] = []
+
+    @property
+    def replicas(self) -> Replicas | None:
+        """As last counted, if it awaits them."""
+        return self._replication.replicas if self._replication else None
 
     def hear(self, audited: list[str], now: float, *, rejects: bool) -> News:
         """Receipts that the replicas lack stay in Redis, so a failover takes them with it."""
-        args, replication = _HearArgs(self._heard, audited, self._most, rejects), self._replication
-        if replication and replication.replicas:
-            args.replicas = replication.replicas.known
+        replication, known = self._replication, self.replicas.known if self.replicas else None
+        args = _HearArgs(self._heard, audited, self._most, rejects, bool(replication), known)
         news = _HEAR.run(self._broker, args)
         if replication and not replication.has_caught_up(news.replicas, now):
             news.receipts = {}
