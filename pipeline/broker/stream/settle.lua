@@ -41,6 +41,11 @@ local function merge(pass, record)
   for sink, progress in pairs(pass.sinks) do
     progress.reply = progress.reply or (record.sinks[sink] or {}).reply
     record.sinks[sink] = progress
+  end
+end
+
+local function enqueue_owed(pass, record)
+  for sink, progress in pairs(pass.sinks) do
     if progress.owed and not progress.given_up then
       local delay = pass.delays[sink]
       enqueue(sink, pass.key, record, progress.tries or 0, delay and math.ceil(delay * 1000))
@@ -67,12 +72,11 @@ local function make_room(id, pass, record)
 end
 
 -- Its record stays as a dead letter's would, so a copy gets only what is still owed.
-local function reject(id, pass, record)
+local function reject(id, key, record)
   acked[#acked + 1], rejected[#rejected + 1] = id, id
-  record.id, record.rejected, record.sinks = nil, true, record.sinks or {}
-  for sink, progress in pairs(pass.sinks) do record.sinks[sink] = progress end
-  save_record(pass.key, record)
-  if not record.letters then call('PEXPIRE', record_prefix .. pass.key, args.dedup_ms) end
+  record.id, record.rejected = nil, true
+  save_record(key, record)
+  if not record.letters then call('PEXPIRE', record_prefix .. key, args.dedup_ms) end
 end
 
 local function end_pass(pass)
@@ -81,10 +85,11 @@ local function end_pass(pass)
   local record = load_record(pass.key)
   if not record then return hand_to(node, {id}) end -- Redis lost it. The entry starts over.
   if record.id ~= id or record.done or (record.parked and not is_retry) then return end
-  if pass.overflow and not is_retry and not make_room(id, pass, record) then
-    return reject(id, pass, record)
-  end
   merge(pass, record)
+  if pass.overflow and not is_retry and not make_room(id, pass, record) then
+    return reject(id, pass.key, record)
+  end
+  enqueue_owed(pass, record)
   lines[#lines + 1] = record.line
 
   local is_owed, reasons, sinks = false, {}, {}
