@@ -12,6 +12,7 @@ from random import Random
 
 from pipeline.broker.ledger.records import inspect
 from pipeline.entry.parsing import entry_key
+from pipeline.entry.times import message_order
 from pipeline.events.envelope import TOPICS
 from pipeline.settings.sizing import make_plan
 from procs.runtime.host import this_host
@@ -101,14 +102,17 @@ def _is_empty(source):
 
 
 def _stream_order(world: World):
-    """The entries' numbers. SQS has no order, and RabbitMQ changes that of what it takes back."""
+    """The entries' numbers, as they reached the stream."""
     numbers = range(len(world.scenario.attempts))
-    if not world.scenario.has_source:
+    if world.scenario.keeps_published_order:
         return numbers
     with contextlib.closing(connect(world.nodes[0].settings)) as broker:
         found = [inspect(broker, entry_key("acme", str(number))) for number in numbers]
     assert all(found), "an entry has no verdict"
-    return sorted(numbers, key=lambda n: [*map(int, found[n].record.id.split("-"))])
+    order = sorted(numbers, key=lambda n: message_order(found[n].record.id))
+    if world.scenario.way_in == "rabbitmq":
+        assert order[-_FRESH:] == [*numbers[-_FRESH:]], "the source reordered with no fault"
+    return order
 
 
 def _expected(scenario: Scenario, order):

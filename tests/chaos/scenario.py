@@ -9,6 +9,10 @@ _NODE_FAULTS = ["kill_stage"] * 4 + ["kill_node", "stop_node", "reload", "pause_
 _SINK_FAULTS = ["sink_refuses", "sink_rejects", "sink_hangs", "sink_trickles", "sink_is_slow"]
 _SINK_FAULTS += ["sink_rejects_all", "sink_drops_connections", "sink_throttles"]
 _OTHER_FAULTS = ["store_refuses_all", "remove_buffers", "fill_disk", "bad_reload"]
+# Those that may close the source's channel.
+_CHANNEL_FAULTS = {"kill_source", "kill_node", "stop_node", "pause_node", "reload"}
+_CHANNEL_FAULTS |= {"cut_rabbitmq", "kill_rabbitmq"}
+_SOURCES = ("rabbitmq", "sqs")
 
 
 @dataclass
@@ -24,7 +28,14 @@ class Scenario:
 
     @property
     def has_source(self):
-        return self.way_in in ("rabbitmq", "sqs")
+        return self.way_in in _SOURCES
+
+    @property
+    def keeps_published_order(self):
+        """SQS has no order, and RabbitMQ changes that of what it takes back."""
+        if self.way_in == "rabbitmq":
+            return not (self.failover or _CHANNEL_FAULTS & {*self.faults})
+        return not self.has_source
 
     @property
     def intake(self):
@@ -66,7 +77,7 @@ def draw(random: Random) -> Scenario:
         "restart_redis" if not failover else "reload",
     ]
     pool += ["crash_postgres", "cut_postgres"] * postgres + ["pause_node"] * 2 * (nodes > 1)
-    pool += ["kill_source"] * 2 * (way_in in ("rabbitmq", "sqs"))
+    pool += ["kill_source"] * 2 * (way_in in _SOURCES)
     if way_in == "rabbitmq" or any(sink.get("type") == "rabbitmq" for sink in sinks):
         pool += ["cut_rabbitmq"] * 4 + ["kill_rabbitmq"] * 2
     faults = random.choices(pool, k=random.randint(4, 8))
