@@ -149,5 +149,6 @@ class Router:
             ref.sink = sink
             body = redact(plain, self._redact[sink]) if sink in self._redact else plain
             size = len(body) + 1
-            events.append(Event(ref, id_, body, size, max(size, entry.size)))
+            weight = size if size > entry.size else entry.size  # quicker than max()
+            events.append(Event(ref, id_, body, size, weight))
         return events

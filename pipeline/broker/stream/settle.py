@@ -41,12 +41,14 @@ def settle(broker: Broker, settlement: Settlement, *, has_lines: bool = False) -
     acks, passes, rejections = settlement.acks, settlement.passes, settlement.rejections
     total = Settled()
     while acks or passes or rejections:
-        first = [ack for ack in acks[:_ACKS_PER_CALL] if not ack.ticket.is_retry]
+        part = acks[:_ACKS_PER_CALL]
+        retries = [ack.ticket for ack in part if ack.ticket.is_retry]
+        first = [ack for ack in part if not ack.ticket.is_retry] if retries else part
         args = _Args(
             broker.settings.dedup_ms,
             [ack.ticket.message_id for ack in first],
             [ack.key for ack in first],
-            [ack.ticket for ack in acks[:_ACKS_PER_CALL] if ack.ticket.is_retry],
+            retries,
             passes[:_PASSES_PER_CALL],
             rejections[:_REJECTIONS_PER_CALL],
             has_lines,

@@ -138,9 +138,11 @@ class SqliteWriter:
     def _unsaved(self, entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
         """The first copy of each attempt that is not in the table, with its fingerprint."""
         prints = [fingerprint(e.attempt_id, e.tenant_id) for e in entries]
-        seen = self._saved_with(prints)
+        seen, marked = self._saved_with(prints), zip(prints, entries, strict=True)
+        if not seen and len(set(prints)) == len(prints):  # No copies, as is usual.
+            return list(marked)
         fresh = []
-        for mark, e in zip(prints, entries, strict=True):
+        for mark, e in marked:
             if (identity := (e.attempt_id, e.tenant_id)) not in seen:
                 seen.add(identity)
                 fresh.append((mark, e))

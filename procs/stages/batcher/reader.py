@@ -170,7 +170,7 @@ class Reader:
             self._last_arrival = now
         pause = min(max((now - self._last_arrival) / 16, _BUSY_POLL), _IDLE_POLL)
         self._read_at = now if page.more else now + pause
-        return [message for message in page.messages if message.id not in held]
+        return [m for m in page.messages if m.id not in held] if held else page.messages
 
     def _ack_trimmed(self, tickets: list[Ticket], report: ToCollector) -> None:
         report.finished += [Ack(ticket, ticket.key) for ticket in tickets]
