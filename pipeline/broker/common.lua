@@ -1,13 +1,10 @@
--- The head of every script: its arguments, the time, and helpers. What a script takes and
--- returns is declared beside it, in Python; see script.py.
+-- The head of every script: its arguments, and helpers. What a script takes and returns is
+-- declared beside it, in Python; see script.py.
 
 local stream, dead_stream = KEYS[1], KEYS[2]
 local prefix, group, node = ARGV[1], ARGV[2], ARGV[3]
 local args = cjson.decode(ARGV[4])
 local call, type = redis.call, type
-
-local clock = call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 -- Calls `apply` on slices of a list, since unpack fails near 8,000 values. The size is even, so
 -- that pairs stay together.

@@ -31,13 +31,13 @@ class ScriptError(Exception):
     """A bug in one of logmq's scripts, or state that logmq did not write."""
 
 
-def refusal(name: str, commands: list[str]) -> NeedsPersonError:
-    """For commands that logmq cannot do without."""
-    return NeedsPersonError(f"{name} does not allow {', '.join(commands)}", _MEND_THE_ACL)
+def refusal(name: str, refused: list[str]) -> NeedsPersonError:
+    """For commands or keys that logmq cannot do without."""
+    return NeedsPersonError(f"{name} does not allow {', '.join(refused)}", _MEND_THE_ACL)
 
 
 def refusal_warnings(commands: list[str], cost: str) -> list[str]:
-    """For those that it can."""
+    """For commands that it can."""
     said = f"Redis does not allow {', '.join(commands)}, so {cost}; {_MEND_THE_ACL}"
     return [said] if commands else []
 

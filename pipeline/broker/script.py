@@ -33,8 +33,11 @@ class Script(Generic[Args, Reply]):
         args: type[Args],
         reply: type[Reply],
         effect: Literal["reads", "drains", "adds"] = "drains",
+        *,
+        has_clock: bool = True,
     ) -> None:
-        self._path, self._effect = path, effect
+        self._paths = ["common.lua", *(["clock.lua"] if has_clock else []), path]
+        self._effect = effect
         self._decode = msgspec.json.Decoder(reply).decode
 
     def run(self, broker: Broker, args: Args, bodies: Sequence[bytes] = ()) -> Reply:
@@ -49,7 +52,7 @@ class Script(Generic[Args, Reply]):
 
     @cached_property
     def _source(self) -> str:
-        *included, main = _with_includes(["common.lua", self._path]).values()
+        *included, main = _with_includes(self._paths).values()
         head = f"#!lua{_FLAGS[self._effect]}"
         return "\n".join([head, *included, "return answer((function()", main, "end)())"])
 

@@ -33,7 +33,8 @@ class _Reply(Fields):
     refused: list[str] = []
 
 
-_PERMISSIONS = Script("permissions.lua", _Args, _Reply, "reads")
+# TIME is one of the commands that it asks about.
+_PERMISSIONS = Script("permissions.lua", _Args, _Reply, "reads", has_clock=False)
 
 
 def is_loading(broker: Broker) -> bool:
@@ -49,12 +50,27 @@ def is_loading(broker: Broker) -> bool:
 
 
 def check_permissions(broker: Broker, also_needed: str = "") -> list[str]:
-    """Raises for the commands that the stream cannot do without. Returns warnings for the rest."""
+    """Raises for what the stream cannot do without. Returns warnings for the rest."""
+    if keys := _refused_keys(broker):
+        raise refusal(broker.name, keys)
     needed = _refused(broker, f"{NEEDED}, {also_needed}" if also_needed else NEEDED)
-    wanted = _refused(broker, WANTED)
+    wanted = [command for command in _refused(broker, WANTED) if command not in needed]
     if needed:
         raise refusal(broker.name, needed + wanted)
     return refusal_warnings(wanted, "some housekeeping, warnings or listings will be missing")
+
+
+def _refused_keys(broker: Broker) -> list[str]:
+    """Without them, every command would seem to be refused."""
+    refused = []
+    with broker.commands() as client:
+        for key in (broker.settings.stream, broker.dead_stream, f"{broker.prefix}*"):
+            try:
+                client.exists(key)
+            except redis.ResponseError as error:
+                if "permissions to access" in str(error):
+                    refused.append(f"~{key}")
+    return refused
 
 
 def _refused(broker: Broker, forms: str) -> list[str]:

@@ -43,6 +43,23 @@ def test_what_the_acl_lacks_is_named_all_at_once(own):
         server.check_permissions(broker)
 
 
+@pytest.mark.parametrize(
+    ("rules", "named"),
+    [
+        ("-time -hset", "hset, time"),
+        ("-xdel", "xdel"),
+        ("-exists", "exists"),
+        ("resetkeys ~logmq ~logmq:dead", "~{logmq}:logmq:*"),
+        ("resetkeys ~{logmq}:*", "~logmq, ~logmq:dead"),
+    ],
+)
+def test_what_the_acl_lacks_is_named_once_and_alone(own, rules, named):
+    redis = own(RedisServer())
+    redis.client.execute_command(f"ACL SETUSER default {rules}")
+    with pytest.raises(NeedsPersonError, match=re.escape(f"does not allow {named};")):
+        server.check_permissions(connect(redis.url))
+
+
 @pytest.mark.parametrize("hidden", [b"maxmemory", b"used_memory", b"aof_", b"total_system"])
 def test_info_may_lack_any_field(own, hidden):
     redis = own(RedisServer(durable=True))
