@@ -60,21 +60,25 @@ def check_permissions(broker: Broker, also_needed: str = "") -> list[str]:
     return refusal_warnings(wanted, "some housekeeping, warnings or listings will be missing")
 
 
+def _keys(broker: Broker) -> dict[str, str]:
+    return {"S": broker.settings.stream, "D": broker.dead_stream, "K": f"{broker.prefix}nodes"}
+
+
 def _refused_keys(broker: Broker) -> list[str]:
     """Without them, every command would seem to be refused."""
     refused = []
     with broker.commands() as client:
-        for key in (broker.settings.stream, broker.dead_stream, f"{broker.prefix}*"):
+        for letter, key in _keys(broker).items():
             try:
                 client.exists(key)
             except redis.ResponseError as error:
                 if "permissions to access" in str(error):
-                    refused.append(f"~{key}")
+                    refused.append(f"~{broker.prefix}*" if letter == "K" else f"~{key}")
     return refused
 
 
 def _refused(broker: Broker, forms: str) -> list[str]:
-    keys = {"S": broker.settings.stream, "D": broker.dead_stream, "K": f"{broker.prefix}nodes"}
+    keys = _keys(broker)
     commands = {
         form: [keys.get(word, word) for word in form.replace("|", " ").split()]
         for form in forms.split(",")

@@ -60,6 +60,12 @@ def test_what_the_acl_lacks_is_named_once_and_alone(own, rules, named):
         server.check_permissions(connect(redis.url))
 
 
+def test_an_acl_may_give_the_keys_more_narrowly_than_by_their_prefix(own):
+    redis = own(RedisServer())
+    redis.client.execute_command("ACL SETUSER default resetkeys ~logmq* ~{logmq}:logmq:[a-z]*")
+    assert server.check_permissions(connect(redis.url)) == []
+
+
 @pytest.mark.parametrize("hidden", [b"maxmemory", b"used_memory", b"aof_", b"total_system"])
 def test_info_may_lack_any_field(own, hidden):
     redis = own(RedisServer(durable=True))
