@@ -33,10 +33,8 @@ class Script(Generic[Args, Reply]):
         args: type[Args],
         reply: type[Reply],
         effect: Literal["reads", "drains", "adds"] = "drains",
-        *,
-        has_clock: bool = True,
     ) -> None:
-        self._paths = ["common.lua", *(["clock.lua"] if has_clock else []), path]
+        self._paths = ["common.lua", path]
         self._effect = effect
         self._decode = msgspec.json.Decoder(reply).decode
 

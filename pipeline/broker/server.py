@@ -33,8 +33,7 @@ class _Reply(Fields):
     refused: list[str] = []
 
 
-# TIME is one of the commands that it asks about.
-_PERMISSIONS = Script("permissions.lua", _Args, _Reply, "reads", has_clock=False)
+_PERMISSIONS = Script("permissions.lua", _Args, _Reply, "reads")
 
 
 def is_loading(broker: Broker) -> bool:

@@ -1,4 +1,5 @@
 -- A read-only view of the stream, the sinks' queues and the nodes.
+--include clock.lua
 --include nodes/fence.lua
 --include stream/messages.lua
 --include stream/queues.lua

@@ -1,4 +1,5 @@
 -- Takes over what a sender's own records say of its destinations. Safe to run again.
+--include clock.lua
 --include ledger/streak.lua
 
 local function is_marked(destination, at) return call('HGET', disabled_key, destination) == at end

@@ -2,6 +2,7 @@
 --
 -- A stamp is a time in ns as 19 digits, which compare as text; a Lua number would round them.
 -- `floor` is the stamp of the latest success, and `count` the streak of failures after it.
+--include clock.lua
 
 local health_key, disabled_key, rates_key = prefix .. 'health', prefix .. 'disabled', prefix .. 'rates'
 -- The disabled marks that a sender's own records are known to have, or to have had.

@@ -1,4 +1,5 @@
 -- One entry's record, with the ms until it expires and until each sink's next try.
+--include clock.lua
 --include ledger/records.lua
 --include stream/queues.lua
 

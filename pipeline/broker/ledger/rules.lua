@@ -2,6 +2,7 @@
 --
 -- An `attempt` has its `destination`, `stamp`, record `key` and `exhausted_scope`. `rate` is given
 -- only where that rule is on.
+--include clock.lua
 --include ledger/streak.lua
 --include ledger/failing.lua
 --include ledger/rate.lua

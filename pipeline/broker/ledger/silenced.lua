@@ -1,4 +1,5 @@
 -- Whether a destination is silenced. See silences.py for the members of the set.
+--include clock.lua
 
 local silences_key = prefix .. 'silences'
 local any_silences, silenced = nil, {}

@@ -1,4 +1,5 @@
 -- Enables or disables a destination by hand.
+--include clock.lua
 --include ledger/health.lua
 
 local destination = args.destination

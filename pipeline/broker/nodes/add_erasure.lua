@@ -1,4 +1,5 @@
 -- Records that a tenant is erased, up to the newest message on the stream.
+--include clock.lua
 
 local key = prefix .. 'erasures'
 local at = math.max(now, (call('ZRANGE', key, -1, -1, 'WITHSCORES')[2] or 0) + 1)

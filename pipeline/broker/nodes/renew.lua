@@ -1,4 +1,5 @@
 -- Takes or renews this node's lease, and with `take_over` claims what dead nodes held.
+--include clock.lua
 --include nodes/fence.lua
 --include stream/messages.lua
 --include stream/queues.lua

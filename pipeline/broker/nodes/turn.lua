@@ -2,6 +2,7 @@
 --
 -- Only the oldest of all is timed, or the nodes that wait behind it would be blamed too. Once it
 -- has been waited for too long, its node is passed over until it has judged that entry.
+--include clock.lua
 --include nodes/unjudged.lua
 
 local LONGEST_STEP = 250 -- ms. While nobody asks, as in an outage, the wait does not grow.

@@ -1,4 +1,5 @@
 -- Each sink's queue of parked entries, and the retries that each node has taken from them.
+--include clock.lua
 --include ledger/records.lua
 
 local queues_key = prefix .. 'queues'

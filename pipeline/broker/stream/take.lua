@@ -1,5 +1,6 @@
 -- Takes a sink's parked entries that are due: alerts first, and the least tried first. A probe is
 -- the newest of the least tried, and an alert only if no other entry is as good.
+--include clock.lua
 --include nodes/fence.lua
 --include stream/messages.lua
 --include ledger/records.lua
