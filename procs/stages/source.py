@@ -41,6 +41,11 @@ class Source:
         self._hear_at = self._rest_until = self._last_news = -NEVER
         self._waiting_bytes, self._is_full, self._has_redis = 0, False, False
         self._empty_since = NEVER
+        if self._broker.can_fail_over and not child.node.awaits_replicas:
+            child.warnings["replicas"] = (
+                "the source acks without waiting for Redis's replicas, since Redis refused role "
+                "or wait at start; allow both, and restart"
+            )
 
     def sources(self) -> Iterable[Any]:
         return [self._consumer.fileno()]

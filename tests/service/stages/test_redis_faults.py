@@ -175,6 +175,8 @@ def test_a_source_that_may_not_ask_after_replicas_warns(redis, own, rabbit, new_
     queue.publish(successes(5))
     eventually(lambda: service.report().total("source_acked") == 5)
     assert "does not allow role, wait" in str(service.logged("advice"))
+    redis.client.execute_command("ACL SETUSER default +role +wait")  # too late for this run
+    assert "without waiting for Redis's replicas" in service.command("status")
 
 
 def test_entries_go_on_while_the_sentinels_are_down(redis, own, new_service):
