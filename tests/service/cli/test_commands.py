@@ -156,6 +156,8 @@ def test_check_prints_settings_that_load_again(tmp_path):
     second = Service(tmp_path / "b")
     second.config.write_text(printed)
     assert second.json("check")[0]["settings"] == first.json("check")[0]["settings"]
+    assert "once the store is free" in printed
+    assert "once the store is free" not in second.command("check")
 
 
 def test_logs_gives_a_time_even_if_the_entry_had_none(redis, new_service):
