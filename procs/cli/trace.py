@@ -128,12 +128,15 @@ def _add_record(trace: Trace, found: Inspection) -> None:
         trace.state = "parked" if record.parked else "in flight"
     trace.alerts = [alert.kind.topic for alert in record.verdict]
     buffered = {sink.sink for sink in trace.sinks}
+    spent = {letter.sink for letter in trace.dead_letters}
     for name, progress in sorted(record.sinks.items()):
         if name not in buffered:
             wait = found.waits.get(name)
             state = "done" if trace.state == "acked" else _sink_state(progress, wait)
             if record.rejected and progress.owed:
                 state = "given up"
+            if state == "done" and name in spent:
+                continue  # Only its buffer took the event. The dead letter tells the rest.
             seconds = None if wait is None else wait / 1000
             trace.sinks.append(SinkTrace(name, state, progress.tries, progress.reply, seconds))
 

@@ -111,6 +111,17 @@ def test_a_spent_event_is_a_dead_letter_and_replays_alone(redis, new_sink, new_s
     assert len(other.posts) == service.saved() == 3
 
 
+def test_trace_does_not_call_a_spent_event_done(redis, new_sink, new_service):
+    sinks = on_disk(new_sink(422)), http(new_sink(422), "direct")  # Its nack records both.
+    service = new_service(*sinks, broker={"max_deliveries": 2}).start()
+    redis.publish(successes(1))
+    eventually(lambda: len(service.json("dlq", "list")) == 2)
+    eventually(lambda: service.json("buffer")[0]["events"] == 0)
+    (story,) = service.json("trace", "0")
+    assert {sink["sink"]: sink["state"] for sink in story["sinks"]} == {"direct": "given up"}
+    assert NAME in [letter["sink"] for letter in story["dead_letters"]]
+
+
 def test_orphaned_and_damaged_buffers_are_reported_and_kept(redis, new_sink, new_service):
     sink = new_sink(503)
     service = new_service(on_disk(sink), broker=PATIENT).start()
