@@ -43,8 +43,9 @@ class Source:
         self._empty_since = NEVER
         if self._broker.can_fail_over and not child.node.awaits_replicas:
             child.warnings["replicas"] = (
-                "the source acks without waiting for Redis's replicas, since Redis refused role "
-                "or wait at start; allow both, and restart"
+                "the source acks without waiting for Redis's replicas, so a failover may lose "
+                "events: Redis refused the command ROLE or WAIT at start; allow both in the ACL "
+                "of every server (docs/scaling.md), and restart this node"
             )
 
     def sources(self) -> Iterable[Any]:
@@ -97,6 +98,8 @@ class Source:
                 self._relay.note_relayed(relay(self._broker, [m.body for m in chunk]))
                 self._last_news, self._hear_at = now, min(self._hear_at, now + _BUSY_POLL)
         except OutageError as error:
+            if self._receipts.replicas:  # Their count is stale, and would hide the real cause.
+                self._child.warnings.pop("replicas", None)
             self._child.set_outage("redis", error)
             self._has_redis, self._hear_at = False, -NEVER
             self._rest_until = now + RETRY_INTERVAL

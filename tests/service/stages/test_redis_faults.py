@@ -179,6 +179,24 @@ def test_a_source_that_may_not_ask_after_replicas_warns(redis, own, rabbit, new_
     assert "without waiting for Redis's replicas" in service.command("status")
 
 
+def test_a_refusal_after_the_start_pauses_a_source_and_blames_no_replica(
+    redis, own, rabbit, new_service
+):
+    sentinels, queue = own(Failover(redis)), rabbit.new_queue()
+    service = new_service(redis={"url": sentinels.url}, source=queue.source)
+    service.start(patch="from pipeline.flow import replicas; replicas.PATIENCE = 600")
+    eventually(lambda: redis.client.hget("{logmq}:logmq:waiting", "replicas") == b"1")
+    sentinels.replica.client.replicaof("NO", "ONE")
+    eventually(lambda: "did not confirm" in str(service.report().warnings))
+    redis.client.execute_command("ACL SETUSER default -wait")
+    eventually(lambda: "'wait'" in service.report().outages.get("redis", ""))
+    eventually(lambda: "did not confirm" not in str(service.report().warnings))
+    queue.publish(successes(5))
+    sentinels.replica.client.replicaof("127.0.0.1", redis.port)
+    redis.client.execute_command("ACL SETUSER default +wait")
+    eventually(lambda: service.report().total("source_acked") == 5)
+
+
 def test_entries_go_on_while_the_sentinels_are_down(redis, own, new_service):
     sentinels = own(Failover(redis))
     service = new_service(redis={"url": sentinels.url}).start()
