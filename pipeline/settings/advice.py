@@ -1,4 +1,4 @@
-"""Works out from the settings alone how large batches can get, how fast, and what limits each."""
+"""Works out from the settings alone when batches go, how large and fast, and what limits each."""
 
 from math import ceil
 
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from pipeline.events.envelope import ATTEMPT_TOPICS
 from pipeline.events.routes import unlikely_routes
+from pipeline.flow.batching import Triggers
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan, SinkPlan
 
@@ -38,6 +39,15 @@ def limits(settings: Settings, plan: Plan, latency: float = 0.05) -> list[Limit]
     return found
 
 
+def waits(settings: Settings, plan: Plan) -> list[str]:
+    """Says when a batch goes that is not full, since defaults take part in that too."""
+    batcher = _wait("batcher", settings.batch.triggers(), "batch.")
+    if settings.batch.is_eager:
+        batcher += "; with neither set, also once the store is free"
+    batched = {name: sink.triggers for name, sink in plan.sinks.items() if sink.triggers.items > 1}
+    return [batcher, *(_wait(f"sink {name}", its, "batch_") for name, its in batched.items())]
+
+
 def warnings(settings: Settings, plan: Plan) -> list[str]:
     said = list(settings.borrowed.warnings)
     if "ssl_cert_reqs=none" in settings.redis.url:
@@ -56,6 +66,14 @@ def warnings(settings: Settings, plan: Plan) -> list[str]:
         *settings.alerts.warnings(),
         *settings.api.warnings(),
     ]
+
+
+def _wait(stage: str, triggers: Triggers, prefix: str) -> str:
+    said = f"{stage}: {triggers.timeout:g} s after it began ({prefix}timeout)"
+    if idle := triggers.idle_timeout:
+        joint = "or at" if idle < triggers.timeout else "which always comes before"
+        said += f", {joint} a pause of {idle:g} s ({prefix}idle_timeout)"
+    return said
 
 
 def _knob(fill: Limit, settings: Settings, plan: Plan) -> tuple[str, int]:

@@ -38,8 +38,9 @@ def command(latency: float, quiet: bool, as_json: bool) -> None:
         return
     output.say(f"# The settings are valid: {context.settings_file() or 'no file, so the defaults'}")
     click.echo(tomli_w.dumps(_without_nulls(effective)))
-    if settings.batch.is_eager:
-        output.say("# Unless you set a batch timeout, a batch also goes once the store is free.")
+    output.say("# When a batch goes that is not full:")
+    for wait in advice.waits(settings, plan):
+        output.say(f"#   {wait}")
     if origins := settings.borrowed.origins:
         output.say("# From Outpost's settings:")
         for key, origin in sorted(origins.items()):

@@ -39,3 +39,21 @@ def test_advice_names_the_limit_and_a_value_that_lifts_it(read, text, stage, wha
     limit = limit_at(40)
     assert (limit.value, limit.setting) == (value, setting)
     assert limit_at(limit.lift_to).lift_to is None
+
+
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [
+        (SINK, "(batch.idle_timeout); with neither set, also once the store is free"),
+        ("[batch]\ntimeout = 2", "(batch.timeout), or at a pause of 0.01 s (batch.idle_timeout)"),
+        ("[batch]\ntimeout = 2\nidle_timeout = 0", "batcher: 2 s after it began (batch.timeout)"),
+        (SINK + "batch_lines = 9", "sink ops: 0.05 s after it began (batch_timeout)"),
+        (
+            SINK + "batch_lines = 9\nbatch_idle_timeout = 1",
+            "(batch_timeout), which always comes before a pause of 1 s (batch_idle_timeout)",
+        ),
+    ],
+)
+def test_advice_says_when_a_batch_goes_with_the_defaults_that_take_part(read, text, ending):
+    settings = read(text)
+    assert advice.waits(settings, make_plan(settings, HOST))[-1].endswith(ending)
