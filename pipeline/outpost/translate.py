@@ -145,7 +145,9 @@ class Translation:
         if region := variables.text("AWS_SQS_REGION"):
             endpoint = variables.text("AWS_SQS_ENDPOINT", f"https://sqs.{region}.amazonaws.com")
             origin = "/".join(endpoint.split("/")[:3])
-            url = f"{origin}/{variables.text('AWS_SQS_LOG_QUEUE', 'outpost-log')}"
+            queue = variables.text("AWS_SQS_LOG_QUEUE", "outpost-log")
+            url = f"{origin}/{queue}"
+            self._copy("source.dead_letter_queue", "AWS_SQS_LOG_DLQ", f"{queue}-dlq")
             self._set("source.type", "sqs", "AWS_SQS_REGION")
             self._set("source.url", url, "AWS_SQS_LOG_QUEUE", "AWS_SQS_ENDPOINT", "AWS_SQS_REGION")
             for key in _AWS_KEYS:
@@ -159,6 +161,8 @@ class Translation:
             raise self._missing("RABBITMQ_SERVER_URL or AWS_SQS_REGION")
         self._copy("source.url", "RABBITMQ_SERVER_URL")
         self._copy("source.queue", "RABBITMQ_LOG_QUEUE", "outpost-log")
+        queue = self.values["source.queue"]
+        self._copy("source.dead_letter_queue", "RABBITMQ_LOG_DLQ", f"{queue}.dlq")
 
     def _sink(self) -> None:
         """Its keys start with `sink.`. The first that is set wins, in Outpost's order."""

@@ -18,6 +18,7 @@ class SourceSettings(Section, frozen=True):
     url_file: str = ""
     ca_file: str = ""
     queue: str = "logmq"
+    dead_letter_queue: str = ""
     region: str = ""
     endpoint: str = ""
     access_key_id: str = ""
@@ -44,6 +45,7 @@ class SourceSettings(Section, frozen=True):
             require(not getattr(self, key), f'{where}.{key}: only for type = "sqs"')
         require(self.queue, f"{where}.queue: is empty")
         check_amqp_name(self.queue, f"{where}.queue")
+        check_amqp_name(self.dead_letter_queue, f"{where}.dead_letter_queue")
         check_amqp(self.url, self.ca_file, where)
 
     def masks(self) -> dict[str, object]:

@@ -68,6 +68,9 @@ def test_the_defaults_are_outposts_but_for_the_batch(read):
             "source.url",
             "https://sqs.eu-west-1.amazonaws.com/outpost-log",
         ),
+        ({"AWS_SQS_REGION": "eu-west-1"}, "source.dead_letter_queue", "outpost-log-dlq"),
+        ({"RABBITMQ_LOG_QUEUE": "log"}, "source.dead_letter_queue", "log.dlq"),
+        ({"RABBITMQ_LOG_DLQ": "failed"}, "source.dead_letter_queue", "failed"),
     ],
 )
 def test_a_variable_means_what_it_does_in_outpost(read, env, key, value):
