@@ -33,6 +33,12 @@ class FencedError(LogmqError):
     exit_code = 75
 
 
+class LostWritesError(LogmqError):
+    """Redis lacks writes that it had confirmed, so what was built on them must be done again."""
+
+    exit_code = 76
+
+
 class SettingsError(LogmqError):
     exit_code = 78
 

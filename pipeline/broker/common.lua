@@ -21,13 +21,15 @@ local function as_map(pairs_list)
 end
 
 -- The bodies that came beside the arguments.
-local body_count = #ARGV - 4
-local function body_at(index) return ARGV[4 + index] end
+local body_count = #ARGV - 5
+local function body_at(index) return ARGV[5 + index] end
+
+local write_count = 0 -- It stays 0 unless the script counts its write; see caller.lua.
 
 -- Encodes what a script returned. cjson would write an empty list as an object, so it is left out.
 local function answer(reply, bodies)
   for name, value in pairs(reply or {}) do
     if type(value) == 'table' and next(value) == nil then reply[name] = nil end
   end
-  return {cjson.encode(reply or {}), bodies or {}}
+  return {cjson.encode(reply or {}), bodies or {}, write_count}
 end

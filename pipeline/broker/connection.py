@@ -10,6 +10,7 @@ from redis.commands.core import Script
 from redis.exceptions import AskError
 
 from pipeline.broker.address import Endpoint, Host, redis_address
+from pipeline.broker.caller import Caller
 from pipeline.broker.clients import make_client
 from pipeline.broker.cluster import Cluster
 from pipeline.broker.errors import classify
@@ -30,9 +31,10 @@ class Broker:
         settings: BrokerSettings,
         node: str = "",
         known: Sequence[Host] = (),
+        caller: Caller | None = None,
     ) -> None:
         """`known` is an earlier connection's `cluster_servers`: those in the URL may be down."""
-        self.settings, self.node = settings, node
+        self.settings, self.node, self.caller = settings, node, caller or Caller()
         self.name = f"Redis at {mask_url(server.url)}"
         keys = name_keys(server, settings)
         self.prefix, self.dead_stream = keys.prefix, keys.dead_stream
@@ -57,12 +59,12 @@ class Broker:
     def cluster_servers(self) -> list[Host]:
         return list(self._cluster.servers) if self._cluster else []
 
-    def evaluate(self, source: str, args: bytes, bodies: Sequence[bytes]) -> Any:
+    def evaluate(self, source: str, args: Sequence[bytes]) -> Any:
         with self.commands() as client:
             if source not in self._scripts:
                 self._scripts[source] = client.register_script(source)
-            head = (self.prefix, self.settings.group, self.node, args)
-            return self._scripts[source](self._script_keys, (*head, *bodies), client)
+            head = (self.prefix, self.settings.group, self.node)
+            return self._scripts[source](self._script_keys, (*head, *args), client)
 
     @contextlib.contextmanager
     def commands(self, key: str = "") -> Iterator[Any]:

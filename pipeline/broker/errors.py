@@ -5,7 +5,7 @@ import re
 import redis
 from redis.exceptions import AskError, ClusterCrossSlotError, MovedError, TryAgainError
 
-from pipeline.errors import FencedError, NeedsPersonError, OutageError, first_line
+from pipeline.errors import FencedError, LostWritesError, NeedsPersonError, OutageError, first_line
 
 _MEND_THE_ACL = "give its user the ACL in docs/scaling.md"
 _REMEDIES = {
@@ -46,6 +46,8 @@ def classify(error: redis.RedisError, name: str, *, is_cluster: bool) -> Excepti
     text = first_line(error)
     if text.startswith("FENCED"):
         return FencedError("this node's lease is gone from Redis")
+    if text.startswith("LOSTWRITES"):
+        return LostWritesError(f"{name} has lost its latest writes, in a failover or a restart")
     if _LUA_FAULT.match(text):
         return ScriptError(text)
     if isinstance(error, AskError | TryAgainError | ClusterCrossSlotError):

@@ -27,15 +27,18 @@ Reply = TypeVar("Reply", bound=Fields)
 
 
 class Script(Generic[Args, Reply]):
+    """With `once`, a call that is repeated after a lost reply gets that reply, and does nothing."""
+
     def __init__(
         self,
         path: str,
         args: type[Args],
         reply: type[Reply],
         effect: Literal["reads", "drains", "adds"] = "drains",
+        *,
+        once: bool = False,
     ) -> None:
-        self._paths = ["common.lua", path]
-        self._effect = effect
+        self._path, self._effect, self._once = path, effect, once
         self._decode = msgspec.json.Decoder(reply).decode
 
     def run(self, broker: Broker, args: Args, bodies: Sequence[bytes] = ()) -> Reply:
@@ -45,14 +48,19 @@ class Script(Generic[Args, Reply]):
         self, broker: Broker, args: Args, bodies: Sequence[bytes] = ()
     ) -> tuple[Reply, list[bytes]]:
         """For a script that returns a list of bodies after its reply."""
-        reply, returned = broker.evaluate(self._source, msgspec.json.encode(args), bodies)
+        encoded = msgspec.json.encode(args)
+        caller = broker.caller.begin(self._path, (encoded, *bodies) if self._once else None)
+        reply, returned, write_count = broker.evaluate(self._source, (encoded, caller, *bodies))
+        broker.caller.end(self._path, write_count)
         return self._decode(reply), returned
 
     @cached_property
     def _source(self) -> str:
-        *included, main = _with_includes(self._paths).values()
+        paths = ["common.lua", *(["caller.lua"] if self._once else []), self._path]
+        *included, main = _with_includes(paths).values()
         head = f"#!lua{_FLAGS[self._effect]}"
-        return "\n".join([head, *included, "return answer((function()", main, "end)())"])
+        end = "return answer_once(main)" if self._once else "return answer(main())"
+        return "\n".join([head, *included, "local function main()", main, "end", end])
 
 
 def _with_includes(paths: list[str]) -> dict[str, str]:

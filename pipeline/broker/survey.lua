@@ -20,4 +20,11 @@ end
 for name, text in pairs(as_map(call('HGETALL', nodes_key))) do
   survey.nodes[name] = cjson.decode(text)
 end
+survey.spared_sinks = {}
+for _, text in pairs(as_map(call('HGETALL', departed_key))) do
+  local departed = cjson.decode(text)
+  for _, sink in ipairs(departed.expires >= now and departed.sinks or {}) do
+    table.insert(survey.spared_sinks, sink)
+  end
+end
 return survey

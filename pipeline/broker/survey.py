@@ -16,6 +16,7 @@ class Survey(Fields):
     dead: int
     queues: dict[str, int] = {}  # by sink, the parked entries
     nodes: dict[str, NodeInfo] = {}
+    spared_sinks: list[str] = []  # of nodes that have only just gone
     oldest: str | None = None
     format: str = FORMAT
 
@@ -31,8 +32,11 @@ class Survey(Fields):
         return sorted(name for name, info in self.live_nodes().items() if not info.version)
 
     def orphaned_sinks(self) -> list[str]:
-        """Sinks that are owed entries but that no node has. During a rollout, one is enough."""
-        known = {sink for info in self.live_nodes().values() for sink in info.sinks}
+        """Sinks that are owed entries but that no node has. During a rollout, one is enough.
+
+        A node counts until it is taken over, since an outage of Redis lets every lease run out.
+        """
+        known = {*self.spared_sinks}.union(*(info.sinks for info in self.nodes.values()))
         return [sink for sink in self.queues if sink not in known]
 
     def peer_warnings(self) -> list[str]:

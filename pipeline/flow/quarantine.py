@@ -124,6 +124,10 @@ class CrashHistory:
             self._any_cleared = True
         self._suspects = message_ids
 
+    def forget_suspects(self) -> None:
+        """For a restart that is no crash: they are neither cleared nor blamed."""
+        self._suspects, self._any_cleared = [], False
+
     def crashed(self, worked_for: float, *, in_outage: bool) -> float:
         """Returns the seconds to wait before a restart."""
         if worked_for > self._STABLE_AFTER and not self._suspects:
@@ -133,6 +137,6 @@ class CrashHistory:
                 crashes = self._by_id.get(message_id, _NONE).crashes
                 unproven = crashes == _ALONE and not self._any_cleared
                 self._by_id[message_id] = Suspicion(crashes + (not unproven), unproven)
-        self._suspects, self._any_cleared = [], False
+        self.forget_suspects()
         self.crashes += 1
         return min(self._FIRST_DELAY * 2.0 ** min(self.crashes - 1, 16), self._LONGEST_DELAY)

@@ -33,12 +33,14 @@ class OutpostJudge(Judge):
         super().__init__(broker, alerts, ordered_sinks)
         self._outpost = OutpostRecords(broker, deployment_id)
 
-    def judge(self, entries: list[Entry], keys: list[str]) -> dict[int, Finding]:
+    def judge(
+        self, entries: list[Entry], keys: list[str], *, for_another: bool = False
+    ) -> dict[int, Finding]:
         findings: dict[int, Finding] = dict.fromkeys(self._find_processed(entries, keys), "copy")
         places = [place for place in range(len(entries)) if place not in findings]
         entries, keys = [entries[place] for place in places], [keys[place] for place in places]
         self._catch_up(entries)
-        judged = super().judge(entries, keys)
+        judged = super().judge(entries, keys, for_another=for_another)
         disabled = [
             _destination(entries[index])
             for index, finding in judged.items()

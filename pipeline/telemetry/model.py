@@ -52,6 +52,7 @@ class Depth(Struct):
     oldest_age: float = 0
     parked: dict[str, int] = {}
     older_nodes: list[str] = []
+    primary: tuple[str, int] | str = ""  # the server that has the stream
 
 
 class SinkState(Struct):

@@ -15,6 +15,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 import zmq
 from setproctitle import setproctitle
 
+from pipeline.broker.connection import Broker
 from pipeline.errors import LogmqError, NeedsPersonError, OutageError
 from pipeline.flow import NEVER
 from pipeline.telemetry.model import Beat, CounterKey, Outage
@@ -22,7 +23,7 @@ from procs.runtime import control
 from procs.runtime.control import Order
 from procs.runtime.host import grow_file_table, keep_freed_memory
 from procs.runtime.logs import Summariser, make_logger
-from procs.runtime.node import Node
+from procs.runtime.node import Node, process_name
 
 BEAT_INTERVAL = 0.5
 RETRY_INTERVAL = 0.25  # during an outage
@@ -62,6 +63,9 @@ class Child:
 
     def fileno(self) -> int:
         return self._channel.fileno()
+
+    def broker(self) -> Broker:
+        return self.node.broker(process_name(self.role, self.index))
 
     def announce(self, **fields: object) -> None:
         self.log.info("started", index=self.index, **fields)
@@ -158,7 +162,7 @@ def run_child(child: Child, main: Callable[[Child], None], parent: int) -> NoRet
         # Ctrl-C reaches the whole group, but only the supervisor knows the order to stop in.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
-        setproctitle(f"logmq: {child.role} {child.index}")
+        setproctitle(f"logmq: {process_name(child.role, child.index)}")
         # Work makes many short-lived objects and no cycles, so frequent collection finds nothing.
         gc.freeze()
         gc.set_threshold(100_000)

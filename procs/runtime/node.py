@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from pipeline.broker.address import Host
+from pipeline.broker.caller import Caller, WriteCounts
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.ledger.judge import Judge
@@ -26,18 +27,26 @@ class Node:
     store_identity: str
     suspicions: dict[str, Suspicion] | None = None  # set after repeated crashes
     pacers: dict[str, Pacer] = field(default_factory=dict)  # by sink
+    write_counts: WriteCounts | None = None  # Only the stages have them, and share them.
     erasures: Sequence[Erasure] = ()  # at boot: those that it missed while it was stopped
     cluster_servers: Sequence[Host] = ()  # as learned at boot
     awaits_replicas: bool = False  # whether its source does, before it acks
 
-    def broker(self) -> Broker:
-        return connect(self.settings, self.name, self.cluster_servers)
+    def broker(self, process: str = "") -> Broker:
+        caller = Caller(process, self.write_counts)
+        return connect(self.settings, self.name, self.cluster_servers, caller)
 
 
-def connect(settings: Settings, node: str = "", known: Sequence[Host] = ()) -> Broker:
+def connect(
+    settings: Settings, node: str = "", known: Sequence[Host] = (), caller: Caller | None = None
+) -> Broker:
     """To the Redis in the settings, or else to the private one."""
     server = replace(settings.redis, url=StateDir(settings).redis_url)
-    return Broker(server, settings.broker, node, known)
+    return Broker(server, settings.broker, node, known, caller)
+
+
+def process_name(role: str, index: int) -> str:
+    return f"{role} {index}"
 
 
 def open_judge(settings: Settings, broker: Broker) -> Judge:

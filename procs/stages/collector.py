@@ -30,7 +30,7 @@ def main(child: Child) -> None:
 
 class Collector:
     def __init__(self, child: Child, wiring: Wiring) -> None:
-        self._child, self._broker = child, child.node.broker()
+        self._child, self._broker = child, child.broker()
         self._inbox = wiring.pull("collector", ToCollector)
         self._batcher: Push[ToBatcher] = wiring.push("batcher")
         settings = child.node.settings

@@ -7,7 +7,7 @@ from math import ceil
 from typing import Any
 
 from pipeline.alerts.verdict import Verdict
-from pipeline.broker.nodes.order import ask_turn
+from pipeline.broker.nodes.order import Turn, ask_turn, judge_overdue
 from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.errors import EntryError
 from pipeline.events.envelope import event_id
@@ -39,7 +39,7 @@ class Shard:
             wiring.push("delivery", n) for n in range(self._plan.delivery)
         ]
         self._collector: Push[ToCollector] = wiring.push("collector")
-        self._broker = child.node.broker()
+        self._broker = child.broker()
         self._judge = open_judge(child.node.settings, self._broker)
         self._held: deque[ToShard] = deque()  # until it is their turn among the nodes
         self._ask_at, self._asked_at, self._waiting_since = -NEVER, -NEVER, NEVER
@@ -69,13 +69,10 @@ class Shard:
         batch = self._held[0]
         count = len(entries := batch.entries)
         if entries and batch.has_peers:
-            turn = self._child.with_redis(lambda: ask_turn(self._broker, entries[0].message_id))
+            turn = self._ask_turn(entries[0])
+            if turn.overdue:
+                return None  # It has judged those, and asks again at once.
             count = turn.admits(entries)
-            if turn.passed_over:
-                seconds = self._broker.settings.order_wait
-                self._child.repeats.warning(
-                    "node_passed_over", node=turn.passed_over, seconds=seconds
-                )
         if self._waiting_since < now:
             self._child.counts["shard_order_seconds",] += now - self._asked_at
         self._asked_at = now
@@ -88,6 +85,17 @@ class Shard:
             return self._held.popleft()
         batch.entries = entries[count:]
         return ToShard(entries[:count])
+
+    def _ask_turn(self, first: Entry) -> Turn:
+        child, broker = self._child, self._broker
+        turn = child.with_redis(lambda: ask_turn(broker, first.message_id))
+        if turn.passed_over:
+            seconds = broker.settings.order_wait
+            child.repeats.warning("node_passed_over", node=turn.passed_over, seconds=seconds)
+        if overdue := turn.overdue:
+            lax = child.node.settings.outpost.enabled
+            child.with_redis(lambda: judge_overdue(broker, self._judge, overdue, lax=lax))
+        return turn
 
     def _handle(self, batch: ToShard) -> None:
         report = ToCollector()

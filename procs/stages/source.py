@@ -28,7 +28,7 @@ def main(child: Child) -> None:
 class Source:
     def __init__(self, child: Child) -> None:
         self._child, self._settings = child, child.node.settings.source
-        plan, self._broker = child.node.plan, child.node.broker()
+        plan, self._broker = child.node.plan, child.broker()
         # A batch more than the window, so that the next is always ready.
         self._most = Room(plan.window + child.node.settings.batch.size, plan.window_bytes)
         self._consumer = open_consumer(self._settings, self._most)

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from pipeline import __version__
-from pipeline.errors import LogmqError
+from pipeline.broker.caller import WriteCounts
+from pipeline.errors import LogmqError, LostWritesError
 from pipeline.flow import NEVER
 from pipeline.telemetry.counters import Counters
 from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, Outage, ProcessReport, WindowState
 from procs.runtime.control import Order
 from procs.runtime.logs import Logger
-from procs.runtime.node import Node
+from procs.runtime.node import Node, process_name
 from procs.runtime.shared_pace import make_pacers
 from procs.supervisor.process import Process, RestartGroup
 
@@ -75,9 +76,14 @@ class Children:
 
     def start(self, group: RestartGroup) -> None:
         self.retiring.discard(group)
-        pacers = make_pacers(self.node.plan) if group is self.stages else {}
-        node = dataclasses.replace(self.node, suspicions=group.history.suspicions(), pacers=pacers)
-        group.start(node, self._groups[group](), time.monotonic())
+        node = dataclasses.replace(self.node, suspicions=group.history.suspicions())
+        roles = self._groups[group]()
+        if group is self.stages:
+            names = [process_name(role, n) for role, count in roles.items() for n in range(count)]
+            node = dataclasses.replace(
+                node, pacers=make_pacers(node.plan), write_counts=WriteCounts(names)
+            )
+        group.start(node, roles, time.monotonic())
 
     def read_beats(self, process: Process) -> None:
         for beat in process.beats():
@@ -150,6 +156,13 @@ class Children:
     def _replace(self, group: RestartGroup, culprit: Process, now: float) -> None:
         cause, in_outage = culprit.fault, bool(self.outages().keys() - {"stages"})
         self.kill(group)
+        if culprit.exit_code == LostWritesError.exit_code:
+            # That is no crash, so it counts against no entry.
+            group.start_at = now
+            group.history.forget_suspects()
+            self.counters.add([(("restarts", culprit.role), 1)])
+            self.log.warning("redis_lost_writes", error=cause)
+            return
         if not self.has_booted:
             failure = LogmqError(f"the {culprit.role} failed to start: {cause}")
             failure.exit_code = culprit.failure[0] if culprit.failure else 1

@@ -22,6 +22,7 @@ class NodeLog:
         self.log = log
         self._outages: dict[str, tuple[float, float]] = {}  # when it began, and was last logged
         self._behind: set[str] = set()
+        self._primary: object = ""
         self._cause, self._cause_since = "none", now
         self._logged_at: dict[str, float] = {}
         self._summary_at = now + _SUMMARY_INTERVAL
@@ -55,6 +56,9 @@ class NodeLog:
             self.log.info("outage_ended", dependency=dependency, seconds=round(now - began, 1))
 
     def note_report(self, report: NodeReport, now: float) -> None:
+        if self._primary not in ("", report.depth.primary):
+            self.log.warning("redis_failed_over", primary=report.depth.primary)
+        self._primary = report.depth.primary
         for sink in report.sinks:
             if sink.behind and sink.name not in self._behind:
                 self._behind.add(sink.name)

@@ -28,7 +28,7 @@ def main(config):
         Broker(settings.redis, settings.broker, "loop"),
         open_writer(settings.store_url),
     )
-    Lease(broker, NodeInfo(0, "", "", {})).renew(take_over=False)
+    Lease(broker, NodeInfo(0, "", "", {})).renew()
     reader, judge, router = (
         StreamReader(broker),
         Judge(broker, settings.alerts),

@@ -1,5 +1,6 @@
 import pytest
 
+from pipeline.broker.caller import Caller
 from pipeline.broker.connection import Broker
 from pipeline.broker.nodes.lease import Lease, NodeInfo
 from pipeline.broker.settings import BrokerSettings, RedisSettings
@@ -21,8 +22,8 @@ def join(shared_redis):
         if flush:
             shared_redis.client.flushall()
         settings = BrokerSettings(**table)
-        broker = Broker(RedisSettings(url=shared_redis.url), settings, node)
-        Lease(broker, NodeInfo(1, "", "", {})).renew(take_over=False)
+        broker = Broker(RedisSettings(url=shared_redis.url), settings, node, caller=Caller("stage"))
+        Lease(broker, NodeInfo(1, "", "", {})).renew()
         return broker
 
     return join

@@ -11,7 +11,7 @@ class Relay:
     """It passes replies through `rewrite`. After `mute`, the open connections carry nothing."""
 
     def __init__(self, target_port, rewrite=lambda reply: reply):
-        self._target, self._rewrite = target_port, rewrite
+        self.target, self._rewrite = target_port, rewrite
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port, self._open, self._muted = self._listener.getsockname()[1], [], set()
         self._heard, self.mutes_all = set(), False  # That covers new connections too.
@@ -44,7 +44,7 @@ class Relay:
             while True:
                 client, _ = self._listener.accept()
                 try:
-                    server = socket.create_connection(("127.0.0.1", self._target))
+                    server = socket.create_connection(("127.0.0.1", self.target))
                 except ConnectionRefusedError:
                     client.close()
                     continue

@@ -8,6 +8,7 @@
 --include ledger/rules.lua
 
 check_lease()
+count_write()
 local ids, keys, destinations, stamps = args.ids, args.keys, args.destinations, args.stamps
 local failures, places, all_rules = args.failures, args.places, args.rules
 
@@ -82,26 +83,31 @@ local function recall(i, text)
   return record
 end
 
+local function judge_and_record(i)
+  local verdict = judge(i)
+  if not verdict then
+    written[names[i]] = ids[i]
+    return
+  end
+  local record = plain_record(ids[i])
+  record.verdict = verdict
+  add_to_history(i, verdict)
+  if args.ordered_sinks then
+    record.line = {destination = destinations[i], sinks = args.ordered_sinks}
+    join_lines(keys[i], record.line)
+  end
+  written[names[i]] = cjson.encode(record)
+  found[#found + 1] = {index = i - 1, finding = record}
+end
+
+local for_another = args.for_another
 for i = 1, #ids do
-  local name = names[i]
-  local text = written[name] or stored[i]
-  if text then
+  local text = written[names[i]] or stored[i]
+  if not text then
+    -- Another node's entry may have been settled or erased since it was fetched.
+    if not for_another or consumer_of(ids[i]) then judge_and_record(i) end
+  elseif not for_another then
     found[#found + 1] = {index = i - 1, finding = recall(i, text)}
-  else
-    local verdict = judge(i)
-    if verdict then
-      local record = plain_record(ids[i])
-      record.verdict = verdict
-      add_to_history(i, verdict)
-      if args.ordered_sinks then
-        record.line = {destination = destinations[i], sinks = args.ordered_sinks}
-        join_lines(keys[i], record.line)
-      end
-      written[name] = cjson.encode(record)
-      found[#found + 1] = {index = i - 1, finding = record}
-    else
-      written[name] = ids[i]
-    end
   end
 end
 

@@ -29,6 +29,7 @@ class _Args(Fields):
     history: int
     rules: list[Rules]
     has_rates: bool
+    for_another: bool
     ordered_sinks: list[str] = []
     # Each of these has an item for each entry.
     places: list[int] = []  # in `rules`, unless there is only one
@@ -60,21 +61,25 @@ class Judge:
         self._ordered_sinks = list(ordered_sinks)
         self._broker, self._book = broker, Rulebook(alerts)
 
-    def judge(self, entries: list[Entry], keys: list[str]) -> dict[int, Finding]:
+    def judge(
+        self, entries: list[Entry], keys: list[str], *, for_another: bool = False
+    ) -> dict[int, Finding]:
         """By index, the findings on all but the new entries that raise no alert.
 
         Calling it again with the same entries changes nothing and gives the same verdicts.
+        `for_another` node, it only records the verdicts of those that have none.
         """
         findings: dict[int, Finding] = {}
         for first in range(0, len(entries), _ENTRIES_PER_CALL):
             part = slice(first, first + _ENTRIES_PER_CALL)
             # Only an alert needs them, so they go as one body, which Redis need not parse.
             attempt_ids = "\0".join([*[e.attempt_id for e in entries[part]], ""]).encode()
-            reply = _JUDGE.run(self._broker, self._args(entries[part], keys[part]), [attempt_ids])
+            args = self._args(entries[part], keys[part], for_another)
+            reply = _JUDGE.run(self._broker, args, [attempt_ids])
             findings |= {first + found.index: found.finding for found in reply.found}
         return findings
 
-    def _args(self, entries: list[Entry], keys: list[str]) -> _Args:
+    def _args(self, entries: list[Entry], keys: list[str], for_another: bool) -> _Args:
         book, rules, places = self._book, self._book.rules, []
         if len(rules) > 1:  # Of what may be thousands, only those in use are sent.
             used: dict[int, int] = {}
@@ -86,6 +91,7 @@ class Judge:
             KEPT,
             rules,
             any(each.rate for each in rules),
+            for_another,
             self._ordered_sinks,
             places,
             keys,

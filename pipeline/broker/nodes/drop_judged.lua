@@ -1,9 +1,9 @@
--- Of a node's pending entries, those that have a record are judged already.
+-- Takes entries off a node's unjudged list: all in `ids`, and those in `keys` that have a record.
 --include nodes/unjudged.lua
 --include ledger/records.lua
 
-local judged = {}
-for id, key in pairs(args.keys) do
+local judged = args.ids or {}
+for id, key in pairs(args.keys or {}) do
   if call('EXISTS', record_prefix .. key) == 1 then judged[#judged + 1] = id end
 end
 remove_unjudged(args.owner, judged)

@@ -2,7 +2,7 @@
 --include nodes/fence.lua
 --include stream/messages.lua
 --include stream/queues.lua
---include nodes/unjudged.lua
+--include nodes/departure.lua
 
 local text = call('HGET', nodes_key, node)
 if not text then return end
@@ -15,5 +15,4 @@ if own and #call('XPENDING', stream, group, '-', '+', 1, node) > 0 then
   return
 end
 if own then call('XGROUP', 'DELCONSUMER', stream, group, node) end
-call('HDEL', nodes_key, node)
-update_peers(as_map(call('HGETALL', nodes_key)))
+strike_off(node, args.spare_ms)

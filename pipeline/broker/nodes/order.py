@@ -1,15 +1,17 @@
 """Keeps several nodes' judging in the stream's order. unjudged.lua has what it rests on."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.ledger.judge import Judge
 from pipeline.broker.script import Fields, Script
-from pipeline.common.groups import in_groups
+from pipeline.broker.stream.fetch import fetch
+from pipeline.broker.stream.read import as_message
 from pipeline.entry.malformed import identify
-from pipeline.entry.parsing import Entry, entry_key
+from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.entry.times import message_order
-
-_BODIES_AT_ONCE = 50
+from pipeline.errors import EntryError
 
 
 class _TurnArgs(Fields):
@@ -17,9 +19,17 @@ class _TurnArgs(Fields):
     order_wait_ms: int
 
 
+class Overdue(Fields):
+    """The oldest unjudged entries of all, whose node is not waited for any more."""
+
+    node: str
+    ids: list[str]
+
+
 class Turn(Fields):
     before: str | None = None  # the message that it may not pass, if any
     passed_over: str | None = None  # a node that has just been waited for too long
+    overdue: Overdue | None = None
 
     def admits(self, entries: Sequence[Entry]) -> int:
         """How many of these, from the first."""
@@ -32,10 +42,11 @@ class Turn(Fields):
 
 class _JudgedArgs(Fields):
     owner: str
-    keys: dict[str, str]  # of the records, by message id
+    ids: list[str] = []
+    keys: dict[str, str] = {}  # of the records, by message id
 
 
-_TURN = Script("nodes/turn.lua", _TurnArgs, Turn)
+_TURN = Script("nodes/turn.lua", _TurnArgs, Turn, once=True)
 _DROP_JUDGED = Script("nodes/drop_judged.lua", _JudgedArgs, Fields)
 
 
@@ -44,20 +55,28 @@ def ask_turn(broker: Broker, first_id: str) -> Turn:
     return _TURN.run(broker, _TurnArgs(first_id, round(broker.settings.order_wait * 1000)))
 
 
+def judge_overdue(broker: Broker, judge: Judge, overdue: Overdue, *, lax: bool) -> None:
+    """Judges the first page of them. Whoever has them later reads the verdicts back."""
+    page, entries = next(fetch(broker, overdue.ids)), []
+    for id_, fields in page.items():
+        if message := as_message(broker, id_, fields):
+            with contextlib.suppress(EntryError):  # Its own node makes the dead letter.
+                entries.append(parse(message.body, id_, message.taken_ms, lax))
+    keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
+    judge.judge(entries, keys, for_another=True)
+    _DROP_JUDGED.run(broker, _JudgedArgs(overdue.node, ids=list(page)))
+
+
 def drop_judged(
     broker: Broker, owner: str, ids: Sequence[str], between: Callable[[], None]
 ) -> None:
     """A new peer starts with all that it has pending, though some only wait for a sink."""
-    for group in in_groups(ids, _BODIES_AT_ONCE):
-        with broker.commands() as client, client.pipeline(transaction=False) as pipe:
-            for id_ in group:
-                pipe.xrange(broker.settings.stream, id_, id_)
-            found = [message for page in pipe.execute() for message in page]
-        named = {id_.decode(): identify(fields.get(b"body", b"")) for id_, fields in found}
+    for page in fetch(broker, ids):
+        named = {id_: identify(fields.get(b"body", b"")) for id_, fields in page.items()}
         keys = {
             id_: entry_key(n["tenant_id"], n["attempt_id"])
             for id_, n in named.items()
             if {"tenant_id", "attempt_id"} <= n.keys()
         }
-        _DROP_JUDGED.run(broker, _JudgedArgs(owner, keys))
+        _DROP_JUDGED.run(broker, _JudgedArgs(owner, keys=keys))
         between()

@@ -2,6 +2,8 @@
 --include stream/messages.lua
 
 local peers_key, waits_key = prefix .. 'peers', prefix .. 'waits'
+-- A peer without a lease. It has what dead nodes left unjudged, so that those keep their turns.
+local ABANDONED = 'abandoned'
 local function unjudged_key(name) return prefix .. 'unjudged:' .. name end
 
 -- The score is the id's time. With its length in front, ids of one time sort by their number.
@@ -26,9 +28,17 @@ local function first_unjudged(name)
     local member = call('ZRANGE', unjudged_key(name), 0, 0)[1]
     if not member then return nil end
     local id = string.sub(member, 2)
-    if redis.pcall('XPENDING', stream, group, id, id, 1, name)[1] then return id end
+    if (consumer_of(id) or PARKED) ~= PARKED then return id end
     call('ZREM', unjudged_key(name), member)
   end
+end
+
+local function abandon_unjudged(name)
+  local ids = {}
+  for i, member in ipairs(call('ZRANGE', unjudged_key(name), 0, -1)) do ids[i] = string.sub(member, 2) end
+  if #ids == 0 then return end
+  add_unjudged(ABANDONED, ids)
+  call('SADD', peers_key, ABANDONED)
 end
 
 -- Makes the peers match the leases. Returns the nodes that have just become peers.
@@ -37,6 +47,7 @@ local function update_peers(leases)
   for name, text in pairs(leases) do
     if cjson.decode(text).keeps_order then wanted[name], count = true, count + 1 end
   end
+  if first_unjudged(ABANDONED) then wanted[ABANDONED], count = true, count + 1 end
   for _, name in ipairs(call('SMEMBERS', peers_key)) do
     if count < 2 or not wanted[name] then
       call('SREM', peers_key, name)

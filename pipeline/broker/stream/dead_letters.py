@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
+from pipeline.broker.stream.fetch import MessageFields
 from pipeline.common.groups import in_groups
 from pipeline.entry import malformed
 from pipeline.entry.parsing import ids_of
@@ -46,13 +47,22 @@ class OffStream(Fields):
     subject: str = ""
 
 
-class Replay(Struct):
+class Replay(Struct, omit_defaults=True):
     """A message's field `replay`. With a sink, its body is one event for that sink."""
 
     group: str
     sink: str | None = None
     event: str | None = None
     subject: str = ""
+    at: int | None = None  # when the broker first took the entry, in ms
+
+
+def replay_of(fields: MessageFields) -> Replay | None:
+    """None if something other than logmq wrote the message."""
+    try:
+        return msgspec.json.decode(fields.get(b"replay", b""), type=Replay)
+    except ValueError:
+        return None
 
 
 class _AddArgs(Fields):
@@ -104,10 +114,7 @@ def _between(broker: Broker, first: str, last: str) -> Iterator[Letter]:
         with broker.commands() as client:
             rows = client.xrange(broker.dead_stream, first, last, count=_PAGE)
         for letter_id, fields in rows:
-            if b"replay" not in fields:
-                continue  # Something else wrote it.
-            replay = msgspec.json.decode(fields[b"replay"], type=Replay)
-            if replay.group == broker.settings.group:
+            if (replay := replay_of(fields)) and replay.group == broker.settings.group:
                 reason, key = fields[b"reason"].decode(), fields[b"key"].decode()
                 body, sinks = fields[b"body"], _sinks(fields.get(b"sinks"), reason)
                 yield Letter(

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
-from pipeline.broker.stream.dead_letters import Replay
+from pipeline.broker.stream.dead_letters import replay_of
 from pipeline.entry import malformed
 from pipeline.entry.parsing import entry_key, ids_of
 
@@ -43,18 +41,10 @@ def erase_messages(broker: Broker, tenant_id: str, last_id: str) -> Iterator[Rem
 
 def _key_if_of(tenant_id: str, message_id: str, fields: dict[bytes, bytes]) -> str | None:
     body = fields.get(b"body", b"")
-    if replay := _event_replay(fields):
+    if (replay := replay_of(fields)) and replay.sink:
         ids = ids_of(replay.subject) or malformed.identify_event(body)
         return f"e{message_id}" if ids.get("tenant_id") == tenant_id else None
     if not malformed.is_of_tenant(body, tenant_id):
         return None
     attempt_id = malformed.identify(body).get("attempt_id")
     return entry_key(tenant_id, attempt_id) if attempt_id else ""
-
-
-def _event_replay(fields: dict[bytes, bytes]) -> Replay | None:
-    try:
-        replay = b"replay" in fields and msgspec.json.decode(fields[b"replay"], type=Replay)
-    except ValueError:
-        return None
-    return replay if replay and replay.sink else None

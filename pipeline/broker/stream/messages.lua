@@ -38,6 +38,12 @@ local function message_fields(id)
   return message and as_map(message[2])
 end
 
+-- Returns nil unless the message is pending.
+local function consumer_of(id)
+  local row = redis.pcall('XPENDING', stream, group, id, id, 1)[1]
+  return row and row[2]
+end
+
 -- With the group lost this does nothing: the new group reads the entries again.
 local function hand_to(consumer, ids)
   in_slices(ids, function(...)

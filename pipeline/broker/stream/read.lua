@@ -61,9 +61,10 @@ while more and count < args.count and size < args.bytes do
   end
   count, more = count + #messages, #messages == step
 end
+if count > 0 then count_write() end
 give_receipts(reply.trimmed, 'again')
 reply.has_peers = call('EXISTS', peers_key) == 1 and args.keeps_order
--- What is read again is listed already, unless it is a dead node's, whose turn has passed.
+-- What is read again is listed already, as this node's or as abandoned.
 if reply.has_peers and not args.after then add_unjudged(node, ids) end
 reply.ids, reply.last, reply.more = ids, last, more
 return reply, bodies

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
+from pipeline.broker.stream.dead_letters import replay_of
+from pipeline.broker.stream.fetch import MessageFields
 from pipeline.entry.parsing import too_large
 from pipeline.entry.times import message_ms
 from pipeline.flow.work import Rejection
@@ -82,3 +84,13 @@ class StreamReader:
         rejections += [Rejection(id_, "the field body is missing") for id_ in reply.bodiless]
         more = reply.more or was_rewound
         return Page(messages, rejections, reply.trimmed, reply.foreign, more, reply.group_made)
+
+
+def as_message(broker: Broker, message_id: str, fields: MessageFields) -> Message | None:
+    """For a message that was fetched: as a read gives it, or None if that would be as no entry."""
+    body, replay, taken_ms = fields.get(b"body"), replay_of(fields), message_ms(message_id)
+    if body is None or len(body) > broker.settings.max_entry_bytes:
+        return None
+    if replay and (replay.group != broker.settings.group or replay.sink):
+        return None
+    return Message(message_id, body, min((replay and replay.at) or taken_ms, taken_ms))

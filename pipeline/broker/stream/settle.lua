@@ -8,6 +8,7 @@
 --include stream/receipts.lua
 
 check_lease()
+count_write()
 local acked, parked, letters, queues, rejected, lines = args.acked_ids, {}, {}, {}, {}, {}
 local any_relayed, waiting = call('EXISTS', relayed_key) == 1, nil
 local ENTRY_OVERHEAD = 500 -- what Redis needs for a parked entry beside its body

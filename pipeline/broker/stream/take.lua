@@ -61,6 +61,7 @@ for _, member in ipairs(members) do
 end
 in_slices(used, function(...) call('ZREM', ready, ...) end)
 in_slices(taken, function(...) call('SADD', taken_key(node), ...) end)
+if #taken > 0 then count_write() end
 
 local soonest = call('EXISTS', ready) == 1 and now or call('ZRANGE', due, 0, 0, 'WITHSCORES')[2]
 if soonest then reply.next_due_ms = math.max(0, soonest - now) else call('SREM', queues_key, sink) end

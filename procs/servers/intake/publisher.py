@@ -35,7 +35,7 @@ class Publisher:
 
     def __init__(self, child: Child) -> None:
         self._child, self._settings = child, child.node.settings.intake
-        self._broker = child.node.broker()
+        self._broker = child.broker()
         self._lines: deque[_Part] = deque()
         self._requests: deque[_Part] = deque()
         self._held = self._held_bytes = 0

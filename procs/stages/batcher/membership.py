@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterator
 
 from pipeline import __version__
-from pipeline.broker.address import Endpoint
 from pipeline.broker.connection import Broker
 from pipeline.broker.errors import ScriptError
 from pipeline.broker.housekeeping import Housekeeping
 from pipeline.broker.nodes import erasures
-from pipeline.broker.nodes.lease import Lease, NodeInfo, Renewal
+from pipeline.broker.nodes.lease import Lease, NodeInfo, Renewal, Takeover
 from pipeline.broker.nodes.order import drop_judged
 from pipeline.broker.survey import survey
 from pipeline.errors import NeedsPersonError
@@ -20,6 +19,7 @@ from pipeline.telemetry.model import Depth
 from procs.runtime.child import Child
 
 # An outage of Redis lets every lease run out. Live nodes get this long to renew theirs.
+# A node that starts cannot know whether one has just ended, so it waits as long.
 _GRACE_AFTER_OUTAGE = 6.0
 _TIDY_INTERVAL = 0.05
 
@@ -34,9 +34,8 @@ class Membership:
         info.keeps_order = settings.broker.order_wait > 0
         self._lease, self._housekeeping = Lease(broker, info), Housekeeping(broker)
         self._interval = min(1.0, node.settings.broker.visibility_timeout / 4)
-        self.due_at = self._take_over_from = -NEVER
+        self.due_at, self._take_over_from, self._any_dead = -NEVER, NEVER, False
         self._clock_offset: float | None = None
-        self._primary: Endpoint | None = None
         self._disagreements: list[str] = []
         self.depth: Depth | None = None
         self.orphans: list[str] = []
@@ -51,25 +50,31 @@ class Membership:
         self.due_at, self._take_over_from = -NEVER, NEVER
 
     def renew(self, now: float) -> Renewal:
-        renewal = self._lease.renew(take_over=now >= self._take_over_from)
+        renewal = self._lease.renew()
         if self._take_over_from == NEVER:
             self._take_over_from = now + _GRACE_AFTER_OUTAGE
         self._clock_offset = renewal.now_ms / 1000 - now
         if renewal.erased_at > self._erased_at:
             self._learn_erasures()
-        for name, count in renewal.taken_over.items():
-            self._child.log.warning("node_taken_over", node=name, entries=count)
+        self._any_dead |= renewal.any_dead
         for name, ids in renewal.new_peers.items():
             drop_judged(self._broker, name, ids, self._child.beat_if_due)
-        if self._primary not in (None, self._broker.primary):
-            self._child.log.warning("redis_failed_over", primary=self._broker.primary)
-        self._primary, self.due_at = self._broker.primary, now + self._interval
+        self.due_at = now + self._interval
         with self._optional("the survey of Redis"):
             self._survey(now)
         with self._optional("housekeeping in Redis"):
             if self._housekeeping.step(now):
                 self.due_at = now + _TIDY_INTERVAL
         return renewal
+
+    def take_over(self, now: float) -> Takeover:
+        if not self._any_dead or now < self._take_over_from:
+            return Takeover()
+        takeover = self._lease.take_over()
+        self._any_dead = False  # Only now, so that a lost reply is asked for again.
+        for name, count in takeover.entries.items():
+            self._child.log.warning("node_taken_over", node=name, entries=count)
+        return takeover
 
     def leave(self) -> None:
         self._lease.leave()
@@ -95,7 +100,7 @@ class Membership:
     def _survey(self, now: float) -> None:
         seen = survey(self._broker)
         self.depth = Depth(now, seen.backlog, seen.pending, seen.dead, seen.oldest_age, seen.queues)
-        self.depth.older_nodes = seen.older_nodes()
+        self.depth.older_nodes, self.depth.primary = seen.older_nodes(), self._broker.primary
         own = self._child.node.plan.sinks
         self.orphans = [sink for sink in seen.orphaned_sinks() if sink not in own]
         disagreements = seen.disagreements()

@@ -27,7 +27,7 @@ class Reader:
     def __init__(self, child: Child, window: Window) -> None:
         self._child, self._window = child, window
         self._plan, self._batch = child.node.plan, child.node.settings.batch
-        self._broker = child.node.broker()
+        self._broker = child.broker()
         self._stream, self.membership = StreamReader(self._broker), Membership(child, self._broker)
         self._thread = ThreadPoolExecutor(1)
         self._retry_windows: dict[str, RetryWindow[Ticket]] = {}
@@ -107,12 +107,12 @@ class Reader:
         return self._retry_windows[sink]
 
     def _renew(self, now: float) -> None:
-        renewal = self.membership.renew(now)
-        self._note_trimmed(renewal.trimmed)
+        renewal, takeover = self.membership.renew(now), self.membership.take_over(now)
+        self._note_trimmed(takeover.trimmed)
         # Whatever Redis says this node has, beyond what it holds, is read again.
         retries = [ticket for window in self._retry_windows.values() for ticket in window.held]
         unheld = renewal.pending > len(self._window.held) - len(retries)
-        if any(renewal.taken_over.values()) or (unheld and not self._stream.is_rewound):
+        if any(takeover.entries.values()) or (unheld and not self._stream.is_rewound):
             self._stream.rewind()
             self._read_at = now
         if self._put_back_due or renewal.taken > len(retries):

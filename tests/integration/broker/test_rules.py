@@ -58,7 +58,7 @@ def test_rules_that_are_off_keep_nothing(join, shared_redis):
     broker = join()
     judge(broker, at(0, 1) + at(2, status="success") + at(3))
     kinds = {key.split(b":")[2] for key in shared_redis.client.keys("*")}
-    assert kinds == {b"r", b"health", b"failures", b"nodes", b"format"}
+    assert kinds == {b"r", b"health", b"failures", b"nodes", b"format", b"writes"}
 
 
 def test_a_silence_covers_only_what_it_names_and_ends_by_itself(join):

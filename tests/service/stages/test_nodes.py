@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import time
 
 import pytest
 
@@ -66,9 +67,9 @@ def test_a_wrong_clock_changes_no_outcome(redis, new_sink, new_service):
 
 @pytest.fixture
 def new_node(new_service):
-    def new(sink, order_wait=600, **table):
+    def new(sink, order_wait=600, lease=60, **table):
         sizes = {"batch": {"size": 100}, "flow": {"window": 400}, "procs": {"shards": 2}}
-        broker = {"order_wait": order_wait, "max_deliveries": 999}
+        broker = {"order_wait": order_wait, "max_deliveries": 999, "visibility_timeout": lease}
         return new_service(
             http(sink, timeout=600), alerts=RULES, broker=broker, **sizes | table
         ).start()
@@ -106,24 +107,28 @@ def test_a_joining_node_waits_for_no_entry_that_is_judged(redis, new_sink, new_n
     eventually(fine.attempts, timeout=30)
 
 
-def test_a_stuck_node_is_passed_over_once_and_those_behind_it_are_not(redis, new_sink, new_node):
-    sink = new_sink()
-    stuck = new_node(sink, order_wait=1)
+@pytest.mark.parametrize("fate", ["resumes", "dies"])
+def test_a_stuck_node_is_waited_for_once_and_costs_no_alert(redis, new_sink, new_node, fate):
+    sink, (entries, alerts) = new_sink(), flapping(3100)
+    stuck = new_node(sink, order_wait=1, lease=8)
     for shard in stuck.pids("shard"):
         os.kill(shard, signal.SIGSTOP)
-    redis.publish(successes(100))
+    redis.publish(entries[:100])
     eventually(lambda: stuck.report().total("entries_saved") == 100)
     stuck.process.send_signal(signal.SIGSTOP)  # or it would replace those shards
     others = [new_node(sink, order_wait=1) for _ in range(2)]
     for start in range(100, 3100, 1000):
-        redis.publish(successes(1000, start))
-    eventually(lambda: len(sink.posts) >= 3100 - 400)
+        redis.publish(entries[start : start + 1000])
+    eventually(lambda: len(sink.attempts()) >= 3100 - 400)
     passed = [line["node"] for node in others for line in node.logged("node_passed_over")]
     assert passed == [stuck.logged("ready")[0]["node"]]
-    stuck.signal_all(signal.SIGSTOP)
-    eventually(lambda: f"node {passed[0]} has been silent" in others[0].command("status"))
-    stuck.signal_all(signal.SIGCONT)
+    if fate == "dies":
+        stuck.close()
+        eventually(lambda: f"node {passed[0]} has been silent" in others[0].command("status"))
+    else:
+        stuck.signal_all(signal.SIGCONT)
     redis.await_empty()
+    assert raised(sink) == alerts
 
 
 def test_with_peers_a_batch_waits_for_half_of_order_wait_at_most(redis, new_sink, new_node):
@@ -148,3 +153,23 @@ def test_new_rules_are_refused_beside_a_node_of_the_first_release(redis, new_ser
     service.set(alerts=alerts)
     service.process.send_signal(signal.SIGHUP)
     assert "node old runs" in eventually(lambda: service.logged("reload_refused"))[0]["error"]
+
+
+def test_an_outage_longer_than_the_lease_dead_letters_nothing_of_anothers_sink(
+    redis, new_sink, new_service
+):
+    sink = new_sink(503)
+    having = new_service(http(sink), broker=SHORT_LEASE).start()
+    redis.publish(successes(50))
+    eventually(lambda: having.report().depth.parked.get("ops"))
+    having.signal_all(signal.SIGSTOP)  # It is slow to come back.
+    redis.kill()
+    time.sleep(2)
+    redis.start()
+    lacking = new_service(broker=SHORT_LEASE).start()
+    began = time.monotonic()
+    eventually(lambda: lacking.report().depth.at > began + 1)
+    sink.answer = 200
+    having.signal_all(signal.SIGCONT)
+    redis.await_empty()
+    assert set(sink.attempts()) == names(50) and not redis.dead_reasons()

@@ -7,8 +7,9 @@ import pytest
 import trustme
 
 from tests.support.entries import make, names, ndjson, successes
+from tests.support.flapping import RULES, flapping, raised
 from tests.support.manual import DOCS
-from tests.support.proxy import LossyRelay
+from tests.support.proxy import LossyRelay, Relay
 from tests.support.servers import Failover, RedisServer
 from tests.support.service import http
 from tests.support.sink import HANG, Answer
@@ -111,6 +112,27 @@ def test_a_failover_is_followed(redis, own, new_sink, new_service):
     promoted.publish(successes(100, start=300))
     promoted.await_empty()
     assert set(sink.attempts()) == names(400) and not service.logged("child_died")
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_failover_that_loses_writes_costs_no_alert(redis, own, new_sink, new_service, nodes):
+    """Behind one address, and with no INFO, nothing says that it is another server."""
+    replica, address = own(Failover(redis)).replica, own(Relay(redis.port))
+    sink, (entries, alerts) = new_sink(Answer(200, after=0.02)), flapping(3000)
+    settings = {"redis": {"url": f"redis://u:p@127.0.0.1:{address.port}"}, "alerts": RULES}
+    settings |= {"flow": {"window": 200}, "procs": {"shards": 2}}
+    for server in (redis, replica):
+        server.client.execute_command("ACL SETUSER u on >p ~* +@all -info")
+    redis.publish(entries)
+    eventually(lambda: replica.length() == 3000)
+    fleet = [new_service(http(sink, concurrency=10), **settings).start() for _ in range(nodes)]
+    replica.client.replicaof("NO", "ONE")
+    eventually(lambda: redis.length() < replica.length() - 300)
+    address.target = replica.port
+    redis.kill()
+    replica.await_empty()
+    assert raised(sink) == alerts and set(sink.attempts()) == names(3000)
+    assert all(node.logged("redis_lost_writes") and not node.logged("child_died") for node in fleet)
 
 
 def test_a_planned_failover_is_followed_by_every_process(redis, own, new_sink, new_service):
