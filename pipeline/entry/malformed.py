@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from pipeline.entry import surrogates
-from pipeline.entry.parsing import Entry, decode_parts
+from pipeline.entry.parsing import Entry, decode_parts, entry_key
 
 
 class _Ids(msgspec.Struct):
@@ -39,6 +39,13 @@ def identify(body: bytes) -> dict[str, str]:
         "attempt_id": attempt.id,
     }
     return {name: value for name, value in found.items() if isinstance(value, str)}
+
+
+def key_of(body: bytes) -> str | None:
+    """Of the record that it has, if it was judged."""
+    found = identify(body)
+    has_ids = "tenant_id" in found and "attempt_id" in found
+    return entry_key(found["tenant_id"], found["attempt_id"]) if has_ids else None
 
 
 def identify_event(body: bytes) -> dict[str, str]:

@@ -59,7 +59,10 @@ class _Destination(Struct, omit_defaults=True, gc=False):
     disabled_at: Raw = _ABSENT
 
 
-class _Body(Struct, gc=False):
+DESTINATION_FIELDS = _Destination.__struct_fields__
+
+
+class _Body(Struct, omit_defaults=True, gc=False):
     event: Raw
     attempt: Raw
     destination: _Destination | None = None
