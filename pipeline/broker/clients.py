@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from collections.abc import Callable
 from typing import Any
 
 import redis
@@ -35,9 +36,19 @@ class _TcpConnection(redis.Connection):
 
 
 def make_client(
-    endpoint: Endpoint, tls: ssl.SSLContext | None, timeout: float, **login: Any
+    endpoint: Endpoint,
+    tls: ssl.SSLContext | None,
+    timeout: float,
+    on_connect: Callable[[], None] = lambda: None,
+    /,
+    **login: Any,
 ) -> redis.Redis:
+    def greet(connection: Any) -> None:
+        on_connect()
+        connection.on_connect()
+
     options: dict[str, Any] = login | {
+        "redis_connect_func": greet,
         "protocol": 2,
         "driver_info": None,  # Announcing the library would need one more permission.
         # The caller decides what to repeat: a read whose reply was lost must not just run again.

@@ -44,6 +44,7 @@ class Broker:
         self._cluster = Cluster(address, self._tls, self.name, known) if self.is_cluster else None
         self.primary: Endpoint = address.socket or address.hosts[0]  # of the stream
         self._clients: dict[Endpoint, redis.Redis] = {}
+        self._connections_made = 0
         self._scripts: dict[str, Script] = {}
         self._script_keys = [settings.stream, self.dead_stream]
         if address.is_cluster:
@@ -54,6 +55,11 @@ class Broker:
     @property
     def can_fail_over(self) -> bool:
         return bool(self._sentinels or self._cluster)
+
+    @property
+    def connection(self) -> tuple[Endpoint, int]:
+        """It changes whenever commands go by another connection, as they may without an error."""
+        return self.primary, self._connections_made
 
     @property
     def cluster_servers(self) -> list[Host]:
@@ -129,10 +135,14 @@ class Broker:
 
     def _client_at(self, server: Endpoint) -> redis.Redis:
         if server not in self._clients:
+            login = {"db": self._address.db, **self._address.login()}
             self._clients[server] = make_client(
-                server, self._tls, SILENCE_TIMEOUT, db=self._address.db, **self._address.login()
+                server, self._tls, SILENCE_TIMEOUT, self._count_connection, **login
             )
         return self._clients[server]
+
+    def _count_connection(self) -> None:
+        self._connections_made += 1
 
     def _disconnect(self) -> None:
         for client in self._clients.values():

@@ -1,4 +1,4 @@
-"""Whether a source may ack: its broker then forgets what a failover of Redis could still undo."""
+"""Whether a write may be called done: its sender then forgets what a failover could still undo."""
 
 from pipeline.flow import NEVER
 
@@ -12,7 +12,7 @@ class Replicas:
 
     def __init__(self, known: int = 0) -> None:
         self._short_since = [NEVER] * known  # at index n: since when n or fewer have confirmed
-        self.missing = 0
+        self.confirmed = self.missing = 0
         self.are_awaited = False
 
     @property
@@ -23,7 +23,7 @@ class Replicas:
     def note(self, online: int, confirmed: int, now: float) -> None:
         times = self._short_since + [NEVER] * (online - self.known)
         short = [min(since, now) for since in times[confirmed:]]
-        self.missing = len(short)
+        self.confirmed, self.missing = confirmed, len(short)
         self.are_awaited = any(now < since + PATIENCE for since in short)
         times = [NEVER] * confirmed + short
         self._short_since = times if self.are_awaited else times[:online]

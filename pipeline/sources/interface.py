@@ -37,7 +37,11 @@ class Consumer(Protocol):
 
     outage: OutageError | None
     depth: QueueDepth | None
-    can_reject: bool  # False if a rejected message is known to be destroyed
+    longest_hold: float  # well within the time after which the broker takes a message back
+
+    @property
+    def can_reject(self) -> bool:
+        """Whether a dead-letter queue is known, or said, to take a rejected message."""
 
     def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
         """Once `taking` is off, only what was already on its way still arrives."""

@@ -5,6 +5,7 @@ consumer. A quorum queue also spends one of each message that is on its way at t
 the acks are held back, until the prefetch is used up or the queue is empty.
 """
 
+import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from pika.channel import Channel
+from pika.exceptions import ChannelClosedByBroker
 
 from pipeline.clients.amqp import Link
 from pipeline.common.threads import Wakeup
@@ -35,6 +37,10 @@ _GATHER_TIME = 0.005  # While messages keep coming, they are collected this ofte
 _CLOSE_TIMEOUT = 1.0
 _LONGEST_PAUSING = 2.0
 _ACK_TIME = 0.5  # A quorum queue loses acks that come just before a close, and confirms none.
+_DEAD_LETTERS_INTERVAL = 10.0
+# No client can ask for consumer_timeout, which is 30 minutes unless set. Only its error names it.
+_LONGEST_HOLD = 120.0
+_TIMED_OUT = re.compile(r"acknowledgement .* timed out. Timeout value used: (\d+) ms")
 
 
 def ask_depth(settings: SourceSettings) -> QueueDepth:
@@ -50,7 +56,7 @@ def ask_depth(settings: SourceSettings) -> QueueDepth:
 
 
 def consume(settings: SourceSettings, most: Room) -> Consumer:
-    return RabbitConsumer(settings, min(most.count, _MOST_PREFETCH))
+    return RabbitConsumer(settings, most)
 
 
 class _Session:
@@ -62,7 +68,8 @@ class _Session:
         self._arrived: list[Held] = []
         self._bytes_left, self._is_awaited, self._tag = 0.0, True, ""
         self.depth: QueueDepth | None = None
-        self.acks, self.delivered = Acks(), 0
+        self.has_dead_letters, self.dead_letters_asked_at = False, -NEVER
+        self.acks, self.delivered, self.delivered_bytes = Acks(), 0, 0
         self.pausing_since, self.acked_at = NEVER, -NEVER
         self.is_consuming = self.is_cancelling = False
         self.asked_at = self.heard_at = time.monotonic()
@@ -90,6 +97,10 @@ class _Session:
         self.asked_at = now
         self.link.call(self._ask)
 
+    def ask_for_dead_letters(self, queue: str, now: float) -> None:
+        self.dead_letters_asked_at = now
+        self.link.call(partial(self._look_for, queue))
+
     def start(self) -> None:
         self.is_consuming = True
         self.link.call(self._start)
@@ -113,6 +124,21 @@ class _Session:
         if is_first:
             self._wake()
 
+    def _look_for(self, queue: str, channel: Channel) -> None:
+        """On a channel of its own, since RabbitMQ closes one that names a missing queue."""
+
+        def note_found(_: object) -> None:
+            self.has_dead_letters = True
+            side.close()
+
+        def note_closed(_: object, reason: BaseException) -> None:
+            self.has_dead_letters &= not isinstance(reason, ChannelClosedByBroker)
+
+        side = channel.connection.channel(
+            on_open_callback=lambda _: side.queue_declare(queue, passive=True, callback=note_found)
+        )
+        side.add_on_close_callback(note_closed)
+
     def _start(self, channel: Channel) -> None:
         self._tag = channel.basic_consume(self._queue, self._deliver)
 
@@ -124,6 +150,7 @@ class _Session:
         with self._room:
             self._arrived.append(Held(method.delivery_tag, body))
             self._bytes_left -= len(body)
+            self.delivered_bytes += len(body)
             self.delivered, self.heard_at = method.delivery_tag, time.monotonic()
             if self._is_awaited:
                 self._is_awaited = False
@@ -133,15 +160,21 @@ class _Session:
 
 
 class RabbitConsumer:
-    can_reject = True  # AMQP does not say whether a queue has a dead-letter exchange.
-
-    def __init__(self, settings: SourceSettings, prefetch: int) -> None:
-        self._settings, self._prefetch = settings, prefetch
+    def __init__(self, settings: SourceSettings, most: Room) -> None:
+        self._settings, self._most = settings, most
+        self._prefetch = min(most.count, _MOST_PREFETCH)
+        self.longest_hold = _LONGEST_HOLD
         self._wakeup = Wakeup()
         self._session: _Session | None = None
         self._connect_at, self._gather_at = -NEVER, NEVER
         self.outage: OutageError | None = None
         self.depth: QueueDepth | None = None
+
+    @property
+    def can_reject(self) -> bool:
+        """AMQP does not say whether a queue has a dead-letter exchange. Without, it destroys."""
+        is_found = self._session is not None and self._session.has_dead_letters
+        return is_found or self._settings.when_full == "reject"
 
     def fileno(self) -> int:
         return self._wakeup.fileno()
@@ -159,6 +192,8 @@ class RabbitConsumer:
             return Arrivals()
         if session.link.has_ended():
             self.outage, self.depth = session.link.error(), None
+            if timeout := _TIMED_OUT.search(session.link.cause):
+                self._learn_from_timeout(session, int(timeout[1]) / 1000)
             self._session, self._connect_at = None, now + REST_AFTER_FAULT
             return Arrivals(is_fresh_start=True)
         arrived = session.take(room.bytes)
@@ -196,7 +231,16 @@ class RabbitConsumer:
             session.link.close()
             session.link.has_ended(_CLOSE_TIMEOUT)
 
+    def _learn_from_timeout(self, session: _Session, seconds: float) -> None:
+        self.longest_hold = min(_LONGEST_HOLD, seconds / 4)
+        # Messages past the bound in bytes wait unread, where they cannot be acked in time.
+        fitting = self._most.bytes * session.delivered // max(1, session.delivered_bytes)
+        self._prefetch = max(1, min(self._prefetch, fitting or self._prefetch))
+
     def _watch(self, session: _Session, depth: QueueDepth, now: float) -> None:
+        dead_letters = self._settings.dead_letter_queue
+        if dead_letters and now >= session.dead_letters_asked_at + _DEAD_LETTERS_INTERVAL:
+            session.ask_for_dead_letters(dead_letters, now)
         is_answered = depth.at == session.asked_at
         if is_answered and now >= min(session.asked_at + DEPTH_INTERVAL, session.pausing_since):
             session.ask(now)
@@ -208,7 +252,7 @@ class RabbitConsumer:
         is_pausing = session.is_consuming and not taking
         session.pausing_since = min(session.pausing_since, now) if is_pausing else NEVER
         # A new consumer has a whole prefetch of its own, whatever the old one still holds.
-        has_room = room.count >= self._prefetch // 2
+        has_room = room.count >= self._most.count - self._prefetch // 2
         if taking and has_room and not (session.is_consuming or session.is_cancelling):
             session.start()
 

@@ -25,7 +25,7 @@ class SourceSettings(Section, frozen=True):
     secret_access_key: str = ""
     secret_access_key_file: str = ""
     max_waiting_bytes: Bytes = 256 * MIB
-    when_full: Literal["reject", "block"] = "reject"
+    when_full: Literal["auto", "reject", "block"] = "auto"
 
     @property
     def name(self) -> str:

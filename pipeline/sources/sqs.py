@@ -76,6 +76,8 @@ def _ask(queue: SqsQueue) -> _Facts:
 
 
 class SqsConsumer:
+    longest_hold = 4 * 3600.0  # SQS keeps a message invisible for 12 hours at most.
+
     def __init__(self, settings: SourceSettings) -> None:
         self._queue = SqsQueue(
             settings, "source", threads=_THREADS, timeout=_POLL_SECONDS + SILENCE

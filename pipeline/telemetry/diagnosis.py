@@ -34,12 +34,15 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
         if sink.buffer_down and (error := report.outages.get(f"buffer {sink.name}")):
             yield Bottleneck(f"sink {sink.name}", error)
 
-    if report.source and report.source.is_full:
+    if (source := report.source) and source.is_full:
         slowest = max(report.sinks, key=lambda sink: sink.parked, default=None)
-        sink_name = f"sink {slowest.name}" if slowest else "a sink"
-        words = f"reading {report.source.name} is paused, since too much waits for {sink_name}"
-        remedy = "mend that sink, or raise source.max_waiting_bytes"
-        yield Bottleneck("source", f"{words}; {remedy}", "source.max_waiting_bytes")
+        why = f"too much waits for {f'sink {slowest.name}' if slowest else 'a sink'}"
+        remedy = "mend that sink"
+        if source.dead_bytes > source.waiting_bytes / 2:
+            why, remedy = "there are too many dead letters", "replay or purge them with `logmq dlq`"
+        words = f"reading {source.name} is paused, since {why}; {remedy}"
+        setting = "source.max_waiting_bytes"
+        yield Bottleneck("source", f"{words}, or raise {setting}", setting)
 
     full = report.window.exhausted or report.window.held > report.window.limit * 0.7
     for sink in report.sinks:

@@ -83,6 +83,7 @@ class SourceState(Struct):
     backlog: int
     held: int = 0  # taken, and not yet acked
     waiting_bytes: int = 0
+    dead_bytes: int = 0  # of those
     is_full: bool = False  # paused at max_waiting_bytes
     is_taking: bool = False
     is_empty: bool = False

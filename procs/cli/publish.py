@@ -7,6 +7,7 @@ from typing import IO, BinaryIO, NamedTuple
 import click
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.replication import Replication
 from pipeline.broker.stream.publish import in_chunks, publish
 from pipeline.entry.files import read_entries
 from pipeline.errors import EntryError, OutageError
@@ -58,16 +59,18 @@ def checked_entries(file: BinaryIO, settings: Settings) -> Iterator[CheckedFile]
 
 
 def publish_all(broker: Broker, checked: CheckedFile) -> None:
-    done = 0
+    done, replication = 0, Replication(broker)
     try:
         with _progress(
             "publishing", (line[:-1] for line in checked.file), checked.entries
         ) as bodies:
             for chunk in in_chunks(bodies):
                 publish(broker, chunk)
+                replication.confirm()
                 done += len(chunk)
     except OutageError as error:
-        raise OutageError(f"{error}; the first {done:,} entries were published") from None
+        sure = f"the first {done:,} entries were published, and the next few may have been"
+        raise OutageError(f"{error}; {sure}") from None
 
 
 def _progress(

@@ -139,6 +139,7 @@ class Child:
                 self.beat_if_due()
             else:
                 self.set_outage("redis", None)
+                self.beat_if_due()  # One step may make many calls.
                 return result
 
     def report_failure(self, code: int, cause: str) -> None:

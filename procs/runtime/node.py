@@ -30,7 +30,8 @@ class Node:
     write_counts: WriteCounts | None = None  # Only the stages have them, and share them.
     erasures: Sequence[Erasure] = ()  # at boot: those that it missed while it was stopped
     cluster_servers: Sequence[Host] = ()  # as learned at boot
-    awaits_replicas: bool = False  # whether its source does, before it acks
+    awaits_replicas: bool = False  # It does wherever Redis may have some, and will say.
+    replica_warnings: Sequence[str] = ()  # for a Redis that will not
 
     def broker(self, process: str = "") -> Broker:
         caller = Caller(process, self.write_counts)

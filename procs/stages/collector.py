@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipeline.broker.nodes import erasures
+from pipeline.broker.replication import Replication
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import OffStream
 from pipeline.broker.stream.settle import settle
@@ -37,6 +38,7 @@ class Collector:
         blocking = {sink.name for sink in settings.sinks if sink.when_full == "block"}
         self._fan_in = FanIn(settings.broker.retry_policy(), blocking)
         self._has_lines = any(sink.ordered for sink in settings.sinks)
+        self._replication = Replication(self._broker, is_allowed=child.node.awaits_replicas)
         self._spent_buffers: set[str] = set()
         # By sink, events that are dead letters already, but still in a buffer whose disk is full.
         self._moved: dict[str, set[str]] = {}
@@ -82,8 +84,8 @@ class Collector:
 
     def _settle(self, settlement: Settlement, credit: ToBatcher) -> None:
         child, refs = self._child, self._fan_in.refs
-        settled = child.with_redis(
-            lambda: settle(self._broker, settlement, has_lines=self._has_lines)
+        settled = settle(
+            self._broker, settlement, has_lines=self._has_lines, retrying=child.with_redis
         )
         child.counts["entries_acked",] += settled.acked
         rejected = {rejection.message_id: rejection.ids for rejection in settlement.rejections}
@@ -127,7 +129,9 @@ class Collector:
             OffStream(spent_reason(sink, r.tries, r.reply), sink, r.event_id, r.subject)
             for r in rows
         ]
-        dead_letters.add(self._broker, letters, [row.body for row in rows])
+        if not dead_letters.add(self._broker, letters, [row.body for row in rows], can_wait=True):
+            raise OutageError("there is no room within source.max_waiting_bytes; see `logmq dlq`")
+        self._replication.confirm(needs_one=False)  # The buffer is about to forget them.
         moved.update(row.event_id for row in rows)
         for row, letter in zip(rows, letters, strict=True):
             self._note_letter(letter.reason, sink=sink, **row.event(sink).ref.ids())

@@ -6,9 +6,9 @@ It outlives restarts of the other stages, since closing its connection would spe
 from collections.abc import Iterable
 from typing import Any
 
-from pipeline.broker.stream.relay import Receipts, relay
+from pipeline.broker.stream.relay import News, Receipts, relay
 from pipeline.entry.malformed import identify
-from pipeline.errors import OutageError
+from pipeline.errors import LostWritesError, OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.relay import Held, Relay
 from pipeline.flow.replicas import Replicas
@@ -39,14 +39,8 @@ class Source:
             awaits_replicas=child.node.awaits_replicas,
         )
         self._hear_at = self._rest_until = self._last_news = -NEVER
-        self._waiting_bytes, self._is_full, self._has_redis = 0, False, False
-        self._empty_since = NEVER
-        if self._broker.can_fail_over and not child.node.awaits_replicas:
-            child.warnings["replicas"] = (
-                "the source acks without waiting for Redis's replicas, so a failover may lose "
-                "events: Redis refused the command ROLE or WAIT at start; allow both in the ACL "
-                "of every server (docs/scaling.md), and restart this node"
-            )
+        self._news = News(0, 0, is_full=False, has_unread=False)
+        self._has_redis, self._empty_since = False, NEVER
 
     def sources(self) -> Iterable[Any]:
         return [self._consumer.fileno()]
@@ -57,8 +51,9 @@ class Source:
             name=self._settings.name,
             backlog=depth.backlog if depth else 0,
             held=self._relay.count,
-            waiting_bytes=self._waiting_bytes,
-            is_full=self._is_full,
+            waiting_bytes=self._news.waiting_bytes,
+            dead_bytes=self._news.dead_bytes,
+            is_full=self._news.is_full,
             is_taking=self._is_taking(beat.at),
             is_empty=bool(depth and depth.at > self._empty_since),
         )
@@ -69,7 +64,8 @@ class Source:
         if now >= self._rest_until:
             self._use_redis(now)
         self._note_emptiness(now)
-        is_drained = child.drain_began <= now and not self._relay.count and consumer.is_quiet()
+        finishable = self._relay.count - len(self._relay.without_room)
+        is_drained = child.drain_began <= now and finishable <= 0 and consumer.is_quiet()
         if is_drained or child.stopping:
             consumer.close()
             return None
@@ -78,7 +74,7 @@ class Source:
 
     def _is_taking(self, now: float) -> bool:
         is_wanted = self._child.may_take and now < self._child.drain_began
-        return is_wanted and self._has_redis and not self._is_full
+        return is_wanted and self._has_redis and not (self._news.is_full or self._news.has_unread)
 
     def _receive(self, now: float) -> None:
         room = Room(self._most.count - self._relay.count, self._most.bytes - self._relay.bytes)
@@ -87,7 +83,7 @@ class Source:
         if arrivals.is_fresh_start:
             self._relay = Relay()
         if arrivals.messages:
-            self._relay.add(arrivals.messages)
+            self._relay.add(arrivals.messages, now)
             self._child.counts["source_received",] += len(arrivals.messages)
 
     def _use_redis(self, now: float) -> None:
@@ -97,9 +93,12 @@ class Source:
             if chunk := self._relay.next_chunk(now):
                 self._relay.note_relayed(relay(self._broker, [m.body for m in chunk]))
                 self._last_news, self._hear_at = now, min(self._hear_at, now + _BUSY_POLL)
+        except LostWritesError:  # It has every message still, so it needs no restart.
+            self._broker.caller.accept_loss()
+            self._relay.doubt_all()
+            self._hear_at = -NEVER
         except OutageError as error:
-            if self._receipts.replicas:  # Their count is stale, and would hide the real cause.
-                self._child.warnings.pop("replicas", None)
+            self._child.warnings.pop("replicas", None)  # It is stale, and would hide the cause.
             self._child.set_outage("redis", error)
             self._has_redis, self._hear_at = False, -NEVER
             self._rest_until = now + RETRY_INTERVAL
@@ -108,22 +107,29 @@ class Source:
             self._has_redis = True
 
     def _hear(self, now: float) -> None:
-        rejects = self._consumer.can_reject and self._settings.when_full == "reject"
-        news = self._receipts.hear(self._relay.to_audit(now), now, rejects=rejects)
-        if replicas := self._receipts.replicas:
+        consumer, held = self._consumer, self._relay
+        rejects = consumer.can_reject and self._settings.when_full != "block"
+        # In an outage the entries may not even be saved, so their broker must keep them.
+        overdue_at = now - consumer.longest_hold if self._child.may_take else -NEVER
+        news = self._receipts.hear(held.to_audit(now), held.overdue(overdue_at), rejects=rejects)
+        if replicas := self._receipts.replication.replicas:
             self._report_replicas(replicas)
-        acked, rejected = self._relay.settle(news.receipts, now)
-        self._relay.note_lost(news.lost)
+        if overdue := held.ack_early(news.kept):
+            self._child.repeats.warning("acked_early", len(overdue), seconds=consumer.longest_hold)
+        acked, rejected = held.settle(news.receipts, now, overdue_at, can_reject=rejects)
+        held.note_lost(news.lost)
+        if not news.is_full:
+            held.note_room()
+        elif not self._news.is_full:
+            self._child.repeats.warning("source_paused", setting="source.max_waiting_bytes")
         if rejected:
             self._reject(rejected, now)
-        self._consumer.ack(acked, now)
-        self._child.counts["source_acked",] += len(acked)
-        if news.is_full and not self._is_full:
-            self._child.repeats.warning("source_paused", setting="source.max_waiting_bytes")
-        self._waiting_bytes, self._is_full = news.waiting_bytes, news.is_full
-        if news.receipts or news.lost:
+        consumer.ack(overdue + acked, now)
+        self._child.counts["source_acked",] += len(overdue) + len(acked)
+        self._news = news
+        if news.receipts or news.lost or news.kept:
             self._last_news = now
-        longest = _WAITING_POLL if self._relay.count or self._is_full else _IDLE_POLL
+        longest = _WAITING_POLL if held.count or news.is_full or news.has_unread else _IDLE_POLL
         self._hear_at = now + min(max((now - self._last_news) / 4, _BUSY_POLL), longest)
 
     def _report_replicas(self, replicas: Replicas) -> None:

@@ -9,6 +9,7 @@ from setproctitle import setproctitle
 
 from pipeline.broker import replication, server
 from pipeline.broker.connection import Broker
+from pipeline.broker.errors import refusal_warnings
 from pipeline.broker.nodes import erasures
 from pipeline.broker.survey import survey
 from pipeline.errors import OutageError
@@ -42,8 +43,8 @@ def run(settings: Settings, job: Job) -> None:
                     return
                 name = state.node_name()
                 warnings = _check_redis(broker, settings, name)
-                needs_replicas = bool(settings.source.url) and broker.can_fail_over
-                refusals = replication.refusals(broker) if needs_replicas else []
+                refused = replication.refused_commands(broker)
+                replica_warnings = _check_replicas(broker, settings, refused)
                 with contextlib.closing(open_writer(settings.store_url)) as store:
                     identity = store.identity()
                 if settings.source.url:
@@ -59,10 +60,11 @@ def run(settings: Settings, job: Job) -> None:
                 identity,
                 erasures=missed,
                 cluster_servers=broker.cluster_servers,
-                awaits_replicas=needs_replicas and not refusals,
+                awaits_replicas=not (refused or private),
+                replica_warnings=replica_warnings,
             )
             supervisor = Supervisor(node, job, private, signals, systemd)
-            if not supervisor.serve(warnings + refusals):
+            if not supervisor.serve(warnings + replica_warnings):
                 return
         settings, job = supervisor.settings, dataclasses.replace(job, before_start=lambda _: None)
 
@@ -97,3 +99,16 @@ def _check_redis(broker: Broker, settings: Settings, node: str) -> list[str]:
     older = survey(broker).older_nodes()  # The survey refuses a newer format.
     settings.alerts.check_beside([name for name in older if name != node])
     return warnings + server.redis_warnings(broker)
+
+
+def _check_replicas(broker: Broker, settings: Settings, refused: list[str]) -> list[str]:
+    """Returns warnings."""
+    if not refused:
+        # Their number is noted in Redis, so that a replica that leaves later on is missed.
+        replication.Replication(broker, is_allowed=True).has_caught_up()
+        return []
+    takes_entries = settings.source.url or settings.intake.http or settings.intake.tcp
+    if not (takes_entries and replication.may_have_replicas(broker)):
+        return []
+    cost = "entries are acked without waiting for Redis's replicas, and a failover may lose them"
+    return [f"{said}, and restart this node" for said in refusal_warnings(refused, cost)]

@@ -143,7 +143,11 @@ class Children:
             sinks=self.counters.sinks(plan, beats, self.depth.parked),
             outages={name: outage.error for name, outage in outages.items()},
             needs_person=[name for name, outage in outages.items() if outage.needs_person],
-            warnings=[*self.warnings.values(), *(w for beat in beats for w in beat.warnings)],
+            warnings=[
+                *self.node.replica_warnings,
+                *self.warnings.values(),
+                *(w for beat in beats for w in beat.warnings),
+            ],
             totals=list(self.counters.totals.items()),
             rates={name: self.counters.rate(name) for name in COUNTERS},
             sizings={name: sink.sizing for name, sink in plan.sinks.items()},

@@ -32,7 +32,8 @@ class RabbitServer:
     PASSWORD = "rabbit-pass-0451"
     MAX_MESSAGE = 20_000_000
 
-    def __init__(self):
+    def __init__(self, erlang_flags="", **settings):
+        self._flags = f"+sbwt none +sbwtdcpu none +sbwtdio none {erlang_flags}"
         self._program = Path(os.environ.get("RABBITMQ_SERVER") or need("rabbitmq-server"))
         self.folder = Path(tempfile.mkdtemp(prefix="logmq-rabbit-"))
         self.port, self.tls_port, self._names_port = spare_port(), spare_port(), spare_port()
@@ -43,7 +44,7 @@ class RabbitServer:
             "default_user": "logmq",
             "default_pass": self.PASSWORD,
             "max_message_size": self.MAX_MESSAGE,
-        }
+        } | settings
         self.certificates = Certificates(self.folder / "tls")
         config["listeners.ssl.1"] = f"127.0.0.1:{self.tls_port}"
         config["ssl_options.certfile"] = config["ssl_options.keyfile"] = self.certificates.issue()
@@ -63,7 +64,7 @@ class RabbitServer:
             "ENABLED_PLUGINS_FILE": self.folder / "plugins",
             "NODENAME": "tests@localhost",
             "DIST_PORT": spare_port(),
-            "SERVER_ADDITIONAL_ERL_ARGS": "+sbwt none +sbwtdcpu none +sbwtdio none",
+            "SERVER_ADDITIONAL_ERL_ARGS": self._flags,
         }
         env = {f"RABBITMQ_{name}": str(value) for name, value in own.items()}
         env |= {"PATH": path, "HOME": str(self.folder), "LANG": "C.UTF-8"}

@@ -69,6 +69,11 @@ class RedisServer:
         self.client.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def new_replica(self):
+        replica = RedisServer(f"replicaof 127.0.0.1 {self.port}")
+        eventually(lambda: replica.client.info()["master_link_status"] == "up")
+        return replica
+
     def publish(self, entries, stream="logmq"):
         ids = []
         with self.client.pipeline(transaction=False) as pipe:
@@ -104,8 +109,7 @@ class Failover:
 
     def __init__(self, primary):
         self.primary = primary
-        self.replica = RedisServer(f"replicaof 127.0.0.1 {primary.port}")
-        eventually(lambda: self.replica.client.info()["master_link_status"] == "up")
+        self.replica = primary.new_replica()
         self.sentinel = RedisServer(
             f"sentinel monitor queue 127.0.0.1 {primary.port} 1",
             "sentinel down-after-milliseconds queue 500",

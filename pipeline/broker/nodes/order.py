@@ -8,7 +8,7 @@ from pipeline.broker.ledger.judge import Judge
 from pipeline.broker.script import Fields, Script
 from pipeline.broker.stream.fetch import fetch
 from pipeline.broker.stream.read import as_message
-from pipeline.entry.malformed import identify
+from pipeline.entry.malformed import key_of
 from pipeline.entry.parsing import Entry, entry_key, parse
 from pipeline.entry.times import message_order
 from pipeline.errors import EntryError
@@ -57,7 +57,7 @@ def ask_turn(broker: Broker, first_id: str) -> Turn:
 
 def judge_overdue(broker: Broker, judge: Judge, overdue: Overdue, *, lax: bool) -> None:
     """Judges the first page of them. Whoever has them later reads the verdicts back."""
-    page, entries = next(fetch(broker, overdue.ids)), []
+    page, entries = fetch(broker, overdue.ids), []
     for id_, fields in page.items():
         if message := as_message(broker, id_, fields):
             with contextlib.suppress(EntryError):  # Its own node makes the dead letter.
@@ -71,12 +71,9 @@ def drop_judged(
     broker: Broker, owner: str, ids: Sequence[str], between: Callable[[], None]
 ) -> None:
     """A new peer starts with all that it has pending, though some only wait for a sink."""
-    for page in fetch(broker, ids):
-        named = {id_: identify(fields.get(b"body", b"")) for id_, fields in page.items()}
-        keys = {
-            id_: entry_key(n["tenant_id"], n["attempt_id"])
-            for id_, n in named.items()
-            if {"tenant_id", "attempt_id"} <= n.keys()
-        }
+    while ids:
+        page = fetch(broker, ids)
+        keys = {id_: key for id_, found in page.items() if (key := key_of(found.get(b"body", b"")))}
+        ids = ids[len(page) :]
         _DROP_JUDGED.run(broker, _JudgedArgs(owner, keys=keys))
         between()

@@ -7,10 +7,12 @@ import msgspec
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.replication import Replication
 from pipeline.broker.script import Fields, Script
 from pipeline.broker.stream.fetch import MessageFields
 from pipeline.common.groups import in_groups
 from pipeline.entry import malformed
+from pipeline.entry.credentials import strip
 from pipeline.entry.parsing import ids_of
 
 _GAVE_UP = re.compile(r"(?:^|; )sink (.+?) (?:failed \d+ tr|is no longer in the settings)")
@@ -67,6 +69,11 @@ def replay_of(fields: MessageFields) -> Replay | None:
 
 class _AddArgs(Fields):
     letters: Sequence[OffStream]  # one for each body
+    can_wait: bool
+
+
+class _AddReply(Fields):
+    added: bool
 
 
 class _RemoveArgs(Fields):
@@ -79,12 +86,27 @@ class _RemoveReply(Fields):
     removed: int
 
 
-_ADD = Script("stream/add_letters.lua", _AddArgs, Fields, "adds")
+_ADD = Script("stream/add_letters.lua", _AddArgs, _AddReply, "adds", once=True)
 _REMOVE = Script("stream/remove_letters.lua", _RemoveArgs, _RemoveReply)
 
 
-def add(broker: Broker, letters: Sequence[OffStream], bodies: Sequence[bytes]) -> None:
-    _ADD.run(broker, _AddArgs(letters), bodies)
+def add(
+    broker: Broker, letters: Sequence[OffStream], bodies: Sequence[bytes], *, can_wait: bool = False
+) -> bool:
+    """Returns False if they are past a source's bound, and `can_wait` where they are."""
+    pairs = zip(letters, bodies, strict=True)
+    safe = [body if letter.sink else strip(body) for letter, body in pairs]
+    return _ADD.run(broker, _AddArgs(letters, can_wait), safe).added
+
+
+def body_to_keep(fields: MessageFields) -> bytes:
+    """What a dead letter has of a message: its body, or else its fields as a JSON array."""
+    if (replay := replay_of(fields)) and replay.sink and b"body" in fields:
+        return fields[b"body"]  # It is an event.
+    if b"body" in fields:
+        return strip(fields[b"body"])
+    parts = [part for name, value in fields.items() for part in (name, strip(value))]
+    return msgspec.json.encode([part.decode(errors="backslashreplace") for part in parts])
 
 
 def find(broker: Broker, letter_id: str) -> Letter | None:
@@ -103,10 +125,19 @@ def scan(broker: Broker) -> Iterator[Letter]:
 
 def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
     """Replays or purges. Returns how many of the letters were still there."""
-    count = 0
+    count, replication = 0, Replication(broker)
     for page in in_groups(ids, _PAGE):
-        count += _REMOVE.run(broker, _RemoveArgs(page, replay, broker.settings.dedup_ms)).removed
+        # An old letter may hold credentials, which a replay must not write again.
+        bodies = [_body_to_replay(broker, id_) for id_ in page] if replay else []
+        args = _RemoveArgs(page, replay, broker.settings.dedup_ms)
+        count += _REMOVE.run(broker, args, bodies).removed
+        replication.confirm()
     return count
+
+
+def _body_to_replay(broker: Broker, letter_id: str) -> bytes:
+    letter = find(broker, letter_id)
+    return b"" if letter is None else letter.body if letter.sink else strip(letter.body)
 
 
 def _between(broker: Broker, first: str, last: str) -> Iterator[Letter]:

@@ -2,6 +2,7 @@
 --include stream/messages.lua
 --include stream/queues.lua
 --include stream/receipts.lua
+--include stream/waiting.lua
 
 local own, others = read_groups()
 local erased, shared = 0, 0
@@ -13,11 +14,7 @@ for i, id in ipairs(args.ids) do
       call('ZREM', due_key(sink), due_member(id, key, progress.tries or 0))
       call('ZREM', ready_key(sink), id .. ' ' .. key)
     end
-    if record.bytes then
-      local waiting = load_waiting()
-      waiting.bytes = waiting.bytes - record.bytes
-      save_waiting(waiting)
-    end
+    if record.bytes then add_waiting('bytes', -record.bytes) end
     call('DEL', record_prefix .. key)
   end
   local was_pending = own and call('XACK', stream, group, id) == 1

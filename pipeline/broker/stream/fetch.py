@@ -1,6 +1,6 @@
 """Fetches messages by id, whoever has read them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 from pipeline.broker.connection import Broker
@@ -23,11 +23,9 @@ class _Reply(Fields):
 _FETCH = Script("stream/fetch.lua", _Args, _Reply, "reads")
 
 
-def fetch(broker: Broker, ids: Sequence[str]) -> Iterator[dict[str, MessageFields]]:
-    """A page at a time, in the order of `ids`. A message that is gone has no fields."""
-    while ids:
-        reply, bodies = _FETCH.run_for_bodies(broker, _Args(ids[:_PAGE], _PAGE_BYTES))
-        fields = zip(bodies[::2], bodies[1::2], strict=True)
-        lengths = zip(ids, reply.lengths, strict=False)
-        yield {id_: dict(islice(fields, length // 2)) for id_, length in lengths}
-        ids = ids[len(reply.lengths) :]
+def fetch(broker: Broker, ids: Sequence[str]) -> dict[str, MessageFields]:
+    """As many as make a page, from the first. A message that is gone has no fields."""
+    reply, bodies = _FETCH.run_for_bodies(broker, _Args(ids[:_PAGE], _PAGE_BYTES))
+    fields = zip(bodies[::2], bodies[1::2], strict=True)
+    lengths = zip(ids, reply.lengths, strict=False)
+    return {id_: dict(islice(fields, length // 2)) for id_, length in lengths}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
+from pipeline.entry.credentials import strip
 
 _CHUNK_ENTRIES, _CHUNK_BYTES = 1000, 4 * 2**20
 
@@ -21,7 +22,7 @@ _PUBLISH = Script("stream/publish.lua", _Args, _Reply, "adds")
 
 def publish(broker: Broker, bodies: Sequence[bytes], max_backlog: int | None = None) -> bool:
     """Adds all the bodies, or none if the stream holds more than `max_backlog` unfinished."""
-    return _PUBLISH.run(broker, _Args(max_backlog), bodies).added
+    return _PUBLISH.run(broker, _Args(max_backlog), [*map(strip, bodies)]).added
 
 
 def in_chunks(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:

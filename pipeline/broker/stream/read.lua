@@ -62,7 +62,7 @@ while more and count < args.count and size < args.bytes do
   count, more = count + #messages, #messages == step
 end
 if count > 0 then count_write() end
-give_receipts(reply.trimmed, 'again')
+give_receipts(reply.trimmed, 'redo')
 reply.has_peers = call('EXISTS', peers_key) == 1 and args.keeps_order
 -- What is read again is listed already, as this node's or as abandoned.
 if reply.has_peers and not args.after then add_unjudged(node, ids) end

@@ -1,11 +1,9 @@
 -- How a source hears what became of its working copies, whichever node settles them.
 
--- By message id, its size and the node whose source awaits a receipt.
+-- By message id, its size and the node whose source awaits a receipt. The size is 0 once the
+-- source has acked the message, which can then no longer be given back.
 local relayed_key = prefix .. 'relayed'
 local function receipts_key(owner) return prefix .. 'receipts:' .. owner end
--- The `bytes` of relayed entries that are parked, their bound, and what happens past it. Also
--- how many `replicas` a source awaits.
-local waiting_key = prefix .. 'waiting'
 local RECEIPTS_TTL = 3600 * 1000 -- for a source that never comes back
 
 -- Ids that no source awaits are skipped.
@@ -30,13 +28,8 @@ local function give_receipts(ids, receipt)
   in_slices(given, function(...) call('HDEL', relayed_key, ...) end)
 end
 
-local function load_waiting()
-  local found = as_map(call('HGETALL', waiting_key))
-  return {bytes = tonumber(found.bytes or 0), most = tonumber(found.most or 0),
-    rejects = found.rejects == '1', full = found.full == '1', replicas = tonumber(found.replicas or 0)}
-end
-
-local function save_waiting(waiting)
-  call('HSET', waiting_key, 'bytes', string.format('%d', math.max(0, waiting.bytes)),
-    'full', waiting.full and 1 or 0)
+-- The size of a working copy whose message its broker still has; otherwise nil.
+local function returnable_size(id)
+  local size = tonumber(string.match(call('HGET', relayed_key, id) or '0', '^%d+'))
+  return size > 0 and size or nil
 end

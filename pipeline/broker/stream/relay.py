@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pipeline.broker.connection import Broker
 from pipeline.broker.replication import Replication
 from pipeline.broker.script import Fields, Script
+from pipeline.entry.credentials import strip
 from pipeline.flow.relay import Receipt
-from pipeline.flow.replicas import Replicas
 
 
 class _Added(Fields):
@@ -16,46 +16,46 @@ class _Added(Fields):
 class _HearArgs(Fields):
     heard: list[str]
     audited: list[str]
+    overdue: list[str]
     most: str
     rejects: bool
-    awaits_replicas: bool
-    replicas: int | None = None
+    last_overdue: str | None = None
 
 
 class News(Fields):
     waiting_bytes: int
+    dead_bytes: int  # of those
     is_full: bool  # past the bound with entries that cannot be rejected, so the source must pause
-    replicas: int  # as a source last counted them
+    has_unread: bool  # whether a message that was acked as overdue has yet to enter a window
     receipts: dict[str, Receipt] = {}  # by message id
     lost: list[str] = []  # those of the audited that are gone without one
+    kept: list[str] = []  # those of the overdue that Redis has, and will now never give back
 
 
-_RELAY = Script("stream/relay.lua", Fields, _Added, "adds")
+_RELAY = Script("stream/relay.lua", Fields, _Added, "adds", once=True)
 _HEAR = Script("stream/hear.lua", _HearArgs, News)
 
 
 def relay(broker: Broker, bodies: Sequence[bytes]) -> list[str]:
     """Returns the ids of the working copies."""
-    return _RELAY.run(broker, Fields(), bodies).ids
+    return _RELAY.run(broker, Fields(), [*map(strip, bodies)]).ids
 
 
 class Receipts:
     def __init__(self, broker: Broker, max_waiting_bytes: int, *, awaits_replicas: bool) -> None:
         self._broker, self._most = broker, str(max_waiting_bytes)
-        self._replication = Replication(broker) if awaits_replicas else None
+        self.replication = Replication(broker, is_allowed=awaits_replicas)
         self._heard: list[str] = []
+        self._last_overdue: str | None = None
 
-    @property
-    def replicas(self) -> Replicas | None:
-        """As last counted, if it awaits them."""
-        return self._replication.replicas if self._replication else None
-
-    def hear(self, audited: list[str], now: float, *, rejects: bool) -> News:
+    def hear(self, audited: list[str], overdue: list[str], *, rejects: bool) -> News:
         """Receipts that the replicas lack stay in Redis, so a failover takes them with it."""
-        replication, known = self._replication, self.replicas.known if self.replicas else None
-        args = _HearArgs(self._heard, audited, self._most, rejects, bool(replication), known)
+        last = self._last_overdue = overdue[-1] if overdue else self._last_overdue
+        args = _HearArgs(self._heard, audited, overdue, self._most, rejects, last)
         news = _HEAR.run(self._broker, args)
-        if replication and not replication.has_caught_up(news.replicas, now):
-            news.receipts = {}
+        if not self.replication.has_caught_up():
+            news.receipts, news.kept = {}, []
         self._heard = list(news.receipts)
+        if not news.has_unread:
+            self._last_overdue = None
         return news

@@ -1,13 +1,15 @@
 -- Replays or purges dead letters, each in one step.
 --include ledger/records.lua
+--include stream/waiting.lua
 
 local count = 0
-for _, id in ipairs(args.ids) do
+for i, id in ipairs(args.ids) do
   local letter = call('XRANGE', dead_stream, id, id)[1]
   if letter then
     local fields = as_map(letter[2])
-    if args.replay then call('XADD', stream, '*', 'body', fields.body, 'replay', fields.replay) end
+    if args.replay then call('XADD', stream, '*', 'body', body_at(i), 'replay', fields.replay) end
     call('XDEL', dead_stream, id)
+    add_waiting('dead', -#fields.body - ENTRY_OVERHEAD)
     count = count + 1
 
     local record = fields.key ~= '' and load_record(fields.key)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.replication import await_replicas
 from pipeline.broker.stream.dead_letters import Replay
 from pipeline.flow.work import Event
 
@@ -16,3 +17,4 @@ def resend(broker: Broker, events: Sequence[Event]) -> None:
             replay = Replay(settings.group, event.ref.sink, event.id, event.ref.subject)
             pipe.xadd(settings.stream, {"body": event.body, "replay": msgspec.json.encode(replay)})
         pipe.execute()
+    await_replicas(broker)

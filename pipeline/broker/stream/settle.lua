@@ -1,4 +1,7 @@
--- Acks, nacks and dead-letters. Safe to run again after a lost reply.
+-- Acks, nacks and dead-letters.
+--
+-- A dead letter must lose its credentials, and cjson would change its numbers. So a pass that ends
+-- in one is left as it is, until it comes again with the body to keep, in `args.letters`.
 --include nodes/fence.lua
 --include stream/messages.lua
 --include ledger/records.lua
@@ -6,12 +9,12 @@
 --include stream/order.lua
 --include stream/letters.lua
 --include stream/receipts.lua
+--include stream/waiting.lua
 
 check_lease()
 count_write()
-local acked, parked, letters, queues, rejected, lines = args.acked_ids, {}, {}, {}, {}, {}
-local any_relayed, waiting = call('EXISTS', relayed_key) == 1, nil
-local ENTRY_OVERHEAD = 500 -- what Redis needs for a parked entry beside its body
+local acked, parked, letters, queues, given_back, lines = args.acked_ids, {}, {}, {}, {}, {}
+local any_relayed, prepared, unprepared = call('EXISTS', relayed_key) == 1, args.letters or {}, {}
 
 -- Returns false if the retry was settled already.
 local function end_retry(ticket) return call('SREM', taken_key(node), taken_member(ticket)) == 1 end
@@ -19,80 +22,53 @@ local function end_retry(ticket) return call('SREM', taken_key(node), taken_memb
 -- An event's record names its tenant, and no copy of the event would find it, so it goes at once.
 local function is_of_event(key) return string.find(key, '-', 1, true) end
 
-local function retire(key, record)
-  if is_of_event(key) then return call('DEL', record_prefix .. key) end
-  record.done = true
+local function save_to_expire(key, record)
   save_record(key, record)
   if not record.letters then call('PEXPIRE', record_prefix .. key, args.dedup_ms) end
 end
 
--- The letter is written before the ack, since an error in a script undoes nothing.
-local function dead_letter(ticket, reason, replay, key, sinks)
-  local id = ticket.message_id
-  local message = call('XRANGE', stream, id, id)[1]
-  acked[#acked + 1] = id
-  if not message then return false end
-  write_letter(as_map(message[2]).body or cjson.encode(message[2]), reason, replay, key, sinks)
-  letters[#letters + 1] = {ticket = ticket, reason = reason}
-  return true
+local function retire(key, record)
+  if is_of_event(key) then return call('DEL', record_prefix .. key) end
+  record.done = true
+  save_to_expire(key, record)
 end
 
+-- To its source. The record stays as a dead letter's would, so a copy gets only what is still owed.
+local function give_back(id, key, record)
+  acked[#acked + 1], given_back[#given_back + 1] = id, id
+  if not record then return end
+  record.id, record.rejected = nil, true
+  save_to_expire(key, record)
+end
+
+-- The letter is written before the ack, since an error in a script undoes nothing.
+local function dead_letter(ticket, reason, key, record, sinks)
+  local id = ticket.message_id
+  if any_relayed and returnable_size(id) and not (has_room_for_letters() or record and record.verdict) then
+    if not get_waiting().rejects then set_full(true) end
+    return give_back(id, key, record)
+  end
+  acked[#acked + 1] = id
+  if not prepared[id].body then return record and retire(key, record) end -- It was trimmed away.
+  local body = body_at(prepared[id].body)
+  letters[#letters + 1] = {ticket = ticket, reason = reason}
+  if not record then return write_letter(body, reason, {at = plain_record(id).at}) end
+  if record.event then
+    write_letter(body, reason, {sink = sinks[1], event = record.event, subject = record.subject}, nil, sinks)
+    return retire(key, record)
+  end
+  write_letter(body, reason, {at = record.at}, key, sinks)
+  record.id, record.parked, record.letters = nil, nil, (record.letters or 0) + 1
+  save_record(key, record)
+end
+
+-- Returns whether a sink is still owed anything, and the reasons and names of those that gave up.
 local function merge(pass, record)
   record.sinks = record.sinks or {}
   for sink, progress in pairs(pass.sinks) do
     progress.reply = progress.reply or (record.sinks[sink] or {}).reply
     record.sinks[sink] = progress
   end
-end
-
-local function enqueue_owed(pass, record)
-  for sink, progress in pairs(pass.sinks) do
-    if progress.owed and not progress.given_up then
-      local delay = pass.delays[sink]
-      enqueue(sink, pass.key, record, progress.tries or 0, delay and math.ceil(delay * 1000))
-      queues[sink] = true
-    end
-  end
-end
-
--- Counts a source's entry that is about to be parked. Returns false if it is rejected instead.
-local function make_room(id, pass, record)
-  local relayed = any_relayed and call('HGET', relayed_key, id)
-  if not relayed then return true end
-  waiting = waiting or load_waiting()
-  local size = string.match(relayed, '^%d+') + ENTRY_OVERHEAD
-  if waiting.bytes + size > waiting.most then
-    if pass.overflow == 'block' or not waiting.rejects then
-      waiting.full = true
-    elseif pass.overflow == 'reject' and not record.verdict then
-      return false
-    end
-  end
-  waiting.bytes, record.bytes = waiting.bytes + size, size
-  return true
-end
-
--- Its record stays as a dead letter's would, so a copy gets only what is still owed.
-local function reject(id, key, record)
-  acked[#acked + 1], rejected[#rejected + 1] = id, id
-  record.id, record.rejected = nil, true
-  save_record(key, record)
-  if not record.letters then call('PEXPIRE', record_prefix .. key, args.dedup_ms) end
-end
-
-local function end_pass(pass)
-  local id, is_retry = pass.ticket.message_id, pass.ticket.sink
-  if is_retry and not end_retry(pass.ticket) then return end
-  local record = load_record(pass.key)
-  if not record then return hand_to(node, {id}) end -- Redis lost it. The entry starts over.
-  if record.id ~= id or record.done or (record.parked and not is_retry) then return end
-  merge(pass, record)
-  if pass.overflow and not is_retry and not make_room(id, pass, record) then
-    return reject(id, pass.key, record)
-  end
-  enqueue_owed(pass, record)
-  lines[#lines + 1] = record.line
-
   local is_owed, reasons, sinks = false, {}, {}
   for sink, progress in pairs(record.sinks) do
     if progress.given_up then
@@ -101,27 +77,73 @@ local function end_pass(pass)
       is_owed = true
     end
   end
-  if is_owed then
-    if not record.parked then parked[#parked + 1] = id end
-    record.parked = true
-    return save_record(pass.key, record)
-  end
-  if record.bytes then
-    waiting = waiting or load_waiting()
-    waiting.bytes, record.bytes = waiting.bytes - record.bytes, nil
-  end
   table.sort(reasons)
-  local reason = table.concat(reasons, '; ')
-  if #reasons == 0 then
-    acked[#acked + 1] = id
-  elseif record.event then
-    local replay = {sink = sinks[1], event = record.event, subject = record.subject}
-    dead_letter(pass.ticket, reason, replay, nil, sinks)
-  elseif dead_letter(pass.ticket, reason, {at = record.at}, pass.key, sinks) then
-    record.id, record.parked, record.letters = nil, nil, (record.letters or 0) + 1
-    return save_record(pass.key, record)
+  return is_owed, reasons, sinks
+end
+
+-- Counts a source's entry that is about to be parked. Returns false if it is rejected instead.
+local function make_room(id, pass, record)
+  local size = any_relayed and returnable_size(id)
+  if not size then return true end
+  local waiting, total = get_waiting(), waiting_total() + size + ENTRY_OVERHEAD
+  if total > waiting.most then
+    if pass.overflow == 'block' or not waiting.rejects then
+      set_full(true)
+    -- One failed send is little ground, but such entries may all end as dead letters.
+    elseif (pass.overflow == 'reject' or total > 2 * waiting.most) and not record.verdict then
+      return false
+    end
   end
+  record.bytes = size + ENTRY_OVERHEAD
+  add_waiting('bytes', record.bytes)
+  return true
+end
+
+local function park(pass, record)
+  local id = pass.ticket.message_id
+  if not (record.parked or make_room(id, pass, record)) then return give_back(id, pass.key, record) end
+  for sink, progress in pairs(pass.sinks) do
+    if progress.owed and not progress.given_up then
+      local delay = pass.delays[sink]
+      enqueue(sink, pass.key, record, progress.tries or 0, delay and math.ceil(delay * 1000))
+      queues[sink] = true
+    end
+  end
+  if not record.parked then parked[#parked + 1] = id end
+  record.parked = true
+  save_record(pass.key, record)
+end
+
+local function end_pass(pass)
+  local ticket = pass.ticket
+  local id, is_retry = ticket.message_id, ticket.sink
+  if is_retry and not end_retry(ticket) then return end
+  local record = load_record(pass.key)
+  if not record then return hand_to(node, {id}) end -- Redis lost it. The entry starts over.
+  if record.id ~= id or record.done or (record.parked and not is_retry) then return end
+  local is_owed, reasons, sinks = merge(pass, record)
+  if not (is_owed or #reasons == 0 or prepared[id]) then
+    if is_retry then call('SADD', taken_key(node), taken_member(ticket)) end
+    return table.insert(unprepared, ticket)
+  end
+  lines[#lines + 1] = record.line
+  if is_owed then return park(pass, record) end
+  if record.bytes then add_waiting('bytes', -record.bytes) end
+  record.bytes = nil
+  if #reasons > 0 then return dead_letter(ticket, table.concat(reasons, '; '), pass.key, record, sinks) end
+  acked[#acked + 1] = id
   retire(pass.key, record)
+end
+
+-- It may have a verdict all the same: from before it crashed a stage, or from another node.
+local function end_rejection(rejection)
+  local id = rejection.message_id
+  if not consumer_of(id) then return end
+  local key = prepared[id].key
+  local record = key and load_record(key)
+  if record and record.id ~= id then record = nil end
+  lines[#lines + 1] = record and record.line
+  dead_letter({message_id = id}, rejection.reason, key, record)
 end
 
 -- An acked entry's record just starts to expire, unless a dead letter may still need it.
@@ -148,28 +170,21 @@ for _, ticket in ipairs(args.acked_retries) do
   end
 end
 for _, pass in ipairs(args.passes) do end_pass(pass) end
-
-local own, others = read_groups()
-for _, rejection in ipairs(args.rejections) do
-  local id = rejection.message_id
-  if own and #call('XPENDING', stream, group, id, id, 1) > 0 then
-    dead_letter({message_id = id}, rejection.reason, {at = plain_record(id).at})
-  end
-end
+for _, rejection in ipairs(args.rejections) do end_rejection(rejection) end
 
 for _, line in ipairs(lines) do
   for _, sink in ipairs(line.sinks) do move_up(sink, line.destination) end
 end
 for sink in pairs(queues) do call('SADD', queues_key, sink) end
-if waiting then save_waiting(waiting) end
 if any_relayed then
-  give_receipts(rejected, 'reject')
+  if #given_back > 0 then give_receipts(given_back, get_waiting().rejects and 'reject' or 'redo') end
   give_receipts(parked, 'ack')
   give_receipts(acked, 'ack')
 end
 hand_to(PARKED, parked)
 in_slices(acked, function(...) call('XACK', stream, group, ...) end)
 
+local _, others = read_groups()
 local removable = acked
 if #others > 0 then
   removable = {}
@@ -182,4 +197,4 @@ if #others > 0 then
   end
 end
 in_slices(removable, function(...) call('XDEL', stream, ...) end)
-return {acked = #acked - #letters - #rejected, letters = letters, woken = woken}
+return {acked = #acked - #letters - #given_back, letters = letters, woken = woken, unprepared = unprepared}

@@ -6,6 +6,7 @@ from enum import Enum
 
 from msgspec import Struct
 
+from pipeline.broker.replication import Replication
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import OffStream
 from pipeline.broker.stream.publish import publish
@@ -36,6 +37,8 @@ class Publisher:
     def __init__(self, child: Child) -> None:
         self._child, self._settings = child, child.node.settings.intake
         self._broker = child.broker()
+        self._replication = Replication(self._broker, is_allowed=child.node.awaits_replicas)
+        self._unwritten: list[_Part] = []  # The same call is made again, in case it went through.
         self._lines: deque[_Part] = deque()
         self._requests: deque[_Part] = deque()
         self._held = self._held_bytes = 0
@@ -104,7 +107,7 @@ class Publisher:
                 part.answer.set_result(answer)
 
     async def _write_lines(self) -> None:
-        call = _next_call(self._lines)
+        call = self._unwritten = self._unwritten or _next_call(self._lines)
         answer, count = await self._write(call), sum(len(part.bodies) for part in call)
         if answer is Answer.TAKEN:
             key = ("dead_letters",) if call[0].reasons else ("intake_accepted", "tcp")
@@ -114,6 +117,7 @@ class Publisher:
         else:
             await asyncio.sleep(_BACKLOG_POLL if answer is Answer.BACKLOG else RETRY_INTERVAL)
             return
+        self._unwritten = []
         self._release(self._lines, call)
 
     def count_drop(self, protocol: str, count: int) -> None:
@@ -127,7 +131,7 @@ class Publisher:
         try:
             if letters:
                 await asyncio.to_thread(dead_letters.add, self._broker, letters, bodies)
-            elif not await asyncio.to_thread(publish, self._broker, bodies, limit):
+            elif not await asyncio.to_thread(self._publish, bodies, limit):
                 if self._settings.flow_control:
                     self._child.repeats.warning("intake_paused", setting="intake.max_backlog")
                 return Answer.BACKLOG
@@ -135,6 +139,11 @@ class Publisher:
             self._child.repeats.warning("intake_cannot_publish", error=str(error))
             return Answer.UNAVAILABLE
         return Answer.TAKEN
+
+    def _publish(self, bodies: list[bytes], max_backlog: int | None) -> bool:
+        if is_added := publish(self._broker, bodies, max_backlog):
+            self._replication.confirm()
+        return is_added
 
 
 def _next_call(queue: deque[_Part]) -> list[_Part]:

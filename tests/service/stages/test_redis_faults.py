@@ -1,7 +1,9 @@
+import contextlib
 import os
 import re
 import signal
 import socket
+from http.client import HTTPConnection
 
 import pytest
 import trustme
@@ -62,6 +64,28 @@ def test_lost_replies_lose_no_alert_and_spend_no_try(redis, own, new_sink, new_s
     assert service.streaks() == {"des": 50}
 
 
+def test_after_a_lost_reply_a_dead_letter_is_there_once_and_is_logged(
+    redis, own, rabbit, new_sink, new_service
+):
+    proxy, queue, port = own(LossyRelay(redis.port)), rabbit.new_queue(), spare_port()
+    service = new_service(
+        http(new_sink(422)),
+        http(new_sink(422), "buffered", buffer="disk"),
+        redis={"url": f"redis://127.0.0.1:{proxy.port}"},
+        broker={"max_deliveries": 1},
+        source=queue.source,
+        intake={"tcp": f"127.0.0.1:{port}"},
+    ).start()
+    proxy.lose_replies_to(b"relay.lua", b"add_letters.lua", b'"letters":{', times=2)
+    queue.publish([b"{", make(1)])
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"[\n")
+    eventually(lambda: service.report().total("dead_letters") == 4)
+    service.stop()
+    assert sum(line["count"] for line in service.logged("dead_lettered")) == 4
+    assert (len(redis.dead_reasons()), proxy.lost) == (4, 6)
+
+
 def test_a_lost_group_and_an_emptied_redis_are_made_good(redis, new_sink, new_service):
     sink = new_sink(503)
     new_service(http(sink), broker={"max_deliveries": 999}).start()
@@ -117,7 +141,7 @@ def test_a_failover_is_followed(redis, own, new_sink, new_service):
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_failover_that_loses_writes_costs_no_alert(redis, own, new_sink, new_service, nodes):
     """Behind one address, and with no INFO, nothing says that it is another server."""
-    replica, address = own(Failover(redis)).replica, own(Relay(redis.port))
+    replica, address = own(redis.new_replica()), own(Relay(redis.port))
     sink, (entries, alerts) = new_sink(Answer(200, after=0.02)), flapping(3000)
     settings = {"redis": {"url": f"redis://u:p@127.0.0.1:{address.port}"}, "alerts": RULES}
     settings |= {"flow": {"window": 200}, "procs": {"shards": 2}}
@@ -126,6 +150,7 @@ def test_a_failover_that_loses_writes_costs_no_alert(redis, own, new_sink, new_s
     redis.publish(entries)
     eventually(lambda: replica.length() == 3000)
     fleet = [new_service(http(sink, concurrency=10), **settings).start() for _ in range(nodes)]
+    eventually(lambda: replica.client.hlen("{logmq}:logmq:nodes") == nodes)
     replica.client.replicaof("NO", "ONE")
     eventually(lambda: redis.length() < replica.length() - 300)
     address.target = replica.port
@@ -177,6 +202,43 @@ def test_a_source_acks_nothing_that_a_failover_undoes(
     eventually(lambda: set(sink.attempts()) == names(10))
     eventually(lambda: service.report().total("source_acked") >= 10)
     assert service.streaks() == {"des": 10}
+
+
+def test_a_source_makes_lost_copies_again_in_order(redis, own, rabbit, new_sink, new_service):
+    replica, address = own(redis.new_replica()), own(Relay(redis.port))
+    sink, queue, (entries, alerts) = new_sink(), rabbit.new_queue(deliveries=1), flapping(600)
+    settings = {"redis": {"url": f"redis://127.0.0.1:{address.port}"}, "source": queue.source}
+    service = new_service(http(sink), alerts=RULES, **settings).start()
+    eventually(lambda: replica.client.hget("{logmq}:logmq:waiting", "most"))
+    replica.client.replicaof("NO", "ONE")
+    queue.publish(entries[:300])
+    eventually(lambda: len(sink.attempts()) == 300)
+    redis.process.send_signal(signal.SIGSTOP)
+    queue.publish(entries[300:])
+    address.target = replica.port
+    redis.kill()
+    eventually(lambda: service.report().total("source_acked") == 600)
+    assert raised(sink) == alerts
+
+
+@pytest.mark.parametrize("way", ["publish", "intake"])
+def test_a_sender_is_told_yes_only_once_a_replica_has_its_entries(redis, own, new_service, way):
+    replica, port = own(redis.new_replica()), spare_port()
+    service = new_service(intake={"http": f"127.0.0.1:{port}"}).start()
+
+    def send(*, is_taken):
+        if way == "publish":
+            service.command("publish", "-", stdin=ndjson([make(1)]), code=0 if is_taken else 69)
+            return
+        with contextlib.closing(HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("POST", "/entries", ndjson([make(1)]))
+            assert connection.getresponse().status == (202 if is_taken else 503)
+
+    replica.process.send_signal(signal.SIGSTOP)
+    send(is_taken=False)
+    replica.process.send_signal(signal.SIGCONT)
+    send(is_taken=True)
+    assert replica.client.xinfo_stream("logmq")["entries-added"] == 2
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.entries import make, names, realistic, successes
 from tests.support.proxy import Relay
+from tests.support.queues import RabbitServer
 from tests.support.service import http
 from tests.support.sink import HANG, Answer
 from tests.support.waiting import eventually
@@ -185,6 +186,10 @@ def test_a_silent_broker_is_an_outage(own, rabbit, new_service):
     service.stop()
 
 
+def bounded(queue, most):
+    return queue.source | {"max_waiting_bytes": most, "dead_letter_queue": queue.dead.name}
+
+
 def test_past_the_bound_entries_without_an_alert_are_rejected(
     new_queue, redis, new_sink, new_service
 ):
@@ -192,7 +197,7 @@ def test_past_the_bound_entries_without_an_alert_are_rejected(
     service = new_service(
         http(down, concurrency=10),
         http(well, "well"),
-        source=queue.source | {"max_waiting_bytes": 60_000},
+        source=bounded(queue, 60_000),
         alerts={"consecutive_failures": 1},
         broker=PATIENT,
     ).start()
@@ -216,12 +221,19 @@ def test_past_the_bound_entries_without_an_alert_are_rejected(
     assert len(well.attempts()) == 201 and len(down.attempts("alert.")) == 1
 
 
-@pytest.mark.parametrize("why", ["no redrive policy", "when_full"])
-def test_where_it_may_not_reject_it_stops_reading(request, why, new_sink, new_service):
-    if why == "when_full":
-        queue, source = request.getfixturevalue("rabbit").new_queue(), {"when_full": "block"}
-    else:
-        queue, source = request.getfixturevalue("sqs").new_queue(deliveries=None), {}
+@pytest.mark.parametrize(
+    ("server", "source"),
+    [
+        ("sqs", {}),
+        ("rabbit", {}),
+        ("rabbit", {"dead_letter_queue": "missing"}),
+        ("rabbit", {"dead_letter_queue": "{}.dlq", "when_full": "block"}),
+    ],
+)
+def test_where_it_may_not_reject_it_stops_reading(request, server, source, new_sink, new_service):
+    options = {"deliveries": None} if server == "sqs" else {}
+    queue = request.getfixturevalue(server).new_queue(**options)
+    source = {key: value.format(queue.name) for key, value in source.items()}
     sink, source = new_sink(503), queue.source | source | {"max_waiting_bytes": 10_000}
     service = new_service(http(sink), source=source, broker=PATIENT).start()
     queue.publish(successes(30))
@@ -232,6 +244,54 @@ def test_where_it_may_not_reject_it_stops_reading(request, why, new_sink, new_se
     sink.answer = 200
     eventually(lambda: set(sink.attempts()) == names(31))
     assert not service.report().total("source_rejected")
+
+
+@pytest.mark.parametrize("status", ["bounced", "success"])
+def test_past_the_bound_new_dead_letters_are_rejected(rabbit, redis, new_sink, new_service, status):
+    """One that is refused twice is parked before it is a dead letter."""
+    queue, source = rabbit.new_queue(), {"max_waiting_bytes": 50_000, "when_full": "reject"}
+    sink = http(new_sink(413))
+    service = new_service(sink, source=queue.source | source, broker={"max_deliveries": 2}).start()
+    queue.publish(make(n, status, data="x" * 5000) for n in range(100))
+    eventually(lambda: len(redis.dead_reasons()) + queue.dead.waiting() == 100)
+    assert 5 < len(redis.dead_reasons()) < 20 and service.logged("entries_rejected")
+    service.command("dlq", "purge", service.json("dlq", "list")[0]["id"])
+    left = sum(len(fields[b"body"]) + 500 for _, fields in redis.client.xrange("logmq:dead"))
+    eventually(lambda: service.report().source.waiting_bytes == left)
+
+
+def test_dead_letters_that_it_may_not_reject_wait_at_the_source(rabbit, redis, new_service):
+    queue = rabbit.new_queue()
+    service = new_service(source=queue.source | {"max_waiting_bytes": 50_000}).start()
+    queue.publish(make(n, "bounced", data="x" * 5000) for n in range(25))
+    eventually(lambda: "too many dead letters" in service.json("status")[0]["bottleneck"])
+    service.stop()
+    service.start()
+    purged = []
+
+    def purge():
+        purged.extend(row["purged"] for row in service.json("dlq", "purge", "--all"))
+        return sum(purged) == 25
+
+    eventually(purge)
+    assert max(purged) < 12 and finish(service, queue) == (0, 0)
+    assert not service.logged("child_killed")
+
+
+def test_a_slow_sink_outlasts_rabbitmqs_timeout_at_the_cost_of_one_delivery(
+    own, redis, new_sink, new_service
+):
+    rabbit = own(RabbitServer("-rabbit channel_tick_interval 200", consumer_timeout=3000))
+    queue, sink = rabbit.new_queue(deliveries=2), new_sink()
+    settings = {"source": queue.source, "flow": {"window": 30}, "batch": {"size": 30}}
+    queue.publish(successes(200))
+    service = new_service(http(sink, when_full="block", rate_limit=3), **settings).start()
+    eventually(lambda: len(sink.taken) > 35)
+    assert service.logged("acked_early") and len(source_outages(service, "outage_began")) == 1
+    assert queue.waiting() > 50  # Reading has stopped all the same.
+    service.reload(sinks=[http(sink)])
+    eventually(lambda: set(sink.attempts()) == names(200))
+    assert finish(service, queue) == (0, 0) and len(sink.taken) == 200
 
 
 def test_a_source_is_bounded_in_bytes(rabbit, redis, new_sink, new_service):
