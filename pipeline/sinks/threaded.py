@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Generic, TypeVar
 
+from pipeline.clients.failures import describe
 from pipeline.common.threads import Threads
 from pipeline.flow import NEVER
 from pipeline.flow.work import Event, Outcome, Result
@@ -25,17 +26,17 @@ class Send:
         self.batch, self.deadline = batch, deadline
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
-        self._aborted = False
+        self.is_aborted = False
 
     def use(self, sock: socket.socket | None) -> None:
         with self._lock:
             self._socket = sock
-            if self._aborted and sock:
+            if self.is_aborted and sock:
                 raise TimeoutError
 
     def abort(self) -> None:
         with self._lock, contextlib.suppress(OSError):
-            self._aborted = True
+            self.is_aborted = True
             if self._socket:
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath any TLS
 
@@ -51,7 +52,7 @@ class ThreadedTransport(ABC, Generic[S]):
 
     @abstractmethod
     def _send(self, send: S) -> Result:
-        """Runs on a thread."""
+        """Runs on a thread. If it raises, that send alone fails."""
 
     def fileno(self) -> int:
         return self._threads.fileno()
@@ -86,5 +87,7 @@ class ThreadedTransport(ABC, Generic[S]):
     def _run(self, send: S) -> Result:
         try:
             return self._send(send)
+        except Exception as error:
+            return Result(Outcome.FAILED, describe(error))
         finally:
             send.use(None)

@@ -6,6 +6,7 @@ import click
 from pipeline.errors import LogmqError
 from pipeline.events.sample import sample_alert
 from pipeline.flow.work import Event, Outcome, Result
+from pipeline.sinks.guarded import GuardedTransport
 from pipeline.sinks.interface import Transport
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option
@@ -28,7 +29,7 @@ def test(name: str, recovered: bool, as_json: bool) -> None:
     sink = context.find_sink(settings, name)
     now_ms, began = time.time_ns() // 10**6, time.monotonic()
     event = sample_alert(sink, settings.deployment_id, now_ms, recovered=recovered)
-    result = _send(sink.open(1), event)
+    result = _send(GuardedTransport(sink, 1), event)
     is_accepted, seconds = result.outcome is Outcome.ACCEPTED, round(time.monotonic() - began, 3)
     if as_json:
         fields = {"sink": name, "accepted": is_accepted, "reply": result.reply, "seconds": seconds}

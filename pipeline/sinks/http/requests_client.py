@@ -142,12 +142,13 @@ class _Adapter(HTTPAdapter):
 
 class RequestsTransport(ThreadedTransport[_Post]):
     def __init__(self, endpoint: Endpoint, threads: int) -> None:
-        super().__init__(_Post, threads, endpoint.timeout)
         self._endpoint = endpoint
         # With no Session there are no cookies, redirects, proxy variables or netrc.
         self._adapter = _Adapter(endpoint, threads)
         self._template = requests.Request("POST", endpoint.url).prepare()
         self._closed_idle_at = 0.0
+        # This comes last, so that a failure above leaves no descriptor open.
+        super().__init__(_Post, threads, endpoint.timeout)
 
     def collect(self, now: float) -> list[Sent]:
         sent = []
