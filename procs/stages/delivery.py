@@ -14,6 +14,7 @@ from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.disk import buffer_path
 from pipeline.sinks.buffer.driver import BufferedDriver
 from pipeline.sinks.driver import Driver
+from pipeline.sinks.guarded import GuardedTransport
 from pipeline.telemetry.model import Beat, SinkState
 from procs.runtime.child import Child
 from procs.runtime.frames import ToCollector, ToDelivery
@@ -114,7 +115,8 @@ class Delivery:
         buffered = sink.settings.buffer == "disk"
         when_full = "defer" if buffered else sink.settings.when_full
         outbox = Outbox(sink.triggers, limits, when_full, node.pacers[name])
-        driver = Driver(outbox, sink.settings.open(limits.requests), partial(self._on_send, name))
+        transport = GuardedTransport(sink.settings, limits.requests)
+        driver = Driver(outbox, transport, partial(self._on_send, name))
         if not buffered:
             return driver
         path, policy = buffer_path(node.state.buffers, name), node.settings.broker.retry_policy()

@@ -41,9 +41,9 @@ def test_a_reload_takes_new_rules_keeps_old_for_bad_and_names_what_needs_a_resta
 
 
 CANNOT_OPEN = """
-from pipeline.sinks.http.settings import HttpSettings
-original = HttpSettings.open
-HttpSettings.open = lambda self, requests: original(self, requests // (self.name != "new"))
+from procs.stages.delivery import Delivery
+original = Delivery._make_driver
+Delivery._make_driver = lambda self, name, sink: 1 / (name != "new") and original(self, name, sink)
 """
 
 
