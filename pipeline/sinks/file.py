@@ -4,15 +4,26 @@ import contextlib
 import errno
 import fcntl
 import os
-import select
+import stat
+import threading
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from pipeline.common.files import end_without_zeros, is_still, sync_folder
 from pipeline.common.section import require
+from pipeline.common.shared_output import SharedOutput
 from pipeline.flow.work import Outcome, Result
-from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport, ndjson
+from pipeline.sinks.arrivals import LateArrivals
+from pipeline.sinks.interface import (
+    TIMED_OUT,
+    Advice,
+    Sent,
+    SinkSettings,
+    Sizing,
+    Transport,
+    ndjson,
+)
 from pipeline.sinks.threaded import Send, ThreadedTransport
 
 _WRITTEN = Result(Outcome.ACCEPTED, "written")
@@ -61,47 +72,65 @@ class FileTransport(ThreadedTransport[Send]):
     def __init__(self, path: str, timeout: float) -> None:
         super().__init__(Send, 1, timeout)
         self._path = Path(path)
-        # Opening one of its own descriptors again fails for the journal's socket, and would write
-        # over the log's lines in a file.
-        self._own_fd = _OWN_DESCRIPTORS.get(path)
         self._pipe: int | None = None  # kept open, or its reader would see an end after each batch
-        if self._path.is_file() and not self._own_fd:
+        # A write goes on past its timeout. These are what was written and is yet to be accepted.
+        self._written, self._lock = LateArrivals(), threading.Lock()
+        if self._path.is_file() and not self._own_descriptor():
             # Mends what a crash left, even if nothing follows.
             self._threads.start(partial(self._send, Send([], 0)))
 
+    def collect(self, now: float) -> list[Sent]:
+        sent = super().collect(now)
+        with self._lock:
+            self._written.remove(
+                event.id for batch, result in sent if result is _WRITTEN for event in batch
+            )
+            self._written.expire(now)
+        return sent
+
     def _send(self, send: Send) -> Result:
-        lines = ndjson(send.batch)
+        with self._lock:
+            events = [event for event in send.batch if event.id not in self._written]
+        lines = ndjson(events)
         try:
-            if self._own_fd:
-                _write_to_pipe(self._own_fd, lines)
-            elif self._path.is_fifo() or self._path.is_char_device():
-                self._write_unsynced(lines)
-            else:
-                append_lines(self._path, lines)
+            size = self._write(lines, send)
         except OSError as error:
             cause = "it has no reader" if error.errno == errno.ENXIO else error.strerror
             return Result(Outcome.FAILED, f"{self._path}: {cause or error}")
-        return _WRITTEN
+        if size < len(lines):
+            del events[lines.count(b"\n", 0, size) :]
+        with self._lock:
+            self._written.add([event.id for event in events], send.deadline)
+        return _WRITTEN if size == len(lines) else TIMED_OUT
 
-    def _write_unsynced(self, lines: bytes) -> None:
+    def _write(self, lines: bytes, send: Send) -> int:
+        """Returns how many bytes it wrote, which is not all of them only after a timeout."""
+        if not (fd := self._own_descriptor() or self._open_pipe()):
+            append_lines(self._path, lines)
+            return len(lines)
+        size = SharedOutput(fd).write(lines, lambda: send.is_aborted)
+        if stat.S_ISREG(os.fstat(fd).st_mode):
+            os.fdatasync(fd)
+        return size
+
+    def _own_descriptor(self) -> int | None:
+        """Stdout or stderr, if the path is that by any name. Opening it again would fail for the
+        journal's socket, and would write over the log's lines in a file."""
+        for fd in (1, 2):
+            with contextlib.suppress(OSError):
+                if os.path.samestat(self._path.stat(), os.fstat(fd)):
+                    return fd
+        return _OWN_DESCRIPTORS.get(str(self._path))  # These names work without /proc too.
+
+    def _open_pipe(self) -> int | None:
+        if not (self._path.is_fifo() or self._path.is_char_device()):
+            return None
         if self._pipe and not is_still(self._path, os.fstat(self._pipe).st_ino):
             os.close(self._pipe)
             self._pipe = None
         if self._pipe is None:
             self._pipe = os.open(self._path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        _write_to_pipe(self._pipe, lines)
-
-
-def _write_to_pipe(fd: int, lines: bytes) -> None:
-    """Whole lines at a time: up to PIPE_BUF, no other writer's can come between them."""
-    start, poller = 0, select.poll()
-    poller.register(fd, select.POLLOUT)
-    while start < len(lines):
-        end = max(lines.rfind(b"\n", start, start + select.PIPE_BUF), lines.index(b"\n", start)) + 1
-        try:
-            start += os.write(fd, memoryview(lines)[start:end])
-        except BlockingIOError:
-            poller.poll()
+        return self._pipe
 
 
 def append_lines(path: Path, lines: bytes) -> None:

@@ -1,35 +1,74 @@
-"""Structured logs on stdout: one write per line, so that processes never interleave."""
+"""Structured logs on stdout, in lines that never split another writer's."""
 
-import contextlib
 import json
 import os
 import select
+import threading
 import time
 from typing import Any
 
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
+from pipeline.common.shared_output import SharedOutput
 from pipeline.common.text import printable
+from pipeline.flow import NEVER
 
 Logger = FilteringBoundLogger
 
 _STDOUT = 1
 _CLEAR_LINE = "\r\x1b[K"  # of a progress display
+_PATIENCE = 0.15  # It is longer than another writer's turn.
+_MOST_HELD_BYTES = 2**20
 
 
 class _Stdout:
+    """While stdout is busy or full, lines wait in memory, so that a long event or a slow reader
+    does not make this process look hung. Only when many wait does logging block."""
+
+    def __init__(self) -> None:
+        self._held, self._lock = bytearray(), threading.Lock()
+        self._patience = _PATIENCE  # what is left of it, for all lines until the next flush
+        os.register_at_fork(after_in_child=self._held.clear)  # They are the parent's to write.
+
     def write(self, line: str) -> None:
-        # A reader that has gone away must not stop the service.
-        with contextlib.suppress(OSError):
-            os.write(_STDOUT, f"{line}\n".encode(errors="backslashreplace"))
+        with self._lock:
+            is_first, began = not self._held, time.monotonic()
+            self._held += f"{line}\n".encode(errors="backslashreplace")
+            if len(self._held) > _MOST_HELD_BYTES:
+                self._write_held(NEVER)
+            elif is_first:
+                self._write_held(began + self._patience)
+                self._patience -= time.monotonic() - began
 
     debug = info = warning = error = write
+
+    def flush(self, patience: float) -> None:
+        with self._lock:
+            self._patience = _PATIENCE
+            if self._held:
+                self._write_held(time.monotonic() + patience)
+
+    def _write_held(self, give_up_at: float) -> None:
+        lines = bytes(self._held)
+        try:
+            done = SharedOutput(_STDOUT).write(lines, lambda: time.monotonic() >= give_up_at)
+        except OSError:  # A reader that has gone away must not stop the service.
+            done = len(lines)
+        del self._held[:done]
+
+
+_stdout = _Stdout()
+
+
+def flush_logs(patience: float = _PATIENCE) -> None:
+    """Writes the lines that wait. A process calls it now and then, and before it ends."""
+    _stdout.flush(patience)
 
 
 def make_logger(role: str, level: str) -> Logger:
     logger: Logger = structlog.wrap_logger(
-        _Stdout(),
+        _stdout,
         wrapper_class=structlog.make_filtering_bound_logger(level),
         processors=[
             structlog.processors.TimeStamper(fmt="iso", utc=True),
@@ -42,7 +81,7 @@ def make_logger(role: str, level: str) -> Logger:
 
 
 def _as_json(_logger: object, _method: str, event: EventDict) -> str:
-    """A pipe keeps a write whole only up to PIPE_BUF, so long values lose their middles."""
+    """Long values lose their middles, so that a line is one write that cannot block half way."""
     fields = {key: event[key] for key in ("timestamp", "level", "event")} | dict(event)
     while len(line := json.dumps(fields, separators=(",", ":"), default=str)) >= select.PIPE_BUF:
         key = max(fields, key=lambda name: len(json.dumps(fields[name], default=str)))

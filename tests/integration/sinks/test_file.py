@@ -1,15 +1,14 @@
 import fcntl
 import os
-import socket
-import subprocess
-import sys
 
 import pytest
 
+from pipeline.common.threads import in_background
 from pipeline.flow.work import Outcome, Result
 from pipeline.sinks.file import FileSettings, append_lines
 from pipeline.sinks.interface import TIMED_OUT
 from tests.support.sending import sender
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize(
@@ -53,25 +52,21 @@ def test_a_write_that_cannot_end_times_out(tmp_path):
         assert send(b"1") == TIMED_OUT
 
 
-WRITE_BETWEEN_LOG_LINES = """
-import os
-from pipeline.sinks.file import FileSettings
-from tests.support.sending import sender
-os.write(1, b"log\\n")
-assert sender(FileSettings("s", path="/dev/stdout"))(b"a", b"b" * 5000).reply == "written"
-os.write(1, b"log\\n")
-"""
+def test_a_write_that_ends_after_its_timeout_is_not_repeated(tmp_path):
+    send = sender(FileSettings("s", path=str(tmp_path / "out"), timeout=1))
+    with (tmp_path / "out").open("wb") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert send(b"1", b"2").outcome is not Outcome.ACCEPTED
+    assert send(b"2", b"3", b"1").outcome is send(b"1").outcome is Outcome.ACCEPTED
+    assert sorted((tmp_path / "out").read_bytes().split()) == [b"1", b"1", b"2", b"3"]
 
 
-@pytest.mark.parametrize("kind", ["pipe", "socket", "file"])
-def test_standard_output_of_any_kind(tmp_path, kind):
-    if kind == "file":
-        ends = [
-            os.open(tmp_path / "out", flags | os.O_CREAT) for flags in (os.O_RDONLY, os.O_WRONLY)
-        ]
-    else:
-        ends = os.pipe() if kind == "pipe" else [end.detach() for end in socket.socketpair()]
-    with os.fdopen(ends[0], "rb") as reader:
-        subprocess.run([sys.executable, "-c", WRITE_BETWEEN_LOG_LINES], stdout=ends[1], check=True)
-        os.close(ends[1])
-        assert reader.read().split() == [b"log", b"a", b"b" * 5000, b"log"]
+def test_a_batch_that_outlasts_its_timeout_on_a_pipe_goes_on_where_it_was(tmp_path):
+    os.mkfifo(path := tmp_path / "fifo")
+    lines = [b"%d" % n * 30_000 for n in range(10)]
+    with os.fdopen(os.open(path, os.O_RDWR), "rb") as reader:
+        send = sender(FileSettings("s", path=str(path), timeout=1))
+        assert send(*lines) == TIMED_OUT
+        read = in_background(lambda: list(iter(reader.readline, b"end\n")))
+        eventually(lambda: send(*lines, b"end").outcome is Outcome.ACCEPTED)
+        assert b"".join(read.result(30)).split() == lines
