@@ -22,12 +22,13 @@ from pipeline.telemetry.model import Beat, CounterKey, Outage
 from procs.runtime import control
 from procs.runtime.control import Order
 from procs.runtime.host import grow_file_table, keep_freed_memory
-from procs.runtime.logs import Summariser, make_logger
+from procs.runtime.logs import Summariser, flush_logs, make_logger
 from procs.runtime.node import Node, process_name
 
 BEAT_INTERVAL = 0.5
 RETRY_INTERVAL = 0.25  # during an outage
 
+_LAST_LINES = 2.0  # A child that failed waits this long for stdout, since its restart waits too.
 _PR_SET_PDEATHSIG = 1
 T = TypeVar("T")
 
@@ -104,6 +105,7 @@ class Child:
         if (now := time.monotonic()) >= self._beat_at + BEAT_INTERVAL:
             self.repeats.flush(now)
             self.beat()
+            flush_logs()
 
     def beat(self, *, suspects: list[str] | None = None) -> None:
         now, cpu = time.monotonic(), time.process_time()
@@ -180,4 +182,7 @@ def run_child(child: Child, main: Callable[[Child], None], parent: int) -> NoRet
         child.log.error("crashed", exc_info=True)
         child.report_failure(code, f"{type(error).__name__}: {error}")
     finally:
-        os._exit(code)
+        try:
+            flush_logs(_LAST_LINES if code else NEVER)
+        finally:
+            os._exit(code)

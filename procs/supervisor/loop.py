@@ -16,7 +16,7 @@ from pipeline.telemetry.model import NodeReport, ProcessReport
 from procs.runtime.child import BEAT_INTERVAL
 from procs.runtime.control import Order
 from procs.runtime.host import this_host
-from procs.runtime.logs import make_logger
+from procs.runtime.logs import flush_logs, make_logger
 from procs.runtime.node import Node
 from procs.runtime.status_socket import StatusServer
 from procs.supervisor.children import Children
@@ -80,6 +80,7 @@ class Supervisor:
             for group in children.groups:
                 children.kill(group)
             self._status.close()
+            flush_logs(NEVER)
         return again
 
     def _is_finished(self) -> bool:
@@ -225,6 +226,7 @@ class Supervisor:
         children.counters.sample(now)
         report = self._report()
         self._node_log.note_report(report, now)
+        flush_logs()
         self._job.on_report(report)
         if children.has_booted:
             children.steer_source(report)
