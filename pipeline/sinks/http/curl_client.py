@@ -7,6 +7,7 @@ does only so much in one call, so a pool that may have left work undone is drive
 """
 
 import select
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -16,7 +17,13 @@ import pycurl
 from pipeline.common.tls import trusted_roots
 from pipeline.flow import NEVER
 from pipeline.flow.work import Event, Outcome, Result
-from pipeline.sinks.http.request import REPLY_CAP, REPLY_START, Endpoint, result_of
+from pipeline.sinks.http.request import (
+    REPLY_CAP,
+    REPLY_START,
+    Endpoint,
+    parse_retry_after,
+    result_of,
+)
 from pipeline.sinks.interface import TIMED_OUT, Sent
 
 # libcurl visits a pool's requests and connections one by one, so many small pools beat a large one.
@@ -32,7 +39,7 @@ class _Request:
 
     def __init__(self, endpoint: Endpoint, headers: list[str]) -> None:
         self.handle, self._endpoint, self.headers = pycurl.Curl(), endpoint, headers
-        self._reply_start = b""
+        self._reply_start = self.retry_after = b""
         self.batch: list[Event] = []
         self.received = self.uploaded = 0
         self.needs_new_connection = self.is_large = False
@@ -40,6 +47,11 @@ class _Request:
     def upload_advanced(self) -> bool:
         before, self.uploaded = self.uploaded, self.handle.getinfo(pycurl.SIZE_UPLOAD_T)
         return bool(self.uploaded != before)
+
+    def on_header(self, line: bytes) -> None:
+        """libcurl's own reading of Retry-After takes an RFC 3339 date's year for seconds."""
+        if line[:12].lower() == b"retry-after:":
+            self.retry_after = self.retry_after or line[12:]
 
     def on_body(self, chunk: bytes) -> int | None:
         if self.received < REPLY_START:
@@ -63,9 +75,9 @@ class _Request:
         status = self.handle.getinfo(pycurl.RESPONSE_CODE)
         if error and status < 200:  # Once there is a status, a body cut short does not undo it.
             return Result(Outcome.FAILED, message or f"curl error {error}")
-        if 200 <= status < 300:
+        if 200 <= status < 300 and not self._endpoint.is_refusal:
             return result_of(status)
-        wait = self.handle.getinfo(pycurl.RETRY_AFTER)
+        wait = parse_retry_after(self.retry_after.decode("latin-1"), time.time())
         return self._endpoint.result(status, wait, self._reply_start[: self.received])
 
 
@@ -151,7 +163,7 @@ class CurlTransport:
                 continue
             for batch in part:
                 request = pool.idle.pop() if pool.idle else self._new_request(pool)
-                request.batch, request.received = batch, 0
+                request.batch, request.received, request.retry_after = batch, 0, b""
                 body = endpoint.body(batch)
                 request.handle.setopt(pycurl.POSTFIELDS, body)
                 request.is_large = len(body) > _SMALL_BODY
@@ -224,6 +236,7 @@ class CurlTransport:
             pycurl.EXPECT_100_TIMEOUT_MS: 200,
             pycurl.SHARE: self._shared,
             pycurl.SOCKOPTFUNCTION: partial(self._watch, pool),
+            pycurl.HEADERFUNCTION: request.on_header,
             pycurl.WRITEFUNCTION: request.on_body,
         }
         for option, value in options.items():

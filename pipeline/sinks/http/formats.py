@@ -1,6 +1,7 @@
-"""The bodies that Slack, Discord and PagerDuty take in place of the envelope."""
+"""What Slack, Discord and PagerDuty take in place of the envelope, and how they refuse it."""
 
 import html
+import re
 from hashlib import blake2b
 from urllib.parse import urlsplit
 
@@ -12,6 +13,16 @@ from pipeline.flow.work import Event
 
 PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
 _NO_EMBEDS = 1 << 2
+_DISCORD_PATH = re.compile(r"/api(?:/v[0-7])?(?=/webhooks/\d+/)")
+_REFUSAL = re.compile(
+    rb"""\s*(?:
+        \{.*?"ok"\s*:\s*false                                   # Slack's API
+      | [a-z]+(?:_[a-z]+)+\s*\Z                                 # Slack's webhooks: no_service
+      | \{.*?"status"\s*:\s*"(?:invalid|throttle|error|fail)    # PagerDuty
+      | <!doctype\s+html | <html                                # a page, and no webhook at all
+    )""",
+    re.DOTALL | re.IGNORECASE | re.VERBOSE,
+)
 
 
 def slack(event: Event) -> bytes:
@@ -34,6 +45,17 @@ def confirmed(url: str) -> str:
     parts = urlsplit(url)
     query = [pair for pair in parts.query.split("&") if pair and not pair.startswith("wait=")]
     return parts._replace(query="&".join([*query, "wait=true"])).geturl()
+
+
+def versioned(url: str) -> str:
+    """Discord serves a URL without a version as v6, whose Retry-After is in milliseconds."""
+    parts = urlsplit(url)
+    return parts._replace(path=_DISCORD_PATH.sub("/api/v10", parts.path, count=1)).geturl()
+
+
+def is_refusal(body: bytes) -> bool:
+    """Whether the start of a 2xx reply's body says that the message was not taken."""
+    return bool(_REFUSAL.match(body))
 
 
 def pagerduty(routing_key: str, event: Event) -> bytes:

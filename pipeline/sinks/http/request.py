@@ -6,9 +6,10 @@ timeout the idle connections are closed too: they are likely as dead, and each w
 """
 
 import base64
+import contextlib
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
@@ -31,7 +32,9 @@ _OUTCOMES = {
     429: Outcome.THROTTLED,
 }
 _OVERLOADS = (429, 503, 504)
+_BUSY = re.compile(r"rate_?limited|throttle")  # in a refusal that comes with a 2xx
 _SHORTEST_SECRET = 6
+_LONGEST_WAIT = 10**9  # A Retry-After above this is a Unix time.
 
 
 class Endpoint:
@@ -46,11 +49,13 @@ class Endpoint:
         is_batched: bool,
         render: Callable[[Event], bytes] | None = None,
         secrets: Sequence[str] = (),
+        is_refusal: Callable[[bytes], bool] | None = None,
     ) -> None:
         parts = urlsplit(url)
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
         self.signer, self.timeout, self.is_batched = signer, timeout, is_batched
         self._render = render
+        self.is_refusal = is_refusal  # None where a 2xx is a success, whatever its body says
         self.ca_file, self.is_tls = ca_file, parts.scheme == "https"
 
         via = urlsplit(proxy)  # curl's default port for one is not HTTP's.
@@ -81,12 +86,17 @@ class Endpoint:
 
     def result(self, status: int, retry_after: float, body: bytes) -> Result:
         """A refusal shows the start of its body, but for any secret that it repeats."""
-        if 200 <= status < 300:
+        is_2xx = 200 <= status < 300
+        if is_2xx and not (self.is_refusal and self.is_refusal(body[:REPLY_START])):
             return result_of(status)
         text = " ".join(body[:REPLY_START].decode(errors="replace").split())
         for secret in self._secrets:
             text = text.replace(secret, MASK)
-        return result_of(status, retry_after, clipped(text, REPLY_SHOWN))
+        if not is_2xx:
+            return result_of(status, retry_after, clipped(text, REPLY_SHOWN))
+        is_busy = bool(_BUSY.search(text))
+        reply = f"HTTP {status}: {clipped(text, REPLY_SHOWN)}"
+        return Result(Outcome.THROTTLED if is_busy else Outcome.FAILED, reply, is_overload=is_busy)
 
     def signature(self, batch: list[Event], body: bytes) -> dict[str, str]:
         return self.signer.headers([event.id for event in batch], body) if self.signer else {}
@@ -106,10 +116,12 @@ def result_of(status: int, retry_after: float = 0, text: str = "") -> Result:
 
 
 def parse_retry_after(header: str, unix_time: float) -> float:
-    if seconds := re.fullmatch(r"\s*(\d+)(\.\d*)?\s*", header, re.ASCII):
-        return float(seconds[1])
-    try:
-        date = parsedate_to_datetime(header)
-        return max(0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - unix_time)
-    except (ValueError, OverflowError):
-        return 0
+    """Servers also send a fraction, a Unix time, an RFC 3339 date, or the header twice."""
+    if match := re.fullmatch(r"\s*(\d+(?:\.\d*)?)\s*(?:,.*)?", header, re.ASCII):
+        seconds = float(match[1])
+        return max(0, seconds - unix_time) if seconds > _LONGEST_WAIT else seconds
+    for parse in (parsedate_to_datetime, datetime.fromisoformat):
+        with contextlib.suppress(ValueError, OverflowError):
+            date = parse(header.strip())
+            return max(0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - unix_time)
+    return 0

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Literal
+from urllib.parse import quote
 
 from pipeline.common.addresses import ENCODE_HINT, is_host_and_port, mask_url
 from pipeline.common.section import MASK, is_installed, require, require_extra
@@ -73,7 +74,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
 
     def validate(self, where: str) -> None:
         super().validate(where)
-        _check_url(self.url, f"{where}.url")
+        _check_url(_in_ascii(self.url), f"{where}.url")
         self._check_format(where)
         if self.proxy:
             _check_proxy(self.proxy, f"{where}.proxy")
@@ -146,19 +147,24 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         return RequestsTransport(endpoint, requests)
 
     def _endpoint(self) -> Endpoint:
-        url, render = self.url, None
+        url, render = _in_ascii(self.url), None
         if self.format == "slack":
-            render = formats.slack
+            url, render = formats.versioned(url), formats.slack  # Discord takes this format too.
         elif self.format == "pagerduty":
             render = partial(formats.pagerduty, self.routing_key)
         elif self.format == "discord":
-            url, render = formats.confirmed(url), formats.discord
+            url, render = formats.confirmed(formats.versioned(url)), formats.discord
         signer = Signer(self.signature, self.secrets) if self.secrets else None
         is_batched = (self.batch_lines or 1) > 1
         return Endpoint(
             url, self.headers, signer, self.ca_file, self.proxy, self.timeout, is_batched,
-            render, [self.routing_key],
+            render, [self.routing_key], formats.is_refusal if render else None,
         )  # fmt: skip
+
+
+def _in_ascii(url: str) -> str:
+    """Percent-encodes other letters, as browsers and Outpost do."""
+    return "".join(c if c.isascii() or not c.isprintable() else quote(c) for c in url)
 
 
 def _check_url(url: str, where: str) -> None:
@@ -166,7 +172,8 @@ def _check_url(url: str, where: str) -> None:
     match = _URL.fullmatch(url)
     require(
         match,
-        f"{where}: expected an http:// or https:// URL in ASCII, with no spaces; {ENCODE_HINT}",
+        f"{where}: expected an http:// or https:// URL with an ASCII host and no spaces; "
+        f"{ENCODE_HINT}",
     )
     require(
         is_host_and_port(match[1] if match else ""),

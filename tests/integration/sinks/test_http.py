@@ -57,7 +57,8 @@ def test_answers(new_sink, client, answer, expected):
 
 
 @pytest.mark.parametrize(
-    "form", ["%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y"]
+    "form",
+    ["%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y", "%FT%TZ"],
 )
 def test_retry_after_may_be_a_date_in_any_zone(new_sink, client, form, monkeypatch, request):
     request.addfinalizer(lambda: (monkeypatch.undo(), time.tzset()))

@@ -93,7 +93,7 @@ class Connection:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self.status >= 300 and name.lower() == b"retry-after":
-            self.retry_after = value
+            self.retry_after = self.retry_after or value
 
     def on_body(self, chunk: bytes) -> None:
         if len(self.body_start) < REPLY_START:

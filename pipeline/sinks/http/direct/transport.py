@@ -128,9 +128,9 @@ class DirectTransport:
     def _end(self, connection: Connection, now: float) -> None:
         """Once there is a status, a body cut short does not undo it."""
         status, batch = connection.status, connection.batch
-        if 200 <= status < 300:
+        if 200 <= status < 300 and not self._endpoint.is_refusal:
             self._sent.append((batch, result_of(status)))
-        elif status >= 300:
+        elif status >= 200:
             wait = parse_retry_after(connection.retry_after.decode("latin-1"), time.time())
             self._sent.append((batch, self._endpoint.result(status, wait, connection.body_start)))
         elif not connection.is_kept:
