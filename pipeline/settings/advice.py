@@ -131,6 +131,8 @@ def _sink_limits(sink: SinkPlan, plan: Plan, latency: float) -> list[Limit]:
                 *(("batch_lines", fill.value) if buffered else ("procs.delivery", peers)),
             ),
         ]
+        if sink.sizing.one_process:  # No setting gives it more CPU.
+            choices.pop()
     if 0 < (allowed := sink.settings.rate_limit * fill.value) <= min(choices)[0]:
         return [fill, Limit(stage, "rate", ceil(allowed), "rate_limit", None)]
     choices.append((max(1, plan.window // shares) / latency, "flow.window", plan.window))

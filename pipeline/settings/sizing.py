@@ -106,7 +106,8 @@ def _clamp(wanted: int, most: int) -> int:
 def _plan_sink(sink: SinkSettings, index: int, size: int, delivery: int, sockets: int) -> SinkPlan:
     sizing = sink.sizing()
     lines = sink.batch_lines or sizing.batch_lines
-    peers = 1 if sizing.serial or sink.buffer == "disk" else delivery  # A buffer has one writer.
+    has_one_writer = sizing.serial or sizing.one_process or sink.buffer == "disk"
+    peers = 1 if has_one_writer else delivery
     concurrency = sink.concurrency or max(4 * peers, ceil(size / lines) * min(lines, 4))
     if sizing.serial:
         concurrency = 1

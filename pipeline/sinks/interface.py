@@ -45,6 +45,7 @@ class Sizing(Struct, frozen=True):
     batch_lines: int = 1  # unless set
     threads: int | None = None  # if a request takes a thread: the most worth having in a process
     serial: bool = False  # whether it makes one write at a time, on this host
+    one_process: bool = False  # whether a retry must go to the process that made the first send
     when_slow: Advice = Advice("concurrency", "raise its concurrency or batch_lines")
     when_cpu_bound: Advice | None = None
 
