@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from msgspec import field
 
@@ -12,11 +13,15 @@ from pipeline.events.messages import FOR_PEOPLE
 from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
 
 _SIZING = Sizing(
-    "smtp", rate=300, threads=4, when_slow=Advice("topics", "give it fewer topics or tenants")
+    "smtp",
+    rate=300,
+    threads=4,
+    one_process=True,  # It remembers which recipients have a mail that others refused.
+    when_slow=Advice("topics", "give it fewer topics or tenants"),
 )
-_URL = re.compile(r"(?=[!-~]+\Z)smtps?://(?:[^/?#@:\[\]]+:[^/?#@\[\]]+@)?([^/?#@]*)/?")
+_URL = re.compile(r"(?i:smtps?)://(?:[^/?#:\s]+:[^/?#\s]+@)?([^/?#@]*)/?")
 _ADDRESS = r"[\w!#$%&'*+/=?^`{|}~-]+(?:\.[\w!#$%&'*+/=?^`{|}~-]+)*@[\w-]+(?:\.[\w-]+)*"
-_MAILBOX = re.compile(rf"(?a:({_ADDRESS}))|([^<>]*?) ?<(?a:({_ADDRESS}))>")
+_MAILBOX = re.compile(rf'(?a:({_ADDRESS}))|(".*"|[^<>]*?) *<(?a:({_ADDRESS}))>')
 _MOST_RECIPIENTS = 100  # All servers take so many.
 
 
@@ -58,13 +63,24 @@ class EmailSettings(SinkSettings, frozen=True, tag="email"):
         return _SIZING
 
     def open(self, requests: int) -> Transport:
+        from pipeline.sinks.email.session import Server
         from pipeline.sinks.email.transport import EmailTransport
 
         sender, *to = (found for text in (self.sender, *self.to) if (found := mailbox(text)))
-        return EmailTransport(self.url, self.ca_file, sender, to, requests, self.timeout)
+        login, _, address = self.url.partition("://")[2].rpartition("@")
+        user, _, password = map(unquote_to_bytes, login.partition(":"))
+        parts, is_tls = urlsplit(f"//{address}"), self.url.lower().startswith("smtps")
+        port = parts.port or (465 if is_tls else 25)
+        server = Server(parts.hostname or "", port, is_tls, self.ca_file, user, password)
+        return EmailTransport(server, sender, to, requests, self.timeout)
 
 
 def mailbox(text: str) -> tuple[str, str] | None:
     """Its name, which may be empty, and its address."""
     match = _MAILBOX.fullmatch(text) if text.isprintable() else None
-    return match and ((match[2] or "").strip('"'), match[1] or match[3])
+    if not match:
+        return None
+    name = (match[2] or "").strip()
+    if quoted := re.fullmatch(r'"((?:[^"\\]|\\.)*)"', name):
+        name = re.sub(r"\\(.)", r"\1", quoted[1])
+    return name, match[1] or match[3]

@@ -1,9 +1,11 @@
+import socket
 import time
 from urllib.parse import quote
 
 import pytest
 
 from pipeline.flow.work import Outcome
+from pipeline.sinks.email import session
 from pipeline.sinks.email.settings import EmailSettings
 from pipeline.sinks.interface import TIMED_OUT
 from tests.support.alerts import alert
@@ -15,8 +17,8 @@ from tests.support.sending import collect
 TO = ("ops@x.example", "Zoë, the boss <boss@x.example>")
 
 
-def connect(url, **settings):
-    sink = EmailSettings("s", url=url, sender="logmq <l@x.example>", to=TO, **settings)
+def connect(url, sender="logmq <l@x.example>", to=TO, **settings):
+    sink = EmailSettings("s", url=url, sender=sender, to=to, **settings)
     sink.validate("sinks[0]")
     transport = sink.open(1)
 
@@ -33,10 +35,69 @@ def test_it_logs_in_over_verified_tls(own, tmp_path, scheme, way, password):
     certificates = Certificates(tmp_path)
     server = own(MailServer(login=("me@x", password), **{way: certificates.server()}))
     url = f"{scheme}://me%40x:{quote(password, safe='')}@127.0.0.1:{server.port}"
-    assert "CERTIFICATE_VERIFY_FAILED" in connect(url)().reply and not server.logins
+    stranger = Certificates(tmp_path / "other").root
+    assert (
+        "CERTIFICATE_VERIFY_FAILED" in connect(url, ca_file=stranger)().reply and not server.logins
+    )
     assert connect(url, ca_file=certificates.root)().outcome is Outcome.ACCEPTED
     wrong = connect(url.replace("@127", "x@127"), ca_file=certificates.root)()
     assert (wrong.outcome, wrong.reply[:8], len(server.mails)) == (Outcome.FAILED, "SMTP 535", 1)
+
+
+def test_only_a_relay_on_loopback_may_show_another_names_certificate(own, tmp_path):
+    certificates = Certificates(tmp_path)
+    relay = own(MailServer(starttls=certificates.server("mail.example")))
+    tunnel = own(MailServer(tls=certificates.server("mail.example")))
+
+    def reply(url, **settings):
+        return connect(url, **settings)().reply
+
+    assert reply(f"smtp://localhost:{relay.port}") == "mailed"
+    assert reply(f"smtps://127.0.0.1:{tunnel.port}", ca_file=certificates.root) == "mailed"
+    assert "VERIFY_FAILED" in reply(f"smtps://127.0.0.1:{tunnel.port}")
+    # This is loopback too, but not by its name.
+    assert "VERIFY_FAILED" in reply(f"smtp://127.1:{relay.port}")
+    assert "mismatch" in reply(f"smtp://127.1:{relay.port}", ca_file=certificates.root)
+
+
+@pytest.mark.parametrize("password", ["pässwört✓", "p@ss" * 93], ids=["accents", "long"])
+@pytest.mark.parametrize("mechanism", ["PLAIN", "LOGIN", "CRAM-MD5"])
+def test_any_password_works_by_each_mechanism(own, mechanism, password):
+    others = {"PLAIN", "LOGIN", "CRAM-MD5"} - {mechanism}
+    server = own(MailServer(login=("zoë@x", password), without=others))
+    url = f"smtp://zoë@x:{password}@127.0.0.1:{server.port}"
+    assert connect(url)().reply == "mailed"
+    assert connect(url.replace("@127", "x@127"))().reply.startswith("SMTP 535")
+
+
+@pytest.mark.parametrize(
+    ("name", "greeting"),
+    [("vm", "[127.0.0.1]"), ("localhost.localdomain", "[127.0.0.1]"), ("a.example", "a.example")],
+)
+def test_it_greets_with_a_full_name_or_an_address(own, monkeypatch, request, name, greeting):
+    server = own(MailServer())
+    for function in ("gethostname", "getfqdn"):
+        monkeypatch.setattr(socket, function, lambda: name)
+    session._full_name.cache_clear()
+    request.addfinalizer(session._full_name.cache_clear)
+    connect(f"smtp://127.0.0.1:{server.port}")()
+    assert server.greetings == [greeting]
+
+
+def test_display_names_arrive_as_they_were_written(own):
+    names = {
+        '"Doe, \\"J\\" <ops>"': 'Doe, "J" <ops>',
+        "Müller, Jürgen": "Müller, Jürgen",
+        "Bereitschaft für Zahlungsdienste, Überwachung München": None,
+        "On call, payments; " * 5 + "night": None,
+    }
+    to = [f"{name} <to{index}@x.example>" for index, name in enumerate(names)]
+    server = own(MailServer())
+    connect(f"smtp://127.0.0.1:{server.port}", sender=to[2], to=(*to, to[0]))()
+    (mail,), meant = server.mails, [name or written for written, name in names.items()]
+    assert [address.display_name for address in mail["To"].addresses] == [*meant, meant[0]]
+    assert [address.display_name for address in mail["From"].addresses] == [meant[2]]
+    assert len(server.recipients[0]) == len(names) and server.raw[0].isascii()
 
 
 def test_a_password_goes_in_the_clear_only_to_loopback(own):
@@ -74,6 +135,8 @@ def test_one_recipients_refusal_keeps_it_from_no_other_and_repeats_it_to_none(ow
     send = connect(f"smtp://127.0.0.1:{server.port}")
     server.refusals = {"boss@x.example": "450 later"}
     assert [send().reply for _ in range(2)] == ["SMTP 450: boss@x.example: later"] * 2
+    server.refusals = {"boss@x.example": "552 too many recipients"}
+    assert send().outcome is Outcome.FAILED
     server.refusals = {}
     assert send().outcome is Outcome.ACCEPTED
     assert server.recipients == [["ops@x.example"], ["boss@x.example"]]
