@@ -117,7 +117,7 @@ class Outbox:
             self.pace.note_accepted([sent_at for _, sent_at in requests])
         elif result.is_overload:
             result = self._note_overload(result, requests, now)
-        elif result.outcome is Outcome.FAILED:
+        elif result.outcome in (Outcome.FAILED, Outcome.THROTTLED):
             for batch in batches:
                 self.circuit.failed(batch[0].ref.key)
         elif result.outcome in (Outcome.REFUSED, Outcome.TOO_LARGE):
