@@ -1,25 +1,29 @@
 """One connection to RabbitMQ, with one channel, on a thread of its own."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import pika
-from pika import exceptions
+from pika import data, exceptions
+from pika.adapters.select_connection import IOLoop
 from pika.channel import Channel
 
-from pipeline.clients.amqp_address import amqp_address
+from pipeline.clients.amqp_address import AmqpAddress, amqp_address
+from pipeline.clients.failures import describe
 from pipeline.common.addresses import mask_url
 from pipeline.errors import NeedsPersonError, OutageError, first_line
 
 # pika gives a silent connection up after 25 to 50 s. Sooner would cost deliveries in a mere stall.
 _HEARTBEAT = 20
 _CONNECT_TIMEOUT = 8.0
-_BLOCKED_TIMEOUT = 30.0  # RabbitMQ reads nothing from a publisher while it is short of room.
 _REMEDIES = {
     "ACCESS_REFUSED - Login": "correct the user and password in {where}.url",
     "ACCESS_REFUSED": "grant that to the user in {where}.url",
+    "could not negotiate": "set auth_mechanism in {where}.url to one that RabbitMQ offers",
+    "its TLS settings": "restore the files that {where}.ca_file and {where}.url name",
     "NOT_ALLOWED": "correct the virtual host in {where}.url, or let its user in",
     "NOT_FOUND - no queue": "create it, or correct {where}.queue; logmq declares nothing",
     "NOT_FOUND - no exchange": "create it, or correct its name; logmq declares nothing",
@@ -32,7 +36,7 @@ logging.getLogger("pika").setLevel(logging.CRITICAL + 1)  # Its failures are all
 class Link:
     """It is used once: when the channel or the connection ends, the owner makes another.
 
-    `on_open`, `on_end` and what is given to `call` run on the link's thread.
+    `on_open`, `on_end`, `on_alarm` and what is given to `call` run on the link's thread.
     """
 
     def __init__(
@@ -42,19 +46,18 @@ class Link:
         where: str,
         on_open: Callable[[Channel], None],
         on_end: Callable[[], None] = lambda: None,
+        on_alarm: Callable[[], None] = lambda: None,
     ) -> None:
         self.name, self._where = f"RabbitMQ at {mask_url(url)}", where
-        self._on_open, self._on_end = on_open, on_end
+        self._on_open, self._on_end, self._on_alarm = on_open, on_end, on_alarm
         self._channel: Channel | None = None
         self.cause = ""  # why it ended, or is about to
         self.code = 0  # RabbitMQ's, if it closed the channel
+        self.alarm = ""  # why RabbitMQ reads nothing from this connection, while that lasts
         self._bug: BaseException | None = None
         self._has_ended = threading.Event()
-        self._connection = pika.SelectConnection(
-            _parameters(url, ca_file), self._open_channel, self._end, self._end
-        )
-        self._connection.ioloop.call_later(_CONNECT_TIMEOUT, self._check_open)
-        threading.Thread(target=self._run, daemon=True).start()
+        self._loop = IOLoop()
+        threading.Thread(target=self._run, args=(url, ca_file), daemon=True).start()
 
     def has_ended(self, wait: float = 0) -> bool:
         ended = self._has_ended.wait(wait)
@@ -76,20 +79,40 @@ class Link:
             if self._channel and self._channel.is_open:
                 action(self._channel)
 
-        self._connection.ioloop.add_callback_threadsafe(if_open)
+        self._loop.add_callback_threadsafe(if_open)
 
     def close(self, cause: str = "closed") -> None:
         """After what was given to `call`."""
-        self._connection.ioloop.add_callback_threadsafe(lambda: self._close(cause))
+        self._loop.add_callback_threadsafe(lambda: self._close(cause))
 
-    def _run(self) -> None:
+    def _run(self, url: str, ca_file: str) -> None:
         try:
-            self._connection.ioloop.start()
-            self._connection.ioloop.close()
+            if self._connect(url, ca_file):
+                self._loop.start()
+            self._loop.close()
         except BaseException as error:
-            self._bug = error
+            self._bug, self.cause = error, self.cause or describe(error)
         self._has_ended.set()
         self._on_end()
+
+    def _connect(self, url: str, ca_file: str) -> bool:
+        try:
+            parameters = _parameters(url, ca_file)
+        except OSError as error:
+            self.cause = f"cannot load its TLS settings: {describe(error)}"
+            return False
+        self._connection = connection = pika.SelectConnection(
+            parameters, self._open_channel, self._end, self._end, self._loop
+        )
+        connection.add_on_connection_blocked_callback(self._note_alarm)
+        connection.add_on_connection_unblocked_callback(self._note_alarm)
+        self._loop.call_later(_CONNECT_TIMEOUT, self._check_open)
+        return True
+
+    def _note_alarm(self, _: object, frame: Any) -> None:
+        is_blocked = isinstance(frame.method, pika.spec.Connection.Blocked)
+        self.alarm = (frame.method.reason or "no reason given") if is_blocked else ""
+        self._on_alarm()
 
     def _open_channel(self, _: object) -> None:
         def opened(channel: Channel) -> None:
@@ -115,7 +138,28 @@ class Link:
 
     def _end(self, _: object, error: BaseException | str) -> None:
         self.cause = self.cause or _root_cause(error)
-        self._connection.ioloop.stop()
+        self._loop.stop()
+
+
+class _Login(pika.PlainCredentials):
+    """Signs in by the first of the URL's mechanisms that the server offers."""
+
+    def __init__(self, address: AmqpAddress) -> None:
+        super().__init__(address.user, address.password)
+        self._mechanisms = address.mechanisms
+
+    def response_for(self, start: Any) -> tuple[str | None, bytes | None]:
+        offered = os.fsdecode(start.mechanisms).split()
+        match next((name for name in self._mechanisms if name in offered), None):
+            case "PLAIN":
+                return super().response_for(start)
+            case "EXTERNAL":
+                return "EXTERNAL", b""
+            case "AMQPLAIN":
+                pieces: list[bytes] = []
+                data.encode_table(pieces, {"LOGIN": self.username, "PASSWORD": self.password})
+                return "AMQPLAIN", b"".join(pieces[1:])  # The table goes without its length.
+        return None, None
 
 
 def _parameters(url: str, ca_file: str) -> pika.ConnectionParameters:
@@ -128,10 +172,9 @@ def _parameters(url: str, ca_file: str) -> pika.ConnectionParameters:
         address.host,
         address.port,
         address.vhost,
-        pika.PlainCredentials(address.user, address.password),
+        _Login(address),
         heartbeat=_HEARTBEAT,
         socket_timeout=_CONNECT_TIMEOUT / 2,
-        blocked_connection_timeout=_BLOCKED_TIMEOUT,
         client_properties={"connection_name": "logmq"},
         **options,
     )
@@ -140,6 +183,8 @@ def _parameters(url: str, ca_file: str) -> pika.ConnectionParameters:
 def _root_cause(error: Any) -> str:
     """pika wraps an error in several of its own."""
     while not isinstance(error, str | OSError):
+        if isinstance(error, exceptions.AuthenticationError):
+            return "could not negotiate a way to sign in"
         if text := getattr(error, "reply_text", None):
             return str(text)
         wrapped = getattr(error, "exceptions", None) or [getattr(error, "exception", None)]

@@ -1,5 +1,6 @@
 """The form of a RabbitMQ URL."""
 
+import re
 import ssl
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -11,9 +12,7 @@ from pipeline.common.tls import check_ca_file, client_context
 from pipeline.errors import SettingsError
 
 MAX_NAME_BYTES = 255  # of a queue, an exchange or a routing key
-_TLS_OPTIONS = ("cacertfile", "certfile", "keyfile", "server_name_indication")
-# Other clients' URLs may have these. logmq chooses for itself.
-_IGNORED_OPTIONS = ("heartbeat", "connection_timeout", "channel_max")
+_MECHANISMS = ("PLAIN", "AMQPLAIN", "EXTERNAL")
 
 
 class AmqpAddress(Struct, frozen=True):
@@ -23,7 +22,8 @@ class AmqpAddress(Struct, frozen=True):
     user: str
     password: str
     tls: bool
-    options: dict[str, str]
+    options: dict[str, str]  # As in Go's client, one that logmq does not know is ignored.
+    mechanisms: tuple[str, ...]  # for signing in, the preferred first
 
     def tls_context(self, ca_file: str) -> ssl.SSLContext:
         context = client_context(self.options.get("cacertfile") or ca_file)
@@ -35,20 +35,24 @@ class AmqpAddress(Struct, frozen=True):
 def amqp_address(url: str) -> AmqpAddress:
     """Raises ValueError for a URL that is not valid."""
     parts = urlsplit(url)
-    options = dict(parse_qsl(parts.query))
-    is_known = options.keys() <= {*_TLS_OPTIONS, *_IGNORED_OPTIONS}
-    is_whole = parts.hostname and "@" not in parts.path and not parts.fragment
-    if not (parts.scheme in ("amqp", "amqps") and is_known and is_whole):
+    options = parse_qsl(parts.query)
+    asked = [value.upper() for key, value in options if key == "auth_mechanism"]
+    # These are signs of a password that was not encoded, whose start would be taken for the host.
+    is_cut = (
+        "@" in parts.path or parts.fragment or re.search(r"(^|&)(?!\w+file=)[^&]*@", parts.query)
+    )
+    if not re.match("(?i)amqps?://", url) or is_cut or not set(asked) <= set(_MECHANISMS):
         raise ValueError("malformed")
     tls = parts.scheme == "amqps"
     return AmqpAddress(
-        host=(parts.hostname or "").encode("idna").decode(),
+        host=(parts.hostname or "localhost").encode("idna").decode(),
         port=parts.port or (5671 if tls else 5672),
         vhost=unquote(parts.path[1:]) or "/",
         user=unquote(parts.username or "guest"),
         password=unquote("guest" if parts.password is None else parts.password),
         tls=tls,
-        options=options,
+        options=dict(options),
+        mechanisms=tuple(asked or ["PLAIN"]),
     )
 
 
@@ -63,7 +67,7 @@ def check_amqp(url: str, ca_file: str, where: str) -> None:
     except ValueError:
         raise SettingsError(
             f"{where}.url: expected amqp[s]://user:password@host:port/vhost; {ENCODE_HINT}; "
-            f"the options are {', '.join(_TLS_OPTIONS)}"
+            f"auth_mechanism may be {', '.join(_MECHANISMS).lower()}"
         ) from None
     if ca_file:
         require(address.tls, f"{where}.ca_file needs an amqps:// URL")

@@ -48,7 +48,17 @@ class RabbitServer:
         self.certificates = Certificates(self.folder / "tls")
         config["listeners.ssl.1"] = f"127.0.0.1:{self.tls_port}"
         config["ssl_options.certfile"] = config["ssl_options.keyfile"] = self.certificates.issue()
-        config["ssl_options.cacertfile"] = self.certificates.issuer
+        authorities = (self.certificates.issuer, self.certificates.root)
+        (self.folder / "ca.pem").write_text("".join(Path(path).read_text() for path in authorities))
+        config["ssl_options.cacertfile"] = self.folder / "ca.pem"
+        config |= {"ssl_options.verify": "verify_peer", "ssl_options.fail_if_no_peer_cert": "false"}
+        config |= {
+            "ssl_cert_login_from": "subject_alternative_name",
+            "ssl_cert_login_san_type": "dns",
+        }
+        for index, name in enumerate(("PLAIN", "AMQPLAIN", "EXTERNAL"), start=1):
+            config[f"auth_mechanisms.{index}"] = name
+        (self.folder / "plugins").write_text("[rabbitmq_auth_mechanism_ssl].\n")
         (self.folder / "r.conf").write_text("".join(f"{k} = {v}\n" for k, v in config.items()))
         self.start()
 
@@ -69,12 +79,26 @@ class RabbitServer:
         env = {f"RABBITMQ_{name}": str(value) for name, value in own.items()}
         env |= {"PATH": path, "HOME": str(self.folder), "LANG": "C.UTF-8"}
         env |= {"ERL_EPMD_ADDRESS": "127.0.0.1", "ERL_EPMD_PORT": str(self._names_port)}
+        self._env = env
         # Erlang's name server would else be started as a daemon, and stay.
         self._names = spawn([shutil.which("epmd", path=path)], env=env, stderr=subprocess.DEVNULL)
         eventually(lambda: accepts(self._names_port))
         # With this the script becomes the server, instead of being its parent.
         self.process = spawn([self._program], env=env | {"RUNNING_UNDER_SYSTEMD": "1"})
         eventually(self._answers, 180)
+
+    def evaluate(self, erlang):
+        command = [self._program.with_name("rabbitmqctl"), "eval", erlang]
+        subprocess.run(command, env=self._env, check=True, capture_output=True)
+
+    @contextlib.contextmanager
+    def alarm(self):
+        """RabbitMQ is low on disk meanwhile, and blocks every connection that publishes."""
+        self.evaluate("rabbit_alarm:set_alarm({{resource_limit, disk, node()}, []}).")
+        try:
+            yield
+        finally:
+            self.evaluate("rabbit_alarm:clear_alarm({resource_limit, disk, node()}).")
 
     def kill(self):
         server = psutil.Process(self.process.pid)

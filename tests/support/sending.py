@@ -28,3 +28,11 @@ def sender(settings):
         return collect(transport, 1)[0][1]
 
     return send
+
+
+def outcomes(settings, *bodies):
+    """Of events that are all in flight together."""
+    transport, batches = settings.open(50), [[event] for event in batch_of(*bodies)]
+    transport.start(batches, time.monotonic())
+    results = {id(batch): result for batch, result in collect(transport, len(batches))}
+    return [results[id(batch)].outcome for batch in batches]

@@ -5,7 +5,13 @@ from pipeline.common.addresses import mask_url
 from pipeline.common.section import require
 from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
 
-_SIZING = Sizing("rabbitmq", rate=12_000, when_slow=Advice("concurrency", "raise its concurrency"))
+_SIZING = Sizing(
+    "rabbitmq",
+    rate=12_000,
+    one_process=True,
+    when_slow=Advice("concurrency", "raise its concurrency"),
+    when_cpu_bound=Advice(None, "one process serves it, so add a node"),
+)
 
 
 class RabbitSettings(SinkSettings, frozen=True, tag="rabbitmq"):

@@ -1,25 +1,16 @@
 """What is particular to the RabbitMQ and SQS sinks."""
 
 import json
-import time
 
 from pipeline.flow.work import Outcome
 from pipeline.sinks.rabbitmq.settings import RabbitSettings
 from pipeline.sinks.sqs.settings import SqsSettings
 from tests.support.proxy import Relay
-from tests.support.sending import batch_of, collect, sender
+from tests.support.sending import outcomes, sender
 
 
 def event(topic, filling=""):
     return b'{"id":"e","topic":"%b","text":"%b"}' % (topic.encode(), filling.encode())
-
-
-def outcomes(settings, *bodies):
-    """Of events that are all in flight together."""
-    transport, batches = settings.open(50), [[event] for event in batch_of(*bodies)]
-    transport.start(batches, time.monotonic())
-    results = {id(batch): result for batch, result in collect(transport, len(batches))}
-    return [results[id(batch)].outcome for batch in batches]
 
 
 def test_the_topic_is_the_routing_key_and_only_the_unroutable_fail(rabbit):
