@@ -18,6 +18,7 @@ class QueueDepth(Struct, frozen=True):
     consumers: int | None = None  # if the broker says
     held: int = 0  # messages that some consumer has, if the broker says
     at: float = 0  # when it was asked, on the monotonic clock
+    is_counted: bool = True  # If not, `backlog` is 0, and `held` is only this consumer's.
 
 
 class Room(Struct, frozen=True):
