@@ -1,5 +1,6 @@
 """Where an SQS queue is, and how to sign in."""
 
+import os
 import re
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -8,10 +9,11 @@ from pipeline.common.addresses import is_host_and_port
 from pipeline.common.section import require, require_extra
 from pipeline.common.tls import check_ca_file
 
-_URL = re.compile(r"https?://([^/]+)(?:/\w+)*/[\w-]{1,80}(?:\.fifo)?", re.ASCII)
+_URL = re.compile(r"https?://([^/]+)(?:/[\w.-]+)*/[\w-]{1,80}(?:\.fifo)?", re.ASCII)
 _ENDPOINT = re.compile(r"https?://([^/]+)(?:/[!-~]*)?")
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
-_AWS_HOST = re.compile(r"\.(?:amazonaws\.com(?:\.cn)?|api\.aws)$")
+_PUBLIC_HOST = re.compile(rf"(?:sqs\.{_REGION}|(?:{_REGION}\.)?queue)\.amazonaws\.com(?:\.cn)?")
+_FIRST_REGIONS_HOST = "queue.amazonaws.com"
 
 
 class SqsKeys(Protocol):
@@ -55,13 +57,15 @@ def check_sqs(keys: SqsKeys, where: str) -> None:
 
 
 def region_of(keys: SqsKeys) -> str | None:
-    """None leaves it to the SDK's own settings."""
-    named = re.search(rf"(?:^|\.)({_REGION})\.", urlsplit(keys.url).hostname or "")
-    return keys.region or (named[1] if named else None)
+    """None leaves it to botocore, which alone among the SDKs does not read AWS_REGION."""
+    host = urlsplit(keys.url).hostname or ""
+    named = re.search(rf"(?:^|\.)({_REGION})\.", host)
+    implied = named[1] if named else "us-east-1" if host == _FIRST_REGIONS_HOST else None
+    return keys.region or implied or os.environ.get("AWS_REGION") or None
 
 
 def endpoint_of(keys: SqsKeys) -> str | None:
-    """The SDK would send even another server's URL to AWS."""
+    """The SDK would send even a VPC endpoint's URL, or another server's, to the public one."""
     url = urlsplit(keys.url)
-    is_aws = _AWS_HOST.search(url.hostname or "")
-    return keys.endpoint or (None if is_aws else f"{url.scheme}://{url.netloc}")
+    is_public = _PUBLIC_HOST.fullmatch(url.hostname or "")
+    return keys.endpoint or (None if is_public else f"{url.scheme}://{url.netloc}")

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from pipeline.clients.sqs import SqsQueue, ThrottledError, in_calls
+from pipeline.clients.sqs import SqsQueue, in_calls
 from pipeline.clients.sqs_address import SqsKeys
-from pipeline.errors import EntryError, OutageError
+from pipeline.clients.sqs_errors import ThrottledError
+from pipeline.errors import EntryError, LogmqError
 from pipeline.flow.work import Event, Outcome, Result
-from pipeline.sinks.interface import Sent
+from pipeline.sinks.interface import TIMED_OUT, Sent
 from pipeline.sinks.threaded import Send, ThreadedTransport
 
 _QUEUED = Result(Outcome.ACCEPTED, "queued")
@@ -23,8 +24,8 @@ class _Call(Send):
 class SqsTransport(ThreadedTransport[_Call]):
     def __init__(self, keys: SqsKeys, requests: int, timeout: float) -> None:
         threads = min(requests, _MOST_THREADS)
-        super().__init__(_Call, threads, timeout)
         self._queue = SqsQueue(keys, "sinks[]", threads=threads, timeout=timeout)
+        super().__init__(_Call, threads, timeout)
         self._is_fifo = keys.url.endswith(".fifo")
         self._batches: dict[int, list[Event]] = {}  # by the id() of each one's event
 
@@ -43,27 +44,20 @@ class SqsTransport(ThreadedTransport[_Call]):
         self._queue.close_idle()
 
     def _send(self, call: _Call) -> Result:
-        try:
-            self._send_some(call, range(len(call.batch)))
-        except OutageError as error:
-            outcome = Outcome.THROTTLED if isinstance(error, ThrottledError) else Outcome.FAILED
-            reply = str(error).removeprefix(f"{self._queue.name}: ")
-            return Result(outcome, reply, is_overload=outcome is Outcome.THROTTLED)
-        return _QUEUED
+        entries = [self._entry(event) for event in call.batch]
+        for index, error in enumerate(self._queue.call_for_each("send_message_batch", entries)):
+            call.results[index] = self._result(error) if error else _QUEUED
+            if call.is_aborted:  # The rest are retried, so they must not be sent now too.
+                break
+        return TIMED_OUT  # It stands only for those that have no result of their own.
 
-    def _send_some(self, call: _Call, indexes: range) -> None:
-        entries = [self._entry(call.batch[index]) for index in indexes]
-        try:
-            failures = self._queue.call_for_each("send_message_batch", entries)
-        except EntryError as error:
-            if len(indexes) > 1:
-                for index in indexes:
-                    self._send_some(call, range(index, index + 1))
-                return
-            failures = {0: {"SenderFault": True, "Message": str(error)}}
-        for place, index in enumerate(indexes):
-            failure = failures.get(place)
-            call.results[index] = _QUEUED if failure is None else _result(failure)
+    def _result(self, error: LogmqError) -> Result:
+        reply = str(error).removeprefix(f"{self._queue.name}: ")
+        if isinstance(error, EntryError):
+            return Result(Outcome.TOO_LARGE if "bytes" in reply else Outcome.REFUSED, reply)
+        if isinstance(error, ThrottledError):
+            return Result(Outcome.THROTTLED, reply, is_overload=True)
+        return Result(Outcome.FAILED, reply)
 
     def _entry(self, event: Event) -> dict[str, object]:
         # SQS refuses these two characters. In JSON they can stand only in a string.
@@ -72,12 +66,3 @@ class SqsTransport(ThreadedTransport[_Call]):
             return {"MessageBody": text}
         group = blake2b(event.ref.destination.encode(), digest_size=16).hexdigest()
         return {"MessageBody": text, "MessageGroupId": group, "MessageDeduplicationId": event.id}
-
-
-def _result(failure: dict[str, object]) -> Result:
-    text = str(failure.get("Message") or failure.get("Code"))
-    if "Throttl" in str(failure.get("Code")):
-        return Result(Outcome.THROTTLED, text, is_overload=True)
-    if not failure["SenderFault"]:
-        return Result(Outcome.FAILED, text)
-    return Result(Outcome.TOO_LARGE if "bytes" in text else Outcome.REFUSED, text)
