@@ -101,7 +101,7 @@ def test_each_message_of_a_call_has_its_own_outcome(sink, gate, queue, write_key
 def test_a_200_that_confirms_nothing_is_no_success(sink, gate, write_key, reply):
     write_key("id")
     gate.reply = lambda: (200, reply)
-    assert sender(sink())().outcome is Outcome.FAILED
+    assert sender(sink())().outcome is Outcome.FAILED and gate.actions == ["SendMessageBatch"]
 
 
 def test_a_call_that_times_out_is_not_made_again_behind_the_retry(sink, gate, write_key):
