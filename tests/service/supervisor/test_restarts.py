@@ -156,7 +156,7 @@ def test_the_private_redis_starts_after_a_power_cut_in_any_locale(new_sink, new_
     service.env |= {"LANG": "xx_XX.UTF-8", "LC_ALL": "xx_XX.UTF-8"}
     service.start().command("publish", "-", stdin=ndjson(successes(5)))
     service.close()
-    (log,) = service.folder.glob("state/redis/appendonlydir/*.incr.aof")
+    log = max(service.folder.glob("state/redis/appendonlydir/*.incr.aof"))
     log.write_bytes(log.read_bytes() + b"*1\r\n$5\r\nMULTI\r\n*3\r\n$3\r\nSE" + bytes(100_000))
     sink.answer = 200
     service.start()
