@@ -5,8 +5,10 @@ import os
 import shutil
 import socket
 import subprocess
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
 from pipeline.broker.server import is_loading
 from pipeline.errors import OutageError
@@ -18,9 +20,60 @@ from procs.runtime.logs import make_logger
 from procs.runtime.node import connect
 from procs.runtime.state_dir import StateDir
 from procs.supervisor import redis_files
+from procs.supervisor.log_rewriter import LogRewriter
 from procs.supervisor.process import HANG_TIMEOUT, describe_exit
 
 _STOP_TIMEOUT = 10.0
+
+
+def start_server(
+    settings: Settings, folder: Path, address: Path, log: IO[bytes], **how: Any
+) -> subprocess.Popen[bytes]:
+    """`how` is more arguments for Popen. A relative `address` is in the folder."""
+    program = shutil.which("redis-server")
+    if program is None:
+        raise OutageError("redis-server is not on PATH; install it, or set redis.url")
+    host_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    options = {
+        "port": 0,
+        "unixsocket": address,
+        "unixsocketperm": 660,
+        "appendonly": "yes",
+        "appendfsync": "always",
+        "aof-use-rdb-preamble": "no",  # That form keeps the bytes of deleted entries.
+        "save": "",
+        "maxmemory": settings.redis.max_memory or host_memory // 4,
+        "maxmemory-policy": "noeviction",
+        "repl-diskless-sync-delay": 0,
+        "loglevel": "warning",
+    }
+    arguments = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    # Redis 8 exits if LANG is not installed.
+    how.setdefault("env", os.environ | {"LC_ALL": "C"})
+    return subprocess.Popen(
+        [Path(program).absolute(), *arguments],
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,  # Ctrl-C must not stop it before the last ack.
+        preexec_fn=partial(die_with, os.getpid()),
+        **how,
+    )
+
+
+def stop_server(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(_STOP_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        process.kill()  # Every write is synced already.
+        process.wait()
+
+
+def describe_end(code: int, log: bytes) -> str:
+    lines = log.decode(errors="replace").strip().splitlines()
+    return describe_exit(code) + (f": {lines[-1]}" if lines and code > 0 else "")
 
 
 class PrivateRedis:
@@ -30,6 +83,7 @@ class PrivateRedis:
         self._process: subprocess.Popen[bytes] | None = None
         self._log = make_logger("supervisor", settings.log.level)
         self._connection: socket.socket | None = None  # It outlasts the socket's file.
+        self._rewriter: LogRewriter | None = None
         self._history = CrashHistory()
         self.cpu = 0.0  # the share of a core, lately
         self._cpu_seconds = self._sampled_at = 0.0
@@ -40,48 +94,23 @@ class PrivateRedis:
         return self._process.pid if self._process else None
 
     def start(self, now: float) -> None:
-        program = shutil.which("redis-server")
-        if program is None:
-            raise OutageError("redis-server is not on PATH; install it, or set redis.url")
-        self._state.redis.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if zeros := redis_files.cut_zeros(self._state.redis):
+        folder, address = self._state.redis, self._state.redis_socket
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if zeros := redis_files.mend(folder):
             self._log.warning("redis_log_mended", bytes=zeros)
-        host_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        options = {
-            "port": 0,
-            "unixsocket": self._state.redis_socket,
-            "unixsocketperm": 660,
-            "dir": self._state.redis,
-            "appendonly": "yes",
-            "appendfsync": "always",
-            "aof-use-rdb-preamble": "no",  # That form keeps the bytes of deleted entries.
-            "save": "",
-            "maxmemory": self._settings.redis.max_memory or host_memory // 4,
-            "maxmemory-policy": "noeviction",
-            "repl-diskless-sync-delay": 0,
-            "loglevel": "warning",
-        }
-        arguments = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+        is_stale = redis_files.has_appended(folder)
         with self._log_file.open("wb") as log:
-            self._process = subprocess.Popen(
-                [program, *arguments],
-                env=os.environ | {"LC_ALL": "C"},  # Redis 8 exits if LANG is not installed.
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C must not stop it before the last ack.
-                preexec_fn=partial(die_with, os.getpid()),
-            )
+            self._process = start_server(self._settings, folder, address, log)
+        self._rewriter = LogRewriter(folder, address, self._warn_of_log, is_stale=is_stale)
         self._started_at, self._start_at, self._silent_since = now, NEVER, NEVER
 
     def failure(self) -> str | None:
         """Why it is no longer running, if it is not."""
         if self._process is None or (code := self._process.poll()) is None:
             return None
-        lines = []
         with contextlib.suppress(OSError):
-            lines = self._log_file.read_text(errors="replace").strip().splitlines()
-        return describe_exit(code) + (f": {lines[-1]}" if lines and code > 0 else "")
+            return describe_end(code, self._log_file.read_bytes())
+        return describe_exit(code)
 
     def has_lost_files(self) -> bool:
         """It would go on acknowledging writes to them."""
@@ -97,6 +126,8 @@ class PrivateRedis:
         if cause is None:
             self._sample_cpu(self._process.pid, now)
             self._connect()
+            if self._rewriter:
+                self._rewriter.step(now)
         if cause is None and self._is_hung(now, in_outage):
             cause = f"silent for {HANG_TIMEOUT:.0f} s"
             self._process.kill()
@@ -107,7 +138,7 @@ class PrivateRedis:
             self._start_at = now + self._history.crashed(now - self._started_at, in_outage=False)
         return cause
 
-    def stop(self) -> None:
+    def stop(self, is_impatient: Callable[[], bool] = lambda: False) -> None:
         if self._process is None:
             return
         if self._connection and self.has_lost_files():
@@ -116,13 +147,13 @@ class PrivateRedis:
             except OSError as error:
                 self._log.error("redis_data_lost", error=str(error))
             self._process.kill()
+        elif self._connection and self._rewriter and self._process.poll() is None:
+            self._rewriter.finish(is_impatient)
         self._disconnect()
-        self._process.terminate()
-        try:
-            self._process.wait(_STOP_TIMEOUT)
-        except subprocess.TimeoutExpired:
-            self._process.kill()  # Every write is synced already.
-            self._process.wait()
+        stop_server(self._process)
+
+    def _warn_of_log(self, error: str) -> None:
+        self._log.warning("redis_log_not_rewritten", error=error)
 
     def _connect(self) -> None:
         if self._connection is None and redis_files.are_present(self._state.redis):
@@ -135,6 +166,8 @@ class PrivateRedis:
         if self._connection:
             self._connection.close()
         self._connection = None
+        if self._rewriter:
+            self._rewriter.close()
 
     def _sample_cpu(self, pid: int, now: float) -> None:
         user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]

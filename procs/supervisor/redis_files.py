@@ -21,11 +21,20 @@ def are_present(folder: Path) -> bool:
     return all(any(folder.glob(glob)) for glob in (_LOGS, "appendonlydir/*.manifest"))
 
 
-def cut_zeros(folder: Path) -> int:
-    """A power cut leaves zeros where a write was not yet synced, and so not yet acknowledged.
+def has_appended(folder: Path) -> bool:
+    """Whether anything was written since the last rewrite."""
+    return any(path.stat().st_size for path in folder.glob(_LOGS))
 
-    Redis mends a command that is cut short, but refuses these. Returns how many there were.
+
+def mend(folder: Path) -> int:
+    """Clears up after a crash, and returns how many zeros it cut off.
+
+    A power cut leaves zeros where a write was not yet synced, and so not yet acknowledged. Redis
+    mends a command that is cut short, but refuses these.
     """
+    # A rewrite that was killed leaves a copy of the entries, which Redis never removes.
+    for path in folder.glob("temp-rewriteaof-*.aof"):
+        path.unlink(missing_ok=True)
     count = 0
     for path in folder.glob(_LOGS):
         with path.open("r+b") as log:
