@@ -36,7 +36,7 @@ def run(settings: Settings, job: Job) -> None:
         with state.claim(), contextlib.ExitStack() as cleanup:
             private = None if settings.redis.url else PrivateRedis(settings, state)
             if private:
-                cleanup.callback(private.stop)
+                cleanup.callback(private.stop, lambda: signals.impatient)
                 private.start(time.monotonic())
             with contextlib.closing(connect(settings)) as broker:
                 if not _await_redis(broker, private, signals, systemd):
