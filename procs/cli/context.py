@@ -1,7 +1,7 @@
 """How a command finds its settings and its Redis."""
 
+import contextlib
 import os
-import socket
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -67,18 +67,20 @@ def open_broker(settings: Settings) -> "Broker":
     from pipeline.broker.survey import survey
     from procs.runtime.node import connect
 
-    state = StateDir(settings)
-    if not settings.redis.url:
-        require_state(state)
-        with socket.socket(socket.AF_UNIX) as probe:
-            if probe.connect_ex(str(state.redis_socket)):
-                raise OutageError(
-                    f"the private Redis of {state.path} runs only with the service; start it with "
-                    "`systemctl start logmq` or `logmq run`"
-                )
-    broker = connect(settings)
+    broker = connect(settings) if settings.redis.url else _private_broker(settings)
     survey(broker)  # Refuses a newer format.
     return broker
+
+
+def _private_broker(settings: Settings) -> "Broker":
+    """A command's brokers share one server, which lasts until the command ends."""
+    from procs.cli.command_redis import CommandBroker, CommandRedis
+
+    require_state(StateDir(settings))
+    ctx, key = click.get_current_context().find_root(), f"redis {settings.state_dir}"
+    if key not in ctx.meta:
+        ctx.meta[key] = ctx.with_resource(contextlib.closing(CommandRedis(settings)))
+    return CommandBroker(ctx.meta[key])
 
 
 def warn_of_older_nodes(broker: "Broker", unknown_to_them: str) -> None:

@@ -15,10 +15,12 @@ from urllib.parse import quote
 from pipeline.common.files import inode_of, is_still, sync_folder
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
+from procs.runtime.redis_handover import Handover
 
 # A socket's path holds 107 bytes; this leaves room for the names under `run`.
 _LONGEST_RUN_PATH = 80
 _LOCK_PATIENCE = 2.0  # The children of a killed supervisor take a moment to let go of it.
+_COMMAND_PATIENCE = 15.0  # Past that, a command in the middle of a call is taken to be suspended.
 
 
 class StateDir:
@@ -27,6 +29,7 @@ class StateDir:
         self.path = Path(settings.state_dir)
         self.buffers = self.path / "buffers"
         self.redis = self.path / "redis"
+        self.lock = self.path / "lock"
         self._run = self.path / "run"
         self._name = ""
         self._inodes: dict[Path, int | None] = {}
@@ -79,17 +82,28 @@ class StateDir:
         with contextlib.ExitStack() as stack:
             try:
                 self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._lock(stack.enter_context((self.path / "lock").open("a")).fileno())
+                with self._evicting_commands():
+                    self._lock(stack.enter_context(self.lock.open("a")).fileno())
                 self.buffers.mkdir(mode=0o700, exist_ok=True)
                 self._make_run_folder()
             except OSError as error:
                 raise LogmqError(f"cannot use state_dir {self.path}: {error.strerror}") from None
-            self._inodes = {p: inode_of(p) for p in (self.path / "lock", self._run / "ipc")}
+            self._inodes = {p: inode_of(p) for p in (self.lock, self._run / "ipc")}
             try:
                 yield
             finally:
                 if self.is_intact():  # Or it may be another's by now.
                     self._remove_run_folder()
+
+    @contextlib.contextmanager
+    def _evicting_commands(self) -> Iterator[None]:
+        """Stops a command's redis-server, and keeps it from starting another meanwhile."""
+        with contextlib.ExitStack() as stack:
+            if self.redis.is_dir():
+                handover = stack.enter_context(contextlib.closing(Handover(self.redis)))
+                stack.enter_context(handover.turn(_COMMAND_PATIENCE))
+                handover.stop_server()
+            yield
 
     def _lock(self, fd: int) -> None:
         deadline = time.monotonic() + _LOCK_PATIENCE

@@ -68,10 +68,11 @@ def test_a_stopped_service_shows_what_it_can(new_service, tmp_path):
     for service in (private, outside):
         service.command("run", "--input", tmp_path / "in", "--drain")
     assert private.command("logs", "--count") == "3\n"
-    assert "systemctl start logmq" in private.command("destinations", "list", code=69)
-    outside.command("publish", tmp_path / "in")
-    (status,) = outside.json("status")
-    assert [status[key] for key in ("running", "saved", "backlog", "nodes")] == [False, 3, 3, []]
+    for service in (private, outside):
+        service.command("publish", tmp_path / "in")
+        (status,) = service.json("status")
+        shown = [status[key] for key in ("running", "saved", "backlog", "nodes")]
+        assert shown == [False, 3, 3, []]
 
 
 def test_one_bad_line_publishes_nothing(redis, new_service):

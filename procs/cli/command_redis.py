@@ -1,0 +1,182 @@
+"""A command's way to the private Redis: the node's while there is one, and else its own."""
+
+import contextlib
+import fcntl
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from pipeline.broker.connection import Broker
+from pipeline.errors import LogmqError, OutageError
+from pipeline.settings.schema import Settings
+from procs.cli import output
+from procs.runtime import redis_handover
+from procs.runtime.redis_handover import Handover, call, is_listening
+from procs.runtime.state_dir import StateDir
+from procs.supervisor import redis_files
+from procs.supervisor.log_rewriter import LogRewriter
+from procs.supervisor.private_redis import describe_end, start_server, stop_server
+
+_PATIENCE = 60.0
+
+
+class CommandRedis:
+    """The server may change between two calls, as `redis_handover` describes."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.state = settings, StateDir(settings)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._address = Path()
+        self._is_in_call = False
+
+    @contextlib.contextmanager
+    def reach(self) -> Iterator[Path]:
+        """Yields the socket to use for one call."""
+        if self._is_in_call:
+            yield self._address
+            return
+        give_up_at = time.monotonic() + _PATIENCE
+        while True:
+            with contextlib.ExitStack() as held:
+                if address := self._node_server() or self._own_server(held):
+                    self._address, self._is_in_call = address, True
+                    held.callback(setattr, self, "_is_in_call", False)
+                    yield address
+                    return
+            if time.monotonic() > give_up_at:
+                raise self._in_use()
+            time.sleep(0.02)
+
+    def close(self) -> None:
+        if self._process is None:
+            return
+        try:
+            with self._handover.turn(0, is_owner=True) as has_turn:
+                if has_turn and self._address == self._handover.address and self._is_serving():
+                    self._rewrite_log()
+        finally:
+            stop_server(self._process)
+
+    @cached_property
+    def _handover(self) -> Handover:
+        path = self.state.path
+        if not self.state.redis.is_dir():
+            raise OutageError(
+                f"there is no private Redis in {path}; start the service with `logmq run`, "
+                "or name its settings with --config"
+            )
+        if os.geteuid() not in (0, self.state.redis.stat().st_uid):
+            raise LogmqError(f"no permission to start the private Redis of {path}; try sudo")
+        return Handover(self.state.redis)
+
+    def _node_server(self) -> Path | None:
+        address = self.state.redis_socket
+        if not is_listening(address):
+            if is_listening(self.state.status_socket):
+                raise OutageError(f"the private Redis of {self.state.path} is down; see its log")
+            return None
+        while self._address != address and call(address, b"PING").startswith(b"-LOADING"):
+            if is_listening(self.state.status_socket):
+                break  # That is an outage of a running node, which `status` must tell at once.
+            time.sleep(0.05)
+        return address
+
+    def _own_server(self, held: contextlib.ExitStack) -> Path | None:
+        """None while a node that is starting or stopping has the folder."""
+        handover = self._handover
+        if not held.enter_context(handover.turn(_PATIENCE, is_owner=self._is_serving())):
+            raise self._in_use()
+        if not (self._is_serving() or self._start()):
+            return None
+        held.callback(handover.note_use)
+        return handover.address
+
+    def _is_serving(self) -> bool:
+        is_alive = self._process is not None and self._process.poll() is None
+        return is_alive and is_listening(self._handover.address)
+
+    def _start(self) -> bool:
+        folder, address = self.state.redis, self._handover.address
+        self._handover.stop_server()
+        owner = folder.stat()
+        # Under sudo it runs as the service's user, who must own every file that it makes.
+        how: dict[str, Any] = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []}
+        with self._open_lock(owner) as lock, tempfile.TemporaryFile() as log:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            redis_files.mend(folder)
+            self._process = start_server(
+                self.settings,
+                folder,
+                Path(redis_handover.SOCKET),
+                log,
+                pass_fds=[lock],
+                umask=0o027,
+                env={"LC_ALL": "C"},
+                **(how if os.geteuid() != owner.st_uid else {}),
+            )
+            while call(address, b"PING") != b"+PONG\r\n":
+                if (code := self._process.poll()) == 0:
+                    return False  # A node would not wait for it to load.
+                if code is not None:
+                    log.seek(0)
+                    raise OutageError(f"the private redis-server {describe_end(code, log.read())}")
+                time.sleep(0.005)
+        return True
+
+    @contextlib.contextmanager
+    def _open_lock(self, owner: os.stat_result) -> Iterator[int]:
+        """A folder that was restored from a backup may lack the file."""
+        path = self.state.lock
+        try:
+            lock = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            os.fchown(lock, owner.st_uid, -1)
+        except FileExistsError:
+            lock = os.open(path, os.O_WRONLY | os.O_NOFOLLOW)
+        try:
+            yield lock
+        finally:
+            os.close(lock)
+
+    def _rewrite_log(self) -> None:
+        """It does so only if the command removed entries, as `dlq purge` does."""
+        rewriter = LogRewriter(
+            self.state.redis,
+            self._handover.address,
+            lambda error: output.note(f"warning: {error}"),
+            is_stale=False,
+        )
+        with contextlib.closing(rewriter):
+            rewriter.finish()
+
+    def _in_use(self) -> OutageError:
+        return OutageError(
+            f"another logmq has held the private Redis of {self.state.path} for "
+            f"{_PATIENCE:.0f} s; let it finish, or end it"
+        )
+
+
+class CommandBroker(Broker):
+    def __init__(self, server: CommandRedis) -> None:
+        settings, self._server = server.settings, server
+        super().__init__(replace(settings.redis, url=server.state.redis_url), settings.broker)
+
+    @contextlib.contextmanager
+    def commands(self, key: str = "") -> Iterator[Any]:
+        with self._server.reach() as address:
+            self.primary = str(address)
+            with super().commands(key) as client:
+                yield client
+
+    def call_each(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        with self.commands():
+            return super().call_each(calls)
