@@ -24,6 +24,19 @@ def _remember_outpost(ctx: click.Context, _option: click.Parameter, value: bool)
         ctx.meta["outpost"] = True
 
 
+def _remember_state_dir(ctx: click.Context, _option: click.Parameter, value: str | None) -> None:
+    if value:
+        ctx.meta["state_dir"] = value
+
+
+_state_dir = click.option(
+    "--state-dir",
+    type=click.Path(readable=False),
+    metavar="FOLDER",
+    expose_value=False,
+    callback=_remember_state_dir,
+    help="The node in this folder, with the settings that it runs with.",
+)
 _outpost = click.option(
     "--outpost",
     is_flag=True,
@@ -44,7 +57,7 @@ _config = click.option(
 
 def config_option(command: F) -> F:
     """Which settings it uses."""
-    return _config(_outpost(command))
+    return _config(_outpost(_state_dir(command)))
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object per line.")
