@@ -39,6 +39,7 @@ class Job:
     before_start: Callable[[Broker], None]
     on_report: Callable[[NodeReport], None]
     until_drained: bool
+    on_settings: Callable[[Settings], None]  # at the start, and after a reload
 
 
 class Supervisor:
@@ -88,6 +89,7 @@ class Supervisor:
 
     def _start(self, redis_warnings: list[str]) -> None:
         children, node = self._children, self._children.node
+        self._job.on_settings(node.settings)
         self._node_log.note_settings(node)
         for warning in redis_warnings:
             self._log.warning("advice", advice=warning)
@@ -141,6 +143,7 @@ class Supervisor:
         children.node = dataclasses.replace(children.node, settings=settings, plan=plan)
         log = make_logger("supervisor", settings.log.level)
         self._log = children.log = self._node_log.log = log
+        self._job.on_settings(settings)
         self._node_log.note_settings(children.node)
         limit = stages.starts + _STARTS_AFTER_RELOAD
         children.start(stages)
