@@ -140,7 +140,7 @@ def test_sqs_is_found_by_name_and_events_go_to_rabbitmq(service, queue, sqs):
     assert source.waiting() == 0
 
 
-def test_commands_need_no_flag_while_it_runs(service, queue, redis):
+def test_commands_need_no_flag_once_it_has_run(service, queue, redis):
     keys = DestinationKeys(redis.client).create()
     service.env["LOGMQ_OUTPOST__ENABLED"] = "true"
     service.start()
@@ -148,4 +148,4 @@ def test_commands_need_no_flag_while_it_runs(service, queue, redis):
     service.command("destinations", "disable", "--", "acme", "des")
     assert keys.is_disabled and service.command("logs", "--count") == "0\n"
     service.stop()
-    assert "no log store" in service.command("logs", code=1)
+    assert service.command("logs", "--count") == "0\n"
