@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from pipeline.common.hints import hint
 from pipeline.common.text import clipped, duration
 from pipeline.entry.surrogates import replace_lone_surrogates
 from pipeline.events.envelope import ATTEMPT_TOPICS, topic_of_id
@@ -20,7 +21,7 @@ FOR_PEOPLE: dict[str, object] = {
 RECOVERED = "alert.destination.recovered"
 
 # In bytes. Together they keep a message within the least that any service allows, 2,000.
-_ID, _NAME, _WORD = 256, 100, 60
+_ID, _NAME, _WORD, _COMMAND = 256, 100, 60, 500
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 Quote = Callable[[str], str]  # marks a tenant's text as such
@@ -78,7 +79,7 @@ class Message:
         return {label: value for label, value in facts.items() if value}
 
     def commands(self) -> dict[str, str]:
-        """What to run next. Ids that could not be shown as they are get none."""
+        """What to run next. A command that could not be shown as it is, is left out."""
         ids = self.tenant, self.destination
         is_plain = all(_shown(id_, _WORD) == id_ and not {*id_} & {*"`'"} for id_ in ids)
         if (
@@ -88,10 +89,14 @@ class Message:
         ):
             return {}
         tenant, destination = map(shlex.quote, ids)
-        commands = {"See why": f"logmq logs --tenant={tenant} --destination={destination}"}
+        commands = {"See why": hint(f"logs --tenant={tenant} --destination={destination}")}
         if self.topic.endswith(".disabled"):
-            commands["Once it is mended"] = f"logmq destinations enable -- {tenant} {destination}"
-        return commands
+            commands["Once it is mended"] = hint("destinations enable", *ids)
+        return {
+            label: text
+            for label, text in commands.items()
+            if _shown(text, _COMMAND) == text and "`" not in text
+        }
 
     def lines(self, quote: Quote = str) -> list[str]:
         return [f"{name}: {quote(text)}" for name, text in (self.facts() | self.commands()).items()]

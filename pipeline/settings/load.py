@@ -1,5 +1,6 @@
 """Builds the settings from a TOML file, the environment and secret files."""
 
+import contextlib
 import difflib
 import re
 import tomllib
@@ -20,6 +21,8 @@ from pipeline.sinks.interface import SinkSettings
 from pipeline.sinks.types import DEFAULT_TYPE, SHARED_DEFAULTS, TYPES
 
 DEFAULT_PATH = Path("/etc/logmq/logmq.toml")
+DEFAULT_STATE_DIR = ".logmq"
+OUTPOST_SWITCH = "LOGMQ_OUTPOST__ENABLED"
 
 _ALIASES = {
     "LOG_BATCH_SIZE": "LOGMQ_BATCH__SIZE",
@@ -43,6 +46,11 @@ _HINTS = {
 }
 _SINK_KEYS = {"type", *(key for kind in TYPES.values() for key in kind.__struct_encode_fields__)}
 _STORAGE = ("redis", "store")  # the sections that every command needs
+_STORAGE_KEYS = ("redis.url", "store.url", "broker.stream", "deployment_id")
+_STORAGE_VARIABLE = re.compile(
+    r"LOGMQ_((REDIS|STORE)__(URL|PREFIX).*|BROKER__(STREAM|GROUP)|DEPLOYMENT_ID|OUTPOST__CONFIG)"
+)
+_STATE_DIR_LINE = re.compile(r"^[ \t]*state_dir[ \t]*=.*", re.MULTILINE)
 S = TypeVar("S", bound=Section)
 
 
@@ -62,9 +70,7 @@ def load(
     their files read."""
     table = _read_toml(file) if file else {}
     folder = file.parent if file else Path.cwd()
-    if isinstance(table.get("state_dir"), str):
-        table["state_dir"] = str(folder / Path(table["state_dir"]).expanduser())
-    table.setdefault("state_dir", env.get("STATE_DIRECTORY", "").partition(":")[0] or ".logmq")
+    table["state_dir"] = _state_dir(table, folder, env)
     _override(table, env, [name for name in sorted(env) if name.startswith("LOGMQ_")])
     files = _Files(folder, env.get("CREDENTIALS_DIRECTORY"))
     outpost = files.resolve(_convert_all_but_sinks(table).outpost, "outpost")
@@ -77,6 +83,40 @@ def load(
         return replace(_build(table, files, None if serving else also), borrowed=borrowed)
     except SettingsError as error:
         raise SettingsError(borrowed.explain(str(error))) from None
+
+
+def guess_state_dir(file: Path | None, env: Mapping[str, str]) -> Path:
+    """For settings that do not load. The rest of the file need not even be TOML."""
+    table = {}
+    with contextlib.suppress(SettingsError, ValueError):
+        if file and (line := _STATE_DIR_LINE.search(read_text(file, "settings"))):
+            table = tomllib.loads(line[0])
+    found = _state_dir(table, file.parent if file else Path.cwd(), env)
+    return Path(env.get("LOGMQ_STATE_DIR") or str(found)).absolute()
+
+
+def from_table(table: dict[str, Any]) -> Settings:
+    """For settings that were loaded before, so it reads no file and checks only the types."""
+    sinks = tuple(_convert_sink(dict(sink), "sinks") for sink in table["sinks"])
+    return replace(_convert_all_but_sinks(table), sinks=sinks)
+
+
+def storage_variables(env: Mapping[str, str]) -> list[str]:
+    """The names of logmq's own variables that choose a Redis, a stream or a store."""
+    return sorted(filter(_STORAGE_VARIABLE.fullmatch, env))
+
+
+def outposts_storage_variables(settings: Settings, env: Mapping[str, str]) -> list[str]:
+    """The names of Outpost's that did so, not counting those in its file."""
+    origins = (settings.borrowed.origins.get(key, "") for key in _STORAGE_KEYS)
+    return sorted({name for origin in origins for name in origin.split(", ") if env.get(name)})
+
+
+def _state_dir(table: dict[str, Any], folder: Path, env: Mapping[str, str]) -> object:
+    if isinstance(named := table.get("state_dir"), str):
+        return str(folder / Path(named).expanduser())
+    default = env.get("STATE_DIRECTORY", "").partition(":")[0] or DEFAULT_STATE_DIR
+    return table.get("state_dir", default)
 
 
 def _convert_all_but_sinks(table: dict[str, Any]) -> Settings:

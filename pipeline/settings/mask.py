@@ -1,6 +1,8 @@
 """Settings in a form that is safe to print."""
 
+import re
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 from msgspec.structs import asdict
@@ -9,12 +11,31 @@ from pipeline.common.section import Section
 from pipeline.settings.schema import Settings
 from pipeline.sinks.types import SHARED_DEFAULTS
 
+FOR_COMMANDS = ("redis", "store", "source")  # the sections whose secrets a command may need
+_SECRET_IN_URL = re.compile(r"(?is)://[^@]*:.*@|\?.*(pass|secret|key|token)")
+
 
 def masked(settings: Settings) -> dict[str, Any]:
     table = {k: _masked(v) if isinstance(v, Section) else v for k, v in asdict(settings).items()}
     del table["borrowed"]
     sinks = map(_masked, settings.sinks)
     return table | {"sinks": [sink | SHARED_DEFAULTS | sink for sink in sinks]}
+
+
+def without_secrets(settings: Settings) -> tuple[dict[str, Any], list[str]]:
+    """As `masked`, but a section for commands stays usable unless it has a secret.
+
+    Also returns the names of those that have one.
+    """
+    table, withheld = masked(settings), []
+    for name in FOR_COMMANDS:
+        section = getattr(settings, name)
+        has_other_secret = any(mask for key, mask in section.masks().items() if key != "url")
+        if has_other_secret or _SECRET_IN_URL.search(unquote(section.url)):
+            withheld.append(name)
+        else:
+            table[name] = msgspec.to_builtins(section)
+    return table, withheld
 
 
 def _masked(section: Section) -> dict[str, Any]:

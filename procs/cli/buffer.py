@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from pipeline.common.hints import hint
 from pipeline.errors import LogmqError
 from pipeline.questions.parameters import text
 from pipeline.sinks.buffer import disk
@@ -28,7 +29,7 @@ def list_buffers(as_json: bool) -> None:
     """List the buffers, with any that are damaged or have no sink."""
     settings = context.load_settings()
     state = StateDir(settings)
-    context.require_state(state)
+    state.require()
     found = survey_buffers(state.buffers, settings.sinks)
     if as_json:
         output.write_json(found)
@@ -53,5 +54,5 @@ def export(sink: str) -> None:
     if not path.exists() and "/" in sink:
         path = Path(sink)
     if not path.exists():
-        raise LogmqError(f"there is no buffer at {path}; see `logmq buffer list`")
+        raise LogmqError(f"there is no buffer at {path}; see `{hint('buffer list')}`")
     output.write_lines(row.body for row in disk.export(path))

@@ -2,21 +2,26 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+import pwd
+import shutil
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from pipeline.errors import LogmqError, OutageError, SettingsError
+from pipeline.common import hints
+from pipeline.errors import LogmqError
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
 from pipeline.sinks.interface import SinkSettings
-from procs.cli import output
+from procs.cli import node_settings, output
 from procs.runtime.state_dir import StateDir
 
 if TYPE_CHECKING:
     from pipeline.broker.connection import Broker
+
+_PATH_FLAGS = ("config", "state_dir")
 
 
 def settings_file() -> Path | None:
@@ -24,25 +29,67 @@ def settings_file() -> Path | None:
 
 
 def environment() -> Mapping[str, str]:
-    is_outpost = click.get_current_context().meta.get("outpost")
-    return os.environ | {"LOGMQ_OUTPOST__ENABLED": "true"} if is_outpost else os.environ
+    """The shell's, with the variables that the flags stand for."""
+    meta, env = click.get_current_context().meta, dict(os.environ)
+    if meta.get("outpost"):
+        env[load.OUTPOST_SWITCH] = "true"
+    if folder := meta.get("state_dir"):
+        env["LOGMQ_STATE_DIR"] = folder
+    return env
 
 
-def load_settings(*also: str, serving: bool = False) -> Settings:
-    try:
-        settings = load.load(settings_file(), environment(), serving=serving, also=also)
-        if not (serving or settings.outpost.enabled) and os.access(
-            StateDir(settings).outpost_mark, os.F_OK
-        ):
-            click.get_current_context().meta["outpost"] = True
-            settings = load.load(settings_file(), environment(), serving=False, also=also)
-    except SettingsError as error:
-        if serving:
-            raise
-        hint = "correct it first; a running service is not affected until it is restarted"
-        raise SettingsError(f"{error} ({hint})") from None
-    click.get_current_context().obj["borrowed"] = settings.borrowed  # for main's error line
+def load_settings(*also: str, serving: bool = False, only_looks: bool = False) -> Settings:
+    """With `serving`, the command's own settings, whole. Otherwise those of the node it is for.
+
+    A command that `only_looks` tells of a spoilt file itself, with `settings_fault`.
+    """
+    ctx = click.get_current_context()
+    if serving:
+        settings = load.load(settings_file(), environment())
+        # Whoever reads an alert or the log has none of the service's environment.
+        hints.set_up([f"--state-dir={settings.state_dir}"], needs_sudo=_needs_sudo())
+    else:
+        hints.set_up(_flags(), needs_sudo=_needs_sudo())
+        choice = ctx.meta["choice"] = _choose(also, only_looks)
+        settings = choice.settings
+        if choice.is_fallback and not only_looks and (fault := settings_fault()):
+            output.note(f"warning: {fault}")
+    ctx.obj["borrowed"] = settings.borrowed  # for main's error line
     return settings
+
+
+def settings_fault() -> str | None:
+    """Why the settings that `load_settings` chose could not be read again, if they could not."""
+    choice: node_settings.Choice = click.get_current_context().meta["choice"]
+    return choice.fault()
+
+
+def _choose(also: Collection[str], only_looks: bool) -> node_settings.Choice:
+    meta = click.get_current_context().meta
+    folder = Path(meta["state_dir"]).absolute() if "state_dir" in meta else None
+    if folder and "config" in meta:
+        raise click.UsageError("--state-dir and --config do not go together")
+    is_named = bool(meta.get("config") or os.environ.get("LOGMQ_CONFIG"))
+    return node_settings.choose(
+        node_settings.Request(settings_file(), is_named, environment(), folder, also, only_looks)
+    )
+
+
+def _flags() -> list[str]:
+    """Those that chose the settings, which the next command in this shell needs too."""
+    meta = click.get_current_context().meta
+    named = [f"--{key.replace('_', '-')}={meta[key]}" for key in _PATH_FLAGS if key in meta]
+    return named + ["--outpost"] * ("outpost" in meta)
+
+
+def _needs_sudo() -> bool:
+    """Whether this process has a user that nobody's shell has, as under sudo or systemd."""
+    if os.geteuid() == 0:
+        return "SUDO_USER" in os.environ
+    with contextlib.suppress(KeyError):
+        shell = pwd.getpwuid(os.geteuid()).pw_shell
+        return shell.endswith(("/nologin", "/false")) and shutil.which("sudo") is not None
+    return False
 
 
 def find_sink(settings: Settings, name: str) -> SinkSettings:
@@ -50,16 +97,6 @@ def find_sink(settings: Settings, name: str) -> SinkSettings:
     if name not in sinks:
         raise LogmqError(f"there is no sink {name}; the settings have {', '.join(sinks) or 'none'}")
     return sinks[name]
-
-
-def require_state(state: StateDir) -> None:
-    if not state.path.exists():
-        raise OutageError(
-            f"there is no logmq state at {state.path}; start the service with `logmq run`, "
-            "or name its settings with --config"
-        )
-    if not os.access(state.path, os.R_OK | os.X_OK):
-        raise LogmqError(f"no permission to read {state.path}; try sudo")
 
 
 def open_broker(settings: Settings) -> "Broker":
@@ -76,7 +113,7 @@ def _private_broker(settings: Settings) -> "Broker":
     """A command's brokers share one server, which lasts until the command ends."""
     from procs.cli.command_redis import CommandBroker, CommandRedis
 
-    require_state(StateDir(settings))
+    StateDir(settings).require()
     ctx, key = click.get_current_context().find_root(), f"redis {settings.state_dir}"
     if key not in ctx.meta:
         ctx.meta[key] = ctx.with_resource(contextlib.closing(CommandRedis(settings)))

@@ -7,6 +7,7 @@ import msgspec
 from pipeline.broker.connection import Broker
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import Letter
+from pipeline.common.hints import hint
 from pipeline.entry import malformed, parsing
 from pipeline.entry.times import message_time
 from pipeline.errors import EntryError, LogmqError
@@ -147,7 +148,7 @@ def _choose(
 
 def _find(broker: Broker, letter_id: str) -> Letter:
     if (letter := dead_letters.find(broker, letter_id)) is None:
-        raise LogmqError(f"there is no dead letter {letter_id}; see `logmq dlq list`")
+        raise LogmqError(f"there is no dead letter {letter_id}; see `{hint('dlq list')}`")
     return letter
 
 

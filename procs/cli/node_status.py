@@ -1,12 +1,15 @@
 """Gathers what `status` and `top` show, from whatever can be reached."""
 
 import contextlib
+import shlex
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.broker.server import redis_warnings
 from pipeline.broker.survey import Survey, survey
 from pipeline.common.addresses import mask_url
+from pipeline.common.text import printable
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.schema import Settings
@@ -16,10 +19,11 @@ from pipeline.store.interface import Query
 from pipeline.store.types import open_reader
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import ProcessReport, SinkReport, SourceState, WindowState
-from procs.cli import context
+from procs.cli import context, local_nodes
 from procs.runtime import status_socket
 from procs.runtime.state_dir import StateDir
 
+NOT_RUNNING = "the service is not running; start it with `systemctl start logmq` or `logmq run`"
 _FIRST_RELEASE = "0.1.0"
 
 
@@ -34,8 +38,9 @@ class Peer(Struct):
 class NodeStatus(Struct, kw_only=True):
     """The fields of `status --json`. What cannot be found out is null."""
 
-    running: bool = False
+    running: bool | None = False
     state: str = "stopped"
+    state_dir: str = ""
     node: str | None = None
     pid: int | None = None
     version: str | None = None
@@ -45,7 +50,7 @@ class NodeStatus(Struct, kw_only=True):
     dead: int | None = None
     oldest_age: float | None = None
     saved: int | None = None  # counted only while the service is down
-    bottleneck: str = "the service is not running; start it with `systemctl start logmq`"
+    bottleneck: str = NOT_RUNNING
     setting: str | None = None
     window: WindowState | None = None
     rates: dict[str, float] = {}
@@ -62,9 +67,14 @@ def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
     """Without `ask_source`, that queue's depth is what the running node last saw."""
     state = StateDir(settings)
     if not settings.redis.url:
-        context.require_state(state)
-    status = NodeStatus(publish=_addresses(settings, state))
-    if report := status_socket.ask(state):
+        state.require()
+    report = status_socket.ask(state)
+    is_unsure = settings.redis.url and (state.is_default or not state.known_node_name())
+    if not report and is_unsure and len(others := local_nodes.on_stream(settings)) == 1:
+        state = StateDir(replace(settings, state_dir=str(others[0].path)))
+        report = status_socket.ask(state)
+    status = NodeStatus(state_dir=printable(str(state.path)), publish=_addresses(settings, state))
+    if report:
         found = diagnose(report)
         status.running, status.bottleneck, status.setting = True, found.words, found.setting
         for name in ("state", "node", "pid", "version", "uptime", "window", "rates", "processes",
@@ -80,7 +90,9 @@ def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
     consumers = _add_source(status) if has_source and ask_source else None
     try:
         with contextlib.closing(context.open_broker(settings)) as broker:
-            _add_survey(status, survey(broker), consumers or 0)
+            _add_survey(status, seen := survey(broker), consumers or 0)
+            if not report:
+                _add_other_nodes(status, seen, state)
             status.warnings += redis_warnings(broker)
     except OutageError as error:
         status.outages.setdefault("redis", str(error))
@@ -94,10 +106,13 @@ def _add_source(status: NodeStatus) -> int | None:
     if "source" in status.outages:
         return None
     try:
-        source = context.load_settings("source").source
+        source = context.load_settings("source", only_looks=True).source
         depth = queue_depth(source)
     except LogmqError as error:
-        status.outages["source"] = str(error)
+        if status.running:  # The node reaches it, perhaps with credentials that this shell lacks.
+            status.warnings.append(f"the source's backlog is as the node last saw it: {error}")
+        else:
+            status.outages["source"] = str(error)
         return None
     status.source = status.source or SourceState(source.name, 0)
     status.source.backlog = depth.backlog
@@ -122,6 +137,27 @@ def _add_survey(status: NodeStatus, seen: Survey, consumers: int) -> None:
             f"{status.source.name} has {consumers} consumers, and only {own} of them logmq's; if "
             "Outpost's log service still runs, stop it, since each sees only some of the failures"
         )
+
+
+def _add_other_nodes(status: NodeStatus, seen: Survey, state: StateDir) -> None:
+    """No node answers in the folder, but the service may be running all the same."""
+    own = state.known_node_name()
+    pids = {name: info.pid for name, info in sorted(seen.live_nodes().items()) if name != own}
+    if not pids:
+        return
+    here, places = local_nodes.by_name(pids), []
+    for name, pid in pids.items():
+        if name in here:
+            flag = shlex.quote(f"--state-dir={here[name].path}")
+            places.append(f"{name}, on this host (ask it with {flag})")
+        else:
+            places.append(f"{name}, pid {pid} (ask on its host, as its user or with sudo)")
+    looked = "the node is stopped in" if own else "no node was found in"
+    status.bottleneck = printable(
+        f"{looked} {state.path}, but Redis shows these alive: {'; '.join(places)}"
+    )
+    if not own:
+        status.running, status.state = None, "elsewhere"
 
 
 def _addresses(settings: Settings, state: StateDir) -> dict[str, str]:

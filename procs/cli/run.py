@@ -11,6 +11,7 @@ from pipeline.telemetry.model import NodeReport
 from procs.cli import context
 from procs.cli.options import config_option
 from procs.cli.publish import checked_entries, publish_all
+from procs.runtime import run_record
 from procs.supervisor import boot
 from procs.supervisor.loop import Job
 
@@ -21,7 +22,9 @@ from procs.supervisor.loop import Job
 @config_option
 def command(file: BinaryIO | None, drain: bool) -> None:
     """Run the service. SIGTERM or Ctrl-C stops it cleanly; SIGHUP reloads the settings."""
-    load_settings = partial(load, context.settings_file(), context.environment())
+    settings_file, env = context.settings_file(), context.environment()
+    load_settings = partial(load, settings_file, env)
+    record_settings = partial(run_record.write, file=settings_file, env=env)
     settings = context.load_settings(serving=True)
     shows_progress = drain and sys.stderr.isatty()
     with contextlib.ExitStack() as stack:
@@ -33,7 +36,7 @@ def command(file: BinaryIO | None, drain: bool) -> None:
             stack.close()
 
         on_report = _show_progress if shows_progress else lambda report: None
-        boot.run(settings, Job(load_settings, publish_input, on_report, drain))
+        boot.run(settings, Job(load_settings, publish_input, on_report, drain, record_settings))
     if shows_progress:
         click.echo("\r\x1b[K", err=True, nl=False)
 

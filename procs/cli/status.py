@@ -3,11 +3,12 @@ from collections.abc import Iterator
 
 import click
 
+from pipeline.common.hints import hint
 from pipeline.common.text import duration
 from pipeline.errors import OutageError
 from pipeline.telemetry.model import SinkReport, SourceState
 from procs.cli import context, output
-from procs.cli.node_status import NodeStatus, gather_status
+from procs.cli.node_status import NOT_RUNNING, NodeStatus, gather_status
 from procs.cli.options import config_option, json_option
 
 SINK_HEADER = ("SINK", "STATE", "SENT/S", "IN FLIGHT", "WAITING", "PARKED", "ON DISK", "DROPPED")
@@ -18,7 +19,9 @@ SINK_HEADER = ("SINK", "STATE", "SENT/S", "IN FLIGHT", "WAITING", "PARKED", "ON 
 @config_option
 def command(as_json: bool) -> None:
     """Show the backlog, the processes, the sinks, where to publish, and the bottleneck in words."""
-    status = gather_status(context.load_settings())
+    status = gather_status(context.load_settings(only_looks=True))
+    if fault := context.settings_fault():
+        status.warnings.insert(0, fault)
     if as_json:
         output.write_json([status])
     else:
@@ -49,21 +52,23 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
     if status.running:
         up = duration(status.uptime or 0)
         yield "service", f"{status.state}, pid {status.pid}, up {up}, version {status.version}"
+        yield "folder", status.state_dir
         yield "bottleneck", status.bottleneck
         for error in status.outages.values():
             if error not in status.bottleneck:
                 yield "outage", error
     else:
-        yield "service", "not running"
+        is_alone = status.bottleneck == NOT_RUNNING
+        yield "service", f"not running in {status.state_dir}" if is_alone else status.bottleneck
         if error := status.outages.get("source", ""):
             yield "outage", error
     if status.backlog is not None:
         yield "backlog", f"{status.backlog:,} unread"
         oldest = f"; the oldest unfinished is {duration(status.oldest_age or 0)} old"
         yield "pending", f"{status.pending:,}{oldest if status.oldest_age else ''}"
-        yield "dead", f"{status.dead:,}{'; see `logmq dlq list`' if status.dead else ''}"
+        yield "dead", f"{status.dead:,}; see `{hint('dlq list')}`" if status.dead else 0
     if source := status.source:
-        yield "source", f"{source.name}: {source_words(source, status.running)}"
+        yield "source", f"{source.name}: {source_words(source, bool(status.running))}"
     if status.saved is not None:
         yield "saved", f"{status.saved:,}"
     if window := status.window:

@@ -29,7 +29,8 @@ _STAGES = {
     "sent": ("sink_accepted", "delivery"),
     "acked": ("entries_acked", "collector"),
 }
-_WORST, _WORST_INTERVAL = 5, 5.0  # Finding the worst reads every destination.
+_WORST = 5
+_SLOW_INTERVAL = 5.0  # Finding the worst reads every destination, and a fault every secret file.
 
 
 @click.command("top", epilog="Example: logmq top --interval 2")
@@ -41,7 +42,7 @@ def command(interval: float) -> None:
     Off a terminal it prints one frame.
     """
     console = Console()
-    view = _View(context.load_settings(), console)
+    view = _View(context.load_settings(only_looks=True), console)
     first = view.frame()
     if not sys.stdout.isatty():
         console.print(first)
@@ -63,10 +64,15 @@ class _View:
         self._settings, self._console = settings, console
         self._history: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=400))
         self._worst: list[Destination] = []
-        self._worst_at = 0.0
+        self._fault: str | None = None
+        self._slow_at = 0.0
 
     def frame(self) -> RenderableType:
         status = gather_status(self._settings, ask_source=False)
+        if time.monotonic() >= self._slow_at:
+            self._slow_at = time.monotonic() + _SLOW_INTERVAL
+            self._fault = context.settings_fault()
+            self._find_worst()
         calm = status.running and status.bottleneck.startswith("none")
         parts: list[RenderableType] = [
             Text(_headline(status), style="bold", no_wrap=True),
@@ -74,16 +80,18 @@ class _View:
                 printable(f"bottleneck: {status.bottleneck}"), style="green" if calm else "yellow"
             ),
         ]
+        if self._fault:
+            parts.append(Text(printable(f"warning: {self._fault}"), style="yellow"))
         if source := status.source:
             parts.append(Text(printable(f"{source.name}: {source_words(source, True)}")))
         if status.running:
             parts += ["", self._stages(status)]
         if status.sinks:
             parts += ["", _table(SINK_HEADER, map(sink_cells, status.sinks), text_columns=2)]
-        if worst := self._worst_destinations():
+        if self._worst:
             rows = [
                 (d.tenant_id, d.destination_id, d.disabled_at or "-", f"{d.failures:,}")
-                for d in worst
+                for d in self._worst
             ]
             header = ("TENANT", "DESTINATION", "DISABLED AT", "FAILURES")
             parts += ["", _table(header, rows, text_columns=3)]
@@ -112,14 +120,11 @@ class _View:
             table.add_row("window", f"{window.held:,}", "", f"{bar} of {window.limit:,}")
         return table
 
-    def _worst_destinations(self) -> list[Destination]:
-        if time.monotonic() >= self._worst_at:
-            self._worst_at = time.monotonic() + _WORST_INTERVAL
-            with contextlib.suppress(LogmqError):  # The headline shows the outage.
-                broker = context.open_broker(self._settings)
-                ranked = open_destinations(self._settings, broker).worst_first()
-                self._worst = [d for d in ranked[:_WORST] if d.failures or d.disabled_at]
-        return self._worst
+    def _find_worst(self) -> None:
+        with contextlib.suppress(LogmqError):  # The headline shows the outage.
+            broker = context.open_broker(self._settings)
+            ranked = open_destinations(self._settings, broker).worst_first()
+            self._worst = [d for d in ranked[:_WORST] if d.failures or d.disabled_at]
 
 
 def _headline(status: NodeStatus) -> str:

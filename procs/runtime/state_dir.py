@@ -13,7 +13,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from pipeline.common.files import inode_of, is_still, sync_folder
-from pipeline.errors import LogmqError
+from pipeline.errors import LogmqError, OutageError
+from pipeline.settings.load import DEFAULT_STATE_DIR
 from pipeline.settings.schema import Settings
 from procs.runtime.redis_handover import Handover
 
@@ -25,14 +26,24 @@ _COMMAND_PATIENCE = 15.0  # Past that, a command in the middle of a call is take
 
 class StateDir:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self.path = Path(settings.state_dir)
         self.buffers = self.path / "buffers"
         self.redis = self.path / "redis"
         self.lock = self.path / "lock"
+        self.run_record = self.path / "settings.json"
         self._run = self.path / "run"
         self._name = ""
         self._inodes: dict[Path, int | None] = {}
+
+    @classmethod
+    def at(cls, path: Path) -> "StateDir":
+        return cls(Settings(state_dir=str(path)))
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it is the one that follows the working folder."""
+        return self.path == Path(DEFAULT_STATE_DIR).absolute()
 
     @property
     def run(self) -> Path:
@@ -47,30 +58,43 @@ class StateDir:
         return self.run / "redis.sock"
 
     @property
-    def outpost_mark(self) -> Path:
-        """It is there while the node runs in place of Outpost's log service."""
-        return self.run / "outpost"
+    def secrets_socket(self) -> Path:
+        """Only the node's own user and root can enter its folder."""
+        return self.run / "ipc" / "secrets"
 
     @property
     def redis_url(self) -> str:
-        return self._settings.redis.url or f"unix://{quote(str(self.redis_socket))}"
+        return self.settings.redis.url or f"unix://{quote(str(self.redis_socket))}"
 
     def ipc(self, name: str) -> str:
         return f"ipc://{self.run}/ipc/{name}"
 
     def node_name(self) -> str:
         """Stable across restarts, so that a node resumes its own entries. Needs the lock."""
-        file = self.path / "node"
-        # A power cut can leave it as zeros.
-        if not (name := file.read_text().strip("\0 \n") if file.exists() else ""):
+        if not (name := self._stored_name()):
             name = self._name or secrets.token_hex(4)
-            with file.open("w") as out:
+            with (self.path / "node").open("w") as out:
                 print(name, file=out, flush=True)
                 os.fsync(out)
             sync_folder(self.path)
         self._name = name
-        # With the host's name in it, a cloned disk does not make two nodes one.
-        return f"{socket.gethostname()}-{name}"
+        return _with_host(name)
+
+    def known_node_name(self) -> str | None:
+        """None if no node has run here, as far as this user can tell."""
+        with contextlib.suppress(OSError):
+            return _with_host(name) if (name := self._stored_name()) else None
+        return None
+
+    def require(self) -> None:
+        """For a command, which makes no state."""
+        if not self.path.exists():
+            raise OutageError(
+                f"there is no logmq state at {self.path}; start the service with `logmq run`, "
+                "or name its settings with --config or its folder with --state-dir"
+            )
+        if not os.access(self.path, os.R_OK | os.X_OK):
+            raise LogmqError(f"no permission to read {self.path}; try sudo")
 
     def is_intact(self) -> bool:
         """False once what `claim` made has been removed."""
@@ -94,6 +118,11 @@ class StateDir:
             finally:
                 if self.is_intact():  # Or it may be another's by now.
                     self._remove_run_folder()
+
+    def _stored_name(self) -> str:
+        file = self.path / "node"
+        # A power cut can leave it as zeros.
+        return file.read_text().strip("\0 \n") if file.exists() else ""
 
     @contextlib.contextmanager
     def _evicting_commands(self) -> Iterator[None]:
@@ -122,16 +151,19 @@ class StateDir:
         else:
             self._run.symlink_to(tempfile.mkdtemp(prefix="logmq-", dir="/tmp"))
         (self._run / "ipc").mkdir(mode=0o700)
-        if self._settings.outpost.enabled:
-            self.outpost_mark.touch()
 
     def _remove_run_folder(self) -> None:
         """Removes only what logmq puts there, in case state_dir is a folder with other uses."""
         shutil.rmtree(self.run / "ipc", ignore_errors=True)
         self.status_socket.unlink(missing_ok=True)
         self.redis_socket.unlink(missing_ok=True)
-        self.outpost_mark.unlink(missing_ok=True)
+        (self.run / "outpost").unlink(missing_ok=True)  # Release 0.2 leaves it after a crash.
         with contextlib.suppress(FileNotFoundError):
             self.run.rmdir()
         if self._run.is_symlink():
             self._run.unlink()
+
+
+def _with_host(name: str) -> str:
+    """With the host's name in it, a cloned disk does not make two nodes one."""
+    return f"{socket.gethostname()}-{name}"

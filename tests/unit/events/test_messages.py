@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.alerts.verdict import KINDS
+from pipeline.common import hints
 from pipeline.events.messages import Message
 from pipeline.sinks.http import formats
 from tests.support.alerts import DISABLED, LEVEL, RECOVERED, alert
@@ -39,6 +40,18 @@ def test_it_says_what_happened_where_and_what_to_do():
         ["destinations", "enable", "--", "big shop", "-des"],
     ]
     assert not any(secret in str(said.lines()) for secret in ("pw", "path"))
+
+
+@pytest.mark.parametrize(
+    ("folder", "count"), [("/srv/it's here", 2), ("/" + "d" * 330, 2), ("/d" * 300, 0), ("/a`b", 0)]
+)
+def test_its_commands_name_the_node_whole_or_are_left_out(request, folder, count):
+    request.addfinalizer(lambda: hints.set_up([], needs_sudo=False))
+    hints.set_up([f"--state-dir={folder}"], needs_sudo=True)
+    event = alert(DISABLED, tenant="t" * 60, to="d" * 60, code="c" * 99, url="http://" + "h" * 200)
+    commands = [shlex.split(text) for text in message(event).commands().values()]
+    assert len(commands) == count and len(json.loads(formats.discord(event))["content"]) <= 2000
+    assert all(words[0] == "sudo" and f"--state-dir={folder}" in words for words in commands)
 
 
 def test_each_topic_has_words_of_its_own():

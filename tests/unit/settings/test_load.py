@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 
 from pipeline.errors import SettingsError
-from pipeline.settings.load import load
+from pipeline.settings.load import from_table, guess_state_dir, load
+from pipeline.settings.mask import without_secrets
 
 SINK = '[[sinks]]\nname = "ops"\nurl = "https://ops.example/in"\n'
 
@@ -93,3 +95,35 @@ def test_a_bad_setting_is_named_and_no_secret_is_shown(read, text, message):
 def test_a_bad_variable_is_named(read, name):
     with pytest.raises(SettingsError, match=name):
         read("", **{name: "many"})
+
+
+def test_state_dir_is_found_in_a_file_that_is_not_toml(tmp_path):
+    (file := tmp_path / "logmq.toml").write_text('# state_dir = "no"\n[[[\nstate_dir = "s" # yes\n')
+    assert guess_state_dir(file, {}) == tmp_path / "s"
+    assert guess_state_dir(file, {"LOGMQ_STATE_DIR": "/other"}) == Path("/other")
+
+
+EVERY_SECRET = """
+redis.url = "redis://r/0?password=hunter2"
+store.url = "postgresql://me@db/logs?sslmode=require"
+source.url = "amqp://me:hunter2@mq/"
+api = {listen = "127.0.0.1:1", token = "hunter2"}
+alerts.rules = [{tenants = ["big"], consecutive_failures = 5}]
+sinks = [
+    {name = "a", url = "http://h/hunter2", secret = ["whsec_YQ=="], headers = {K = "hunter2"}},
+    {name = "b", format = "pagerduty", routing_key = "hunter2"},
+    {name = "c", type = "email", url = "smtp://me:hunter2@h", from = "a@h.io", to = ["b@h.io"]},
+    {name = "d", type = "rabbitmq", url = "amqp://me:hunter2@mq/", exchange = "x"},
+    {name = "e", type = "file", path = "out", redact = ["data.event"], buffer = "disk"},
+]
+"""
+
+
+def test_settings_without_their_secrets_load_again(read):
+    settings = read(EVERY_SECRET)
+    table, withheld = without_secrets(settings)
+    text = json.dumps(table)
+    assert withheld == ["redis", "source"] and "hunter2" not in text and "YQ==" not in text
+    again = from_table(json.loads(text))
+    assert (again.store, again.alerts) == (settings.store, settings.alerts)
+    assert again.sinks[4] == settings.sinks[4] and again.sinks[1].opens_incidents

@@ -1,0 +1,63 @@
+"""What a node leaves in its folder of the settings that it runs with. It holds no secret."""
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from pipeline.errors import SettingsError
+from pipeline.settings import load
+from pipeline.settings.mask import without_secrets
+from pipeline.settings.schema import Settings
+from procs.runtime.state_dir import StateDir
+
+_VERSION = 1
+
+
+class RunRecord(Struct):
+    version: int
+    file: str | None
+    outpost_file: str | None
+    variables: list[str]  # the names of those that chose its Redis, stream or store
+    settings: dict[str, Any]
+    withheld: list[str]  # the sections that commands use, and that lack a secret here
+
+
+def write(settings: Settings, file: Path | None, env: Mapping[str, str]) -> None:
+    table, withheld = without_secrets(settings)
+    outpost_file = None
+    if settings.outpost.enabled:
+        from pipeline.outpost.variables import Variables
+
+        # Outpost's file may have been spoilt since it was read.
+        with contextlib.suppress(SettingsError):
+            found = Variables(env, settings.outpost.config).file
+            outpost_file = str(found) if found else env.get("LOGMQ_ENVIRONMENT_FILE")
+    variables = load.storage_variables(env) + load.outposts_storage_variables(settings, env)
+    record = RunRecord(_VERSION, file and str(file), outpost_file, variables, table, withheld)
+    path = StateDir(settings).run_record
+    draft = path.with_suffix(".new")
+    try:
+        with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
+            # Unlike msgspec, this takes a path that is not UTF-8.
+            json.dump(msgspec.to_builtins(record), out)
+        draft.replace(path)
+    except OSError:
+        # A full disk must not stop the node, and commands do better without a stale record.
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def read(state: StateDir) -> RunRecord | None:
+    """None if there is none that this user and this release can read."""
+    try:
+        record = msgspec.convert(json.loads(state.run_record.read_bytes()), RunRecord)
+        load.from_table(record.settings)
+    except (OSError, ValueError, SettingsError):
+        return None
+    return record if record.version == _VERSION else None
