@@ -2,7 +2,6 @@ from pathlib import Path
 
 import click
 
-from pipeline.common.hints import hint
 from pipeline.errors import LogmqError
 from pipeline.questions.parameters import text
 from pipeline.sinks.buffer import disk
@@ -50,9 +49,14 @@ def export(sink: str) -> None:
     SINK is a sink's name, or the path of a damaged buffer. Of that, it prints every event that is
     whole.
     """
-    path = disk.buffer_path(StateDir(context.load_settings()).buffers, sink)
+    settings = context.load_settings()
+    buffers = StateDir(settings).buffers
+    path = disk.buffer_path(buffers, sink)
     if not path.exists() and "/" in sink:
         path = Path(sink)
     if not path.exists():
-        raise LogmqError(f"there is no buffer at {path}; see `{hint('buffer list')}`")
+        names = sorted({found.sink for found in survey_buffers(buffers, settings.sinks)})
+        raise LogmqError(
+            f"there is no buffer at {path}; these have one: {', '.join(names) or 'none'}"
+        )
     output.write_lines(row.body for row in disk.export(path))

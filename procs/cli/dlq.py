@@ -1,5 +1,5 @@
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import click
 import msgspec
@@ -7,11 +7,13 @@ import msgspec
 from pipeline.broker.connection import Broker
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import Letter
+from pipeline.broker.survey import survey
 from pipeline.common.hints import hint
 from pipeline.entry import malformed, parsing
 from pipeline.entry.times import message_time
 from pipeline.errors import EntryError, LogmqError
 from pipeline.questions.parameters import TENANT, Parameter, text
+from pipeline.settings.schema import Settings
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, options_for
 
@@ -46,14 +48,14 @@ def command() -> None:
 @config_option
 def list_letters(as_json: bool, **filters: str | None) -> None:
     """List dead letters, oldest first."""
-    broker = context.open_broker(context.load_settings())
-    summaries = map(summarise, _choose(broker, (), True, filters))
+    _, letters = _choose((), True, filters)
+    summaries = map(summarise, letters)
     if as_json:
         output.write_json(summaries)
         return
-    such = "such " if _narrows(filters) else ""
     rows = ((s.id, s.tenant_id or "-", s.attempt_id or "-", s.reason) for s in summaries)
-    output.table(("ID", "TENANT", "ATTEMPT", "REASON"), rows, f"there are no {such}dead letters")
+    if_empty = "" if _narrows(filters) else "there are no dead letters"
+    output.table(("ID", "TENANT", "ATTEMPT", "REASON"), rows, if_empty)
 
 
 @command.command("show", epilog="Example: logmq dlq show 1772355601250-0")
@@ -70,8 +72,8 @@ def show(
 
     A body that cannot be parsed may hold credentials, so only --raw prints it.
     """
-    broker = context.open_broker(context.load_settings())
-    for letter in _choose(broker, ids, everything, filters):
+    _, letters = _choose(ids, everything, filters)
+    for letter in letters:
         if raw:
             _print_raw(letter)
             continue
@@ -133,17 +135,45 @@ def _narrows(filters: _Filters) -> bool:
 
 
 def _choose(
-    broker: Broker, ids: tuple[str, ...], everything: bool, filters: _Filters
-) -> Iterable[Letter]:
+    ids: tuple[str, ...], everything: bool, filters: _Filters
+) -> tuple[Broker, Iterator[Letter]]:
     if (ids and everything) or not (ids or everything or _narrows(filters)):
         raise click.UsageError("give dead letters' ids, or --all, --tenant or --sink")
-    tenant, sink = filters["tenant"], filters["sink"]
-    return (
-        letter
-        for letter in ([_find(broker, id_) for id_ in ids] or dead_letters.scan(broker))
-        if sink in (None, letter.sink, *letter.sinks)
-        and (tenant is None or letter.is_of_tenant(tenant))
+    settings = context.load_settings()
+    broker = context.open_broker(settings)
+    letters = [_find(broker, id_) for id_ in ids] or dead_letters.scan(broker)
+    return broker, _matching(letters, filters, settings, broker)
+
+
+def _matching(
+    letters: Iterable[Letter], filters: _Filters, settings: Settings, broker: Broker
+) -> Iterator[Letter]:
+    tenant, sink, has_match = filters["tenant"], filters["sink"], False
+    for letter in letters:
+        is_of_sink = sink in (None, letter.sink, *letter.sinks)
+        if is_of_sink and (tenant is None or letter.is_of_tenant(tenant)):
+            has_match = True
+            yield letter
+    if has_match or not _narrows(filters):
+        return
+    if sink is not None:
+        _require_sink(sink, settings, broker)
+    given = " ".join(f"--{key} {value!r}" for key, value in filters.items() if value is not None)
+    output.note(f"no dead letter matches {given}")
+
+
+def _require_sink(name: str, settings: Settings, broker: Broker) -> None:
+    """A sink is known if only another node has it, or only a dead letter still names it."""
+    seen = survey(broker)
+    known = {sink.name for sink in settings.sinks}.union(
+        seen.queues, *(node.sinks for node in seen.nodes.values())
     )
+    if name not in known:
+        for letter in dead_letters.scan(broker):
+            known.update(filter(None, (letter.sink, *letter.sinks)))
+    if name not in known:
+        names = ", ".join(sorted(known)) or "none"
+        raise LogmqError(f"there is no sink {name}; the nodes and the dead letters have {names}")
 
 
 def _find(broker: Broker, letter_id: str) -> Letter:
@@ -155,8 +185,8 @@ def _find(broker: Broker, letter_id: str) -> Letter:
 def _remove(
     ids: tuple[str, ...], everything: bool, filters: _Filters, as_json: bool, verb: str
 ) -> None:
-    broker = context.open_broker(context.load_settings())
-    chosen = (letter.id for letter in _choose(broker, ids, everything, filters))
+    broker, letters = _choose(ids, everything, filters)
+    chosen = (letter.id for letter in letters)
     count = dead_letters.remove(broker, chosen, replay=verb == "replayed")
     if as_json:
         output.write_json([{verb: count}])

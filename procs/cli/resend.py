@@ -55,6 +55,8 @@ def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None
                 resend(broker, events)
             queued, skipped = queued + len(events), skipped + len(rows) - len(events)
     output.progress()
+    if not (queued or skipped):
+        output.note("no saved entry matches; check the filters for a typo")
     if as_json:
         output.write_json([{"queued": queued, "skipped": skipped}])
     else:
@@ -85,4 +87,6 @@ def _wait_for_room(broker: Broker, sink: str, events: list[Event], queued: int) 
         if waits == _PATIENCE:
             output.progress()
             output.note(f"{queued:,} queued; waiting until fewer than {waiting:,} wait in Redis")
+            if not seen.live_nodes():
+                output.note("no node is running to send them; start one")
         time.sleep(0.25)

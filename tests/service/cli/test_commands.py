@@ -118,6 +118,23 @@ def test_trace_follows_an_entry_to_its_dead_letter(redis, new_sink, new_service)
     assert "neither saved nor" in service.command("trace", "b", code=1)
 
 
+def test_a_mistyped_name_is_told_apart_from_no_match(redis, new_sink, new_service):
+    service = new_service(http(new_sink(502), "removed"), broker={"max_deliveries": 1})
+    redis.publish([make("a")])
+    service.command("run", "--drain")
+    service.set(sinks=[http(new_sink(), "ops")])
+    for verb in ("list", "purge"):
+        said = service.command("dlq", verb, "--sink", "opps", code=1)
+        assert "no sink opps" in said and "ops, removed" in said
+    assert len(service.json("dlq", "list", "--sink", "removed")) == 1
+    for words, note in (
+        ("dlq replay --sink ops --tenant acne", b"matches --tenant 'acne' --sink 'ops'"),
+        ("resend --sink ops --tenant acne", b"no saved entry matches"),
+    ):
+        done = subprocess.run([*LOGMQ, *words.split()], env=service.env, capture_output=True)
+        assert done.returncode == 0 and b" 0 " in done.stdout and note in done.stderr
+
+
 def test_an_entry_with_a_bad_field_can_be_traced_and_shown(redis, new_service):
     service = new_service().start()
     redis.publish([make("a", "unsure")])
