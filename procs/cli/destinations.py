@@ -1,5 +1,6 @@
 import click
 
+from pipeline.common.hints import hint
 from pipeline.errors import LogmqError
 from pipeline.questions.parameters import text
 from procs.cli import context, output
@@ -28,7 +29,8 @@ def list_destinations(tenant: str | None, as_json: bool) -> None:
         output.write_json(found)
         return
     rows = ((d.tenant_id, d.destination_id, d.failures, d.disabled_at or "-") for d in found)
-    output.table(("TENANT", "DESTINATION", "FAILURES", "DISABLED AT"), rows, "no destination yet")
+    if_empty = "no destination yet" if tenant is None else f"no destination of tenant {tenant!r}"
+    output.table(("TENANT", "DESTINATION", "FAILURES", "DISABLED AT"), rows, if_empty)
 
 
 @command.command("enable", epilog="Example: logmq destinations enable acme des_1")
@@ -55,6 +57,6 @@ def _switch(tenant: str, destination: str, *, enable: bool) -> None:
     if not destinations.switch(tenant, destination, enable=enable):
         unknown = f"tenant {tenant} has no destination {destination}"
         if enable:
-            raise LogmqError(f"{unknown}; see `logmq destinations list`")
+            raise LogmqError(f"{unknown}; see `{hint('destinations list')}`")
         output.note(f"warning: {unknown} that logmq has seen; if that is a typo, enable it again")
     output.say(f"{'enabled' if enable else 'disabled'} {destination} of tenant {tenant}")

@@ -1,6 +1,7 @@
 import click
 
 from pipeline.broker.ledger.silences import Silence, Silences
+from pipeline.common.hints import hint
 from pipeline.errors import LogmqError
 from pipeline.questions.parameters import DESTINATION, TENANT, span, text
 from procs.cli import context, output
@@ -61,7 +62,7 @@ def list_silences(as_json: bool) -> None:
 def remove(silence_id: str) -> None:
     """End a silence now."""
     if not Silences(context.open_broker(context.load_settings())).remove(silence_id):
-        raise LogmqError(f"there is no silence {silence_id}; see `logmq silence list`")
+        raise LogmqError(f"there is no silence {silence_id}; see `{hint('silence list')}`")
     output.say(f"removed silence {silence_id}")
 
 

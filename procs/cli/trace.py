@@ -7,6 +7,7 @@ from msgspec import Struct
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.records import Inspection, inspect
 from pipeline.broker.stream import dead_letters
+from pipeline.common.hints import hint
 from pipeline.common.text import clipped, duration
 from pipeline.entry.fields import code_of, reply_of
 from pipeline.entry.parsing import entry_key
@@ -55,7 +56,7 @@ _STATES = {
     "acked": "acked: every sink that wanted its events has them, or its buffer does",
     "in flight": "in flight: judged, and with the delivery processes",
     "parked": "pending in the broker, waiting for a sink",
-    "dead": "dead-lettered; `logmq dlq replay` tries it again",
+    "dead": "dead-lettered; `{replay}` tries it again",
     "rejected": "rejected to the source's dead-letter queue, past source.max_waiting_bytes",
     "no record": "acked more than broker.dedup_ttl ago, or about to be judged",
     "unknown": "unknown: Redis cannot be read",
@@ -84,7 +85,7 @@ def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
         where = f", on the stream or in {settings.source.name}" if settings.source.url else ""
         raise LogmqError(
             f"attempt {attempt_id} is neither saved nor a dead letter; it may be unread{where} "
-            "(see `logmq status`), or past store.retention_days"
+            f"(see `{hint('status')}`), or past store.retention_days"
         )
     _print(list(traces.values()), as_json)
 
@@ -170,7 +171,7 @@ def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
         yield "saved", "no"
     if trace.alerts is not None:
         yield "verdict", ", ".join(trace.alerts) or "no alert"
-    yield "state", _STATES[trace.state]
+    yield "state", _STATES[trace.state].format(replay=hint("dlq replay"))
     for sink in trace.sinks:
         details = [sink.state, output.plural(sink.tries, "failed try", "failed tries")]
         if sink.last_reply:

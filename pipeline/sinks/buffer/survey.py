@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pipeline.common.hints import hint
 from pipeline.common.sqlite import DamagedError
 from pipeline.errors import LogmqError
 from pipeline.sinks.buffer.disk import SUFFIX, DiskBuffer, sink_of
@@ -26,7 +27,7 @@ class BufferInfo(Struct):
         if self.state == "orphaned" and self.events:
             return (
                 f"the buffer {self.path} holds {self.events:,} events, but no sink {self.sink} has "
-                'buffer = "disk"; restore the sink, or use `logmq buffer export`'
+                f'buffer = "disk"; restore the sink, or use `{hint("buffer export", self.sink)}`'
             )
         return None
 
