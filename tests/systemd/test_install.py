@@ -61,8 +61,8 @@ def test_the_sandbox_allows_the_listeners_and_every_client(machine):
 
 
 def test_commands_run_as_root_leave_nothing_that_stops_the_service(machine):
-    machine.run("systemctl stop logmq; logmq status || true; logmq logs; logmq stats --by tenant")
-    machine.run("logmq buffer; logmq sinks test audit")
+    machine.run("systemctl stop logmq; logmq status; logmq logs; logmq stats --by tenant")
+    machine.run("logmq buffer; logmq sinks test audit; logmq tenants erase nobody --yes")
     assert machine.run("find /var/lib/logmq /var/log/logmq -mindepth 1 ! -user logmq") == ""
     machine.run("systemctl start logmq")
     assert passes(machine, "after-root")
@@ -73,6 +73,7 @@ def test_a_reload_applies_good_settings_and_fails_on_bad_ones(machine):
     machine.run("sed -i 's/^#size = 1000/size = -5/' /etc/logmq/logmq.toml")
     machine.run("systemctl reload logmq", code=1)
     assert "batch.size" in machine.run("journalctl --unit logmq --output cat")
+    assert "batch.size" in ask(machine, "status")[0]["warnings"][0]
     machine.run("sed -i 's/^size = -5/size = 500/' /etc/logmq/logmq.toml; systemctl reload logmq")
     until(lambda: logged(machine, "reloaded"))
     assert passes(machine, "reloaded") and machine.unit("logmq", "MainPID") == pid

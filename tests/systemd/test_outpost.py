@@ -63,6 +63,12 @@ def test_it_takes_over_the_queue_and_the_health_route(machine):
     assert "healthy" in machine.run("curl -sS --fail http://127.0.0.1:3333/healthz")
 
 
+def test_commands_need_none_of_its_variables(machine):
+    count = "sudo logmq logs --count --state-dir=/var/lib/logmq"
+    assert machine.run(count) == machine.run("sudo logmq logs --count") == "1\n"
+    assert machine.run(f"systemctl stop logmq; {count}; systemctl start logmq") == "1\n"
+
+
 def test_a_reload_has_the_same_variables(machine):
     machine.run("systemctl reload logmq")
     until(lambda: logged(machine, "reloaded"))
