@@ -25,7 +25,9 @@ _PATH_FLAGS = ("config", "state_dir")
 
 
 def settings_file() -> Path | None:
-    return load.find_file(click.get_current_context().meta.get("config"), os.environ)
+    meta = click.get_current_context().meta
+    choice: node_settings.Choice | None = meta.get("choice")
+    return choice.file if choice else load.find_file(meta.get("config"), os.environ)
 
 
 def environment() -> Mapping[str, str]:
@@ -39,13 +41,17 @@ def environment() -> Mapping[str, str]:
 
 
 def load_settings(*also: str, serving: bool = False, only_looks: bool = False) -> Settings:
-    """With `serving`, the command's own settings, whole. Otherwise those of the node it is for.
+    """Those of the node that the command is for. With `serving`, what a start would read, whole.
 
     A command that `only_looks` tells of a spoilt file itself, with `settings_fault`.
     """
     ctx = click.get_current_context()
     if serving:
-        settings = load.load(settings_file(), environment())
+        env = environment()
+        if "state_dir" in ctx.meta and ctx.command.name != "run":
+            ctx.meta["choice"] = _choose((), only_looks=True)
+            env = {**ctx.meta["choice"].env, "LOGMQ_STATE_DIR": ctx.meta["state_dir"]}
+        settings = load.load(settings_file(), env)
         # Whoever reads an alert or the log has none of the service's environment.
         hints.set_up([f"--state-dir={settings.state_dir}"], needs_sudo=_needs_sudo())
     else:
@@ -70,8 +76,9 @@ def _choose(also: Collection[str], only_looks: bool) -> node_settings.Choice:
     if folder and "config" in meta:
         raise click.UsageError("--state-dir and --config do not go together")
     is_named = bool(meta.get("config") or os.environ.get("LOGMQ_CONFIG"))
+    file = load.find_file(meta.get("config"), os.environ)
     return node_settings.choose(
-        node_settings.Request(settings_file(), is_named, environment(), folder, also, only_looks)
+        node_settings.Request(file, is_named, environment(), folder, also, only_looks)
     )
 
 

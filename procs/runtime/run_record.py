@@ -39,7 +39,9 @@ def write(settings: Settings, file: Path | None, env: Mapping[str, str]) -> None
             found = Variables(env, settings.outpost.config).file
             outpost_file = str(found) if found else env.get("LOGMQ_ENVIRONMENT_FILE")
     variables = load.storage_variables(env) + load.outposts_storage_variables(settings, env)
-    record = RunRecord(_VERSION, file and str(file), outpost_file, variables, table, withheld)
+    record = RunRecord(
+        _VERSION, str(file) if file else None, outpost_file, variables, table, withheld
+    )
     path = StateDir(settings).run_record
     draft = path.with_suffix(".new")
     try:

@@ -128,7 +128,7 @@ def test_a_mistyped_name_is_told_apart_from_no_match(redis, new_sink, new_servic
         assert "no sink opps" in said and "ops, removed" in said
     assert len(service.json("dlq", "list", "--sink", "removed")) == 1
     for words, note in (
-        ("dlq replay --sink ops --tenant acne", b"matches --tenant 'acne' --sink 'ops'"),
+        ("dlq replay --sink ops --tenant acne", b"matches --sink 'ops' --tenant 'acne'"),
         ("resend --sink ops --tenant acne", b"no saved entry matches"),
     ):
         done = subprocess.run([*LOGMQ, *words.split()], env=service.env, capture_output=True)

@@ -129,6 +129,8 @@ def test_under_outpost_it_is_found_from_another_folder(
     assert status["source"] and not status["outages"] and "settings" not in str(status["warnings"])
     assert keys.is_disabled and paste(enable).startswith("enabled") and not keys.is_disabled
     assert not holds(tmp_path / ".logmq", "pass-0451")
+    checked = paste(f"logmq check --state-dir {tmp_path}/.logmq")
+    assert "RABBITMQ_LOG_QUEUE" in checked and "pass-0451" not in checked
     service.stop()
     assert "att_9" in paste(see_why)
 

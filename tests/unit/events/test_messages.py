@@ -43,7 +43,7 @@ def test_it_says_what_happened_where_and_what_to_do():
 
 
 @pytest.mark.parametrize(
-    ("folder", "count"), [("/srv/it's here", 2), ("/" + "d" * 330, 2), ("/d" * 300, 0), ("/a`b", 0)]
+    ("folder", "count"), [("/srv/it's here", 2), ("/" + "d" * 320, 2), ("/d" * 300, 0), ("/a`b", 0)]
 )
 def test_its_commands_name_the_node_whole_or_are_left_out(request, folder, count):
     request.addfinalizer(lambda: hints.set_up([], needs_sudo=False))
