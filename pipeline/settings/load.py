@@ -138,9 +138,13 @@ def _build(table: dict[str, Any], files: "_Files", only: Collection[str] | None)
             section.validate(where)
         return section
 
+    state_dir = str(Path(settings.state_dir).absolute())
+    # The addresses of its sockets are text.
+    is_text = state_dir.encode(errors="replace").decode() == state_dir
+    require(is_text, f"state_dir: the path {state_dir} is not UTF-8; choose another")
     settings = replace(
         settings,
-        state_dir=str(Path(settings.state_dir).absolute()),
+        state_dir=state_dir,
         **{name: checked(getattr(settings, name), name) for name in _SECTIONS},
         sinks=tuple(checked(sink, where) for where, sink in sinks.items()),
     )

@@ -15,6 +15,13 @@ def test_no_file_is_needed():
     assert load(None, {"STATE_DIRECTORY": "/var/lib/logmq"}).state_dir == "/var/lib/logmq"
 
 
+def test_a_working_folder_that_is_not_utf8_is_refused(tmp_path, monkeypatch):
+    (folder := tmp_path / "caf\udce9").mkdir()
+    monkeypatch.chdir(folder)
+    with pytest.raises(SettingsError, match=r"state_dir: .* is not UTF-8"):
+        load(None, {})
+
+
 def test_a_file_from_windows_reads_alike(read):
     assert read("\ufeff\r\n" + SINK.replace("\n", "\r\n")) == read(SINK)
 
