@@ -4,7 +4,6 @@ A shell lacks the service's environment, and the settings file may have changed 
 it. So a command finds the node's folder, reads the record there, and asks the node for the secrets.
 """
 
-import contextlib
 import dataclasses
 import os
 import re
@@ -20,6 +19,7 @@ from procs.cli import local_nodes
 from procs.runtime import run_record, status_socket
 from procs.runtime.run_record import RunRecord
 from procs.runtime.state_dir import StateDir
+from procs.runtime.status_socket import Secrets
 
 # The client libraries read these for themselves.
 # None may name a program or a file of settings, since root would then run what the service says.
@@ -71,15 +71,17 @@ def choose(request: Request) -> Choice:
     state = _find_folder(request, own)
     record = run_record.read(state)
     if record and _is_meant(record, request, own):
-        with contextlib.suppress(_OverriddenError):
-            return _of_node(state, record, request, is_spoilt=isinstance(own, SettingsError))
+        secrets, is_spoilt = status_socket.ask_secrets(state), isinstance(own, SettingsError)
+        theirs = secrets.environment if secrets else {}
+        names = load.storage_variables(request.env)
+        agrees = all(request.env[name] == theirs.get(name) for name in names)
+        # A stopped node's variables are known only by name.
+        if agrees or (is_spoilt and request.only_looks and not secrets):
+            choice = _of_node(state, record, secrets, request)
+            return dataclasses.replace(choice, is_fallback=is_spoilt)
     if isinstance(own, SettingsError):
         raise own
     return Choice(replace(own, state_dir=str(state.path)), request.file, request.env)
-
-
-class _OverriddenError(Exception):
-    """The shell chooses another Redis, stream or store than the node's."""
 
 
 def _in_folder(state: StateDir, request: Request) -> Choice:
@@ -92,9 +94,8 @@ def _in_folder(state: StateDir, request: Request) -> Choice:
             "--config instead"
         )
     env = {name: value for name, value in request.env.items() if not name.startswith("LOGMQ_")}
-    return _of_node(
-        state, record, dataclasses.replace(request, file=None, env=env, only_looks=True)
-    )
+    request = dataclasses.replace(request, file=None, env=env, only_looks=True)
+    return _of_node(state, record, status_socket.ask_secrets(state), request)
 
 
 def _find_folder(request: Request, own: Settings | SettingsError) -> StateDir:
@@ -112,37 +113,38 @@ def _find_folder(request: Request, own: Settings | SettingsError) -> StateDir:
 
 
 def _is_meant(record: RunRecord, request: Request, own: Settings | SettingsError) -> bool:
-    file = request.file
+    """False if the command names another file, or brings settings of Outpost's of its own."""
+    file, env = request.file, request.env
     if file and request.is_file_named and not local_nodes.is_same_file(record.file, file):
         return False
-    if isinstance(own, Settings) and load.outposts_storage_variables(own, request.env):
+    if (
+        isinstance(own, Settings)
+        and own.outpost.enabled
+        and (env.get("CONFIG") or load.outposts_storage_variables(own, env))
+    ):
         return False
-    asks_for_outpost = request.env.get(load.OUTPOST_SWITCH) == "true"
+    asks_for_outpost = env.get(load.OUTPOST_SWITCH) == "true"
     return not asks_for_outpost or bool(record.settings["outpost"]["enabled"])
 
 
 def _of_node(
-    state: StateDir, record: RunRecord, request: Request, *, is_spoilt: bool = False
+    state: StateDir, record: RunRecord, secrets: Secrets | None, request: Request
 ) -> Choice:
-    file = Path(record.file) if record.file else request.file
-    secrets = status_socket.ask_secrets(state)
-    theirs = secrets.environment if secrets else {}
-    is_overridden = any(
-        request.env[name] != theirs.get(name) for name in load.storage_variables(request.env)
-    )
-    if is_overridden and (secrets or not (is_spoilt and request.only_looks)):
-        raise _OverriddenError
-    env = dict(theirs or request.env)
+    file = request.file
+    if record.file and (file is None or os.access(record.file, os.F_OK)):
+        file = Path(record.file)
+    env = dict(secrets.environment if secrets else request.env)
     if record.settings["outpost"]["enabled"]:
         env[load.OUTPOST_SWITCH] = "true"
         # The node may have found Outpost's file in its working folder.
-        env |= {"CONFIG": record.outpost_file} if record.outpost_file else {}
+        if outpost_file := record.outpost_file or (not secrets and record.environment_file):
+            env["CONFIG"] = outpost_file
     if secrets:
-        os.environ.update({n: v for n, v in theirs.items() if _FOR_LIBRARIES.fullmatch(n)})
+        os.environ.update({n: v for n, v in env.items() if _FOR_LIBRARIES.fullmatch(n)})
         settings = load.from_table(record.settings | secrets.sections)
     else:
         settings = _of_stopped_node(record, file, env, request)
-    return Choice(replace(settings, state_dir=str(state.path)), file, env, bool(secrets), is_spoilt)
+    return Choice(replace(settings, state_dir=str(state.path)), file, env, is_live=bool(secrets))
 
 
 def _of_stopped_node(

@@ -23,6 +23,7 @@ class RunRecord(Struct):
     version: int
     file: str | None
     outpost_file: str | None
+    environment_file: str | None  # where systemd got Outpost's variables
     variables: list[str]  # the names of those that chose its Redis, stream or store
     settings: dict[str, Any]
     withheld: list[str]  # the sections that commands use, and that lack a secret here
@@ -30,17 +31,14 @@ class RunRecord(Struct):
 
 def write(settings: Settings, file: Path | None, env: Mapping[str, str]) -> None:
     table, withheld = without_secrets(settings)
-    outpost_file = None
-    if settings.outpost.enabled:
-        from pipeline.outpost.variables import Variables
-
-        # Outpost's file may have been spoilt since it was read.
-        with contextlib.suppress(SettingsError):
-            found = Variables(env, settings.outpost.config).file
-            outpost_file = str(found) if found else env.get("LOGMQ_ENVIRONMENT_FILE")
-    variables = load.storage_variables(env) + load.outposts_storage_variables(settings, env)
     record = RunRecord(
-        _VERSION, str(file) if file else None, outpost_file, variables, table, withheld
+        _VERSION,
+        str(file) if file else None,
+        _find_outpost_file(settings, env) if settings.outpost.enabled else None,
+        env.get("LOGMQ_ENVIRONMENT_FILE"),
+        load.storage_variables(env) + load.outposts_storage_variables(settings, env),
+        table,
+        withheld,
     )
     path = StateDir(settings).run_record
     draft = path.with_suffix(".new")
@@ -63,3 +61,12 @@ def read(state: StateDir) -> RunRecord | None:
     except (OSError, ValueError, SettingsError):
         return None
     return record if record.version == _VERSION else None
+
+
+def _find_outpost_file(settings: Settings, env: Mapping[str, str]) -> str | None:
+    from pipeline.outpost.variables import Variables
+
+    with contextlib.suppress(SettingsError):  # It may have been spoilt since it was read.
+        if found := Variables(env, settings.outpost.config).file:
+            return str(found)
+    return None

@@ -133,6 +133,9 @@ def test_under_outpost_it_is_found_from_another_folder(
     assert "RABBITMQ_LOG_QUEUE" in checked and "pass-0451" not in checked
     service.stop()
     assert "att_9" in paste(see_why)
+    (other := tmp_path / "other.env").write_text(f"{file.read_text()}DEPLOYMENT_ID=green\n")
+    said = paste(f"cd {tmp_path}; CONFIG={other} logmq status --outpost")
+    assert "stream logmq-green" in said
 
 
 def test_status_tells_of_a_live_node_that_is_not_in_its_folder(redis, new_service):
