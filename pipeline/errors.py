@@ -27,6 +27,10 @@ class NeedsPersonError(OutageError):
         self.cause = cause
 
 
+class StoreOutageError(OutageError):
+    """The store's, in a step that otherwise needs only Redis."""
+
+
 class FencedError(LogmqError):
     """Redis no longer lists this node, so what the stages hold may belong to another."""
 

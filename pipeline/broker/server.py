@@ -18,7 +18,7 @@ NEEDED = """
     xreadgroup GROUP g c STREAMS S 0, xclaim S g c 0 0, xpending S g, xinfo|groups S,
     xinfo|consumers S g, xgroup|create S g 0, xgroup|delconsumer S g c, exists K, del K, get K,
     set K v, mget K, mset K v, pexpire K 0, pttl K, hget K f, hmget K f, hgetall K, hexists K f,
-    hset K f v, hsetnx K f v, hdel K f, sadd K m, srem K m, scard K, smembers K, zadd K 0 m,
+    hset K f v, hdel K f, sadd K m, srem K m, scard K, smembers K, zadd K 0 m,
     zrem K m, zcard K, zscore K m, zrange K 0 0, zremrangebylex K - +, zremrangebyrank K 0 0
 """
 # Only housekeeping and the commands use these.

@@ -58,12 +58,20 @@ def identify_event(body: bytes) -> dict[str, str]:
     return found if found.get("tenant_id") else found | {"tenant_id": envelope.tenant_id}
 
 
+def owner_of(body: bytes) -> str | None:
+    """Its tenant. None if it is so far from an entry that it may be anyone's."""
+    found = identify(body)
+    return found.get("tenant_id") or ("" if found.get("attempt_id") else None)
+
+
 def is_of_tenant(body: bytes, tenant_id: str) -> bool:
-    """A body that cannot be parsed counts if it names the tenant as an entry would."""
-    if found := identify(body):
-        return found.get("tenant_id") == tenant_id
-    names = (re.escape(json.dumps(tenant_id, ensure_ascii=only).encode()) for only in (True, False))
-    return bool(re.search(rb'"tenant_id"\s*:\s*(%b)' % b"|".join(names), body))
+    """A body without an owner counts if it names the tenant as an entry would, even in a string."""
+    if (owner := owner_of(body)) is not None:
+        return owner == tenant_id
+    plain = [json.dumps(tenant_id, ensure_ascii=only) for only in (True, False)]
+    forms = [*plain, *(json.dumps(name, ensure_ascii=False)[1:-1] for name in plain)]
+    names = b"|".join(re.escape(name.encode()) for name in forms)
+    return bool(re.search(rb'"tenant_id\\?"\s*:\s*(%b)' % names, body))
 
 
 def without_credentials(body: bytes) -> bytes | None:

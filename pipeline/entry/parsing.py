@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from pipeline.entry import surrogates
-from pipeline.entry.times import parse_ns
+from pipeline.entry.times import is_unset, parse_ns
 from pipeline.errors import EntryError
 
 MAX_ID_BYTES = 256
@@ -192,7 +192,7 @@ def _parse(body: bytes, message_id: str, taken_ms: int, lax: bool, as_sent: bool
     # The broker's clock counts whole ms; their end keeps the order of finer times within one.
     latest_ns = taken_ms * 1_000_000 + 999_999
     try:
-        time_ns = latest_ns if attempt.time is None else parse_ns(attempt.time)
+        time_ns = latest_ns if (time := attempt.time) is None or is_unset(time) else parse_ns(time)
     except ValueError:
         raise EntryError("attempt.time: expected RFC 3339 with an offset") from None
 

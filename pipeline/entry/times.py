@@ -24,6 +24,11 @@ def parse_ns(text: str) -> int:
     return _whole_second_ns(head + offset) + int(fraction[:9].ljust(9, "0"))
 
 
+def is_unset(text: str) -> bool:
+    """Whether it is Go's zero time, which is how a sender in Go writes one that it never set."""
+    return text.startswith("0001") and parse_ns(text) == _EARLIEST // timedelta(seconds=1) * 10**9
+
+
 @lru_cache(maxsize=1024)
 def _whole_second_ns(text: str) -> int:
     match = _WHOLE_SECOND.fullmatch(text)

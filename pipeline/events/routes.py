@@ -18,6 +18,11 @@ class Route(Section, frozen=True):
     redact: tuple[str, ...] = ()
     ordered: bool = False
 
+    @property
+    def keeps_incidents(self) -> bool:
+        """Whether an alert opens an incident there, and `recovered` resolves it."""
+        return False
+
     def takes(self, topic: str) -> bool:
         return bool(matcher(self.topics)(topic))
 

@@ -9,7 +9,14 @@ from pipeline.alerts.verdict import Details, disabled_at
 from pipeline.common.globs import matcher
 from pipeline.entry.parsing import Entry, as_disabled, subject_of
 from pipeline.entry.times import format_ms, message_time
-from pipeline.events.envelope import ATTEMPT, ATTEMPT_TOPICS, TOPICS, Envelopes, event_id
+from pipeline.events.envelope import (
+    ATTEMPT,
+    ATTEMPT_TOPICS,
+    TOPICS,
+    Envelopes,
+    event_id,
+    topic_of_id,
+)
 from pipeline.events.redaction import redact
 from pipeline.events.routes import Route, takes_everyone
 from pipeline.flow.record import Record
@@ -42,6 +49,7 @@ class Router:
             sink.name: [path.split(".") for path in sink.redact] for sink in sinks if sink.redact
         }
         self._ordered = {sink.name for sink in sinks if sink.ordered}
+        self._pagers = {sink.name for sink in sinks if sink.keeps_incidents}
         by_precedence = sorted(sinks, key=lambda sink: sink.fallback)
         self._routes = {
             topic: [_Filter(sink) for sink in by_precedence if sink.takes(topic)]
@@ -85,6 +93,13 @@ class Router:
         ref = EventRef(Ticket(""), key, 1, "", ATTEMPT, 0, subject_of(entry))
         sinks = [sink] if sink in self.sinks_for(topic, entry) else []
         return self._pack(entry, ref, sinks, topic, format_ms(entry.time_us // 1000))
+
+    def is_outdated(self, event: Event, record: Record) -> bool:
+        """Whether a replay would reopen an incident that is resolved, or resolve a later one."""
+        topic = topic_of_id(event.id) or ""
+        if not (record.replayed and event.ref.sink in self._pagers and ".destination." in topic):
+            return False
+        return topic.endswith(".recovered") == record.is_open
 
     def in_turn(self, events: list[Event], record: Record) -> tuple[list[Event], list[EventRef]]:
         """Splits an entry's events into those to send now, and alerts that must wait for others."""

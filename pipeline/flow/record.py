@@ -27,6 +27,9 @@ class Record(Struct):
     rejected: bool = False  # to the dead-letter queue of a source's broker
     event: str | None = None  # set if the message is one replayed event, with this id
     subject: str = ""  # of that event, if known
+    silence: str | None = None  # the id of the one that held its alerts back
+    replayed: str | None = None  # set to its destination if its alerts are being replayed
+    is_open: bool = False  # only in a replay's finding: whether that has an open alert now
     waits_at: list[str] = []  # only in a finding: the ordered sinks where it is not its turn
 
     @property

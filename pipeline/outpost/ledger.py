@@ -1,17 +1,20 @@
-"""Judging and disabling, with Outpost's records of its destinations as the truth.
-
-They may lie on other servers of a cluster, so no script can change them with the ledger. Instead a
-mark counts as mirrored only once Outpost's record has it. A mark that is not is written, and one
-that is, on a record that is enabled, means that the tenant has enabled it since.
-"""
+"""Judging and disabling, with what Outpost and its tenants have done brought into the ledger."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.alerts.rules import Rules
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
-from pipeline.broker.ledger.adopt import Changes, Mark, Streak, adopt, read_marks
+from pipeline.broker.ledger.adopt import (
+    Changes,
+    Standing,
+    Streak,
+    adopt,
+    read_standings,
+    streak_start_ns,
+)
 from pipeline.broker.ledger.destinations import Destination, Destinations, NoSuchDestinationError
 from pipeline.broker.ledger.judge import Finding, Judge
 from pipeline.broker.ledger.records import inspect
@@ -19,7 +22,11 @@ from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import Entry, destination_key, entry_key, split_ids
 from pipeline.entry.times import format_ms
 from pipeline.flow.record import Record
+from pipeline.outpost.marks import reconcile
 from pipeline.outpost.records import DestinationRecord, OutpostRecords
+from pipeline.outpost.successes import SavedSuccesses
+
+_REMEMBERED = 200_000  # destinations
 
 
 class OutpostJudge(Judge):
@@ -28,10 +35,14 @@ class OutpostJudge(Judge):
         broker: Broker,
         alerts: AlertSettings,
         deployment_id: str,
+        store_url: str,
         ordered_sinks: Sequence[str] = (),
     ) -> None:
         super().__init__(broker, alerts, ordered_sinks)
         self._outpost = OutpostRecords(broker, deployment_id)
+        self._successes = SavedSuccesses(store_url)
+        self._longest_streak = max(rules.max for rules in self._book.rules) or 1
+        self._met: set[str] = set()
 
     def judge(
         self, entries: list[Entry], keys: list[str], *, for_another: bool = False
@@ -39,16 +50,15 @@ class OutpostJudge(Judge):
         findings: dict[int, Finding] = dict.fromkeys(self._find_processed(entries, keys), "copy")
         places = [place for place in range(len(entries)) if place not in findings]
         entries, keys = [entries[place] for place in places], [keys[place] for place in places]
-        self._catch_up(entries)
+        marked = {name for name, standing in self._catch_up(entries).items() if standing.mark}
         judged = super().judge(entries, keys, for_another=for_another)
-        disabled = [
+        marked |= {
             _destination(entries[index])
             for index, finding in judged.items()
             if isinstance(finding, Record) and "disabled_at" in finding.raised
-        ]
-        changes = Changes()
-        self._write_marks(read_marks(self._broker, disabled), changes)
-        adopt(self._broker, changes)
+        }
+        if marked:
+            reconcile(self._broker, self._outpost, marked, read_standings(self._broker, marked))
         return findings | {places[index]: finding for index, finding in judged.items()}
 
     def _find_processed(self, entries: list[Entry], keys: list[str]) -> list[int]:
@@ -57,41 +67,59 @@ class OutpostJudge(Judge):
         found = [place for place, entry in enumerate(entries) if entry.attempt_id in done]
         return [place for place in found if not inspect(self._broker, keys[place])]
 
-    def _catch_up(self, entries: list[Entry]) -> None:
-        """Brings into the ledger what Outpost has done to these entries' destinations."""
+    def _catch_up(self, entries: list[Entry]) -> dict[str, Standing]:
+        """With what Outpost has done to these entries' destinations. Returns how they stood."""
         failures = [entry for entry in entries if entry.failed]
-        most = max(rules.max for rules in self._book.rules) or 1
-        streaks = self._outpost.streaks(list({*map(_destination, entries)}), most)
-        names = list({*map(_destination, failures), *streaks})
-        marks = read_marks(self._broker, names)  # first, or a mirrored one could be the newer
-        records, changes = self._outpost.read(names), Changes()
-        self._write_marks(marks, changes)
-        for name, record in records.items():
-            mark, off_since = marks.get(name), record.disabled_at or record.deleted_at
-            if off_since and not mark:
-                changes.disabled[name] = str(off_since)
-            elif mark and mark.is_mirrored and not off_since:
-                changes.enabled[name] = mark.at
+        firsts = {_destination(entry): entry for entry in reversed(entries)}
+        streaks = self._outpost.streaks(list(firsts), self._longest_streak)
+        standings = read_standings(self._broker, firsts)
+        names = {*map(_destination, failures), *streaks}
+        names |= {name for name, s in standings.items() if s.mark or s.mirrored or s.has_alert}
+        records = reconcile(self._broker, self._outpost, names, standings)
+
+        doubtful = self._doubtful(standings, Counter(map(_destination, failures)), streaks)
+        # A later row may be one that this node has saved and has yet to judge.
+        spans = {n: (streak_start_ns(self._broker, n), firsts[n].order_ns) for n in doubtful}
+        successes, changes = self._successes.latest(spans), Changes()
         counted_next = {(entry.tenant_id, entry.attempt_id) for entry in failures}
-        for name, ids in streaks.items():
+        for name in {*streaks, *successes}:
             tenant_id, rules = split_ids(name)[0], self._book.rules_for(*split_ids(name))
-            keys = [
-                entry_key(tenant_id, id_) for id_ in ids if (tenant_id, id_) not in counted_next
-            ]
-            if rules.max and not _was_enabled_after(len(keys), rules, records.get(name)):
-                changes.streaks.append(Streak(name, keys, rules))
+            ids = [id_ for id_ in streaks.get(name, ()) if (tenant_id, id_) not in counted_next]
+            if not rules.max or _was_enabled_after(len(ids), rules, records.get(name)):
+                ids = []
+            stamp = str(successes[name]).zfill(19) if name in successes else None
+            changes.streaks.append(
+                Streak(name, rules, [entry_key(tenant_id, i) for i in ids], stamp)
+            )
         # Outpost has such a window only for a whole destination.
-        if scopes := {*map(self._book.exhausted_scope, failures)} & {*names}:
+        if scopes := {*map(self._book.exhausted_scope, failures)} & names:
             windows = self._outpost.exhausted_windows(list(scopes))
             changes.exhausted = {scope: str(ms) for scope, ms in windows.items()}
         adopt(self._broker, changes)
         self._outpost.delete_streaks(list(streaks))
+        if len(self._met) > _REMEMBERED:
+            self._met.clear()
+        self._met.update(firsts)
+        return standings
 
-    def _write_marks(self, marks: dict[str, Mark], changes: Changes) -> None:
-        for name, mark in marks.items():
-            if not mark.is_mirrored:
-                self._outpost.switch(name, mark.at)
-                changes.written[name] = mark.at
+    def _doubtful(
+        self,
+        standings: Mapping[str, Standing],
+        failures: Mapping[str, int],
+        outposts: Mapping[str, object],
+    ) -> Iterator[str]:
+        """The streaks that a success under Outpost's own service may have ended.
+
+        That may have run before this process started. It may also run beside it, so a streak is
+        checked again before it disables.
+        """
+        for name, standing in standings.items():
+            if standing.failures:
+                rules = self._book.rules_for(*split_ids(name))
+                reaches_limit = standing.failures < rules.max <= standing.failures + failures[name]
+                is_new = name in outposts or name not in self._met
+                if is_new or (reaches_limit and rules.auto_disable):
+                    yield name
 
 
 class OutpostDestinations(Destinations):
@@ -100,14 +128,14 @@ class OutpostDestinations(Destinations):
         self._outpost = OutpostRecords(broker, deployment_id)
 
     def scan(self, tenant_id: str | None = None) -> Iterator[Destination]:
-        """Those that logmq has judged. The ledger hears of a change only at their next failure."""
+        """Those that logmq has judged. The ledger hears of a change only at a later attempt."""
         for page in in_groups(super().scan(tenant_id), 1000):
             yield from self._as_outpost_has_them(page)
 
     def check_ids(self, tenant_id: str, destination_id: str) -> None:
         """Outpost takes any."""
 
-    def switch(self, tenant_id: str, destination_id: str, *, enable: bool) -> bool:
+    def switch(self, tenant_id: str, destination_id: str, *, enable: bool, by: str = "cli") -> bool:
         name, now_ms = destination_key(tenant_id, destination_id), str(time.time_ns() // 10**6)
         if not self._outpost.switch(name, None if enable else now_ms):
             raise NoSuchDestinationError(
@@ -115,9 +143,8 @@ class OutpostDestinations(Destinations):
             )
         if enable:
             self._outpost.delete_streaks(list(self._outpost.streaks([name], 1)))
-            super().switch(tenant_id, destination_id, enable=True)
-        else:
-            adopt(self._broker, Changes(disabled={name: now_ms}))
+        super().switch(tenant_id, destination_id, enable=enable, by=by)
+        reconcile(self._broker, self._outpost, [name], read_standings(self._broker, [name]))
         return True
 
     def _as_outpost_has_them(self, rows: Sequence[Destination]) -> Iterator[Destination]:

@@ -1,6 +1,7 @@
 """Outpost's keys in Redis. One that is not as logmq expects is taken as absent, and left alone."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -10,6 +11,7 @@ from msgspec import Raw, Struct
 from pipeline.broker.connection import WRONG_TYPE, Broker
 from pipeline.broker.keys import hash_tag
 from pipeline.entry.parsing import split_ids
+from pipeline.entry.times import parse_ns
 
 _SWITCH = (files(__package__) / "switch.lua").read_text()
 _decode_summary = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -18,6 +20,7 @@ _decode_summary = msgspec.json.Decoder(dict[str, Raw]).decode
 class DestinationRecord(Struct, frozen=True):
     disabled_at: int | None  # in ms
     deleted_at: int | None
+    stored: bytes = b""  # `disabled_at` as the record has it
 
 
 class OutpostRecords:
@@ -34,7 +37,7 @@ class OutpostRecords:
         streak, exhausted = self._streak_key(name), self._exhausted_key(name)
         redirected = "asking," if self._broker.is_cluster else ""
         return f"""{redirected}
-            hmget {record} f, hget {record} f, hexists {record} f, hsetnx {record} f v,
+            hmget {record} f, hget {record} f, hexists {record} f, hset {record} f v,
             hdel {record} f, hget {summaries} f, hset {summaries} f v, exists {streak},
             srandmember {streak}, del {streak}, pttl {exhausted}, exists {self._processed_key("a")}
         """
@@ -44,13 +47,21 @@ class OutpostRecords:
         calls = [("HMGET", self._record_keys(name)[0], *fields) for name in destinations]
         records = {}
         for name, found in zip(destinations, self._call_each(calls), strict=True):
-            id_, *times = found or [None]
-            if id_ == split_ids(name)[1].encode() and all(not t or t.isdigit() for t in times):
-                records[name] = DestinationRecord(*(int(t) if t else None for t in times))
+            id_, disabled, deleted = found or [None] * len(fields)
+            if id_ == split_ids(name)[1].encode():
+                # Outpost takes a record with any `deleted_at` for deleted.
+                deleted_at = None if deleted is None else _ms(deleted) or 1
+                records[name] = DestinationRecord(_ms(disabled or b""), deleted_at, disabled or b"")
         return records
 
-    def switch(self, destination: str, disabled_at: str | None) -> bool:
-        """Returns False if Outpost has no such destination, or has deleted it."""
+    def switch(
+        self, destination: str, disabled_at: str | None, replacing: Collection[str] | None = None
+    ) -> bool:
+        """Returns False if Outpost has no such destination, or has deleted it.
+
+        One that is disabled keeps its time, unless that is among those that it is `replacing`.
+        Without those, any is cleared to enable it.
+        """
         keys, id_ = self._record_keys(destination), split_ids(destination)[1]
         if self._broker.is_cluster and not hash_tag(keys[0]):
             return False  # The tenant's id makes no hash tag, so no script can reach both keys.
@@ -61,9 +72,13 @@ class OutpostRecords:
                 summary = _decode_summary(old or b"{}")
             except (ValueError, RecursionError):
                 return False
-            new = msgspec.json.encode(summary | {"disabled": disabled_at is not None})
+            gives_way = (
+                not disabled_at if replacing is None else str(record.disabled_at) in replacing
+            )
+            at = record.stored if record.disabled_at and not gives_way else disabled_at or ""
+            new = msgspec.json.encode(summary | {"disabled": bool(at)})
             with self._broker.commands(keys[0]) as client:
-                if client.register_script(_SWITCH)(keys, (id_, disabled_at or "", old or "", new)):
+                if client.register_script(_SWITCH)(keys, (id_, record.stored, at, old or "", new)):
                     return True
         return False
 
@@ -121,3 +136,12 @@ class OutpostRecords:
 
     def _processed_key(self, attempt_id: str) -> str:
         return f"{self._prefix}logmq:processed:{attempt_id}"
+
+
+def _ms(stored: bytes) -> int | None:
+    """Older records have RFC 3339. Outpost takes what it cannot read for no time."""
+    text = stored.decode(errors="replace")
+    try:
+        return max(1, int(text) if re.fullmatch(r"[+-]?[0-9]+", text) else parse_ns(text) // 10**6)
+    except ValueError:
+        return None

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger import erase as ledger
-from pipeline.broker.ledger import history
+from pipeline.broker.ledger import history, switches
 from pipeline.broker.ledger.silences import Silences
 from pipeline.broker.nodes import erasures
+from pipeline.broker.replication import await_replicas
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.erase import erase_messages
 from pipeline.broker.survey import survey
 from pipeline.common.groups import in_groups
+from pipeline.common.hints import hint
 from pipeline.errors import OutageError
 from pipeline.events.erasures import tenant_of
 from pipeline.settings.schema import Settings
@@ -85,11 +87,25 @@ class TenantErasing:
             shared += step.shared
         if shared:
             self._leave(f"{shared:,} of its entries on the stream, which another group still needs")
-        own = (letter for letter in dead_letters.scan(broker) if letter.is_of_tenant(self._tenant))
-        for group in in_groups(((letter.id, letter.key) for letter in own), 500):
+        self._clear_letters(broker)
+
+    def _clear_letters(self, broker: Broker) -> None:
+        own, unreadable, others = [], 0, survey(broker).dead
+        for letter in dead_letters.scan(broker):
+            others -= 1
+            if letter.is_of_tenant(self._tenant):
+                own.append((letter.id, letter.key))
+            else:
+                unreadable += not letter.has_owner
+        for group in in_groups(own, 500):
             ids, keys = zip(*group, strict=True)
             self.counts["dead_letters"] += dead_letters.remove(broker, ids, replay=False)
             ledger.erase_records(broker, list(filter(None, keys)))
+        if unreadable:
+            letters = output.plural(unreadable, "unreadable dead letter")
+            self._leave(f"{letters}, which may be its; see `{hint('dlq list')}`, and purge by id")
+        if others > 0:
+            self._leave(f"{output.plural(others, 'dead letter')} of other groups on the stream")
 
     def _await_nodes(self, broker: Broker, at: int) -> None:
         output.progress("waiting for the nodes to drop its entries")
@@ -112,9 +128,16 @@ class TenantErasing:
         sinks = {sink.name for sink in self._settings.sinks}.union(
             seen.queues, *(node.sinks for node in seen.nodes.values())
         )
-        self.counts["destinations"] = ledger.erase_destinations(broker, self._tenant, sinks)
+        had_alert = ledger.erase_destinations(broker, self._tenant, sinks)
+        self.counts["destinations"] = len(had_alert)
+        pagers = ", ".join(sink.name for sink in self._settings.sinks if sink.keeps_incidents)
+        if pagers and (count := sum(had_alert.values())):
+            incidents = output.plural(count, "open incident")
+            self._leave(f"{incidents} at the pager ({pagers}); no event will resolve them now")
+        switches.erase(broker, self._tenant)
         self.counts["alerts"] = history.erase(broker, self._tenant)
         self.counts["silences"] = Silences(broker).erase(self._tenant)
+        await_replicas(broker)
 
     def _clear_store(self) -> None:
         open_reader(self._settings.store_url).close()  # A writer would make one that is missing.

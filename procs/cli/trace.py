@@ -6,12 +6,13 @@ from msgspec import Struct
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.ledger.records import Inspection, inspect
+from pipeline.broker.ledger.silences import Silences
 from pipeline.broker.stream import dead_letters
 from pipeline.common.hints import hint
 from pipeline.common.text import clipped, duration
 from pipeline.entry.fields import code_of, reply_of
 from pipeline.entry.parsing import entry_key
-from pipeline.entry.times import format_ms
+from pipeline.entry.times import format_ms, parse_ns
 from pipeline.errors import LogmqError, OutageError
 from pipeline.flow.record import Progress
 from pipeline.questions.parameters import text
@@ -47,6 +48,7 @@ class Trace(Struct):
     reply: str | None = None
     state: str = "unknown"
     alerts: list[str] | None = None  # null if the verdict is no longer recorded
+    silence: str | None = None  # the id of one that held its alerts back
     sinks: list[SinkTrace] = []
     dead_letters: list[Summary] = []
 
@@ -57,8 +59,10 @@ _STATES = {
     "in flight": "in flight: judged, and with the delivery processes",
     "parked": "pending in the broker, waiting for a sink",
     "dead": "dead-lettered; `{replay}` tries it again",
-    "rejected": "rejected to the source's dead-letter queue, past source.max_waiting_bytes",
-    "no record": "acked more than broker.dedup_ttl ago, or about to be judged",
+    "replayed": "replayed from the dead letters, and waiting on the stream",
+    "purged": "purged from the dead letters; the sinks that gave up never got it",
+    "rejected": "given back to the source's broker, past source.max_waiting_bytes",
+    "no record": "acked or purged more than broker.dedup_ttl ago, or about to be judged",
     "unknown": "unknown: Redis cannot be read",
 }
 
@@ -117,17 +121,29 @@ def _add_broker(
             _add_record(trace, found)
         else:
             trace.state = "dead" if trace.dead_letters else "no record"
+            trace.silence = _silence_when_made(broker, trace)
+
+
+def _silence_when_made(broker: Broker, trace: Trace) -> str | None:
+    if not (trace.status == "failed" and trace.destination_id and trace.time):
+        return None
+    made_ms = parse_ns(trace.time) // 10**6
+    found = Silences(broker).covering(trace.tenant_id, trace.destination_id, made_ms)
+    return found.id if found else None
 
 
 def _add_record(trace: Trace, found: Inspection) -> None:
     record = found.record
-    if record.id is None:
-        trace.state = "rejected" if record.rejected else "dead"
+    if record.id is None and record.rejected:
+        trace.state = "rejected"
+    elif record.id is None:
+        # Without a letter the record expires, unless a replay is about to need it.
+        trace.state = "dead" if record.letters else "purged" if found.ttl >= 0 else "replayed"
     elif record.done or found.ttl >= 0:
         trace.state = "acked"
     else:
         trace.state = "parked" if record.parked else "in flight"
-    trace.alerts = [alert.kind.topic for alert in record.verdict]
+    trace.alerts, trace.silence = [alert.kind.topic for alert in record.verdict], record.silence
     buffered = {sink.sink for sink in trace.sinks}
     spent = {letter.sink for letter in trace.dead_letters}
     for name, progress in sorted(record.sinks.items()):
@@ -171,6 +187,8 @@ def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
         yield "saved", "no"
     if trace.alerts is not None:
         yield "verdict", ", ".join(trace.alerts) or "no alert"
+    if trace.silence:
+        yield "silence", f"{trace.silence} covered this failure, so it raised and disabled nothing"
     yield "state", _STATES[trace.state].format(replay=hint("dlq replay"))
     for sink in trace.sinks:
         details = [sink.state, output.plural(sink.tries, "failed try", "failed tries")]

@@ -16,7 +16,7 @@ import zmq
 from setproctitle import setproctitle
 
 from pipeline.broker.connection import Broker
-from pipeline.errors import LogmqError, NeedsPersonError, OutageError
+from pipeline.errors import LogmqError, NeedsPersonError, OutageError, StoreOutageError
 from pipeline.flow import NEVER
 from pipeline.telemetry.model import Beat, CounterKey, Outage
 from procs.runtime import control
@@ -136,11 +136,12 @@ class Child:
             try:
                 result = call()
             except OutageError as error:
-                self.set_outage("redis", error)
+                self.set_outage("store" if isinstance(error, StoreOutageError) else "redis", error)
                 time.sleep(RETRY_INTERVAL)
                 self.beat_if_due()
             else:
                 self.set_outage("redis", None)
+                self.set_outage("store", None)
                 self.beat_if_due()  # One step may make many calls.
                 return result
 

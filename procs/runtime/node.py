@@ -55,7 +55,9 @@ def open_judge(settings: Settings, broker: Broker) -> Judge:
     if settings.outpost.enabled:
         from pipeline.outpost.ledger import OutpostJudge
 
-        return OutpostJudge(broker, settings.alerts, settings.deployment_id, ordered)
+        return OutpostJudge(
+            broker, settings.alerts, settings.deployment_id, settings.store_url, ordered
+        )
     return Judge(broker, settings.alerts, ordered)
 
 

@@ -23,6 +23,7 @@ from procs.runtime.wiring import Push, Wiring
 
 _NOT_HERE = Result(Outcome.DEFERRED, "unknown_sink")
 _NOT_ITS_TURN = Result(Outcome.DEFERRED, "order")
+_OUTDATED = Result(Outcome.DROPPED, "its incident has changed since")
 _BUSY_POLL, _SLOW_POLL = 0.001, 0.05  # for its turn
 
 
@@ -149,7 +150,8 @@ class Shard:
     def _rebuild(self, retry: Retry, report: ToCollector) -> list[Event]:
         if retry.record.event:
             size = len(retry.body) + 1
-            return [Event(retry.whole_ref(), retry.record.event, retry.body, size, size)]
+            event = Event(retry.whole_ref(), retry.record.event, retry.body, size, size)
+            return self._without_outdated([event], retry.record, report)
         try:
             events = self._router.retry(retry, parse(retry.body, lax=True))
         except EntryError as error:
@@ -158,10 +160,21 @@ class Shard:
         return self._in_turn(events, retry.record, report)
 
     def _in_turn(self, events: list[Event], record: Record, report: ToCollector) -> list[Event]:
-        events, later = self._router.in_turn(events, record)
+        events, later = self._router.in_turn(self._without_outdated(events, record, report), record)
         if later:
             report.outcomes.append((_NOT_ITS_TURN, later))
         return events
+
+    def _without_outdated(
+        self, events: list[Event], record: Record, report: ToCollector
+    ) -> list[Event]:
+        if not record.replayed:
+            return events
+        outdated = [event for event in events if self._router.is_outdated(event, record)]
+        for event in outdated:
+            report.outcomes.append((_OUTDATED, [event.ref]))
+            self._child.log.info("replay_skipped", sink=event.ref.sink, **event.ref.ids())
+        return [event for event in events if event not in outdated]
 
     def _spread(self, sink: str, whole: SinkEvents, frames: list[ToDelivery]) -> None:
         """Gives each of the sink's processes an equal part, starting with a new one each time."""

@@ -76,9 +76,10 @@ class SerialModel:
             d.failures = [moment for moment in d.failures if moment > time]
             d.announced &= self._reached(name)
             d.is_failing &= bool(d.failures)
+            d.disabled &= bool(d.failures)  # Every attempt was made before any was judged.
         elif not closes:
             return []
-        recovered = d.alerted and not d.failures and not d.is_flaky
+        recovered = d.alerted and not (d.failures or d.is_flaky or d.disabled)
         d.alerted &= not recovered
         return [("recovered", None)] if recovered else []
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from pipeline.alerts.rules import Rulebook
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
+from pipeline.broker.replication import await_replicas
 from pipeline.broker.script import Fields, Script
 from pipeline.entry.parsing import check_id, destination_key, split_ids
 from pipeline.entry.times import format_ms
@@ -31,6 +32,7 @@ class _Streaks(_Cursor):
 class _SwitchArgs(Fields):
     destination: str
     enable: bool
+    by: str
 
 
 class _SwitchReply(Fields):
@@ -84,11 +86,13 @@ class Destinations:
         if tenant_id:
             check_id("tenant_id", tenant_id)
 
-    def switch(self, tenant_id: str, destination_id: str, *, enable: bool) -> bool:
+    def switch(self, tenant_id: str, destination_id: str, *, enable: bool, by: str = "cli") -> bool:
         """Returns whether the destination was known. Only `enable` needs it to be."""
         self.check_ids(tenant_id, destination_id)
-        args = _SwitchArgs(destination_key(tenant_id, destination_id), enable)
-        return _SWITCH.run(self._broker, args).found
+        args = _SwitchArgs(destination_key(tenant_id, destination_id), enable, by)
+        is_known = _SWITCH.run(self._broker, args).found
+        await_replicas(self._broker)
+        return is_known
 
 
 def destinations_glob(tenant_id: str) -> str:

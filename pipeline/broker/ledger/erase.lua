@@ -1,10 +1,12 @@
 -- Removes all that the ledger knows of these destinations and attempts.
 --include ledger/health.lua
+--include ledger/disabling.lua
 --include stream/order.lua
 
 for _, destination in ipairs(args.destinations or {}) do
   clear_failures(destination)
-  for _, hash in ipairs({health_key, disabled_key, mirrored_key}) do call('HDEL', hash, destination) end
+  clear_marks(destination)
+  call('HDEL', health_key, destination)
   for _, sink in ipairs(args.sinks or {}) do call('DEL', line_key(sink, destination)) end
   call('DEL', prefix .. 'exhausted:' .. destination)
 end

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.ledger.adopt import read_standings
 from pipeline.broker.ledger.destinations import destinations_glob
 from pipeline.broker.script import Fields, Script
 from pipeline.common.groups import in_groups
@@ -21,16 +22,17 @@ class _Args(Fields):
 _ERASE = Script("ledger/erase.lua", _Args, Fields)
 
 
-def erase_destinations(broker: Broker, tenant_id: str, sinks: Iterable[str]) -> int:
-    """Returns how many there were."""
+def erase_destinations(broker: Broker, tenant_id: str, sinks: Iterable[str]) -> dict[str, bool]:
+    """Returns them, each with whether it had an open alert."""
     names, match, sink_names = set[str](), destinations_glob(tenant_id), list(sinks)
     with broker.commands() as client:
         for table in ("health", "disabled"):
             found = client.hscan_iter(f"{broker.prefix}{table}", match, count=1000)
             names |= {name.decode() for name, _ in found}
+    alerted = {name for name, found in read_standings(broker, names).items() if found.has_alert}
     for group in in_groups(names, _AT_ONCE):
         _ERASE.run(broker, _Args(group, sink_names))
-    return len(names)
+    return {name: name in alerted for name in names}
 
 
 def erase_attempts(broker: Broker, tenant_id: str, rows: Sequence[tuple[str, str, str]]) -> None:

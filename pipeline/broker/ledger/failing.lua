@@ -19,9 +19,10 @@ end
 
 -- Call it before the failure joins the streak. Returns the stamp of the streak's first.
 local function add_failing(destination, health, stamp)
+  if stamp == NO_STAMP then return nil end -- A time up to 1970 is a sender's unset one.
   local name = failing_key(destination)
   local first = health.count > 0 and call('ZRANGE', name, 0, 0)[1]
-  if not first or first < health.floor or first == ANNOUNCED then
+  if not first or first < health.floor or first == NO_STAMP or first == ANNOUNCED then
     call('DEL', name)
     if health.count > 0 then copy_streak(destination, health) end
     first = health.count > 0 and call('ZRANGE', name, 0, 0)[1]

@@ -4,9 +4,7 @@
 -- `floor` is the stamp of the latest success, and `count` the streak of failures after it.
 --include clock.lua
 
-local health_key, disabled_key, rates_key = prefix .. 'health', prefix .. 'disabled', prefix .. 'rates'
--- The disabled marks that a sender's own records are known to have, or to have had.
-local mirrored_key = prefix .. 'mirrored'
+local health_key, rates_key = prefix .. 'health', prefix .. 'rates'
 local function failures_key(destination) return prefix .. 'failures:' .. destination end
 local function failing_key(destination) return prefix .. 'failing:' .. destination end
 
@@ -29,10 +27,16 @@ local function parse_health(text)
   return {floor = floor, count = count + 0, announced = announced + 0, alerted = alerted}
 end
 
+-- That an alert is open is never forgotten, or nothing would resolve its incident.
+local function has_open_alert(text) return text and sub(text, -2) == ' 1' end
+
+local NO_STAMP = '0000000000000000000'
+
 local function decode_health(destination, text)
   local health = text and parse_health(text)
   if text and not health then clear_failures(destination) end
-  return health or {floor = '0000000000000000000', count = 0, announced = 0, alerted = '0'}
+  return health
+    or {floor = NO_STAMP, count = 0, announced = 0, alerted = has_open_alert(text) and '1' or '0'}
 end
 
 local function encode_health(health)
@@ -46,16 +50,4 @@ local NO_STREAK = ' 0 0 0'
 local routine_tail = ' ' .. today .. NO_STREAK
 local function note_routine_success(text, stamp)
   return text and sub(text, -#NO_STREAK) == NO_STREAK and stamp > text and stamp .. routine_tail
-end
-
--- Enables a destination, and clears its failures. Those before `stamp` will not count either. An
--- alert stays open, for a success to close.
-local function start_afresh(destination, stamp)
-  local health = decode_health(destination, call('HGET', health_key, destination))
-  health.count, health.announced = 0, 0
-  if stamp > health.floor then health.floor = stamp end
-  clear_failures(destination)
-  call('HSET', health_key, destination, encode_health(health))
-  call('HDEL', disabled_key, destination)
-  call('HDEL', mirrored_key, destination)
 end

@@ -6,6 +6,7 @@
 --include nodes/unjudged.lua
 --include ledger/records.lua
 --include ledger/rules.lua
+--include ledger/replayed.lua
 
 check_lease()
 count_write()
@@ -20,7 +21,6 @@ local stored_rates = args.has_rates and call('HMGET', rates_key, unpack(destinat
 -- A destination's health and rate stay text until an entry needs them decoded.
 local written, healths, rates, found = {}, {}, {}, {}
 
--- Returns the verdict, unless it is empty.
 local function judge(i)
   local destination, stamp, failure = destinations[i], stamps[i], failures[i]
   local rules = all_rules[places and places[i] + 1 or 1]
@@ -60,6 +60,11 @@ local function add_to_history(i, verdict)
   end
 end
 
+local function get_in_line(i, record)
+  record.line = args.ordered_sinks and {destination = destinations[i], sinks = args.ordered_sinks}
+  if record.line then join_lines(keys[i], record.line) end
+end
+
 local function recall(i, text)
   local id, name, record = ids[i], names[i], decode_record(text)
   local acked = record.done or (record.id and not written[name] and call('PTTL', name) >= 0)
@@ -75,7 +80,11 @@ local function recall(i, text)
     return 'copy'
   end
   -- A replay, or a copy of a dead letter. It takes over what is still owed, with fresh tries.
-  record.id, record.parked, record.rejected, record.line = id, nil, nil, nil
+  record.id, record.parked, record.rejected = id, nil, nil
+  if record.verdict then
+    record.replayed = destinations[i]
+    get_in_line(i, record)
+  end
   for _, progress in pairs(record.sinks or {}) do
     if progress.owed then progress.tries, progress.given_up = nil, nil end
   end
@@ -84,20 +93,19 @@ local function recall(i, text)
 end
 
 local function judge_and_record(i)
-  local verdict = judge(i)
-  if not verdict then
+  local verdict, silence = judge(i)
+  if not (verdict or silence) then
     written[names[i]] = ids[i]
     return
   end
   local record = plain_record(ids[i])
-  record.verdict = verdict
-  add_to_history(i, verdict)
-  if args.ordered_sinks then
-    record.line = {destination = destinations[i], sinks = args.ordered_sinks}
-    join_lines(keys[i], record.line)
+  record.verdict, record.silence = verdict, silence
+  if verdict then
+    add_to_history(i, verdict)
+    get_in_line(i, record)
+    found[#found + 1] = {index = i - 1, finding = record}
   end
   written[names[i]] = cjson.encode(record)
-  found[#found + 1] = {index = i - 1, finding = record}
 end
 
 local for_another = args.for_another
@@ -126,6 +134,7 @@ remove_unjudged(node, ids)
 
 for _, item in ipairs(found) do
   local record = item.finding
+  if record.replayed then note_if_open(record) end
   for _, sink in ipairs(record.line and record.line.sinks or {}) do
     if must_wait(sink, keys[item.index + 1], record.line) then
       record.waits_at = record.waits_at or {}

@@ -4,23 +4,29 @@
 -- only where that rule is on.
 --include clock.lua
 --include ledger/streak.lua
+--include ledger/disabling.lua
 --include ledger/failing.lua
 --include ledger/rate.lua
 --include ledger/silenced.lua
+
+-- For a success that is the destination's latest.
+local function end_streak_at(destination, stamp, rules, health)
+  health.floor = stamp
+  if health.count > 0 then
+    cut_streak(destination, health, stamp, rules)
+    if rules.failing_for_ms then cut_failing(destination, health, stamp) end
+  end
+  if health.count == 0 and health.alerted == '1' then take_back(destination, stamp) end
+end
 
 local function judge_success(attempt, rules, health, rate)
   local destination, stamp = attempt.destination, attempt.stamp
   local is_latest = stamp >= health.floor
   local closed = rate and count_attempt(rate, stamp, false) and close_if_low(rate, rules.rate)
-  if is_latest then
-    health.floor = stamp
-    if health.count > 0 then
-      cut_streak(destination, health, stamp, rules)
-      if rules.failing_for_ms then cut_failing(destination, health, stamp) end
-    end
-  end
+  if is_latest then end_streak_at(destination, stamp, rules, health) end
   local is_well = health.count == 0 and not (rate and rate[IS_OPEN] == 1)
-  if (is_latest or closed) and is_well and health.alerted == '1' then
+  if (is_latest or closed) and is_well and health.alerted == '1'
+      and call('HEXISTS', disabled_key, destination) == 0 then
     health.alerted = '0'
     return {recovered = true}
   end
@@ -31,6 +37,7 @@ local function is_newly_exhausted(scope, rules)
   return window == 0 or call('SET', prefix .. 'exhausted:' .. scope, 1, 'NX', 'PX', window)
 end
 
+-- Returns the verdict, unless it is empty; and the id of the silence that held it back, if any.
 local function judge_failure(attempt, rules, health, rate)
   local destination, stamp, verdict = attempt.destination, attempt.stamp, {}
   local is_in_streak, first = rules.counted > 0 and stamp >= health.floor, nil
@@ -41,14 +48,16 @@ local function judge_failure(attempt, rules, health, rate)
     first = rules.failing_for_ms and add_failing(destination, health, stamp)
     add_failure(destination, health, stamp .. attempt.key, rules)
   end
-  if is_silenced(destination) then return nil end
+  local silence = find_silence(destination, stamp_ms(stamp))
+  if silence then return nil, silence end
 
   if is_in_streak then
     local is_too_long = first and stamp_ms(stamp) - stamp_ms(first) >= rules.failing_for_ms
     verdict.level = raise_level(health, rules)
     verdict.failing = is_too_long and raise_failing(destination, first, stamp) or nil
     local reason = health.count == rules.max and 'consecutive_failure' or is_too_long and 'failing_for'
-    if reason and rules.auto_disable and call('HSETNX', disabled_key, destination, now) == 1 then
+    if reason and rules.auto_disable and call('HEXISTS', disabled_key, destination) == 0 then
+      set_mark(destination, string.format('%d', now), 'logmq')
       verdict.disabled_at, verdict.reason = now, reason
     end
   end

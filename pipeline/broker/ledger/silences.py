@@ -1,17 +1,21 @@
-"""Silences: while one lasts, the failures that it covers raise no alert.
+"""Silences: a failure that is made or judged during one raises no alert.
 
-They are the members of one sorted set, in which silenced.lua finds a destination's by their start:
-the tenant, `*` or else `=` and the destination, the end in ms, and the id, with tabs between.
+They are the members of one sorted set, in which silenced.lua finds a destination's by their first
+fields: the tenant, `*` or else `=` and the destination, the end in ms, and the id, with tabs
+between. A hash has their starts. One that has ended is kept, for a backlog that is judged late.
 """
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Collection
 
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.replication import await_replicas
 from pipeline.entry.parsing import SEPARATOR, destination_key, split_ids
 from pipeline.entry.times import format_ms
+
+_KEPT_MS = 30 * 86400 * 1000  # after its end
 
 
 class Silence(Struct):
@@ -24,14 +28,17 @@ class Silence(Struct):
 class Silences:
     def __init__(self, broker: Broker) -> None:
         self._broker, self._key = broker, f"{broker.prefix}silences"
+        self._starts = f"{broker.prefix}silence_starts"
 
     def add(self, tenant_id: str, destination_id: str | None, seconds: float) -> Silence:
-        self._remove_where(lambda silence: False)
-        scope = destination_key(tenant_id, "*" if destination_id is None else f"={destination_id}")
-        until_ms = self._now_ms() + round(seconds * 1000)
-        member = SEPARATOR.join([scope, f"{until_ms:015d}", secrets.token_hex(4)])
+        now_ms, id_ = self._now_ms(), secrets.token_hex(4)
+        long_ago = format_ms(now_ms - _KEPT_MS)
+        self._delete([member for member, s in self._all().items() if s.until < long_ago])
+        member = _member(tenant_id, destination_id, now_ms + round(seconds * 1000), id_)
         with self._broker.commands() as client:
+            client.hset(self._starts, id_, now_ms)
             client.zadd(self._key, {member: 0})
+        await_replicas(self._broker)
         return _parse(member)
 
     def lasting(self) -> list[Silence]:
@@ -39,30 +46,57 @@ class Silences:
         now = format_ms(self._now_ms())
         return sorted((s for s in self._all().values() if s.until > now), key=lambda s: s.until)
 
+    def covering(self, tenant_id: str, destination_id: str, made_ms: int) -> Silence | None:
+        """One during which an attempt was made, whether or not it has ended."""
+        for silence in self._all().values():
+            is_own = silence.tenant_id == tenant_id
+            is_own &= silence.destination_id in (None, destination_id)
+            if is_own and silence.until > format_ms(made_ms):
+                with self._broker.commands() as client:
+                    start = client.hget(self._starts, silence.id)
+                if start and int(start) <= made_ms:
+                    return silence
+        return None
+
     def remove(self, silence_id: str) -> bool:
-        return self._remove_where(lambda silence: silence.id == silence_id) > 0
+        """Ends it now."""
+        for member, s in self._all().items():
+            if s.id == silence_id and s.until > format_ms(now_ms := self._now_ms()):
+                with self._broker.commands() as client:
+                    client.zrem(self._key, member)
+                    client.zadd(
+                        self._key, {_member(s.tenant_id, s.destination_id, now_ms, s.id): 0}
+                    )
+                await_replicas(self._broker)
+                return True
+        return False
 
     def erase(self, tenant_id: str) -> int:
-        return self._remove_where(lambda silence: silence.tenant_id == tenant_id)
+        """Returns how many of them lasted."""
+        lasting = sum(silence.tenant_id == tenant_id for silence in self.lasting())
+        self._delete([member for member, s in self._all().items() if s.tenant_id == tenant_id])
+        return lasting
 
-    def _remove_where(self, test: Callable[[Silence], bool]) -> int:
-        """Also removes those that have ended, but does not count them."""
-        now, silences = format_ms(self._now_ms()), self._all()
-        if members := [
-            m for m, silence in silences.items() if silence.until <= now or test(silence)
-        ]:
+    def _delete(self, members: Collection[str]) -> None:
+        if members:
             with self._broker.commands() as client:
                 client.zrem(self._key, *members)
-        return sum(silences[member].until > now for member in members)
+                client.hdel(self._starts, *(_parse(member).id for member in members))
 
-    def _all(self) -> dict[bytes, Silence]:
+    def _all(self) -> dict[str, Silence]:
         with self._broker.commands() as client:
-            return {member: _parse(member.decode()) for member in client.zrange(self._key, 0, -1)}
+            members = [member.decode() for member in client.zrange(self._key, 0, -1)]
+        return {member: _parse(member) for member in members}
 
     def _now_ms(self) -> int:
         with self._broker.commands() as client:
             seconds, microseconds = client.time()
         return int(seconds * 1000 + microseconds // 1000)
+
+
+def _member(tenant_id: str, destination_id: str | None, until_ms: int, id_: str) -> str:
+    scope = destination_key(tenant_id, "*" if destination_id is None else f"={destination_id}")
+    return SEPARATOR.join([scope, f"{until_ms:015d}", id_])
 
 
 def _parse(member: str) -> Silence:

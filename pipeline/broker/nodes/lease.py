@@ -34,6 +34,7 @@ class Renewal(Fields):
     taken: int  # and the retries that it believes it to have taken
     erased_at: int  # the time of the latest erasure
     any_dead: bool
+    any_switches: bool
     new_peers: dict[str, list[str]] = {}  # by node, all that it had pending
 
 

@@ -25,5 +25,6 @@ return {
   taken = call('SCARD', taken_key(node)),
   erased_at = tonumber(call('ZRANGE', prefix .. 'erasures', -1, -1, 'WITHSCORES')[2] or 0),
   any_dead = #find_dead(leases, consumers, args.ttl_ms) > 0,
+  any_switches = call('EXISTS', prefix .. 'switches') == 1,
   new_peers = new_peers,
 }

@@ -34,6 +34,13 @@ class Letter(Struct):
             return malformed.identify(self.body)
         return ids_of(self.subject) or malformed.identify_event(self.body)
 
+    @property
+    def has_owner(self) -> bool:
+        """Whether it is known whose it is."""
+        if self.sink:
+            return "tenant_id" in self.ids()
+        return malformed.owner_of(self.body) is not None
+
     def is_of_tenant(self, tenant_id: str) -> bool:
         if not self.sink:
             return malformed.is_of_tenant(self.body, tenant_id)

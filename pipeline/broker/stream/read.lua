@@ -16,6 +16,7 @@ local function park_event(id, replay)
   local key, record = 'e' .. id, plain_record(id)
   record.event, record.parked, record.sinks = replay.event, true, {[replay.sink] = {owed = 1}}
   record.subject = type(replay.subject) == 'string' and replay.subject or nil
+  record.replayed = record.subject and string.match(record.subject, '^[^\t]*\t[^\t]*')
   save_record(key, record)
   enqueue(replay.sink, key, record, 0)
   call('SADD', queues_key, replay.sink)

@@ -6,6 +6,7 @@
 --include ledger/records.lua
 --include stream/queues.lua
 --include stream/order.lua
+--include ledger/replayed.lua
 
 check_lease()
 local sink, wanted = args.sink, args.wanted
@@ -50,6 +51,7 @@ for _, member in ipairs(members) do
     local ticket = {message_id = id, key = key, sink = sink, serial = args.serial}
     taken[#taken + 1] = taken_member(ticket)
     if fields then
+      if record.replayed then note_if_open(record) end
       reply.rows[#bodies + 1], bodies[#bodies + 1] = {ticket = ticket, record = record}, fields.body
       size = size + #fields.body
     else

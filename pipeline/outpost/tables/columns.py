@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 
 from pipeline.entry import surrogates
 from pipeline.entry.parsing import Entry, explain
-from pipeline.entry.times import EPOCH, parse_ns
+from pipeline.entry.times import EPOCH, is_unset, parse_ns
 from pipeline.errors import EntryError
 
 _NO_TIME = datetime(1, 1, 1, tzinfo=UTC)  # Go's zero value
@@ -78,7 +78,7 @@ def columns_of(entry: Entry) -> Columns:
         raise EntryError(f"attempt.attempt_number: is above {_MOST_ATTEMPTS}")
     metadata, matched = event.metadata, event.matched_destination_ids
     return Columns(
-        _NO_TIME if attempt.time is None else _moment(entry.time_us, "attempt"),
+        _NO_TIME if _is_absent(attempt.time) else _moment(entry.time_us, "attempt"),
         entry.attempt_id,
         attempt.event_id or "",
         event.tenant_id or "",
@@ -113,6 +113,10 @@ def _decode(entry: Entry) -> tuple[_Event, _Attempt]:
         return event, _decode_attempt(surrogates.replace_lone_surrogates(entry.attempt))
     except ValueError as error:
         raise EntryError(explain(error, part)) from None
+
+
+def _is_absent(time: str | None) -> bool:
+    return time is None or is_unset(time)
 
 
 def _event_us(text: str) -> int:

@@ -72,6 +72,10 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
             return (self.secret,) if self.secret else ()
         return self.secret
 
+    @property
+    def keeps_incidents(self) -> bool:
+        return self.format == "pagerduty"
+
     def validate(self, where: str) -> None:
         super().validate(where)
         _check_url(_in_ascii(self.url), f"{where}.url")

@@ -8,10 +8,13 @@ from pipeline import __version__
 from pipeline.broker.connection import Broker
 from pipeline.broker.errors import ScriptError
 from pipeline.broker.housekeeping import Housekeeping
+from pipeline.broker.ledger import switches
 from pipeline.broker.nodes import erasures
 from pipeline.broker.nodes.lease import Lease, NodeInfo, Renewal, Takeover
 from pipeline.broker.nodes.order import drop_judged
 from pipeline.broker.survey import survey
+from pipeline.entry.parsing import split_ids
+from pipeline.entry.times import message_time
 from pipeline.errors import NeedsPersonError
 from pipeline.events.erasures import Erasure, Erasures
 from pipeline.flow import NEVER
@@ -35,6 +38,7 @@ class Membership:
         self._lease, self._housekeeping = Lease(broker, info), Housekeeping(broker)
         self._interval = min(1.0, node.settings.broker.visibility_timeout / 4)
         self.due_at, self._take_over_from, self._any_dead = -NEVER, NEVER, False
+        self._any_switches = False
         self._clock_offset: float | None = None
         self._disagreements: list[str] = []
         self.depth: Depth | None = None
@@ -57,9 +61,13 @@ class Membership:
         if renewal.erased_at > self._erased_at:
             self._learn_erasures()
         self._any_dead |= renewal.any_dead
+        self._any_switches |= renewal.any_switches
         for name, ids in renewal.new_peers.items():
             drop_judged(self._broker, name, ids, self._child.beat_if_due)
         self.due_at = now + self._interval
+        if self._any_switches:
+            with self._optional("logging enablings and disablings"):
+                self._log_switches()
         with self._optional("the survey of Redis"):
             self._survey(now)
         with self._optional("housekeeping in Redis"):
@@ -96,6 +104,16 @@ class Membership:
             self.erasures.add(news)
             self.unheeded += [erasure for erasure in news if erasure.at > heeded]
             self._erased_at = news[-1].at
+
+    def _log_switches(self) -> None:
+        for switch in switches.take(self._broker):
+            tenant_id, destination_id = split_ids(switch.subject)
+            fields = {"tenant_id": tenant_id, "destination_id": destination_id, "by": switch.by}
+            if switch.what == "enabled":
+                self._child.log.info("destination_enabled", **fields, at=message_time(switch.id))
+            else:
+                self._child.log.info("destination_disabled", **fields, at=message_time(switch.id))
+        self._any_switches = False  # Only now, so that a lost reply is asked for again.
 
     def _survey(self, now: float) -> None:
         seen = survey(self._broker)

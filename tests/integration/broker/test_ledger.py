@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.housekeeping import Housekeeping
-from pipeline.broker.ledger import history
+from pipeline.broker.ledger import history, switches
 from pipeline.broker.ledger.destinations import Destinations
 from pipeline.broker.ledger.silences import Silences
 from tests.support.broker import judge, streaks
@@ -145,13 +145,50 @@ def test_exhausted_retries_is_raised_again_after_its_window(join):
     assert alerts() == eventually(alerts, timeout=20) == [("exhausted_retries", None)]
 
 
+def age(client, name, days):
+    fields = client.hget("{logmq}:logmq:health", f"acme\t{name}").split()
+    fields[1] = b"%d" % (int(fields[1]) - days * 86400)
+    client.hset("{logmq}:logmq:health", f"acme\t{name}", b" ".join(fields))
+
+
+@pytest.mark.parametrize("auto_disable", [False, True])
+def test_an_open_alert_is_never_forgotten(join, shared_redis, auto_disable):
+    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": auto_disable}
+    judge(broker, [make(1)], **rules)
+    age(shared_redis.client, "des", 31)
+    Housekeeping(broker).step(now=1)
+    assert streaks(broker) == {} and not shared_redis.client.keys("*failures*")
+    if auto_disable:
+        Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
+        time.sleep(0.002)
+    assert judge(broker, [make(2, "success", time=None)], **rules) == [[("recovered", None)]]
+
+
+@pytest.mark.parametrize(
+    ("by_hand", "is_early", "mends"),
+    [(False, True, True), (False, False, False), (True, True, False)],
+)
+def test_only_a_success_from_before_logmqs_own_disabling_takes_it_back(
+    join, by_hand, is_early, mends
+):
+    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
+    destinations = Destinations(broker, AlertSettings())
+    judge(broker, [make(1)], **rules)
+    if by_hand:
+        destinations.switch("acme", "des", enable=False)
+    time.sleep(0.002)
+    success = make(2, "success", ms=1) if is_early else make(2, "success", time=None)
+    assert judge(broker, [success], **rules) == [[("recovered", None)] * mends]
+    assert [bool(row.disabled_at) for row in destinations.scan()] == [not mends]
+    logged = [(switch.what, switch.by) for switch in switches.take(broker)]
+    assert logged == [("disabled", "cli")] * by_hand + [("enabled", "logmq")] * mends
+
+
 def test_a_streak_is_forgotten_after_thirty_days(join, shared_redis):
     broker, client = join(), shared_redis.client
     judge(broker, [make(1, to="back"), make(2, to="gone"), make(3, to="recent")])
     for name, days in (("back", 30), ("gone", 30), ("recent", 29)):
-        fields = client.hget(f"{broker.prefix}health", f"acme\t{name}").split()
-        fields[1] = b"%d" % (int(fields[1]) - days * 86400)
-        client.hset(f"{broker.prefix}health", f"acme\t{name}", b" ".join(fields))
+        age(client, name, days)
     judge(broker, [make(4, to="back", ms=1)])
     assert streaks(broker) == {"back": 1, "recent": 1}
     Housekeeping(broker).step(now=1)

@@ -1,5 +1,10 @@
 """What the serial model leaves out: changes of rule, limits, and the scope of a silence."""
 
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.ledger import history
 from pipeline.broker.ledger import judge as judging
@@ -73,6 +78,28 @@ def test_a_silence_covers_only_what_it_names_and_ends_by_itself(join):
     assert silences.remove(lasting[1].id) and not silences.remove(lasting[1].id)
     after = make(9, tenant="b", to="x", event="e-1", attempt_number=3)
     assert len(judge(broker, [after], **rules)[0]) == 2
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_failure_that_was_made_during_a_silence_is_silenced_however_late(join, is_removed):
+    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
+    silences, before = Silences(broker), datetime.now(UTC) - timedelta(seconds=1)
+    silence = silences.add("acme", None, 3600 if is_removed else 0.5)
+    during = datetime.fromisoformat(silence.until) - timedelta(seconds=3600 if is_removed else 0.4)
+    if is_removed:
+        time.sleep(0.002)
+        silences.remove(silence.id)
+    eventually(lambda: not silences.lasting())
+    silences.add("other", None, 1)  # That tidies up.
+    times = {"before": before, "during": during, "after": datetime.now(UTC)}
+    entries = [make(name, to=name, time=moment.isoformat()) for name, moment in times.items()]
+    assert [len(alerts) for alerts in judge(broker, entries, **rules)] == [2, 0, 2]
+
+
+@pytest.mark.parametrize("unset", ["0001-01-01T00:00:00Z", "1970-01-01T00:00:00Z"])
+def test_a_time_that_was_never_set_starts_no_long_failing(join, unset):
+    broker, entries = join(), [make(1, time=unset), make(2, time=None), make(3, time=None)]
+    assert judge(broker, entries, failing_for=60, auto_disable=True) == [[], [], []]
 
 
 def test_the_history_keeps_only_the_latest(join, monkeypatch):

@@ -9,10 +9,12 @@ from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.errors import LogmqError
 from pipeline.outpost.ledger import OutpostDestinations, OutpostJudge
+from pipeline.store.types import open_writer
 from tests.support.entries import make, to_bytes
 from tests.support.outpost import DestinationKeys
 
 ALERTS = AlertSettings(4, (50, 100), auto_disable=True, exhausted_scope="destination")
+OPTIONS = {"deployment_id": "blue"}
 _numbers = itertools.count(1)
 
 
@@ -43,11 +45,18 @@ def attempts(statuses, **fields):
     return made
 
 
+@pytest.fixture(autouse=True)
+def store(tmp_path, own, monkeypatch):
+    """It stands for Outpost's tables, which are read through the same interface."""
+    monkeypatch.setitem(OPTIONS, "store_url", f"sqlite:///{tmp_path}/rows.sqlite")
+    return own(open_writer(OPTIONS["store_url"]))
+
+
 def judge(broker, entries, kind=OutpostJudge):
     """By index, the names of the alerts; or what was found instead."""
-    options = ["blue"] if kind is OutpostJudge else []
+    options = OPTIONS if kind is OutpostJudge else {}
     keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
-    found = kind(broker, ALERTS, *options).judge(entries, keys)
+    found = kind(broker, ALERTS, **options).judge(entries, keys)
     return {
         index: f if isinstance(f, str) else [alert.kind.name for alert in f.verdict]
         for index, f in found.items()
@@ -88,10 +97,58 @@ def test_enabling_in_outpost_starts_afresh_and_older_failures_do_not_count(broke
     assert judge(broker, attempts("ffff")) == DISABLING and keys.is_disabled
 
 
-def test_one_that_its_tenant_disabled_is_not_disabled_again(broker, client, keys):
-    keys.switch(1000)
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_backlog_leaves_a_destination_that_has_mended_enabled(broker, client, keys, at_once):
+    entries = attempts("ffffsffffs")
+    for part in [entries] if at_once else [entries[:4], entries[4:9], entries[9:]]:
+        time.sleep(0.002)
+        found = judge(broker, part)
+        assert keys.is_disabled == part[-1].failed
+    assert found[len(part) - 1] == ["recovered"] and not client.keys("*:mirrored")
+
+
+def test_a_crash_before_the_record_is_enabled_again_is_made_good(broker, keys):
+    entries = attempts("ffffs")
+    judge(broker, entries[:4])
+    assert judge(broker, entries[4:], Judge) == {0: ["recovered"]} and keys.is_disabled
+    assert judge(broker, entries[4:]) == {0: ["recovered"]} and not keys.is_disabled
+
+
+@pytest.mark.parametrize("by", ["tenant", "command"])
+def test_no_success_takes_back_what_a_person_disabled_after_logmq(broker, keys, by):
+    entries = attempts("ffffs")
+    judge(broker, entries[:4])
+    if by == "tenant":
+        keys.switch(time.time_ns() // 10**6 + 5)
+    else:
+        OutpostDestinations(broker, ALERTS, "blue").switch("acme", "des", enable=False)
+    assert judge(broker, entries[4:]) == {} and keys.is_disabled
+    keys.switch(None)
+    time.sleep(0.01)
+    assert judge(broker, attempts("s")) == {0: ["recovered"]}
+
+
+def test_a_success_that_outposts_service_saved_ends_the_streak_but_not_the_alert(
+    broker, client, keys, store
+):
+    assert judge(broker, attempts("fff")) == {1: ["level"]}
+    time.sleep(0.002)
+    store.save(attempts("s"))
+    client.sadd(keys.streak, "outposts")
+    time.sleep(0.002)
+    entries = attempts("ffs")
+    store.save(entries)  # Its own rows are saved before they are judged.
+    assert judge(broker, entries) == {0: ["level"], 2: ["recovered"]} and not keys.is_disabled
+
+
+@pytest.mark.parametrize("since", [b"1000", b"1970-01-01T01:00:01.000000001+01:00"])
+def test_one_that_its_tenant_disabled_is_not_disabled_again(broker, client, keys, since):
+    keys.switch(since)
     assert judge(broker, attempts("ffff")) == {1: ["level"], 3: ["level"]}
-    assert client.hget(keys.record, "disabled_at") == b"1000"
+    assert client.hget(keys.record, "disabled_at") == since
+    destinations = OutpostDestinations(broker, ALERTS, "blue")
+    assert [row.disabled_at for row in destinations.scan()] == ["1970-01-01T00:00:01.000Z"]
+    assert destinations.switch("acme", "des", enable=True) and not keys.is_disabled
 
 
 @pytest.mark.parametrize("oddity", ["deleted", "missing", "no hash", "bad summary", "other id"])

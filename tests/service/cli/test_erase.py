@@ -195,3 +195,17 @@ def test_it_asks_first(redis, new_service, answer, left):
         os.close(ours)
         os.close(theirs)
     assert service.saved() == left
+
+
+def test_it_finds_malformed_letters_and_names_what_it_cannot_tell(redis, new_sink, new_service):
+    pager = http(new_sink(), "pager", format="pagerduty", routing_key="k" * 32)
+    service = new_service(pager, alerts={"consecutive_failures": 1})
+    whole = to_bytes(make(1))
+    own = [whole[:-9], b"[%b]" % whole, to_bytes({"destination": {"tenant_id": "acme"}})]
+    other = make(2, "bounced", tenant="other", data={"tenant_id": "acme"})
+    redis.publish([*own, other, b"\xff\xfe", make(3)])
+    redis.client.xadd("logmq", {"entry": whole})
+    service.command("run", "--drain")
+    (said,) = service.json("tenants", "erase", "acme", "--yes")
+    assert (said["dead_letters"], len(redis.dead_reasons())) == (4, 2)
+    assert "1 unreadable dead letter," in str(said) and "1 open incident at" in str(said)

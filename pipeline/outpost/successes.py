@@ -1,0 +1,43 @@
+"""Finds successes that Outpost's own service saved. Of those, it leaves only the row."""
+
+import contextlib
+from collections.abc import Mapping
+
+from pipeline.entry.parsing import split_ids
+from pipeline.errors import OutageError, StoreOutageError
+from pipeline.store.interface import Query, TooSlowError
+from pipeline.store.types import open_reader
+
+_SECONDS = 4  # The caller must beat.
+_MOST_ROWS = 2000  # After so many failures, an earlier success makes little difference.
+
+
+class SavedSuccesses:
+    def __init__(self, store_url: str) -> None:
+        self._url = store_url
+        self._found: dict[Query, int | None] = {}  # It is kept through an outage.
+
+    def latest(self, spans: Mapping[str, tuple[int, int]]) -> dict[str, int]:
+        """By destination, the time of its latest success in its span, if any. Times are in ns."""
+        queries = {name: _query(name, *span) for name, span in spans.items()}
+        try:
+            self._look_up([query for query in queries.values() if query not in self._found])
+        except TooSlowError:
+            raise StoreOutageError("the store is slow to list attempts") from None
+        except OutageError as error:
+            raise StoreOutageError(str(error)) from None
+        found, self._found = self._found, {}
+        return {name: us * 1000 for name, query in queries.items() if (us := found[query])}
+
+    def _look_up(self, queries: list[Query]) -> None:
+        if not queries:
+            return
+        with contextlib.closing(open_reader(self._url, _SECONDS)) as store:
+            for query in queries:
+                times = (row.time_us for row in store.search(query, _MOST_ROWS) if not row.failed)
+                self._found[query] = next(times, None)
+
+
+def _query(destination: str, since_ns: int, until_ns: int) -> Query:
+    tenant_id, destination_id = split_ids(destination)
+    return Query(tenant_id, destination_id, since_us=since_ns // 1000, until_us=until_ns // 1000)
