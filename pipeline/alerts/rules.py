@@ -4,8 +4,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from pipeline.alerts.index import RuleIndex
 from pipeline.alerts.settings import AlertSettings
-from pipeline.common.globs import matcher
 from pipeline.entry.parsing import SEPARATOR, Entry, destination_key
 
 _REMEMBERED = 2**15  # destinations
@@ -38,7 +38,7 @@ class Rulebook:
     def __init__(self, alerts: AlertSettings) -> None:
         self.settings = alerts.variants()
         self.rules = [_make_rules(variant) for variant in self.settings]
-        self._matchers = [(matcher(r.tenants), matcher(r.destinations)) for r in alerts.rules]
+        self._index = RuleIndex(alerts.rules)
         self.place = lru_cache(_REMEMBERED)(self._find_place)
 
     def rules_for(self, tenant_id: str, destination_id: str) -> Rules:
@@ -55,10 +55,8 @@ class Rulebook:
         return f"{scope}{SEPARATOR}{entry.event_id}" if alerts.exhausted_scope == "event" else scope
 
     def _find_place(self, tenant_id: str, destination_id: str) -> int:
-        for place, (tenant, destination) in enumerate(self._matchers, 1):
-            if tenant(tenant_id) and destination(destination_id):
-                return place
-        return 0
+        found = self._index.first(tenant_id, destination_id)
+        return 0 if found is None else found + 1
 
 
 def _make_rules(alerts: AlertSettings) -> Rules:

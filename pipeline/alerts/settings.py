@@ -1,6 +1,7 @@
 """The section [alerts], with its [[alerts.rules]]."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
 from typing import Annotated, Any, Literal
 
@@ -83,16 +84,27 @@ class AlertSettings(Section, frozen=True):
         """For rules that are valid, but cannot do what was meant."""
         for rate in sorted({a.failure_rate for a in self.variants() if 0 < a.failure_rate < 1}):
             yield f"alerts: failure_rate is in percent: {rate:g} is 1 attempt in {100 / rate:.0f}"
-        earlier: list[Override] = []
+        # The earlier rules, by each of their globs for tenants, and for destinations.
+        earlier: list[defaultdict[str, list[Override]]] = [defaultdict(list), defaultdict(list)]
         for index, rule in enumerate(self.rules):
             name = f"alerts.rules[{index}]"
             for glob in misunderstood([*rule.tenants, *rule.destinations]):
                 yield f"{name}: {glob!r} is a glob, where only * ? and [] are special"
             if not (rule.tenants and rule.destinations):
                 yield f"{name} matches nothing: its tenants or destinations is an empty list"
-            elif any(_covers(other, rule) for other in earlier):
+            elif any(_covers(other, rule) for other in _may_cover(rule, earlier)):
                 yield f"{name} is never used, since the first rule that matches wins; move it up"
-            earlier.append(rule)
+            for filed, globs in zip(earlier, (rule.tenants, rule.destinations), strict=True):
+                for glob in globs:
+                    filed[glob].append(rule)
+
+
+def _may_cover(rule: Override, earlier: Sequence[Mapping[str, list[Override]]]) -> list[Override]:
+    """To try every earlier rule would take minutes for some thousands."""
+    firsts = zip(earlier, (rule.tenants[0], rule.destinations[0]), strict=True)
+    choices = [(filed["*"], filed[glob]) for filed, glob in firsts]
+    for_all, for_first = min(choices, key=lambda lists: sum(map(len, lists)))
+    return for_all + for_first
 
 
 def _covers(rule: Override, other: Override) -> bool:
