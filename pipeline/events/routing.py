@@ -45,9 +45,7 @@ class _Filter:
 class Router:
     def __init__(self, sinks: Sequence[Route], deployment_id: str) -> None:
         self._envelopes = Envelopes(deployment_id)
-        self._redact = {
-            sink.name: [path.split(".") for path in sink.redact] for sink in sinks if sink.redact
-        }
+        self._redact = {sink.name: sink.redact for sink in sinks if sink.redact}
         self._ordered = {sink.name for sink in sinks if sink.ordered}
         self._pagers = {sink.name for sink in sinks if sink.keeps_incidents}
         by_precedence = sorted(sinks, key=lambda sink: sink.fallback)
@@ -158,11 +156,14 @@ class Router:
         id_ = event_id(ref.key, ref.kind)
         plain = self._envelopes.build(entry, id_, topic, time, details)
         events: list[Event] = []
+        redacted: dict[tuple[str, ...], bytes] = {}  # Sinks that redact alike share a copy.
         for sink in sinks:
             if events:
                 ref = replace(ref)
             ref.sink = sink
-            body = redact(plain, self._redact[sink]) if sink in self._redact else plain
+            if (paths := self._redact.get(sink)) and paths not in redacted:
+                redacted[paths] = redact(plain, [path.split(".") for path in paths])
+            body = redacted[paths] if paths else plain
             size = len(body) + 1
             weight = size if size > entry.size else entry.size  # quicker than max()
             events.append(Event(ref, id_, body, size, weight))

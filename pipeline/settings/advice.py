@@ -96,9 +96,9 @@ def _fill(
         (plan.window // parts, "flow.window", 2 * items * parts),
         (size // TYPICAL_ENTRY_BYTES, size_key, wanted_bytes),
         (
-            plan.window_bytes // parts // TYPICAL_ENTRY_BYTES,
+            plan.entry_bytes // parts // TYPICAL_ENTRY_BYTES,
             "flow.window_bytes",
-            2 * wanted_bytes * parts,
+            2 * wanted_bytes * parts * (plan.window_bytes // plan.entry_bytes),
         ),
     ]
     value, setting, lift_to = min(choices, key=lambda choice: choice[0])

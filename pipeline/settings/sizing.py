@@ -1,5 +1,6 @@
 """Derives the window, process counts and sink limits. docs/settings.md gives the formulas."""
 
+from collections.abc import Sequence
 from math import ceil
 
 from msgspec import Struct
@@ -34,6 +35,7 @@ class Plan(Struct, frozen=True):
     delivery: int
     window: int
     window_bytes: int
+    entry_bytes: int  # what is left of those for entries, where sinks cannot share one copy
     share: int  # of the window, for each sink
     share_bytes: int
     sinks: dict[str, SinkPlan]
@@ -68,8 +70,9 @@ def make_plan(settings: Settings, host: Host) -> Plan:
     batches = 16 if all(map(_suits_a_wide_window, sinks.values())) else 8
     window = settings.flow.window or max(batches * size, 2 * shares * max([size, *needs]))
     window_bytes = settings.flow.window_bytes or max(4 * settings.batch.bytes, 2048 * window)
-    share, share_bytes = max(1, window // shares), max(1, window_bytes // shares)
-    return Plan(shards, delivery, window, window_bytes, share, share_bytes, sinks)
+    entry_bytes = max(1, window_bytes // _copies(settings.sinks))
+    share, share_bytes = max(1, window // shares), max(1, entry_bytes // shares)
+    return Plan(shards, delivery, window, window_bytes, entry_bytes, share, share_bytes, sinks)
 
 
 def with_derived(settings: Settings, plan: Plan) -> Settings:
@@ -84,6 +87,13 @@ def with_derived(settings: Settings, plan: Plan) -> Settings:
         flow=FlowSettings(plan.window, plan.window_bytes),
         sinks=tuple(sinks),
     )
+
+
+def _copies(sinks: Sequence[SinkSettings]) -> int:
+    """Each redaction makes a copy of an event. So does each request, and a sink that blocks may
+    have requests open for the whole window."""
+    blocking = sum(sink.when_full == "block" for sink in sinks)
+    return max(1, len({sink.redact for sink in sinks}), blocking)
 
 
 def _needs_many_threads(sink: SinkSettings) -> bool:

@@ -1,10 +1,12 @@
 """What the stages send each other. Each frame is named for the stage that gets it."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from pipeline.entry.parsing import Entry
 from pipeline.events.erasures import Erasure
-from pipeline.flow.work import Ack, EventRef, Rejection, Result, Retry, SinkEvents, Ticket
+from pipeline.flow.work import Ack, Event, EventRef, Rejection, Result, Retry, SinkEvents, Ticket
 
 
 class Signals(Struct, array_like=True):
@@ -24,8 +26,30 @@ class ToShard(Struct, array_like=True):
 
 
 class ToDelivery(Struct, array_like=True):
+    """Sinks mostly get the same bodies, and msgpack would write and read each sink's apart."""
+
     sinks: dict[str, SinkEvents] = {}
     signals: Signals | None = None
+    bodies: list[bytes] = []
+    places: list[int] = []  # in `bodies`, of each event's
+
+    def take_bodies_out(self) -> None:
+        if len(self.sinks) < 2:
+            return
+        known: dict[int, int] = {}
+        for event in self._events():
+            self.places.append(place := known.setdefault(id(event.body), len(self.bodies)))
+            if place == len(self.bodies):
+                self.bodies.append(event.body)
+            event.body = b""
+
+    def put_bodies_back(self) -> None:
+        for place, event in zip(self.places, self._events(), strict=False):
+            event.body = self.bodies[place]
+
+    def _events(self) -> Iterator[Event]:
+        for offered in self.sinks.values():
+            yield from (*offered.fresh, *offered.retries, *offered.probes)
 
 
 class ToCollector(Struct, array_like=True):

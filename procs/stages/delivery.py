@@ -123,6 +123,7 @@ class Delivery:
         return BufferedDriver(driver, sink.settings, sink.triggers.items, limits, path, policy)
 
     def _accept(self, frame: ToDelivery, now: float) -> None:
+        frame.put_bodies_back()
         for name, offered in frame.sinks.items():
             self._drivers[name].offer(offered, now)
         if (signals := frame.signals) is None:

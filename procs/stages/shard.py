@@ -117,6 +117,7 @@ class Shard:
                 report.outcomes.append((_NOT_HERE, [event.ref for event in offered.fresh]))
         for delivery, frame in zip(self._deliveries, frames, strict=True):
             if frame.sinks or frame.signals:
+                frame.take_bodies_out()
                 delivery.send(frame)
         if report != ToCollector():
             self._collector.send(report)

@@ -125,7 +125,7 @@ class Children:
         outages = self.outages()
         source = next((beat.source for beat in beats if beat.source), None)
         rejected = round(self.counters.totals.get(("source_rejected",), 0))
-        idle = WindowState(limit=plan.window, byte_limit=plan.window_bytes)
+        idle = WindowState(limit=plan.window, byte_limit=plan.entry_bytes)
         return NodeReport(
             node=self.node.name,
             pid=os.getpid(),

@@ -41,7 +41,7 @@ class Batcher:
         self._inbox = wiring.pull("batcher", ToBatcher)
         self._shards: list[Push[ToShard]] = [wiring.push("shard", n) for n in range(plan.shards)]
         self._collector: Push[ToCollector] = wiring.push("collector")
-        self._window = Window(plan.window, plan.window_bytes, refill=batch.size)
+        self._window = Window(plan.window, plan.entry_bytes, refill=batch.size)
         self._reader = Reader(child, self._window)
         self._saver = Saver(child)
         self._unparsed: list[Message] = []  # On a backlog they are parsed during the next read.

@@ -43,3 +43,13 @@ def test_concurrency_is_divided_exactly_and_fits_the_file_limit(read):
     plan = make_plan(read("[procs]\ndelivery = 4\n" + SINK + "concurrency = 7"), HOST)
     assert [plan.limits(plan.sinks["ops"], n).requests for n in range(4)] == [2, 2, 2, 1]
     assert make_plan(read(SINK), Host(2, 1024)).sinks["ops"].concurrency == 896
+
+
+@pytest.mark.parametrize(
+    ("key", "copies"),
+    [("", 1), ('redact = ["data"]', 1), ('redact = ["data.{}"]', 4), ('when_full = "block"', 4)],
+)
+def test_the_window_counts_the_copies_that_sinks_cannot_share(read, key, copies):
+    sinks = "".join(SINK.replace('"ops"', f'"s{n}"') + key.format(n) + "\n" for n in range(4))
+    plan = make_plan(read(sinks), HOST)
+    assert plan.entry_bytes * copies == plan.window_bytes
