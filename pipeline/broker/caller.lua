@@ -9,7 +9,7 @@ local CALLER_TTL = 86400 * 1000
 local function check_writes()
   local counts = as_map(call('HGETALL', writes_key(node)))
   for process, confirmed in pairs(caller.confirmed) do
-    if tonumber(counts[process] or 0) < confirmed then error({err = 'LOSTWRITES since'}) end
+    if tonumber(counts[process] or 0) < confirmed then error({err = 'LOSTWRITES a count has gone back'}) end
   end
 end
 

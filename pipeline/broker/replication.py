@@ -82,17 +82,16 @@ class Replication:
             return Replicas()
         with broker.commands() as client:
             role, _, online, *_ = client.role()
-            if broker.connection != written_by or role != b"master":
+            if role != b"master":
                 return None
             confirmed = client.wait(len(online), _TIMEOUT_MS) if online else 0
-            if broker.connection != written_by:
-                return None
             if self.replicas is None:  # This process may have started in a failover.
                 self._noted = int(client.hget(f"{broker.prefix}waiting", "replicas") or 0)
-                self.replicas = Replicas(self._noted)
-            elif broker.primary != self._primary:
-                self.replicas = Replicas()
-        self._primary = broker.primary
+                self.replicas, self._primary = Replicas(self._noted), broker.primary
+        if broker.connection != written_by and (online or self._noted or broker.can_fail_over):
+            return None
+        if broker.primary != self._primary:
+            self.replicas, self._primary = Replicas(), broker.primary
         self.replicas.note(len(online), confirmed, time.monotonic())
         if self.replicas.known != self._noted:
             _NOTE.run(broker, _Args(self.replicas.known))
