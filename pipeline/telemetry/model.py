@@ -81,6 +81,7 @@ class SinkState(Struct):
 class SourceState(Struct):
     name: str
     backlog: int
+    is_counted: bool = True  # If its broker will not say, `backlog` is 0.
     held: int = 0  # taken, and not yet acked
     waiting_bytes: int = 0
     dead_bytes: int = 0  # of those

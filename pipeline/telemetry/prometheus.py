@@ -1,5 +1,6 @@
 """A node's report as Prometheus metrics."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -43,8 +44,9 @@ def families(report: NodeReport) -> Iterator[Metric]:
         up.add_metric([dependency], dependency not in report.outages)
     yield up
     if source := report.source:
+        backlog = source.backlog if source.is_counted else math.nan
         for name, text, value in (
-            ("backlog_messages", "Messages that wait in the source's queue.", source.backlog),
+            ("backlog_messages", "Messages that wait in the source's queue.", backlog),
             ("held_messages", "Messages taken from it and not yet acked.", source.held),
             ("waiting_bytes", "What its entries that wait for sinks take.", source.waiting_bytes),
             ("taking", "1 unless the source is paused.", source.is_taking),

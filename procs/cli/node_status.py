@@ -115,7 +115,7 @@ def _add_source(status: NodeStatus) -> int | None:
             status.outages["source"] = str(error)
         return None
     status.source = status.source or SourceState(source.name, 0)
-    status.source.backlog = depth.backlog
+    status.source.backlog, status.source.is_counted = depth.backlog, depth.is_counted
     return depth.consumers
 
 

@@ -40,7 +40,9 @@ def sink_cells(sink: SinkReport) -> tuple[str, ...]:
 
 
 def source_words(source: SourceState, is_running: bool) -> str:
-    words = [f"{source.backlog:,} of the backlog"]
+    words = [
+        f"{source.backlog:,} of the backlog" if source.is_counted else "its backlog is unknown"
+    ]
     if is_running:
         words += [f"{source.held:,} held", f"{output.size(source.waiting_bytes)} wait for sinks"]
         words += [f"{source.rejected:,} rejected since the start"] if source.rejected else []

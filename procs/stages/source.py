@@ -50,6 +50,7 @@ class Source:
         beat.source = SourceState(
             name=self._settings.name,
             backlog=depth.backlog if depth else 0,
+            is_counted=bool(depth and depth.is_counted),
             held=self._relay.count,
             waiting_bytes=self._news.waiting_bytes,
             dead_bytes=self._news.dead_bytes,
