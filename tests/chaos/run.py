@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import tempfile
 import time
@@ -17,6 +18,7 @@ from pipeline.events.envelope import TOPICS
 from pipeline.settings.sizing import make_plan
 from procs.runtime.host import this_host
 from procs.runtime.node import connect
+from tests.chaos.faults import Faults
 from tests.chaos.scenario import Scenario, draw
 from tests.chaos.world import World
 from tests.support.entries import YESTERDAY_MS, ndjson
@@ -24,6 +26,7 @@ from tests.support.model import SerialModel, alert_of
 from tests.support.waiting import eventually
 
 _FRESH = 20
+_TIMES_OF_JUDGING = re.compile(rb'(?<="time":")[^"]*(?=","tenant_id")|(?<="disabled_at":")[^"]*')
 
 
 def play(seed, shared, *, patch=None, scenario=None):
@@ -34,7 +37,7 @@ def play(seed, shared, *, patch=None, scenario=None):
         tempfile.TemporaryDirectory(prefix="logmq-chaos-") as folder,
         contextlib.ExitStack() as stack,
     ):
-        world = World(
+        world = Faults(
             scenario,
             random,
             Path(folder),
@@ -149,29 +152,21 @@ def _check(world: World):
 
     crashes = world.node_kills + sum(n for key, n in totals.items() if key[0] == "restarts")
     share = make_plan(node.settings, this_host()).share
-    # A failover may lose the latest verdicts.
-    keeps_order = not (scenario.failover or any(map(_has_given_up_on_another, world.nodes)))
     for sink in scenario.sinks:
         name, bodies, arrived = sink["name"], {}, set()
         for body in world.received(name):
             event = json.loads(body)
-            if scenario.failover:  # A verdict that the replica lacks is made again, on any copy.
-                bodies.pop(event["id"], None)
-                if event["topic"].startswith("alert."):
-                    continue
+            if scenario.failover:  # What the replica lacks is taken and judged again, later.
+                body = _TIMES_OF_JUDGING.sub(b"", body)
             assert bodies.setdefault(event["id"], body) == body, f"{name}: a repeat differs"
             assert (event["data"]["event"]["data"] == "[redacted]") == bool(sink["redact"])
             arrived.add((event["data"]["attempt"]["id"], *alert_of(event)))
         assert len(arrived) == len(bodies), f"{name}: a repeat has another id"
 
         is_for_each_node = sink["buffer"] == "disk" and scenario.nodes > 1
-        if sink["ordered"] and keeps_order and sink["when_full"] != "drop" and not is_for_each_node:
+        if sink["ordered"] and sink["when_full"] != "drop" and not is_for_each_node:
             _check_order(name, map(json.loads, bodies.values()), order)
         wanted = expected[name]
-        if not keeps_order:
-            wanted, arrived = (
-                {e for e in s if e[1] in ("success", "failed")} for s in (wanted, arrived)
-            )
         assert not arrived - wanted, f"{name}: invented {sorted(arrived - wanted, key=str)[:5]}"
         allowed = sum(n for key, n in totals.items() if key[:2] == ("sink_dropped", name))
         assert not allowed or sink["when_full"] == "drop", f"{name}: dropped events"
@@ -180,11 +175,6 @@ def _check(world: World):
         missing = sorted(wanted - arrived, key=str)
         lost = f"{name}: lost {len(missing)} of which {allowed:.0f} may be, such as {missing[:5]}"
         assert len(missing) <= allowed, lost
-
-
-def _has_given_up_on_another(node):
-    taken = any(line["entries"] for line in node.logged("node_taken_over"))
-    return taken or node.logged("node_passed_over")
 
 
 def _check_order(name, events, order):

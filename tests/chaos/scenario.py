@@ -19,12 +19,16 @@ _SOURCES = ("rabbitmq", "sqs")
 class Scenario:
     nodes: int
     postgres: bool
-    failover: bool
+    redis: str  # "alone", or with a replica, by "sentinel" or behind one "address"
     way_in: str  # stream, intake, or a type of source
     settings: dict
     sinks: list[dict]
     attempts: list[tuple[str, int, bool]]  # destination, time in ms, failed
     faults: list[str]
+
+    @property
+    def failover(self):
+        return self.redis != "alone"
 
     @property
     def has_source(self):
@@ -34,7 +38,7 @@ class Scenario:
     def keeps_published_order(self):
         """SQS has no order, and RabbitMQ changes that of what it takes back."""
         if self.way_in == "rabbitmq":
-            return not (self.failover or _CHANNEL_FAULTS & {*self.faults})
+            return not _CHANNEL_FAULTS & {*self.faults}
         return not self.has_source
 
     @property
@@ -49,8 +53,9 @@ class Scenario:
 
 
 def draw(random: Random) -> Scenario:
-    nodes = random.choice([1, 1, 1, 1, 2, 3])
-    postgres, failover = nodes > 1 or random.random() < 0.2, random.random() < 0.12
+    nodes = random.choice([1, 1, 1, 2, 2, 3])
+    postgres = nodes > 1 or random.random() < 0.2
+    redis = random.choice(["alone"] * 3 + ["sentinel", "address"])
     way_in = random.choice(["stream"] * 4 + ["intake"] * 2 + ["rabbitmq"] * 3 + ["sqs"])
     settings = {
         "shutdown_timeout": 5,
@@ -74,23 +79,28 @@ def draw(random: Random) -> Scenario:
         *_NODE_FAULTS,
         *_SINK_FAULTS,
         *_OTHER_FAULTS,
-        "restart_redis" if not failover else "reload",
+        "restart_redis" if redis == "alone" else "reload",
     ]
-    pool += ["crash_postgres", "cut_postgres"] * postgres + ["pause_node"] * 2 * (nodes > 1)
+    pool += ["crash_postgres", "cut_postgres"] * postgres
+    pool += ["pause_node", "stall_shards", "lose_node"] * 3 * (nodes > 1)
+    pool += ["lose_replies"] * 4 * (redis == "address")
     pool += ["kill_source"] * 2 * (way_in in _SOURCES)
     if way_in == "rabbitmq" or any(sink.get("type") == "rabbitmq" for sink in sinks):
-        pool += ["cut_rabbitmq"] * 4 + ["kill_rabbitmq"] * 2
+        pool += ["cut_rabbitmq"] * 4 + ["kill_rabbitmq", "rabbitmq_alarm"] * 2
     faults = random.choices(pool, k=random.randint(4, 8))
+    failovers = ["fail_over_losing_writes"] * 2 + ["fail_over", "switch_over"] * (
+        redis == "sentinel"
+    )
     for fault, wanted in (
-        (random.choice(["fail_over", "switch_over"]), failover),
+        (random.choice(failovers), redis != "alone"),
         ("hang_stage", random.random() < 0.05),
     ):
         if wanted:
             faults.insert(random.randrange(len(faults)), fault)
-    is_impatient = nodes > 1 and random.random() < 0.4
+    is_impatient = nodes > 1 and random.random() < 0.7
     settings["broker"]["visibility_timeout"] = 2 if is_impatient else 3600
     settings["broker"]["order_wait"] = 1 if is_impatient else 60
-    return Scenario(nodes, postgres, failover, way_in, settings, sinks, attempts, faults)
+    return Scenario(nodes, postgres, redis, way_in, settings, sinks, attempts, faults)
 
 
 def _draw_rule(random: Random) -> dict:

@@ -36,7 +36,7 @@ def test_it_fails_when_the_ack_comes_before_the_send(shared):
         draw(Random(1)),
         nodes=1,
         way_in="stream",
-        failover=False,
+        redis="alone",
         sinks=[sink],
         faults=["sink_refuses", "pause_stage"] * 3,
     )

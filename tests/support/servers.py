@@ -74,6 +74,11 @@ class RedisServer:
         eventually(lambda: replica.client.info()["master_link_status"] == "up")
         return replica
 
+    def await_replica(self, replica):
+        """Returns once it has all that this server had."""
+        offset = self.client.info()["master_repl_offset"]
+        eventually(lambda: replica.client.info()["slave_repl_offset"] >= offset)
+
     def publish(self, entries, stream="logmq"):
         ids = []
         with self.client.pipeline(transaction=False) as pipe:
@@ -120,9 +125,7 @@ class Failover:
         self.url = f"redis+sentinel://127.0.0.1:{spare_port()},127.0.0.1:{self.sentinel.port}/queue"
 
     def replicate(self):
-        """Returns once the replica has all that the primary had."""
-        offset = self.primary.client.info()["master_repl_offset"]
-        eventually(lambda: self.replica.client.info()["slave_repl_offset"] >= offset)
+        self.primary.await_replica(self.replica)
 
     def fail(self):
         self.primary.kill()
@@ -131,6 +134,10 @@ class Failover:
     def switch(self):
         """A planned failover."""
         self.replicate()
+        return self.announce()
+
+    def announce(self):
+        """The same, whatever the replica has."""
         self.sentinel.client.sentinel_failover("queue")
         return self._promoted()
 
