@@ -53,7 +53,7 @@ class Translation:
             self._sink()
 
     def _set(self, key: str, value: object, *names: str) -> None:
-        given = [name for name in names if self._variables.find(name) is not None] or names[:1]
+        given = [name for name in names if self._variables.is_set(name)] or names[:1]
         self.values[key] = value
         self.origins[key] = ", ".join(map(self._variables.origin, given)) or "Outpost's behaviour"
 
@@ -89,9 +89,7 @@ class Translation:
         self._set("alerts.exhausted_scope", "destination")
         name = "ALERT_EXHAUSTED_RETRIES_WINDOW_SECONDS"
         self._set("alerts.exhausted_window", variables.number(name, 3600, 0), name)
-        schedule = [
-            variables.as_number("RETRY_SCHEDULE", t, 1) for t in variables.items("RETRY_SCHEDULE")
-        ]
+        schedule = variables.numbers("RETRY_SCHEDULE", 1)
         if variables.find(name) == "":
             self._set("alerts.retry_limit", 0, name)
         elif schedule:
@@ -121,7 +119,7 @@ class Translation:
             self._refuse(name, "it", "a cluster whose servers announce their own addresses")
         host, port = variables.text("REDIS_HOST", "127.0.0.1"), variables.number("REDIS_PORT", 6379)
         user, password = (variables.text(f"REDIS_{part}") for part in ("USERNAME", "PASSWORD"))
-        login = f"{_quoted(user)}:{_quoted(password)}@" if password else ""
+        login = f"{quote(user, safe='')}:{quote(password, safe='')}@" if password else ""
         is_tls = variables.flag("REDIS_TLS_ENABLED")
         host = f"[{host}]" if ":" in host and "[" not in host else host
         scheme = ("rediss" if is_tls else "redis") + ("+cluster" if is_cluster else "")
@@ -209,10 +207,6 @@ class Translation:
             f"--outpost needs {names}, which is not in the environment {where}; run logmq with "
             "the environment of Outpost's log service, or name its file in outpost.config"
         )
-
-
-def _quoted(text: str) -> str:
-    return quote(text, safe="", errors="surrogateescape")
 
 
 def _for_libpq(url: str) -> str:

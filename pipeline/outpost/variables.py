@@ -1,16 +1,12 @@
 """Outpost's variables, from the environment or else from its file, read as it reads them."""
 
-import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import dotenv
-import yaml
-
-from pipeline.common.files import read_text
 from pipeline.errors import SettingsError
+from pipeline.outpost import env_file
+from pipeline.outpost.yaml_file import YamlFile, as_decimal
 
 _IN_CONFIG = ("config/outpost.yaml", "config/outpost/config.yaml", "config/outpost/.env")
 _PLACES = (".env", ".outpost.yaml", *_IN_CONFIG, *(f"/{place}" for place in _IN_CONFIG))
@@ -30,21 +26,6 @@ _EMPTY_IS_OFF = ("ALERT_CONSECUTIVE_FAILURE_COUNT", "ALERT_EXHAUSTED_RETRIES_WIN
 _TRUE, _FALSE = ("1", "t", "true", "y", "yes", "on"), ("0", "f", "false", "n", "no", "off")
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Every value stays text, as a password of digits must; but null is none, and `<<` merges."""
-
-    def construct_scalar(self, node: Any) -> Any:
-        is_null = not node.style and node.value in ("", "~", "null", "Null", "NULL")
-        return None if is_null else node.value
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        own = super().construct_mapping(node, deep=True)
-        merged = own.pop("<<", [])
-        for other in merged if isinstance(merged, list) else [merged]:
-            own = other | own if isinstance(other, dict) else own
-        return own
-
-
 class Variables:
     """`named` is the file that logmq's own settings name, if any."""
 
@@ -52,44 +33,40 @@ class Variables:
         self._env = env
         found = named or env.get("CONFIG") or next(filter(_exists, _PLACES), "")
         self.file = Path(found).absolute() if found else None
-        self._dotenv: Mapping[str, str | None] = {}
-        self._yaml: object = None
+        self._dotenv: Mapping[str, str] = {}
+        self._yaml = YamlFile(b"", "")
         if self.file:
-            text = read_text(self.file, "outpost.config" if named else "Outpost's CONFIG")
+            data = _read(self.file, "outpost.config" if named else "Outpost's CONFIG")
             if self.file.name.lower().endswith(".env"):
-                self._dotenv = dotenv.dotenv_values(stream=io.StringIO(text))
+                self._dotenv = env_file.parse(data, str(self.file))
             else:
-                self._yaml = _parse_yaml(text, self.file)
+                self._yaml = YamlFile(data, str(self.file))
 
     def find(self, name: str) -> str | None:
         """None if it is unset. An empty one is unset too, unless that has a meaning of its own."""
-        may_be_empty = name in _EMPTY_IS_OFF
-        if self._env.get(name) or (may_be_empty and name in self._env):
-            return self._env[name]
-        value = self._dotenv.get(name) or self._in_yaml(name)
-        return value if value or may_be_empty else None
+        value = self._env[name] if self._is_in_env(name) else self._in_file(name)
+        if re.search("[\udc80-\udcff]", value or ""):
+            raise self.error(name, "is not UTF-8 text")
+        return value if value or name in _EMPTY_IS_OFF else None
+
+    def is_set(self, name: str) -> bool:
+        return self._is_in_env(name) or bool(self._dotenv.get(name)) or self._is_from_yaml(name)
 
     def origin(self, name: str) -> str:
-        if self._env.get(name) or (name in self._env and name in _EMPTY_IS_OFF):
+        if self._is_in_env(name):
             return name
-        if self._dotenv.get(name):
-            return f"{name} in {self.file}"
-        if self._in_yaml(name) is not None:
+        if self._is_from_yaml(name):
             return f"{_yaml_key(name)} in {self.file}"
-        return f"the default of {name}"
+        return f"{name} in {self.file}" if self.is_set(name) else f"the default of {name}"
 
     def text(self, name: str, default: str = "") -> str:
         return self.find(name) or default
 
     def number(self, name: str, default: int, least: int | None = None) -> int:
-        return self.as_number(name, self.text(name, str(default)), least)
+        return self._as_number(name, self.text(name, str(default)), least)
 
-    def as_number(self, name: str, text: str, least: int | None = None) -> int:
-        if not re.fullmatch(r"\s*[+-]?[0-9]{1,18}\s*", text):
-            raise self.error(name, "expected a whole number")
-        if least is not None and int(text) < least:
-            raise self.error(name, f"expected at least {least}")
-        return int(text)
+    def numbers(self, name: str, least: int) -> list[int]:
+        return [self._as_number(name, text, least) for text in self.items(name)]
 
     def flag(self, name: str) -> bool:
         text = self.text(name, "false").lower()
@@ -98,6 +75,8 @@ class Variables:
         return text in _TRUE
 
     def items(self, name: str) -> list[str]:
+        if self._is_from_yaml(name):
+            return self._yaml.texts(_yaml_key(name))
         text = self.find(name)
         return text.split(",") if text else []
 
@@ -105,17 +84,31 @@ class Variables:
         origin = self.origin(name)
         return SettingsError(f"{origin if name in origin else f'{name} ({origin})'}: {problem}")
 
-    def _in_yaml(self, name: str) -> str | None:
-        value: Any = self._yaml
-        for step in (key := _yaml_key(name)).split("."):
-            if value is not None and not isinstance(value, dict):
-                raise SettingsError(f"{self.file}: expected a mapping above {key}")
-            value = (value or {}).get(step)
-        if isinstance(value, list) and all(isinstance(item, str) for item in value):
-            return ",".join(value)
-        if value is not None and not isinstance(value, str):
-            raise SettingsError(f"{key} in {self.file}: expected a plain value")
-        return value
+    def _in_file(self, name: str) -> str | None:
+        return self._dotenv.get(name) or self._yaml.text(_yaml_key(name))
+
+    def _is_in_env(self, name: str) -> bool:
+        return bool(self._env.get(name)) or (name in self._env and name in _EMPTY_IS_OFF)
+
+    def _is_from_yaml(self, name: str) -> bool:
+        return not self._is_in_env(name) and self._yaml.has(_yaml_key(name))
+
+    def _as_number(self, name: str, text: str, least: int | None) -> int:
+        # Outpost takes those that may be empty as text, and reads that as decimal.
+        if self._is_from_yaml(name) and name not in _EMPTY_IS_OFF:
+            text = as_decimal(text)
+        if not re.fullmatch(r"\s*[+-]?[0-9]{1,18}\s*", text):
+            raise self.error(name, "expected a whole number")
+        if least is not None and int(text) < least:
+            raise self.error(name, f"expected at least {least}")
+        return int(text)
+
+
+def _read(file: Path, what: str) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise SettingsError(f"{what}: cannot read {file}: {error.strerror}") from None
 
 
 def _exists(place: str) -> bool:
@@ -128,13 +121,3 @@ def _exists(place: str) -> bool:
 def _yaml_key(name: str) -> str:
     start = next((start for start in _GROUPS if name.startswith(start)), "")
     return _ODD_KEYS.get(name) or _GROUPS.get(start, "") + name.removeprefix(start).lower()
-
-
-def _parse_yaml(text: str, file: Path) -> object:
-    try:
-        return next(yaml.load_all(text, _TextLoader), None)
-    except (yaml.YAMLError, RecursionError) as error:
-        # Its own message would quote the line, which may hold a secret.
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        raise SettingsError(f"{file} is not valid YAML{where}") from None

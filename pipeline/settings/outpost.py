@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.common.section import require_extra
 from pipeline.settings.schema import Borrowed
 
-_NEEDED = ("psycopg", "yaml", "dotenv")
+_NEEDED = ("psycopg", "yaml")
 
 
 def fill_in(table: dict[str, Any], env: Mapping[str, str], file: str) -> Borrowed:

@@ -87,6 +87,7 @@ def test_a_variable_means_what_it_does_in_outpost(read, env, key, value):
         {"DEPLOYMENT_ID": "a:b"},
         {"ALERT_AUTO_DISABLE_DESTINATION": "maybe"},
         {"REDIS_PORT": "99999"},
+        {"REDIS_PASSWORD": "hunter2\udce9"},
         {"REDIS_DEV_CLUSTER_HOST_OVERRIDE": "true", "REDIS_CLUSTER_ENABLED": "true"},
         {"POSTGRES_URL": ""},
         {"RABBITMQ_SERVER_URL": "amqp://u:hunter2/x@mq"},
@@ -130,7 +131,7 @@ def test_its_yaml_file_is_found_and_the_environment_beats_it(read, tmp_path):
 
 
 def test_in_its_dotenv_file_empty_is_unset(read, tmp_path):
-    (tmp_path / "a.ENV").write_text(f"\ufeffexport REDIS_PORT='7000'\r\n\r\n{COUNT}=\r\n")
+    (tmp_path / "a.ENV").write_text(f"export REDIS_PORT='7000'\r\n\r\n{COUNT}=\r\n")
     settings = read({"outpost": {"config": "a.ENV"}})
     assert settings.alerts.consecutive_failures == 100 and ":7000/" in settings.redis.url
 

@@ -1,0 +1,79 @@
+"""A .env file as godotenv 1.5.1 reads it, oddities included, since Outpost reads its own with that.
+
+No Python library agrees with it on quotes, escapes and `$`, and a misread secret signs wrongly.
+"""
+
+import re
+
+from pipeline.errors import SettingsError
+
+_BLANKS = "\t\v\f\r \x85\xa0"
+_SPACES = rf"{_BLANKS}\n\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
+_GAP = re.compile(rf"(?:[{_SPACES}]|#[^\n]*)*+")
+# A last line with no separator and no line break is the value of the empty name.
+_NAME = re.compile(rf"(?:export[{_BLANKS}]+)?+(?:([^=:]*)[=:][{_BLANKS}]*|(?=([^=:]+)\Z))")
+_NAME_BYTES = re.compile(rf"[\w.{_BLANKS}]*")
+# A backslash keeps the next quote from closing the value, even if it is escaped itself.
+_VALUE = re.compile(r"""(["'])(.*?)(?<!\\)\1|(?!["'])([^\r\n]*)""", re.DOTALL)
+_BEFORE_LAST_COMMENT = re.compile(rf"(.*)[{_BLANKS}]#")
+_REFERENCE = re.compile(r"(\\)?\$\(?\{?([A-Z0-9_]*)\}?")
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
+
+
+def parse(data: bytes, file: str) -> dict[str, str]:
+    """An error gives the line's number and never its text, which may hold a secret."""
+    text = data.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+    values: dict[str, str] = {}
+    end = 0
+
+    def refusal(problem: str) -> SettingsError:
+        line = text.count("\n", 0, start) + 1
+        return SettingsError(f"{file}, line {line}: {problem}; Outpost refuses this file too")
+
+    while (start := _after_gap(text, end)) < len(text):
+        if text.startswith("\ufeff", start):
+            raise refusal("it has a byte order mark, so save it as UTF-8 without one")
+        name = _NAME.match(text, start)
+        if not name or not _is_name(name[1] or name[2] or ""):
+            raise refusal("expected NAME=value, with only letters, digits, _ and . in the name")
+        if not (value := _VALUE.match(text, name.end())):
+            raise refusal("a quote is never closed")
+        values[(name[1] or "").rstrip(_BLANKS)] = _meaning(*value.groups(""), earlier=values)
+        end = value.end()
+    return values
+
+
+def _after_gap(text: str, start: int) -> int:
+    gap = _GAP.match(text, start)
+    return gap.end() if gap else start
+
+
+def _is_name(text: str) -> bool:
+    """godotenv takes each byte of a name for a character of Latin-1."""
+    return bool(_NAME_BYTES.fullmatch(text.encode(errors="surrogateescape").decode("latin-1")))
+
+
+def _meaning(quote: str, quoted: str, bare: str, *, earlier: dict[str, str]) -> str:
+    if quote == "'":
+        return quoted.strip(quote)
+    if quote:
+        return _expand(_unescape(quoted.strip(quote)), earlier)
+    if commented := _BEFORE_LAST_COMMENT.match(bare):
+        bare = commented[1]
+    return _expand(_NOT_UTF_8.sub("\ufffd", bare).strip(_BLANKS), earlier)
+
+
+def _unescape(text: str) -> str:
+    text = re.sub(r"\\.", lambda found: {r"\n": "\n", r"\r": "\r"}.get(found[0], found[0]), text)
+    return re.sub(r"\\([^$])", r"\1", text)
+
+
+def _expand(text: str, earlier: dict[str, str]) -> str:
+    """Only the file's earlier lines are visible, and never the environment."""
+
+    def replacement(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[0][1:]
+        return earlier.get(found[2], "") if found[2] else found[0]
+
+    return _REFERENCE.sub(replacement, text)
