@@ -46,7 +46,7 @@ class Translation:
         self._batch()
         self._store(is_given="store.url" in own)
         if "redis.url" not in own:
-            self._redis(is_verified="redis.ca_file" in own)
+            self._redis()
         if "source.url" not in own:
             self._source()
         if "sink" not in own:
@@ -112,7 +112,7 @@ class Translation:
         elif not is_given:
             raise self._missing("POSTGRES_URL")
 
-    def _redis(self, *, is_verified: bool) -> None:
+    def _redis(self) -> None:
         variables = self._variables
         is_cluster = variables.flag("REDIS_CLUSTER_ENABLED")
         if is_cluster and variables.flag(name := "REDIS_DEV_CLUSTER_HOST_OVERRIDE"):
@@ -125,7 +125,6 @@ class Translation:
         scheme = ("rediss" if is_tls else "redis") + ("+cluster" if is_cluster else "")
         database = 0 if is_cluster else variables.number("REDIS_DATABASE", 0, 0)
         url = f"{scheme}://{login}{host}:{port}/{database}"
-        url += "?ssl_cert_reqs=none" if is_tls and not is_verified else ""  # as Outpost does
         parts = (
             "HOST",
             "PORT",

@@ -17,7 +17,7 @@ def fill_in(table: dict[str, Any], env: Mapping[str, str], file: str) -> Borrowe
     from pipeline.outpost.translate import SINK_NAME, Translation
 
     own = {*table, *(
-        f"{name}.{key.removesuffix('_file') if key != 'ca_file' else key}"
+        f"{name}.{key.removesuffix('_file')}"
         for name, section in table.items() if isinstance(section, dict) for key in section
     )}  # fmt: skip
     sinks = table.setdefault("sinks", [])

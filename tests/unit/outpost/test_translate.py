@@ -51,7 +51,7 @@ def test_the_defaults_are_outposts_but_for_the_batch(read):
         (
             {"REDIS_HOST": "::1", "REDIS_PASSWORD": "a@/b", "REDIS_TLS_ENABLED": "1"},
             "redis.url",
-            "rediss://:a%40%2Fb@[::1]:6379/0?ssl_cert_reqs=none",
+            "rediss://:a%40%2Fb@[::1]:6379/0",
         ),
         (
             {"REDIS_CLUSTER_ENABLED": "true", "REDIS_DATABASE": "3"},
