@@ -66,6 +66,16 @@ def test_the_systems_roots_count_unless_ca_file_replaces_them(
     assert is_trusted() and not is_trusted(Certificates(tmp_path / "other").root)
 
 
+def test_a_root_counts_under_any_name_in_any_of_the_systems_folders(
+    is_trusted, ours, tmp_path, monkeypatch
+):
+    (ours.folder / "bad.pem").write_text(
+        "-----BEGIN CERTIFICATE-----\nAA\n-----END CERTIFICATE-----"
+    )
+    monkeypatch.setenv("SSL_CERT_DIR", f"{tmp_path}/absent:{ours.folder}")
+    assert is_trusted()
+
+
 def test_every_first_command_works_without_a_password(ours, own):
     settings = RedisSettings(url=tls_redis(own, ours.issue()), ca_file=ours.root)
     assert [survey(own(Broker(settings, BrokerSettings()))).dead for _ in range(60)] == [0] * 60
