@@ -3,13 +3,12 @@
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode
-
-from psycopg.pq import Conninfo
+from urllib.parse import quote
 
 from pipeline.common.section import MIB
 from pipeline.errors import SettingsError
 from pipeline.events.envelope import TOPICS
+from pipeline.outpost.postgres_url import for_libpq
 from pipeline.outpost.proxies import proxy_for
 from pipeline.outpost.variables import Variables
 
@@ -24,10 +23,6 @@ _OUTPOSTS_TOPICS = [
 _AZURE_LOGIN = ("TENANT_ID", "CLIENT_ID", "CLIENT_SECRET", "SUBSCRIPTION_ID", "RESOURCE_GROUP",
                 "NAMESPACE")  # fmt: skip
 _AWS_KEYS = ("region", "endpoint", "access_key_id", "secret_access_key")
-# Options in POSTGRES_URL that only Outpost's own client and migrator know.
-_NOT_FOR_LIBPQ = re.compile(
-    r"pool_.*|x-.*|(statement|description)_cache_capacity|default_query_exec_mode"
-)
 
 
 class Translation:
@@ -107,10 +102,14 @@ class Translation:
 
     def _store(self, *, is_given: bool) -> None:
         self._refuse("CLICKHOUSE_ADDR", "ClickHouse", "PostgreSQL")
-        if url := self._variables.text("POSTGRES_URL"):
-            self._set("store.url", _for_libpq(url), "POSTGRES_URL")
-        elif not is_given:
+        if is_given:
+            return
+        if not (text := self._variables.text("POSTGRES_URL")):
             raise self._missing("POSTGRES_URL")
+        try:
+            self._set("store.url", for_libpq(text, self._env), "POSTGRES_URL")
+        except ValueError as error:
+            raise self._variables.error("POSTGRES_URL", str(error)) from None
 
     def _redis(self) -> None:
         variables = self._variables
@@ -206,18 +205,3 @@ class Translation:
             f"--outpost needs {names}, which is not in the environment {where}; run logmq with "
             "the environment of Outpost's log service, or name its file in outpost.config"
         )
-
-
-def _for_libpq(url: str) -> str:
-    """Outpost's client gives the server each option that it does not know. libpq refuses those."""
-    base, _, query = url.partition("?")
-    known = {option.keyword.decode() for option in Conninfo.get_defaults()}
-    pairs = parse_qsl(query)
-    if all(key in known for key, _ in pairs):
-        return url
-    options = {key: value for key, value in pairs if key in known}
-    for key, value in pairs:
-        if not (key in known or _NOT_FOR_LIBPQ.fullmatch(key)):
-            setting = re.sub(r"[\\ ]", r"\\\g<0>", f"{key}={value}")
-            options["options"] = f"{options.get('options', '')} -c {setting}".lstrip()
-    return f"{base}?{urlencode(options, quote_via=quote)}".removesuffix("?")

@@ -12,23 +12,14 @@ from functools import partial
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
 from pipeline.common.addresses import mask_url
 from pipeline.common.threads import within
 from pipeline.errors import OutageError, SettingsError
 from pipeline.store.postgres.errors import classify
+from pipeline.store.postgres.options import options_for
 
 DEADLINE = 30.0  # for a call that does not give its own
-# A host that vanishes sends no reset. With these, its connection fails within seconds.
-_DEFAULTS = {
-    "application_name": "logmq",
-    "client_encoding": "utf8",
-    "connect_timeout": 5,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-    "tcp_user_timeout": 10_000,
-}
 # An entry is acked on the strength of a commit, whatever the server's default has become. The
 # timeouts make the server let go of the locks of a transaction that logmq has given up on.
 _BEGIN = """
@@ -46,18 +37,15 @@ class Connection:
 
     def __init__(self, url: str, *, any_host: bool = False) -> None:
         self.name = f"the store at {mask_url(url)}"
-        try:
-            options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
-        except psycopg.Error:
-            raise SettingsError("store.url: is not a valid PostgreSQL URL") from None
-        hosts = str(options.get("host", "")).count(",") + 1
-        try:
-            primary = {"target_session_attrs": "read-write"} if hosts > 1 else {}
-            self._db = self._connect(primary | options, hosts)
-        except OutageError:
-            if not (any_host and hosts > 1):
-                raise
-            self._db = self._connect(options, hosts)
+        with options_for(url) as options:
+            hosts = str(options.get("host", "")).count(",") + 1
+            try:
+                primary = {"target_session_attrs": "read-write"} if hosts > 1 else {}
+                self._db = self._connect(primary | options, hosts)
+            except OutageError:
+                if not (any_host and hosts > 1):
+                    raise
+                self._db = self._connect(options, hosts)
         self._socket = socket.socket(fileno=os.dup(self._db.fileno()))
         self._has_deadline = self._is_overdue = False
 

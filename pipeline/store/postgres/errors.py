@@ -17,6 +17,7 @@ _REMEDIES = {
 }
 # libpq gives no SQLSTATE for a failure to connect.
 _LOGIN_REFUSED = re.compile(r"authentication failed|does not exist|pg_hba|no password|certificate")
+_NOT_TRUSTED = re.compile(r"certificate verify failed|root certificate file")
 
 
 def classify(error: psycopg.Error, name: str, *, saves_rows: bool = False) -> Exception:
@@ -27,6 +28,8 @@ def classify(error: psycopg.Error, name: str, *, saves_rows: bool = False) -> Ex
     if saves_rows and state and (in_trigger or not state.startswith(_NOT_ABOUT_A_ROW)):
         return EntryError(message)
     cause = f"{name}: {message}"
+    if not state and _NOT_TRUSTED.search(message):
+        return NeedsPersonError(cause, "name its authority's file with sslrootcert= in store.url")
     if not state and _LOGIN_REFUSED.search(message):
         return NeedsPersonError(cause, "correct store.url, or let its user in")
     for start, remedy in _REMEDIES.items():
