@@ -51,8 +51,7 @@ def waits(settings: Settings, plan: Plan) -> list[str]:
 def warnings(settings: Settings, plan: Plan) -> list[str]:
     said = list(settings.borrowed.warnings)
     if "ssl_cert_reqs=none" in settings.redis.url:
-        remedy = "set redis.ca_file" if settings.outpost.enabled else "see redis.url"
-        said.append(f"Redis's certificate is not verified; {remedy}")
+        said.append("Redis's certificate is not verified; see redis.url")
     for name, sink in plan.sinks.items():
         said += sink.settings.warnings()
         if (sink.settings.concurrency or 0) > sink.concurrency:
@@ -64,7 +63,6 @@ def warnings(settings: Settings, plan: Plan) -> list[str]:
         *said,
         *unlikely_routes(settings.sinks),
         *settings.alerts.warnings(),
-        *settings.api.warnings(),
     ]
 
 
