@@ -23,6 +23,7 @@ class IntakeSettings(Section, frozen=True):
     tls_cert: str = ""
     tls_key: str = ""
     tls_client_ca: str = ""
+    plaintext: bool = False
 
     def validate(self, where: str) -> None:
         require(
@@ -41,6 +42,7 @@ class IntakeSettings(Section, frozen=True):
                 is_loopback(host) or self.tls_client_ca or self.token,
                 "intake.http: off loopback it needs intake.token or intake.tls_client_ca",
             )
+            _require_tls("intake", "http", self.http, self)
 
     def masks(self) -> dict[str, object]:
         return {"token": self.token and MASK}
@@ -61,23 +63,23 @@ class ApiSettings(Section, frozen=True):
     token_file: str = ""
     tls_cert: str = ""
     tls_key: str = ""
+    plaintext: bool = False
 
     def validate(self, where: str) -> None:
         self.tls_context()
         if self.listen:
-            host_and_port(self.listen, "api.listen")
             require(self.token.strip(), "api.token: the API needs one, or api.token_file")
+        self.check_transport()
+
+    def check_transport(self) -> None:
+        if self.listen:
+            _require_tls("api", "listen", self.listen, self)
 
     def masks(self) -> dict[str, object]:
         return {"token": self.token and MASK}
 
     def tls_context(self) -> ssl.SSLContext | None:
         return _server_context("api", self.tls_cert, self.tls_key)
-
-    def warnings(self) -> list[str]:
-        is_open = self.listen and not is_loopback(host_and_port(self.listen, "api.listen")[0])
-        risk = "the API's token and answers cross the network in the clear; set api.tls_cert"
-        return [risk] if is_open and not self.tls_cert else []
 
 
 class MetricsSettings(Section, frozen=True):
@@ -86,6 +88,18 @@ class MetricsSettings(Section, frozen=True):
     def validate(self, where: str) -> None:
         if self.listen:
             host_and_port(self.listen, f"{where}.listen")
+
+
+def _require_tls(
+    section: str, key: str, address: str, settings: IntakeSettings | ApiSettings
+) -> None:
+    host, _ = host_and_port(address, f"{section}.{key}")
+    require(
+        is_loopback(host) or settings.tls_cert or settings.plaintext,
+        f"{section}.{key}: on {address} the token would cross the network in the clear; set "
+        f"{section}.tls_cert and tls_key, or {section}.plaintext = true if something else "
+        "encrypts the connection",
+    )
 
 
 def _server_context(section: str, certificate: str, key: str) -> ssl.SSLContext | None:

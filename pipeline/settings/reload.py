@@ -18,7 +18,10 @@ _FIXED: dict[str, tuple[str, ...] | None] = {
 
 
 def merge(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
-    """The settings to go on with, and the names of the changes that need a restart."""
+    """The settings to go on with, and the names of the changes that need a restart.
+
+    Raises SettingsError if what is held back does not go with the rest.
+    """
     held_back = ["state_dir"] if running.state_dir != wanted.state_dir else []
     sections = {}
     for name, keys in _FIXED.items():
@@ -28,6 +31,8 @@ def merge(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
         sections[name] = replace(getattr(wanted, name), **kept)
     if not wanted.api.listen:  # Then it may have no token either.
         sections["api"] = running.api
+    # The new keys were checked with the new address, but the API stays on the old one.
+    sections["api"].check_transport()
     # Outpost's keys in Redis start with it.
     deployment_id = (running if running.outpost.enabled else wanted).deployment_id
     held_back += ["deployment_id"] * (deployment_id != wanted.deployment_id)
