@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import Entry
-from pipeline.store.interface import OwnWriter, Reader
+from pipeline.store.interface import Reader, Target
 from pipeline.store.refusals import save_all_but_refused
 from pipeline.store.search import ROWS_AT_ONCE
 
@@ -22,7 +22,7 @@ class Step(NamedTuple):
     refused: dict[str, str]  # the reasons, by attempt
 
 
-def copy_rows(source: Reader, target: OwnWriter) -> Iterator[Step]:
+def copy_rows(source: Reader, target: Target) -> Iterator[Step]:
     for page in source.contents():
         saved = target.saved_among(list(page.values()))
         missing = [place for place, attempt in page.items() if attempt not in saved]

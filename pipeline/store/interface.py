@@ -105,8 +105,8 @@ class Writer(Protocol):
     def close(self) -> None: ...
 
 
-class OwnWriter(Writer, Protocol):
-    """Of a store whose tables are logmq's."""
+class Target(Writer, Protocol):
+    """Of `store copy`."""
 
     def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]: ...
 

@@ -1,9 +1,8 @@
 """The types of store, by the scheme of their URL. Only the one in use is imported."""
 
 from importlib import import_module
-from typing import cast
 
-from pipeline.store.interface import OwnWriter, Reader, Writer
+from pipeline.store.interface import Reader, Target, Writer
 
 # Each package has the modules `writer` and `reader`, and each of those a function `connect`.
 # `writer` also has ONE_WRITER.
@@ -20,9 +19,11 @@ def open_writer(url: str) -> Writer:
     return writer
 
 
-def open_own_writer(url: str) -> OwnWriter:
-    """`url` is one that `store.url` takes."""
-    return cast(OwnWriter, open_writer(url))
+def open_target(url: str) -> Target:
+    """Outpost's service leaves out rows that a copy must put back, so it has a writer for that."""
+    module = "restorer" if url.startswith("outpost:") else "writer"
+    target: Target = import_module(f"{_package(url)}.{module}").connect(url)
+    return target
 
 
 def open_reader(url: str, seconds: float | None = None) -> Reader:

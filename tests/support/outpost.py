@@ -29,6 +29,8 @@ TABLES = f"""
     CREATE TABLE attempts_default PARTITION OF attempts DEFAULT;
     CREATE INDEX ON attempts (tenant_id, time DESC, id DESC);
     CREATE INDEX ON attempts (event_id, time DESC, id DESC);
+    CREATE INDEX ON attempts (id);
+    CREATE INDEX ON events (id);
 """
 
 

@@ -1,14 +1,19 @@
 """Searches Outpost's attempts, and makes an entry's JSON of each row."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
-import msgspec
-from msgspec import Raw
-
-from pipeline.entry.times import EPOCH, format_us
+from pipeline.entry.times import format_us
+from pipeline.outpost.tables.rows import (
+    AttemptRow,
+    EventRow,
+    Rows,
+    as_exact_row,
+    as_row,
+    microseconds,
+)
 from pipeline.outpost.tables.schema import open_tables
 from pipeline.store.interface import (
     ForeignPlaceError,
@@ -23,11 +28,20 @@ from pipeline.store.interface import (
 from pipeline.store.postgres.selects import Selects
 from pipeline.store.search import CONTENTS_PAGE, ROWS_AT_ONCE
 
-_SELECT = """
-    SELECT time, id, tenant_id, destination_id, event_id, status, destination_type, attempt_number,
-        manual, code, response_data, topic, eligible_for_retry, event_time, event_metadata::text,
-        event_data
-    FROM attempts
+# An attempt's event is the one of its time. Failing that, it is the first of its id. Ids are the
+# publishers' choice, so one of another tenant is never taken.
+_WITH_EVENTS = """
+    SELECT a.time, a.id, event_id, a.tenant_id, destination_id, destination_type, a.topic, status,
+        attempt_number, manual, code, response_data, event_time, a.eligible_for_retry, event_data,
+        event_metadata::text, e.time, e.id, e.tenant_id, e.topic, e.eligible_for_retry, data,
+        metadata::text, to_json(matched_destination_ids)::text
+    FROM (SELECT * FROM attempts WHERE {}) AS a LEFT JOIN LATERAL (
+        SELECT * FROM (
+            SELECT * FROM events WHERE time = a.event_time AND id = a.event_id
+            UNION ALL (SELECT * FROM events WHERE id = a.event_id ORDER BY time) OFFSET 0
+        ) AS found WHERE tenant_id = a.tenant_id LIMIT 1
+    ) AS e ON true
+    ORDER BY a.time DESC, a.id DESC
 """
 _NEWEST_FIRST = "ORDER BY time DESC, id DESC"
 _FAILED = "(lower(status) <> 'success')"
@@ -72,13 +86,15 @@ class OutpostReader:
         select = "SELECT time, id, tenant_id FROM attempts WHERE time <= %s"
         after, values = "", self._fetch("SELECT max(time) FROM attempts", ())[0]
         while page := self._fetch(f"{select} {after} ORDER BY 1, 2 LIMIT {CONTENTS_PAGE}", values):
-            yield {(_microseconds(time), id_): (id_, tenant_id) for time, id_, tenant_id in page}
+            yield {(microseconds(time), id_): (id_, tenant_id) for time, id_, tenant_id in page}
             after, values = "AND (time, id) > (%s, %s)", (values[0], *page[-1][:2])
 
     def rows_at(self, places: Sequence[Place]) -> list[Row]:
         keys = [[_moment(time_us) for time_us, _ in places], [id_ for _, id_ in places]]
         among = "(time, id) IN (SELECT * FROM unnest(%s::timestamptz[], %s::text[]))"
-        return list(map(_row, self._fetch(f"{_SELECT} WHERE {among} {_NEWEST_FIRST}", keys)))
+        return [
+            as_exact_row(_rows(found)) for found in self._fetch(_WITH_EVENTS.format(among), keys)
+        ]
 
     def close(self) -> None:
         self._selects.close()
@@ -88,8 +104,8 @@ class OutpostReader:
         while True:
             below = "AND (time, id) < (%s, %s)" if before else ""
             place = [_moment(before[0]), before[1]] if before else []
-            select = f"{_SELECT} WHERE {where} {below} {_NEWEST_FIRST} LIMIT {size}"
-            page = list(map(_row, self._fetch(select, [*values, *place])))
+            select = _WITH_EVENTS.format(f"{where} {below} {_NEWEST_FIRST} LIMIT {size}")
+            page = [as_row(_rows(found)) for found in self._fetch(select, [*values, *place])]
             yield from page
             if len(page) < size:
                 return
@@ -116,41 +132,6 @@ def _moment(time_us: int | None) -> datetime | None:
     return None if time_us is None else datetime.fromisoformat(format_us(time_us))
 
 
-def _microseconds(moment: datetime) -> int:
-    return (moment - EPOCH) // timedelta(microseconds=1)
-
-
-def _json(text: str | None) -> Raw:
-    """In valid JSON, line breaks stand only between tokens."""
-    return Raw((text or "null").encode().translate(None, b"\r\n"))
-
-
-def _row(found: tuple[Any, ...]) -> Row:
-    time, id_, tenant_id, destination_id, event_id, status, kind, number, manual, *rest = found
-    code, response, topic, eligible, event_time, metadata, data = rest
-    time_us = _microseconds(time)
-    event = {
-        "id": event_id,
-        "tenant_id": tenant_id,
-        "topic": topic,
-        "eligible_for_retry": eligible,
-        "time": format_us(_microseconds(event_time)),
-        "metadata": _json(metadata),
-        "data": _json(data),
-    }
-    attempt = {
-        "id": id_,
-        "tenant_id": tenant_id,
-        "event_id": event_id,
-        "destination_id": destination_id,
-        "destination_type": kind,
-        "attempt_number": number,
-        "manual": manual,
-        "status": status,
-        "time": format_us(time_us),
-        "code": code,
-        "response_data": _json(response),
-    }
-    ids = tenant_id, destination_id, event_id, id_
-    failed = status.lower() != "success"
-    return Row(id_, time_us, *ids, failed, msgspec.json.encode(event), msgspec.json.encode(attempt))
+def _rows(found: tuple[Any, ...]) -> Rows:
+    attempt, event = found[: len(AttemptRow._fields)], found[len(AttemptRow._fields) :]
+    return Rows(AttemptRow(*attempt), EventRow(*event) if event[0] else None)

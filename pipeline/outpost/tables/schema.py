@@ -1,10 +1,22 @@
 """Checks that the tables are those that logmq knows. Only Outpost creates and migrates them."""
 
+import contextlib
+
 from pipeline.errors import NeedsPersonError
 from pipeline.store.postgres.connection import Connection
+from pipeline.store.postgres.selects import Selects
 
 VERSION = 10
 _REMEDY = "run `outpost migrate apply`, of Outpost 1.2 or later"
+_IS_OUTPOSTS = """
+    SELECT count(*) FROM pg_attribute WHERE attrelid = to_regclass('events')
+    AND attname = 'eligible_for_retry' AND to_regclass('schema_migrations') IS NOT NULL
+"""
+_LONE_EVENTS = """
+    SELECT count(*) FROM events WHERE NOT EXISTS (
+        SELECT FROM attempts WHERE event_id = events.id AND tenant_id = events.tenant_id
+    )
+"""
 
 
 def open_tables(url: str, *, any_host: bool = False) -> Connection:
@@ -28,3 +40,15 @@ def check_version(db: Connection) -> list[str]:
         raise NeedsPersonError(f"{at}, and logmq needs {VERSION}", _REMEDY)
     newer = f"{at}, and logmq knows {VERSION}; check that its rows still suit Outpost, or upgrade"
     return [newer] if version > VERSION else []
+
+
+def holds_tables(url: str) -> bool:
+    """Whether a database is Outpost's, at whatever migration."""
+    with contextlib.closing(Connection(url, any_host=True)) as db:
+        return bool(db.value(_IS_OUTPOSTS))
+
+
+def count_lone_events(url: str) -> int:
+    """Those with no attempt, which no entry can carry to another store."""
+    with contextlib.closing(open_tables(url, any_host=True)) as db:
+        return int(Selects(db, None).fetch(_LONE_EVENTS, ())[0][0])

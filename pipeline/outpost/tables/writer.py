@@ -6,6 +6,7 @@ from datetime import timedelta
 from pipeline.entry.parsing import Entry
 from pipeline.entry.times import EPOCH
 from pipeline.errors import EntryError
+from pipeline.outpost.tables.batches import as_arrays, batch_of
 from pipeline.outpost.tables.columns import Columns, columns_of
 from pipeline.outpost.tables.schema import check_version, open_tables
 from pipeline.store.interface import SKIPPED, Erased, Writer
@@ -14,12 +15,10 @@ from pipeline.store.postgres.writer import KEEPS_OLD_ROWS, durability_warnings, 
 
 ONE_WRITER = False
 
-_TYPES = {"datetime": "timestamptz", "str": "text", "int": "int4", "bool": "bool"}
-_ARRAYS = ", ".join(f"%b::{_TYPES[kind.__name__]}[]" for kind in Columns.__annotations__.values())
 _ATTEMPT = ", ".join(Columns._fields[: Columns._fields.index("event_metadata")])
 # Each table is written in the order of its key, so that nodes' batches cannot deadlock.
 _INSERT = f"""
-    WITH batch AS (SELECT * FROM unnest({_ARRAYS}) AS batch ({", ".join(Columns._fields)})),
+    WITH batch AS (SELECT * FROM {batch_of(Columns)}),
     new_events AS (
         INSERT INTO events (
             time, id, tenant_id, topic, eligible_for_retry, data, metadata, matched_destination_ids
@@ -74,7 +73,7 @@ class OutpostWriter:
         if not (rows := sorted(by_key.values())):
             return
         with self._db.transaction(seconds_for(entries), commit=commit, saves_rows=True):
-            if self._db.run(_INSERT, list(map(list, zip(*rows, strict=True)))) < len(rows):
+            if self._db.run(_INSERT, as_arrays(rows)) < len(rows):
                 raise EntryError(SKIPPED)
 
     def check(self) -> None:

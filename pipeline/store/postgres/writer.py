@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError, SettingsError
-from pipeline.store.interface import SKIPPED, Erased, Identity, OwnWriter
+from pipeline.store.interface import SKIPPED, Erased, Identity, Target
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.table import SCHEMA, Versioned
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
@@ -50,7 +50,7 @@ _SECONDS_PER_BYTE = 1e-6
 KEEPS_OLD_ROWS = "PostgreSQL's own files, which keep deleted rows until it reuses their space"
 
 
-def connect(url: str) -> OwnWriter:
+def connect(url: str) -> Target:
     db = Connection(url)
     with db.closed_on_error():
         # SQL_ASCII keeps any bytes, so a store that is there already can go on.

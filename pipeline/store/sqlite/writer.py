@@ -10,7 +10,7 @@ import msgspec
 from pipeline.common.sqlite import SqliteFile
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError
-from pipeline.store.interface import SKIPPED, Erased, Identity, OwnWriter
+from pipeline.store.interface import SKIPPED, Erased, Identity, Target
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
 from pipeline.store.sqlite.table import (
     ATTEMPT_TABLES,
@@ -52,7 +52,7 @@ _TENANTS_ROWS = f"""
 """
 
 
-def connect(url: str) -> OwnWriter:
+def connect(url: str) -> Target:
     return SqliteWriter(path_of(url))
 
 

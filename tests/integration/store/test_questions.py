@@ -10,7 +10,7 @@ from pipeline.entry.parsing import parse
 from pipeline.questions.parameters import codes
 from pipeline.store.copy import copy_rows
 from pipeline.store.interface import ForeignPlaceError, Query, TooSlowError
-from pipeline.store.types import open_own_writer, open_reader, open_writer
+from pipeline.store.types import open_reader, open_target, open_writer
 from tests.support.entries import YESTERDAY, make, to_bytes
 from tests.support.outpost import make_tables, published, run_sql
 
@@ -198,7 +198,7 @@ def test_a_scrubbed_file_has_no_trace_of_the_erased(new_store, own, tmp_path):
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_a_copy_that_was_cut_short_carries_on(writer, reader, kind, new_store, own):
-    target = own(open_own_writer(url := new_store(kind, "copy")))
+    target = own(open_target(url := new_store(kind, "copy")))
     save(writer, traffic(2500))
     first = next(step for step in copy_rows(reader, target) if step.copied)
     steps = list(copy_rows(reader, target))

@@ -1,0 +1,144 @@
+"""An attempt's rows in Outpost's two tables, to and from an entry that any store can hold."""
+
+import contextlib
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
+from msgspec.structs import replace
+
+from pipeline.entry.parsing import Entry, parse
+from pipeline.entry.times import EPOCH, format_us
+from pipeline.errors import EntryError
+from pipeline.outpost.tables.columns import columns_of
+from pipeline.store.interface import Row
+
+
+class AttemptRow(NamedTuple):
+    time: datetime
+    id: str
+    event_id: str
+    tenant_id: str
+    destination_id: str
+    destination_type: str
+    topic: str
+    status: str
+    attempt_number: int
+    manual: bool
+    code: str | None
+    response_data: str | None
+    event_time: datetime
+    eligible_for_retry: bool
+    event_data: str
+    event_metadata: str
+
+
+class EventRow(NamedTuple):
+    time: datetime
+    id: str
+    tenant_id: str
+    topic: str
+    eligible_for_retry: bool
+    data: str
+    metadata: str
+    matched_destination_ids: str  # as JSON
+
+
+class Rows(NamedTuple):
+    attempt: AttemptRow
+    event: EventRow | None
+
+
+class _Event(Struct):
+    matched_destination_ids: object = None
+    outpost_rows: Rows | UnsetType = UNSET
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta(microseconds=1)
+
+
+def as_row(rows: Rows) -> Row:
+    found, time_us = rows.attempt, microseconds(rows.attempt.time)
+    event = {
+        "id": found.event_id,
+        "tenant_id": found.tenant_id,
+        "matched_destination_ids": _json(rows.event and rows.event.matched_destination_ids),
+        "topic": found.topic,
+        "eligible_for_retry": found.eligible_for_retry,
+        "time": format_us(microseconds(found.event_time)),
+        "metadata": _json(found.event_metadata),
+        "data": _json(found.event_data),
+    }
+    attempt = {
+        "id": found.id,
+        "tenant_id": found.tenant_id,
+        "event_id": found.event_id,
+        "destination_id": found.destination_id,
+        "destination_type": found.destination_type,
+        "attempt_number": found.attempt_number,
+        "manual": found.manual,
+        "status": found.status,
+        "time": format_us(time_us),
+        "code": found.code,
+        "response_data": _json(found.response_data),
+    }
+    ids = found.tenant_id, found.destination_id, found.event_id, found.id
+    texts = msgspec.json.encode(event), msgspec.json.encode(attempt)
+    return Row(found.id, time_us, *ids, found.status.lower() != "success", *texts)
+
+
+def as_exact_row(rows: Rows) -> Row:
+    """For a copy. Where its entry alone would not give these rows back, it also carries them."""
+    row = as_row(rows)
+    with contextlib.suppress(EntryError):
+        if rows_of(row.as_entry()) == _compacted(rows):
+            return row
+    row.event = b'%b,"outpost_rows":%b}' % (row.event[:-1], msgspec.json.encode(rows))
+    return row
+
+
+def rows_of(saved: Entry) -> Rows:
+    """Of an entry from any store. Raises EntryError for one that Outpost could not read."""
+    try:
+        event = msgspec.json.decode(saved.event, type=_Event)
+    except (ValueError, RecursionError):
+        event = _Event()  # Parsing the entry says what is wrong with it.
+    if event.outpost_rows is not UNSET:
+        return event.outpost_rows
+    entry = parse(b'{"event":%b,"attempt":%b}' % (saved.event, saved.attempt), lax=True)
+    columns = columns_of(replace(entry, time_us=saved.time_us))
+    # The entry's JSON may lack these, which every store has beside it.
+    attempt = AttemptRow._make(columns[: len(AttemptRow._fields)])._replace(
+        time=datetime.fromisoformat(format_us(saved.time_us)),
+        event_id=saved.event_id,
+        tenant_id=saved.tenant_id,
+    )
+    # A retry has matched destinations only if it was read beside its event's row.
+    if attempt.attempt_number > 1 and event.matched_destination_ids is None:
+        return Rows(attempt, None)
+    about = attempt.event_time, attempt.event_id, attempt.tenant_id, attempt.topic
+    payload = attempt.eligible_for_retry, attempt.event_data, attempt.event_metadata
+    return Rows(attempt, EventRow(*about, *payload, columns.matched))
+
+
+def _compacted(rows: Rows) -> Rows:
+    """PostgreSQL prints jsonb with spaces, and its keys in an order of its own."""
+    attempt, event = rows
+    return Rows(
+        attempt._replace(event_metadata=_compact(attempt.event_metadata)),
+        event and event._replace(metadata=_compact(event.metadata)),
+    )
+
+
+def _compact(metadata: str) -> str:
+    with contextlib.suppress(ValueError):
+        members = msgspec.json.decode(metadata, type=dict[str, str])
+        return msgspec.json.encode(members, order="sorted").decode()
+    return metadata
+
+
+def _json(text: str | None) -> Raw:
+    """In valid JSON, line breaks stand only between tokens."""
+    return Raw((text or "null").encode().translate(None, b"\r\n"))
