@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -58,24 +59,33 @@ def classified(what: str) -> Iterator[None]:
 class SqliteFile:
     """Every commit is synced. Unless `writable`, the file must exist and is only read.
 
-    `pragmas` run before the schema is made.
+    `pragmas` run before the schema is made, and `when_new` only in a file that is empty.
     """
 
     def __init__(
-        self, path: Path, schema: Schema, *, writable: bool, pragmas: Sequence[str] = ()
+        self,
+        path: Path,
+        schema: Schema,
+        *,
+        writable: bool,
+        pragmas: Sequence[str] = (),
+        when_new: Sequence[str] = (),
     ) -> None:
         if sqlite3.sqlite_version_info < _OLDEST:
             cause = f"this Python has SQLite {sqlite3.sqlite_version}"
             raise NeedsPersonError(cause, "logmq needs 3.32 or later")
-        self.name, self._path = str(path), path
+        self.name, self._path, self.is_closed = str(path), path, False
         uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
-        self._db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=_BUSY_TIMEOUT)
+        self._db = sqlite3.connect(
+            uri, uri=True, isolation_level=None, timeout=_BUSY_TIMEOUT, check_same_thread=False
+        )
         self.execute, self.execute_many = self._db.execute, self._db.executemany
         self.execute_script = self._db.executescript
         own = _WRITING if writable else ("query_only = ON",)
         try:
             schema.version_of(self)
-            for pragma in (*pragmas, *own):
+            is_new = not self.value("PRAGMA page_count")
+            for pragma in (*(when_new if is_new else ()), *pragmas, *own):
                 self.execute(f"PRAGMA {pragma}")
             if writable:
                 schema.migrate(self)
@@ -85,7 +95,15 @@ class SqliteFile:
             raise
 
     def close(self) -> None:
+        self.is_closed = True
         self._db.close()
+
+    def close_after(self, seconds: float) -> None:
+        """Until then it keeps its locks, and must not be used."""
+        self.is_closed = True
+        timer = threading.Timer(seconds, self._db.close)
+        timer.daemon = True
+        timer.start()
 
     def is_in_place(self) -> bool:
         """False once its files are removed or replaced. SQLite would go on writing to them."""
@@ -100,6 +118,30 @@ class SqliteFile:
         with contextlib.suppress(sqlite3.Error):  # Then the log keeps it.
             self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    def empty_log_at_once(self) -> bool:
+        """Returns False if it would have to wait for another connection."""
+        return self._at_once("PRAGMA wal_checkpoint(TRUNCATE)") == 0
+
+    def remove_log(self) -> bool:
+        """Empties it and goes on without one. Returns False if another has the file open."""
+        return self._at_once("PRAGMA journal_mode = DELETE") == "delete"
+
+    def bytes_free(self) -> int:
+        return int(self.value("PRAGMA freelist_count") * self.value("PRAGMA page_size"))
+
+    def bytes_in_use(self) -> int:
+        size = int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
+        return size - self.bytes_free()
+
+    def can_shrink(self) -> bool:
+        """Whether it can give free pages back without being rewritten."""
+        return bool(self.value("PRAGMA auto_vacuum"))
+
+    def vacuum(self) -> None:
+        """Rewrites it, as a file that can shrink. Nothing else can write meanwhile."""
+        self.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        self.execute("VACUUM")
+
     def scrub(self, *, at_any_size: bool) -> str | None:
         """Returns what it had to leave, in words.
 
@@ -107,9 +149,8 @@ class SqliteFile:
         VACUUM clears those, and nothing else can write meanwhile.
         """
         self.be_patient()
-        size = self.value("PRAGMA page_count") * self.value("PRAGMA page_size")
-        if is_whole := at_any_size or size <= _QUICK_TO_VACUUM:
-            self.execute("VACUUM")
+        if is_whole := at_any_size or self.bytes_in_use() <= _QUICK_TO_VACUUM:
+            self.vacuum()
         # This one fails at once if the service is making a checkpoint of its own.
         give_up_at = time.monotonic() + _PATIENT_TIMEOUT
         while self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
@@ -154,6 +195,19 @@ class SqliteFile:
         for statement in step.split(";\n"):  # executescript would end the transaction.
             self.execute(statement)
         self.execute(f"PRAGMA user_version = {version}")
+
+    def _at_once(self, pragma: str) -> object:
+        """Its value, or None if the file is locked."""
+        usual = self.value("PRAGMA busy_timeout")
+        self.execute("PRAGMA busy_timeout = 0")
+        try:
+            return self.value(pragma)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            return None
+        finally:
+            self.execute(f"PRAGMA busy_timeout = {usual}")
 
     def _find_inodes(self) -> list[int | None]:
         path = self._path.resolve()

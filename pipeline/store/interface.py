@@ -76,6 +76,11 @@ class Erased(NamedTuple):
     attempt_id: str
 
 
+class Shrinking(NamedTuple):
+    has_more: bool  # whether another step is due at once
+    obstacle: str = ""  # what keeps the store from shrinking, in words
+
+
 class Writer(Protocol):
     """The side that changes it. Opening one creates or migrates the schema."""
 
@@ -92,6 +97,9 @@ class Writer(Protocol):
 
     def delete_before(self, time_us: int, limit: int) -> int:
         """Deletes at most `limit` older rows, and returns how many."""
+
+    def shrink(self) -> Shrinking:
+        """One short step of giving the space of deleted rows back to the disk."""
 
     def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
         """Deletes a tenant's rows, a short transaction for each item."""

@@ -9,7 +9,7 @@ from pipeline.errors import EntryError
 from pipeline.outpost.tables.batches import as_arrays, batch_of
 from pipeline.outpost.tables.columns import Columns, columns_of
 from pipeline.outpost.tables.schema import check_version, open_tables
-from pipeline.store.interface import SKIPPED, Erased, Writer
+from pipeline.store.interface import SKIPPED, Erased, Shrinking, Writer
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.writer import KEEPS_OLD_ROWS, durability_warnings, seconds_for
 
@@ -85,6 +85,9 @@ class OutpostWriter:
             deleted = self._db.run(_DELETE_ATTEMPTS, values)
             self._db.run(_DELETE_EVENTS, values)
         return deleted
+
+    def shrink(self) -> Shrinking:
+        return Shrinking(False)  # The server's own vacuum sees to it.
 
     def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
         for table, columns in (("attempts", ", destination_id, event_id, id"), ("events", "")):

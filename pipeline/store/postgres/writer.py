@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError, SettingsError
-from pipeline.store.interface import SKIPPED, Erased, Identity, Target
+from pipeline.store.interface import SKIPPED, Erased, Identity, Shrinking, Target
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.table import SCHEMA, Versioned
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
@@ -97,6 +97,9 @@ class PostgresWriter:
     def delete_before(self, time_us: int, limit: int) -> int:
         with self._db.transaction():
             return self._db.run(_DELETE, (time_us, time_us, limit))
+
+    def shrink(self) -> Shrinking:
+        return Shrinking(False)  # The server's own vacuum sees to it.
 
     def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
         since = -(2**63)

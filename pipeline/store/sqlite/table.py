@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 from zlib import crc32
 
 from pipeline.common.migrations import Schema
-from pipeline.common.sqlite import classified
+from pipeline.common.sqlite import SqliteFile, classified
 
 SCHEMA = Schema(__package__)
 TENANT_BITS = 23
@@ -22,6 +22,14 @@ SEGMENTS = """(
         WHERE number IS NOT NULL
     ) SELECT number FROM every WHERE number IS NOT NULL
 )"""
+DELETE_BY_IDS = "DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?))"
+_PRAGMAS = (
+    "cache_size = -32768",
+    "wal_autocheckpoint = 4096",
+    f"journal_size_limit = {64 * 2**20}",
+)
+_WHEN_NEW = ("page_size = 8192", "auto_vacuum = INCREMENTAL")
+_ATTEMPTS_PER_MOVE = 32768
 _new_digest = blake2b(digest_size=5).copy
 
 
@@ -32,6 +40,25 @@ def path_of(url: str) -> Path:
 def is_file_of(url: str, path: Path) -> bool:
     """`url` may be of any store."""
     return url.startswith("sqlite:") and path_of(url).resolve() == path.resolve()
+
+
+def open_for_writing(path: Path) -> SqliteFile:
+    return SqliteFile(path, SCHEMA, writable=True, pragmas=_PRAGMAS, when_new=_WHEN_NEW)
+
+
+def last_id(db: SqliteFile) -> int:
+    return int(db.value("SELECT coalesce(max(id), 0) FROM entries"))
+
+
+def index_attempts(db: SqliteFile, after: int, last: int) -> None:
+    """Of the rows that were just added, whose ids lie above `after` and up to `last`."""
+    db.execute(
+        "INSERT OR FAIL INTO new_attempts SELECT fingerprint, id FROM entries WHERE id > ?",
+        (after,),
+    )
+    if last // _ATTEMPTS_PER_MOVE > after // _ATTEMPTS_PER_MOVE:
+        db.execute("INSERT OR FAIL INTO old_attempts SELECT * FROM new_attempts")
+        db.execute("DELETE FROM new_attempts")
 
 
 def fingerprint(attempt_id: str, tenant_id: str) -> int:

@@ -7,30 +7,27 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.common.sqlite import SqliteFile
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError
-from pipeline.store.interface import SKIPPED, Erased, Identity, Target
+from pipeline.store.interface import SKIPPED, Erased, Identity, Shrinking, Target
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
+from pipeline.store.sqlite.rebuild import remove_copies
+from pipeline.store.sqlite.shrinking import Shrinker
 from pipeline.store.sqlite.table import (
     ATTEMPT_TABLES,
-    SCHEMA,
+    DELETE_BY_IDS,
     SEGMENTS,
     errors,
     fingerprint,
+    index_attempts,
+    last_id,
+    open_for_writing,
     path_of,
 )
 
 ONE_WRITER = True
 
-_PRAGMAS = (
-    "page_size = 8192",  # for a new file
-    "cache_size = -32768",
-    "wal_autocheckpoint = 4096",
-    f"journal_size_limit = {64 * 2**20}",
-)
 _SEGMENT_ROWS = 4096
-_ATTEMPTS_PER_MOVE = 32768
 _FIELDS = 2 + len(SAVED_FIELDS)
 # One statement inserts many rows, so SQLite works on them without the interpreter's lock. There are
 # few sizes, so that few statements are ever prepared. OR FAIL spares SQLite a journal for each
@@ -46,6 +43,10 @@ _FIND_SAVED = " UNION ALL ".join(
     CROSS JOIN {table} ON {table}.fingerprint = value CROSS JOIN entries ON entries.id = entry"""
     for table in ATTEMPT_TABLES
 )
+_OLDER_IDS = """
+    SELECT json_group_array(id)
+    FROM (SELECT id FROM entries WHERE failed IN (0, 1) AND time_us < ? LIMIT ?)
+"""
 _TENANTS_ROWS = f"""
     SELECT id, {", ".join(Erased._fields)} FROM entries INDEXED BY by_tenant
     WHERE segment = ? AND tenant_id = ? LIMIT 500
@@ -58,7 +59,7 @@ def connect(url: str) -> Target:
 
 class SqliteWriter:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._shrinker, self._is_deleting = path, Shrinker(path), False
         self.warnings: list[str] = []
         self._open()
 
@@ -81,10 +82,19 @@ class SqliteWriter:
             self._reopen()
 
     def delete_before(self, time_us: int, limit: int) -> int:
-        old = "SELECT id FROM entries WHERE failed IN (0, 1) AND time_us < ? LIMIT ?"
+        with errors(self._path), self._db.transaction():
+            ids = self._db.execute(_OLDER_IDS, (time_us, limit)).fetchone()[0]
+            deleted = self._db.execute(DELETE_BY_IDS, (ids,)).rowcount
+        self._shrinker.note_deleted(ids)
+        self._is_deleting = deleted == limit
+        return deleted
+
+    def shrink(self) -> Shrinking:
         with errors(self._path):
-            delete = f"DELETE FROM entries WHERE id IN ({old})"
-            return self._db.execute(delete, (time_us, limit)).rowcount
+            shrinking = self._shrinker.step(self._db, is_deleting=self._is_deleting)
+        if self._db.is_closed:
+            self._open()
+        return shrinking
 
     def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
         with errors(self._path):
@@ -95,8 +105,11 @@ class SqliteWriter:
                         delete = "DELETE FROM entries WHERE id = ? AND tenant_id = ?"
                         self._db.execute_many(delete, [(row[0], tenant_id) for row in rows])
                     yield [Erased(*row[1:]) for row in rows]
+                    while self._shrinker.give_back(self._db):
+                        yield []
 
     def scrub(self, *, at_any_size: bool) -> str | None:
+        remove_copies(self._path)
         with errors(self._path):
             return self._db.scrub(at_any_size=at_any_size)
 
@@ -108,12 +121,13 @@ class SqliteWriter:
         return f"sqlite {socket.gethostname()}:{self._path.resolve()}"
 
     def close(self) -> None:
+        self._shrinker.drop_rebuild()
         self._db.empty_log()
         self._db.close()
 
     def _open(self) -> None:
         with errors(self._path):
-            self._db = SqliteFile(self._path, SCHEMA, writable=True, pragmas=_PRAGMAS)
+            self._db = open_for_writing(self._path)
 
     def _reopen(self) -> None:
         self.close()
@@ -124,16 +138,10 @@ class SqliteWriter:
         ]
 
     def _save(self, entries: Sequence[Entry]) -> None:
-        last = self._db.value("SELECT coalesce(max(id), 0) FROM entries")
+        last = last_id(self._db)
         fresh = self._unsaved(entries)
         self._insert(fresh, last)
-        self._db.execute(
-            "INSERT OR FAIL INTO new_attempts SELECT fingerprint, id FROM entries WHERE id > ?",
-            (last,),
-        )
-        if (last + len(fresh)) // _ATTEMPTS_PER_MOVE > last // _ATTEMPTS_PER_MOVE:
-            self._db.execute("INSERT OR FAIL INTO old_attempts SELECT * FROM new_attempts")
-            self._db.execute("DELETE FROM new_attempts")
+        index_attempts(self._db, last, last + len(fresh))
 
     def _unsaved(self, entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
         """The first copy of each attempt that is not in the table, with its fingerprint."""
@@ -151,11 +159,11 @@ class SqliteWriter:
     def _saved_with(self, prints: list[int]) -> set[Identity]:
         return set(self._db.execute(_FIND_SAVED, {"prints": msgspec.json.encode(prints).decode()}))
 
-    def _insert(self, fresh: list[tuple[int, Entry]], last_id: int) -> None:
+    def _insert(self, fresh: list[tuple[int, Entry]], after: int) -> None:
         done = 0
         while done < len(fresh):
             rows = next(size for size in _INSERTS if size <= len(fresh) - done)
-            segment = (last_id + done) // _SEGMENT_ROWS
+            segment = (after + done) // _SEGMENT_ROWS
             values: list[object] = []
             # sqlite3 binds int and bytearray at once. For bool and bytes it first seeks an adapter.
             for mark, e in fresh[done : done + rows]:
