@@ -42,7 +42,7 @@ class Saver:
         # On the thread at once. Retention and erasures wait behind them.
         self._most_batches = 2 * per_commit + 1
         self._retention: Retention | None = None
-        if settings.store.retention_days:
+        if settings.store.retention_days or is_local:
             thread = self._thread if is_local else StoreThread(url)
             self._retention = Retention(child, thread, 2 * self._most_batches * settings.batch.size)
         self._saved: list[Saved] = []

@@ -1,4 +1,6 @@
+import shutil
 import sqlite3
+from pathlib import Path
 
 import psycopg
 
@@ -11,6 +13,22 @@ def test_retention_deletes_only_what_is_old(redis, new_service):
     redis.publish([*(make(n, ms=-86_400_000) for n in range(3000)), make("recent")])
     eventually(lambda: service.report().total("entries_expired") == 3000)
     assert [row["attempt"]["id"] for row in service.json("logs")] == ["recent"]
+
+
+def test_a_released_file_shrinks_and_is_whole(redis, new_service):
+    service = new_service()
+    (state := service.folder / "state").mkdir()
+    shutil.copy(Path(__file__).parents[2] / "released/614a3e9/logs.sqlite", state)
+    # What stays is too large for a VACUUM.
+    redis.publish(make(n, ms=-86_400_000 * (n < 300), data="x" * 100_000) for n in range(500))
+    service.command("run", "--drain")
+    service.set(store={"retention_days": 1.5})
+    service.start()
+    eventually(lambda: sum(file.stat().st_size for file in state.glob("logs*")) < 25_000_000)
+    redis.publish([make(499), make("new")])
+    redis.await_empty()
+    assert service.json("logs", "--count", "--since", "36h", "--until", "23h") == [{"count": 201}]
+    assert not service.report().warnings
 
 
 def test_on_a_backlog_it_deletes_as_many_rows_as_are_saved(redis, new_service, own):
