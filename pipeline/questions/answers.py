@@ -1,11 +1,12 @@
 """The rows that answer each question, as `--json` and the API give them."""
 
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from pipeline.alerts.verdict import percent
 from pipeline.entry.times import format_ms, format_us
-from pipeline.store.interface import Grouping, Query, Reader, Row
+from pipeline.store.interface import Grouping, Query, Reader, Row, Tally
 from pipeline.store.search import PERIODS_US
 
 if TYPE_CHECKING:
@@ -28,16 +29,19 @@ def attempt_json(row: Row) -> bytes:
     return b'{"event":%b,"attempt":%b,"time":"%b"}' % (row.event, row.attempt, time)
 
 
-def stats(store: Reader, query: Query, by: Grouping) -> list[dict[str, object]]:
-    """In time order, or else the most failed first."""
-    is_time, names, rows = by in PERIODS_US, STAT_KEYS[by] + STAT_COUNTS, []
-    for key, attempts, failed in sorted(
-        store.tally(query, by), key=lambda t: t.key if is_time else (-t.failed, -t.attempts, t.key)
-    ):
+def stats(store: Reader, query: Query, by: Grouping) -> Iterator[dict[str, object]]:
+    """In time order, or else the most failed first. The store is done with when it returns."""
+    is_time, names = by in PERIODS_US, STAT_KEYS[by] + STAT_COUNTS
+    tallies = store.tally(query, by)
+    for field in ("key",) if is_time else ("key", "attempts", "failed"):
+        tallies.sort(key=attrgetter(field), reverse=field != "key")
+
+    def row(tally: Tally) -> dict[str, object]:
+        key, attempts, failed = tally
         shown = [format_ms(int(key[0]) // 1000)] if is_time else key
-        values: list[object] = [*shown, attempts, failed, percent(failed, attempts)]
-        rows.append(dict(zip(names, values, strict=True)))
-    return rows
+        return dict(zip(names, [*shown, attempts, failed, percent(failed, attempts)], strict=True))
+
+    return map(row, tallies)
 
 
 def alerts(

@@ -14,11 +14,11 @@ USUAL_ROWS, MOST_ROWS = 100, 1000
 _MOST_BYTES = 8 * 2**20
 
 _Int64 = Annotated[int, Meta(ge=-(2**62), le=2**62)]
-# By route, where a page ended: a row's place in the store or the history, or how many came before.
+# By route, where a page ended: a place in the store or the history, or a rank and its snapshot.
 _POSITIONS: dict[str, Any] = {
     "attempts": tuple[_Int64, _Int64 | str],
     "alerts": Annotated[str, Meta(pattern=r"\A[0-9]{1,19}-[0-9]{1,19}\Z")],
-    "stats": Annotated[int, Meta(ge=0, le=2**62)],
+    "stats": tuple[Annotated[int, Meta(ge=0, le=2**62)], str],
 }
 _POSITIONS["destinations"] = _POSITIONS["stats"]
 BAD_CURSOR = "expected the `next` of an earlier page from this route"

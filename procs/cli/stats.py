@@ -1,4 +1,5 @@
 import contextlib
+from itertools import islice
 from typing import Any
 
 import click
@@ -29,7 +30,7 @@ def command(by: Grouping, limit: int | None, as_json: bool, as_csv: bool, **filt
     """Count attempts and failures: the most failed first, or in time order."""
     one_format(json=as_json, csv=as_csv)
     with contextlib.closing(open_reader(context.load_settings().store_url)) as store:
-        rows = answers.stats(store, as_query(filters), by)[: limit or None]
+        rows = islice(answers.stats(store, as_query(filters), by), limit or None)
     keys = answers.STAT_KEYS[by]
     if as_json:
         output.write_json(rows)

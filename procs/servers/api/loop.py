@@ -22,12 +22,21 @@ from procs.runtime.side_work import SideWork
 from procs.servers import serving
 from procs.servers.api import routes
 from procs.servers.api.description import describe
-from procs.servers.api.routes import LISTINGS, QUERY_SECONDS, BadRequestError, Listing, Switch
+from procs.servers.api.routes import (
+    LISTINGS,
+    QUERY_SECONDS,
+    Backend,
+    BadRequestError,
+    Listing,
+    Question,
+    Switch,
+)
 from procs.servers.api.slots import BusyError, Slots
 from procs.servers.http import HttpServer, has_token
 
 _STALL_TIMEOUT = 30.0
 _NICENESS = 10
+_SWEEP_INTERVAL = 10.0
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -37,20 +46,28 @@ def main(child: Child) -> None:
 
 
 async def _serve(child: Child, stop: asyncio.Event) -> None:
-    settings = child.node.settings.api
-    async with HttpServer(Api(child).routes(), _STALL_TIMEOUT) as http:
+    settings, backend = child.node.settings.api, Backend(child.node)
+    async with HttpServer(Api(child, backend).routes(), _STALL_TIMEOUT) as http:
         tls = serving.renewable(child, settings.tls_context)
         listener = await serving.listen(
             "api.listen", settings.listen, http.protocol, tls, _STALL_TIMEOUT
         )
         child.announce(address=settings.listen)
+        sweeper = asyncio.create_task(_drop_old_snapshots(backend))
         await stop.wait()
+        sweeper.cancel()
         listener.close()
 
 
+async def _drop_old_snapshots(backend: Backend) -> None:
+    while True:
+        await asyncio.sleep(_SWEEP_INTERVAL)
+        backend.snapshots.drop_old()
+
+
 class Api:
-    def __init__(self, child: Child) -> None:
-        self._child, self._settings = child, child.node.settings
+    def __init__(self, child: Child, backend: Backend) -> None:
+        self._child, self._settings, self._backend = child, child.node.settings, backend
         side_work = SideWork(self._settings)
         # Apart, so that long counts hold up no page, and neither holds up a change.
         self._pages, self._scans, self._changes = (
@@ -105,8 +122,10 @@ class Api:
         for parameter in listing.required:
             if parameter.name not in given:
                 raise BadRequestError(f"{parameter.name}: is missing; expected {parameter.metavar}")
-        slots = self._scans if listing.may_scan(given) else self._pages
-        body = await slots.run(partial(listing.answer, self._child.node, given))
+        filters = {pair for pair in request.query.items() if pair[0] not in ("limit", "cursor")}
+        question = Question(given, (listing.name, frozenset(filters)))
+        slots = self._scans if listing.may_scan(self._backend, question) else self._pages
+        body = await slots.run(partial(listing.answer, self._backend, question))
         return web.Response(
             body=body, content_type="application/json", headers={"Cache-Control": "no-store"}
         )
@@ -121,7 +140,7 @@ class Api:
             raise BadRequestError(f"body: {clipped(str(error), 200)}") from None
         except (web.HTTPException, web.RequestPayloadError, HttpProcessingError, OSError):
             raise BadRequestError("body: is too large, or did not arrive") from None
-        if await self._changes.run(partial(routes.switch, self._child.node, ids, enable=enable)):
+        if await self._changes.run(partial(routes.switch, self._backend, ids, enable=enable)):
             return web.Response(status=204)
         return _error(404, "that tenant has no such destination")
 

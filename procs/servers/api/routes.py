@@ -1,13 +1,13 @@
 """What each route takes and answers. These block, so they run on threads."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from pipeline.broker.ledger.destinations import NoSuchDestinationError
+from pipeline.broker.ledger.destinations import Destinations, NoSuchDestinationError
 from pipeline.errors import EntryError
 from pipeline.questions import answers, paging
 from pipeline.questions.paging import USUAL_ROWS, page
@@ -19,12 +19,12 @@ from pipeline.questions.parameters import (
     Parameter,
     as_query,
 )
-from pipeline.store.interface import ForeignPlaceError
+from pipeline.store.interface import ForeignPlaceError, Reader
 from pipeline.store.types import open_reader
 from procs.runtime.node import Node, open_destinations
+from procs.servers.api.snapshots import Position, Snapshots
 
 QUERY_SECONDS = 4.0
-Given = Mapping[str, Any]
 
 
 class BadRequestError(Exception):
@@ -36,12 +36,52 @@ class Switch(Struct, forbid_unknown_fields=True):
     destination_id: str
 
 
+class Question(NamedTuple):
+    given: Mapping[str, Any]
+    wording: Hashable  # the route and its filters as written, since `1h` means later each time
+
+    @property
+    def limit(self) -> int:
+        return int(self.given.get("limit", USUAL_ROWS))
+
+    @property
+    def position(self) -> Position:
+        """In a ranking."""
+        position: Position = self.given.get("cursor", (0, ""))
+        return position
+
+
+class Backend:
+    """What outlasts a request."""
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.snapshots = node, Snapshots(node.state.path)
+        self._of_thread = threading.local()
+
+    @contextlib.contextmanager
+    def destinations(self) -> Iterator[Destinations]:
+        """Each thread keeps its own, since many alert rules are slow to prepare."""
+        own = self._of_thread
+        if not hasattr(own, "destinations"):
+            own.broker = self.node.broker()
+            own.destinations = open_destinations(self.node.settings, own.broker)
+        with contextlib.closing(own.broker):  # It connects anew at its next use.
+            yield own.destinations
+
+    def page_of_ranking(
+        self, route: str, question: Question, ranked: Callable[[], Iterable[object]]
+    ) -> bytes:
+        rows = self.snapshots.rows(question.wording, question.position, question.limit, ranked)
+        return page(route, rows, question.limit)
+
+
 class Listing(NamedTuple):
     name: str
     summary: str
     filters: Sequence[Parameter]
-    answer: Callable[[Node, Given], bytes]
-    may_scan: Callable[[Given], object]  # whether it may have to read far more than a page
+    answer: Callable[[Backend, Question], bytes]
+    # Whether it may have to read far more than a page.
+    may_scan: Callable[[Backend, Question], object]
     required: Sequence[Parameter] = ()
 
     @property
@@ -55,9 +95,14 @@ def _read_flag(value: str) -> bool:
     return value == "true"
 
 
-def _attempts(node: Node, given: Given) -> bytes:
-    query, limit = as_query(given), given.get("limit", USUAL_ROWS)
-    with contextlib.closing(open_reader(node.settings.store_url, QUERY_SECONDS)) as store:
+def _open_store(backend: Backend) -> contextlib.AbstractContextManager[Reader]:
+    return contextlib.closing(open_reader(backend.node.settings.store_url, QUERY_SECONDS))
+
+
+def _attempts(backend: Backend, question: Question) -> bytes:
+    given, limit = question.given, question.limit
+    query = as_query(given)
+    with _open_store(backend) as store:
         if given.get("count"):
             return page("attempts", [(None, {"count": store.count(query)})], 1)
         try:
@@ -67,32 +112,31 @@ def _attempts(node: Node, given: Given) -> bytes:
             raise BadRequestError(f"cursor: {paging.BAD_CURSOR}") from None
 
 
-def _alerts(node: Node, given: Given) -> bytes:
-    with contextlib.closing(node.broker()) as broker:
-        rows = answers.alerts(broker, given, given.get("cursor", ""))
-        return page("alerts", rows, given.get("limit", USUAL_ROWS))
+def _alerts(backend: Backend, question: Question) -> bytes:
+    with contextlib.closing(backend.node.broker()) as broker:
+        rows = answers.alerts(broker, question.given, question.given.get("cursor", ""))
+        return page("alerts", rows, question.limit)
 
 
-def _destinations(node: Node, given: Given) -> bytes:
-    with contextlib.closing(node.broker()) as broker:
-        rows = open_destinations(node.settings, broker).worst_first(given.get("tenant"))
-    return _by_rank("destinations", rows, given)
+def _destinations(backend: Backend, question: Question) -> bytes:
+    def ranked() -> Iterable[object]:
+        with backend.destinations() as destinations:
+            return destinations.worst_first(question.given.get("tenant"))
+
+    return backend.page_of_ranking("destinations", question, ranked)
 
 
-def _stats(node: Node, given: Given) -> bytes:
-    with contextlib.closing(open_reader(node.settings.store_url, QUERY_SECONDS)) as store:
-        return _by_rank("stats", answers.stats(store, as_query(given), given["by"]), given)
+def _stats(backend: Backend, question: Question) -> bytes:
+    def ranked() -> Iterable[object]:
+        with _open_store(backend) as store:
+            return answers.stats(store, as_query(question.given), question.given["by"])
+
+    return backend.page_of_ranking("stats", question, ranked)
 
 
-def _by_rank(route: str, rows: Sequence[object], given: Given) -> bytes:
-    rest = islice(enumerate(rows, 1), given.get("cursor", 0), None)
-    return page(route, rest, given.get("limit", USUAL_ROWS))
-
-
-def switch(node: Node, ids: Switch, *, enable: bool) -> bool:
+def switch(backend: Backend, ids: Switch, *, enable: bool) -> bool:
     """Returns False if there is no such destination."""
-    with contextlib.closing(node.broker()) as broker:
-        destinations = open_destinations(node.settings, broker)
+    with backend.destinations() as destinations:
         try:
             is_known = destinations.switch(ids.tenant_id, ids.destination_id, enable=enable)
         except EntryError as error:
@@ -109,28 +153,28 @@ LISTINGS = (
         "Saved entries, newest attempt first.",
         (*ATTEMPT_FILTERS, _COUNT),
         _attempts,
-        lambda given: given.get("count") or given.keys() & {"code", "topic"},
+        lambda _, asked: asked.given.get("count") or asked.given.keys() & {"code", "topic"},
     ),
     Listing(
         "alerts",
         "The latest alerts that were raised, newest first.",
         ALERT_FILTERS,
         _alerts,
-        lambda given: False,
+        lambda _, asked: False,
     ),
     Listing(
         "destinations",
         "Destinations: the disabled first, then by failures.",
         (TENANT,),
         _destinations,
-        lambda given: False,
+        lambda _, asked: False,
     ),
     Listing(
         "stats",
         "Attempts and failures: the most failed first, or in time order.",
         ATTEMPT_FILTERS,
         _stats,
-        lambda given: True,
+        lambda backend, asked: not backend.snapshots.has(asked.wording, asked.position),
         (BY,),
     ),
 )

@@ -34,8 +34,8 @@ def get(service, path, headers=TOKEN, **options):
     return requests.get(f"{service.url}/{path}", headers=headers, timeout=60, **options)
 
 
-def pages(service, path):
-    rows, cursor = [], {}
+def pages(service, path, cursor=None):
+    rows = []
     while True:
         page = get(service, path, params=cursor).json()
         rows += page["data"]
@@ -63,6 +63,39 @@ def test_the_pages_of_each_route_are_its_commands_rows(new_api):
     }.items():
         assert pages(service, path) == service.json(*words) != []
     assert get(service, "attempts?limit=60").json()["next"] is None
+
+
+@pytest.mark.parametrize("path", ["destinations?limit=200", "stats?by=destination&limit=200"])
+def test_a_ranking_is_worked_out_once_for_all_its_pages(new_api, redis, path):
+    service = new_api(make(n, "success", to=f"d{n:03}", tenant=f"t{n % 2}") for n in range(700))
+    before, first = pages(service, path), get(service, path).json()
+    redis.publish([make("last", to="d699", tenant="t1")])
+    redis.await_empty()
+    after, cursor = pages(service, path), {"cursor": first["next"]}
+    assert len(before) == 700 and after[0]["destination_id"] == "d699"
+    assert first["data"] + pages(service, path, cursor) == before
+
+    # A cursor opens no rows that its filters would not, and outlasts its snapshot.
+    others = pages(service, f"{path}&tenant=t1", cursor)
+    assert others == [row for row in after if row["tenant_id"] == "t1"][200:]
+    service.reload(alerts={"consecutive_failures": 3})
+    assert pages(service, path, cursor) == after[200:]
+
+
+def test_the_alert_rules_are_not_prepared_for_each_request(new_service, redis, tmp_path):
+    api = {"listen": f"127.0.0.1:{spare_port()}", "token": "a-token"}
+    patch = f"""
+from pipeline.broker.ledger.destinations import Destinations
+make = Destinations.__init__
+Destinations.__init__ = lambda *args: print(file=open("{tmp_path}/made", "a")) or make(*args)
+"""
+    service = new_service(api=api).start(patch=patch)
+    service.url = f"http://{api['listen']}/v1"
+    assert all(get(service, "destinations").ok for _ in range(10))
+    redis.kill()
+    redis.start()
+    eventually(lambda: get(service, "destinations").ok)
+    assert len((tmp_path / "made").read_text()) <= 2
 
 
 def test_large_rows_end_a_page_early(new_api):

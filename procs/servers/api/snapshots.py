@@ -1,0 +1,100 @@
+"""Ranked answers, kept on disk so that their later pages need not be worked out again.
+
+No index has a ranking, so any page of one costs as much as all of it. A cursor holds a rank beside
+its snapshot's name, and so still leads on when that is gone, or is on another node.
+"""
+
+import secrets
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import msgspec
+
+from pipeline.common.groups import in_groups
+
+Position = tuple[int, str]  # how many rows came before, and the snapshot's name or nothing
+
+LIFETIME = 600.0
+_MOST_KEPT, _MOST_BYTES = 64, 256 * 2**20
+_ROWS_PER_OFFSET = 256
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class _Snapshot:
+    """The rows from rank `first` on, a line each, in a file that has no name."""
+
+    def __init__(self, folder: Path, first: int, rows: Iterable[object]) -> None:
+        self.first, self.size, self._offsets = first, 0, []
+        self.made_at = time.monotonic()
+        self.continued_at = self.made_at if first else 0.0
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        for group in in_groups(rows, _ROWS_PER_OFFSET):
+            self._offsets.append(self.size)
+            self.size += self._file.write(_encode_lines(group))
+        self._file.flush()
+
+    def read(self, rank: int, count: int) -> list[object] | None:
+        group, skipped = divmod(rank - self.first, _ROWS_PER_OFFSET)
+        if not 0 <= group < len(self._offsets):
+            return None
+        self.continued_at = time.monotonic()
+        self._file.seek(self._offsets[group])
+        return [msgspec.Raw(line[:-1]) for line in islice(self._file, skipped, skipped + count)]
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Snapshots:
+    """Threads share it. A snapshot serves only the `question` that it was made for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._kept: dict[tuple[Hashable, str], _Snapshot] = {}
+
+    def has(self, question: Hashable, position: Position) -> bool:
+        return (question, position[1]) in self._kept
+
+    def rows(
+        self,
+        question: Hashable,
+        position: Position,
+        limit: int,
+        ranked: Callable[[], Iterable[object]],
+    ) -> Iterator[tuple[Position, object]]:
+        """A page and one more row, each with the position that follows it."""
+        rank, name = position
+        with self._lock:
+            kept = self._kept.get((question, name))
+            rows = kept.read(rank, limit + 1) if kept else None
+        if rows is None:
+            rest = islice(ranked(), rank, None)
+            rows = list(islice(rest, limit + 1))
+            name = self._keep(question, rank, chain(rows, rest)) if len(rows) > limit else ""
+        return (((after, name), row) for after, row in enumerate(rows, rank + 1))
+
+    def drop_old(self) -> None:
+        oldest = time.monotonic() - LIFETIME
+        with self._lock:
+            for key in [key for key, kept in self._kept.items() if kept.made_at < oldest]:
+                self._kept.pop(key).close()
+
+    def _keep(self, question: Hashable, first: int, rows: Iterable[object]) -> str:
+        try:
+            snapshot = _Snapshot(self._folder, first, rows)
+        except OSError:  # On a full disk the pages are slower, but they come.
+            return ""
+        name, kept = secrets.token_urlsafe(9), self._kept
+        with self._lock:
+            # Most callers want only a first page, so one that was never continued goes first.
+            for key in sorted(kept, key=lambda key: kept[key].continued_at):
+                size = snapshot.size + sum(other.size for other in kept.values())
+                if len(kept) < _MOST_KEPT and size <= _MOST_BYTES:
+                    break
+                kept.pop(key).close()
+            kept[question, name] = snapshot
+        return name
