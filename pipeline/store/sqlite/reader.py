@@ -30,6 +30,7 @@ _PAGE = 128  # Every segment may hold one at once.
 # While a statement runs, the write-ahead log can only grow. So none reads more than this many.
 _SEGMENTS_AT_ONCE = 8
 _BY_STATUS = "entries INDEXED BY by_status"
+_SEGMENT_AT = "SELECT segment FROM entries WHERE id <= ? ORDER BY id DESC LIMIT 1"
 
 
 def connect(url: str, seconds: float | None) -> Reader:
@@ -110,23 +111,36 @@ class SqliteReader(PagedSearch):
 
     def _over_segments(self, source: str, query: Query, before: Place | None) -> Iterator[Place]:
         """Merges the segments' matches. Each is read only once its newest could be the next."""
-        where, values = self._sql.conditions(up_to(query, before[0] + 1) if before else query)
-        newest = f"SELECT max(time_us) FROM {source} WHERE segment = number AND {where}"
-        found = self._fetch(f"SELECT ({newest}), number FROM {SEGMENTS}", values)
-        # An item is a negated place, its segment, and the rest of that segment. An id of infinity
+        # Segments follow ids. So of rows that share a time, those of a later segment come first,
+        # and none after the segment of `before` is still to come.
+        parts: list[tuple[str, Query, Place | None]] = [("true", query, None)]
+        if before:
+            found = self._fetch(_SEGMENT_AT, [before[1]])
+            last = found[0][0] if found else -1
+            parts = [
+                (f"number > {last}", up_to(query, before[0]), None),
+                (f"number <= {last}", up_to(query, before[0] + 1), before),
+            ]
+        # An item is a negated time, segment and id, and the rest of that segment. An id of infinity
         # marks one that has not been read.
         heap = [
-            (-time_us, -math.inf, n, self._in_order(source, f"segment = {n}", query, before))
-            for time_us, n in found
+            (-time_us, -n, -math.inf, self._in_order(source, f"segment = {n}", part, start))
+            for which, part, start in parts
+            for time_us, n in self._newest_of_segments(source, which, part)
             if time_us is not None
         ]
         heapq.heapify(heap)
         while heap:
-            time_us, row_id, number, rest = heapq.heappop(heap)
+            time_us, number, row_id, rest = heapq.heappop(heap)
             if row_id != -math.inf:
                 yield -time_us, -int(row_id)
             if place := next(rest, None):
-                heapq.heappush(heap, (-place[0], -int(place[1]), number, rest))
+                heapq.heappush(heap, (-place[0], number, -int(place[1]), rest))
+
+    def _newest_of_segments(self, source: str, which: str, query: Query) -> list[Any]:
+        where, values = self._sql.conditions(query)
+        newest = f"SELECT max(time_us) FROM {source} WHERE segment = number AND {where}"
+        return self._fetch(f"SELECT ({newest}), number FROM {SEGMENTS} WHERE {which}", values)
 
     def _in_order(
         self, source: str, part: str, query: Query, before: Place | None

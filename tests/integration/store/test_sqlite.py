@@ -68,3 +68,16 @@ def test_the_work_of_a_search_grows_no_faster_than_its_rows(own, tmp_path, filte
         assert sum(1 for _ in reader.search(Query(**filters))) == start + more
         steps.append(len(ticks))
     assert steps[1] < 4.5 * steps[0]
+
+
+def test_nor_does_that_of_its_pages_when_all_rows_share_a_time(own, tmp_path):
+    writer, steps = own(open_writer(f"sqlite:///{tmp_path}/logs")), []
+    for start, more in ((0, 8192), (8192, 3 * 8192)):
+        writer.save([replace(e, time_us=0) for e in entries(start, more)])
+        reader, ticks, ids = own(open_reader(f"sqlite:///{tmp_path}/logs")), [], []
+        reader._db._db.set_progress_handler(lambda ticks=ticks: ticks.append(1), 1000)
+        while page := list(reader.search(Query("acme"), 1000, (0, ids[-1]) if ids else None)):
+            ids += [row.id for row in page]
+        assert ids == list(range(start + more, 0, -1))
+        steps.append(len(ticks))
+    assert steps[1] < 4.5 * steps[0]
