@@ -1,16 +1,21 @@
 """What a question takes: each is a flag of a command, and a query parameter of the API."""
 
+import contextlib
 import re
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, get_args
+from urllib.parse import unquote, unquote_plus
 
-from pipeline.entry.times import EPOCH
+from pipeline.questions.moments import moment
+from pipeline.questions.moments import span as span
 from pipeline.store.interface import Grouping, Query
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)([smhdw])")
-_LONGEST_SPAN = 1000 * 365 * 86400
+_CODE = r"[0-9x]{3}"
+# No attempt has such a code, so each would match nothing, in silence.
+_NOT_ONE_CODE = re.compile(
+    rf"[0-9x]*x[0-9x]*|{_CODE}(\W+{_CODE})+|{_CODE} *[,|].*|.*[,|] *{_CODE}"
+    rf"|[<>=! ]+{_CODE} *|{_CODE}[+ ]+|[0-9]{{1,2}}[*?]+"
+)
 _TEXT = {"type": "string", "pattern": r"^[^\x00]*$"}
 
 
@@ -20,6 +25,20 @@ class Parameter(NamedTuple):
     metavar: str
     help: str
     schema: Mapping[str, object] = _TEXT  # as JSON Schema
+
+    def read_from_url(self, raw: str) -> Any:
+        """A + stands for a space. But in a time that was typed into a URL, it starts an offset."""
+        as_meant = unquote_plus(raw, errors="surrogateescape")
+        if self.read is not moment or "+" not in raw:
+            return self.read(as_meant)
+        readings = []
+        for value in (as_meant, unquote(raw)):
+            with contextlib.suppress(ValueError):
+                readings.append(moment(value))
+        # Whoever escaped another character would have escaped an offset's + too.
+        if len(readings) > 1 and "%" not in raw and readings[0] != readings[1]:
+            raise ValueError("its + may be a space or an offset; write T or %2B in its place")
+        return readings[0] if readings else moment(as_meant)
 
 
 def text(value: str) -> str:
@@ -33,33 +52,10 @@ def text(value: str) -> str:
     return value
 
 
-def span(value: str) -> float:
-    """In seconds."""
-    is_whole = value and not _AMOUNT.sub("", value)
-    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _AMOUNT.findall(value))
-    if not is_whole or seconds > _LONGEST_SPAN:
-        raise ValueError("expected a length of time such as 90s, 15m, 1h30m, 7d or 2w")
-    return seconds
-
-
-def moment(value: str) -> int:
-    """In µs. `15m` is that long ago. A date or time with no offset is UTC, as the listings are."""
-    try:
-        if _AMOUNT.match(value):
-            given = datetime.now(UTC) - timedelta(seconds=span(value))
-        else:
-            given = datetime.fromisoformat(value)
-    except ValueError:
-        raise ValueError("expected 15m, 2h, 7d, 2026-03-01 or 2026-03-01T09:00:00Z") from None
-    return (given.replace(tzinfo=given.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
-
-
 def codes(value: str) -> tuple[str, ...]:
     if re.fullmatch(r"[1-5]xx", value, re.IGNORECASE):
         return tuple(f"{value[0]}{rest:02}" for rest in range(100))
-    if not value.strip() or re.fullmatch(
-        r"[0-9x]*x[0-9x]*|[0-9x]{3}([,-] ?[0-9x]{3})+", value.lower()
-    ):
+    if not value.strip() or _NOT_ONE_CODE.fullmatch(value.lower()):
         raise ValueError("expected one code such as 503 or timeout, or a class from 1xx to 5xx")
     return (text(value),)
 
@@ -75,7 +71,9 @@ def _choice(name: str, words: tuple[str, ...], help_: str) -> Parameter:
 
 TENANT = Parameter("tenant", text, "ID", "Only this tenant's; empty for those that have none.")
 DESTINATION = Parameter("destination", text, "ID", "Only this destination's.")
-SINCE = Parameter("since", moment, "WHEN", "From then on: 15m, 2h, 7d, or a date or time (UTC).")
+SINCE = Parameter(
+    "since", moment, "WHEN", "From then on: 15m, 7d, a date or time (UTC), or Unix time."
+)
 ATTEMPT_FILTERS = (
     TENANT,
     DESTINATION,

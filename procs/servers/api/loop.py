@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_plus
 
 import msgspec
 from aiohttp import web
@@ -152,8 +152,9 @@ class Api:
 def _read_query(request: web.Request, parameters: Sequence[Parameter]) -> dict[str, Any]:
     known, given = {parameter.name: parameter for parameter in parameters}, {}
     # aiohttp's own parsing would put U+FFFD in place of bad bytes.
-    query = request.rel_url.raw_query_string
-    for name, value in parse_qsl(query, keep_blank_values=True, errors="surrogateescape"):
+    for pair in filter(None, request.rel_url.raw_query_string.split("&")):
+        raw_name, _, value = pair.partition("=")
+        name = unquote_plus(raw_name, errors="surrogateescape")
         if name not in known:
             hint = "".join(
                 f"; did you mean {meant}?" for meant in difflib.get_close_matches(name, known, 1)
@@ -162,7 +163,7 @@ def _read_query(request: web.Request, parameters: Sequence[Parameter]) -> dict[s
         if name in given:
             raise BadRequestError(f"{name}: is given twice, and takes one value")
         try:
-            given[name] = known[name].read(value)
+            given[name] = known[name].read_from_url(value)
         except ValueError as error:
             raise BadRequestError(f"{name}: {error}") from None
     return given

@@ -111,7 +111,7 @@ def test_a_bad_request_is_refused_by_name(new_api):
     )
     for query in (
         "tenant_id=a", "tenant=a&tenant=b", "tenant=%FF", "tenant=%00", "limit=0", "limit=1001",
-        "limit=", "since=soon", "code=5x", "status=", "cursor=",
+        "limit=", "since=soon", "until=2026-03-01+02:00", "code=5x", "status=", "cursor=",
         f"cursor={of_alerts}", f"cursor={own[:-2]}",
     ):  # fmt: skip
         answer = get(service, f"attempts?{query}")
