@@ -1,10 +1,11 @@
 """CSV that a spreadsheet opens as it is meant: in UTF-8, and with no cell that it would run."""
 
 import csv
+import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from pipeline.common.text import clipped, printable
+from pipeline.common.text import printable
 from pipeline.entry.fields import code_of, reply_of, topic_of
 from pipeline.entry.times import format_us
 from pipeline.store.interface import Row
@@ -13,6 +14,9 @@ ATTEMPT_HEADER = ("time", "status", "code", "tenant_id", "destination_id", "even
                   "attempt_id", "reply")  # fmt: skip
 _REPLY_BYTES = 1000
 _FORMULA_STARTS = (*"=+-@", *"\uff1d\uff0b\uff0d\uff20")
+_PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+# They are no text, and a terminal that shows the file would act on them.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def attempt_cells(row: Row) -> tuple[str, ...]:
@@ -23,7 +27,7 @@ def attempt_cells(row: Row) -> tuple[str, ...]:
         status,
         code_of(row.attempt),
         *about,
-        clipped(reply, _REPLY_BYTES),
+        _start_of(reply),
     )
 
 
@@ -34,8 +38,17 @@ def write(out: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) 
     csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in rows)
 
 
+def _start_of(reply: str) -> str:
+    data = reply[: _REPLY_BYTES + 1].encode()
+    if len(data) <= _REPLY_BYTES:
+        return reply
+    return data[: _REPLY_BYTES - 3].decode(errors="ignore") + "..."
+
+
 def _inert(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
-    text = printable(cell)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    text = _CONTROLS.sub(lambda control: printable(control[0]), cell)
+    # A spreadsheet may skip what it does not show.
+    first = next((char for char in text if char.isprintable() and char != " "), "")
+    return f"'{text}" if first in _FORMULA_STARTS and not _PLAIN_NUMBER.fullmatch(text) else text
