@@ -16,6 +16,12 @@ READ_BYTES = 64 * 1024
 # reset, which is all that the client would see.
 LINGER = 10.0
 _STALL_CHECK_INTERVAL = 0.5
+_REFUSALS = {
+    400: "the request is not valid HTTP, or its URL or a header is too long",
+    404: "there is no such route",
+    405: "this route takes only {allowed}",
+    417: "Expect must be 100-continue or absent",
+}
 
 
 def has_token(request: web.Request, token: str) -> bool:
@@ -24,7 +30,29 @@ def has_token(request: web.Request, token: str) -> bool:
     return matches and scheme.lower() == "bearer"
 
 
-class _HalfClosing(web.RequestHandler):
+class _JsonErrors(web.RequestHandler):
+    """aiohttp words its own refusals as text, some of them before any middleware runs."""
+
+    async def finish_response(
+        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
+    ) -> tuple[web.StreamResponse, bool]:
+        if resp.status >= 400 and not resp.prepared and resp.content_type != "application/json":
+            resp = _as_json(resp)
+        return await super().finish_response(request, resp, start_time)
+
+
+def _as_json(refusal: web.StreamResponse) -> web.Response:
+    """Its own text may quote a header, and so a token."""
+    allowed = refusal.headers.get("Allow")
+    message = _REFUSALS.get(refusal.status, refusal.reason.lower()).format(allowed=allowed)
+    headers = {"Allow": allowed} if allowed else None
+    response = web.json_response({"error": message}, status=refusal.status, headers=headers)
+    if refusal.keep_alive is False:
+        response.force_close()
+    return response
+
+
+class _HalfClosing(_JsonErrors):
     def eof_received(self) -> bool:  # type: ignore[override]
         asyncio.get_running_loop().call_later(LINGER, self.force_close)
         return True  # Keep it open.
@@ -57,7 +85,7 @@ class HttpServer:
 
     def protocol(self, *, half_close: bool = False) -> asyncio.BaseProtocol:
         """With `half_close`, a client may end its side and still be answered, as `nc -N` does."""
-        return (_HalfClosing if half_close else web.RequestHandler)(
+        return (_HalfClosing if half_close else _JsonErrors)(
             self._server,
             loop=asyncio.get_running_loop(),
             lingering_time=LINGER,

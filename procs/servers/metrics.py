@@ -50,7 +50,7 @@ async def _serve(child: Child, stop: asyncio.Event) -> None:
 async def _get(child: Child, pages: dict[str, Page], request: web.Request) -> web.Response:
     page = pages.get("/" + request.path.lstrip("/"))
     if page is None:
-        return web.Response(status=404, text=f"try {' or '.join(pages)}\n")
+        return web.json_response({"error": f"try {' or '.join(pages)}"}, status=404)
     report = None
     with contextlib.suppress(LogmqError):
         report = await asyncio.to_thread(status_socket.ask, child.node.state)

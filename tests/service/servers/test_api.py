@@ -1,4 +1,6 @@
+import http.client
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -123,6 +125,29 @@ def test_a_bad_request_is_refused_by_name(new_api):
         assert {get(service, path, headers).status_code for path in ("alerts", "openapi.json")} == {
             401
         }
+
+
+def test_what_the_server_itself_refuses_is_json_too(new_api):
+    service = new_api(intake={"http": f"127.0.0.1:{spare_port()}"})
+    for address, path in (
+        (service.table["api"]["listen"], "/v1/destinations/enable"),
+        (service.table["intake"]["http"], "/entries"),
+    ):
+        for status, head in (
+            (404, "GET /v1/nothing HTTP/1.1"),
+            (405, f"GET {path} HTTP/1.1"),
+            (417, f"POST {path} HTTP/1.1\r\nExpect: more"),
+            (400, f"POST {path} HTTP/1.1\r\nAuthorization: Bearer a-token{'x' * 9000}"),
+            (400, f"POST {path} HTTP/1.1\r\nContent-Length: many"),
+            (400, "not HTTP"),
+        ):
+            with socket.create_connection(address.split(":"), 60) as client:
+                client.sendall(f"{head}\r\nHost: a\r\n\r\n".encode())
+                (answer := http.client.HTTPResponse(client)).begin()
+                error = json.load(answer)["error"]
+            assert answer.status == status and error and "a-token" not in error
+            assert answer.headers.get_content_type() == "application/json"
+            assert answer.headers["Allow"] == ("POST" if status == 405 else None)
 
 
 def test_a_destination_is_enabled_and_disabled(new_api):
