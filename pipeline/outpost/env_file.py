@@ -22,7 +22,7 @@ _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
 def parse(data: bytes, file: str) -> dict[str, str]:
     """An error gives the line's number and never its text, which may hold a secret."""
-    text = data.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+    text = data.replace(b"\r\n", b"\n").decode("utf-8-sig", errors="surrogateescape")
     values: dict[str, str] = {}
     end = 0
 
@@ -31,8 +31,6 @@ def parse(data: bytes, file: str) -> dict[str, str]:
         return SettingsError(f"{file}, line {line}: {problem}; Outpost refuses this file too")
 
     while (start := _after_gap(text, end)) < len(text):
-        if text.startswith("\ufeff", start):
-            raise refusal("it has a byte order mark, so save it as UTF-8 without one")
         name = _NAME.match(text, start)
         if not name or not _is_name(name[1] or name[2] or ""):
             raise refusal("expected NAME=value, with only letters, digits, _ and . in the name")

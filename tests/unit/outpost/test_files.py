@@ -41,9 +41,11 @@ def test_a_dotenv_file_means_what_it_does_to_outpost(read, text, meant):
     assert read(".env", text).find("S") == meant
 
 
-@pytest.mark.parametrize(
-    "text", ["\ufeffS=hunter2", "A-B=hunter2", "hunter2\nS=1", "S='hunter2", 'S="hunter2\\\\"']
-)
+def test_a_byte_order_mark_is_passed_over_though_outpost_refuses_it(read):
+    assert read(".env", "\ufeffS=1\r\n").find("S") == "1"
+
+
+@pytest.mark.parametrize("text", ["A-B=hunter2", "hunter2\nS=1", "S='hunter2", 'S="hunter2\\\\"'])
 def test_one_that_outpost_refuses_is_refused_by_its_line(read, text):
     with pytest.raises(SettingsError, match=r"\.env, line 2: ") as caught:
         read(".env", f"# fine\n{text}")
