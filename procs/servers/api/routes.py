@@ -138,7 +138,9 @@ def switch(backend: Backend, ids: Switch, *, enable: bool) -> bool:
     """Returns False if there is no such destination."""
     with backend.destinations() as destinations:
         try:
-            is_known = destinations.switch(ids.tenant_id, ids.destination_id, enable=enable)
+            is_known = destinations.switch(
+                ids.tenant_id, ids.destination_id, enable=enable, by="api"
+            )
         except EntryError as error:
             raise BadRequestError(str(error)) from None
         except NoSuchDestinationError:
