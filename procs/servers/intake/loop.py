@@ -13,10 +13,11 @@ from procs.servers.intake.http import HttpIntake
 from procs.servers.intake.publisher import Publisher
 from procs.servers.intake.tcp import TcpIntake
 
+_TOO_MANY = b'{"error": "the intake has intake.max_connections connections"}'
 _TOO_MANY_CONNECTIONS = {
     "tcp": b"",
-    "http": b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n"
-    b"Connection: close\r\nContent-Length: 0\r\n\r\n",
+    "http": b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\n"
+    b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(_TOO_MANY), _TOO_MANY),
 }
 
 

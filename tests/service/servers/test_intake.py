@@ -1,5 +1,6 @@
 import contextlib
 import gzip
+import json
 import shutil
 import socket
 import ssl
@@ -145,7 +146,9 @@ def test_idle_connections_take_none_of_the_window_and_extra_ones_are_refused(new
         lines[-1].sendall(ndjson(successes(1000)))
         eventually(lambda: intake.service.saved() == 1000)
         with intake.connect(intake.http) as extra:
-            assert extra.recv(12) == b"HTTP/1.1 503"
+            head, _, body = extra.recv(4096).partition(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 503")
+        assert "intake.max_connections" in json.loads(body)["error"]
 
 
 def test_past_max_backlog_tcp_waits_and_http_is_told_to(redis, new_sink, new_service):
