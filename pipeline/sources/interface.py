@@ -52,6 +52,9 @@ class Consumer(Protocol):
     def reject(self, messages: Sequence[Held], now: float) -> None:
         """To the broker's own dead-letter queue."""
 
+    def take_rejected(self) -> list[Held]:
+        """Those that have gone to that queue since the last call."""
+
     def is_quiet(self) -> bool:
         """Whether nothing more is on its way, in either direction."""
 

@@ -167,6 +167,7 @@ class RabbitConsumer:
         self._wakeup = Wakeup()
         self._session: _Session | None = None
         self._connect_at, self._gather_at = -NEVER, NEVER
+        self._rejected: list[Held] = []
         self.outage: OutageError | None = None
         self.depth: QueueDepth | None = None
 
@@ -216,6 +217,11 @@ class RabbitConsumer:
             tags = [message.tag for message in messages]
             session.link.call(partial(_reject, tags))
             session.acks.note_rejected(tags)
+            self._rejected += messages
+
+    def take_rejected(self) -> list[Held]:
+        rejected, self._rejected = self._rejected, []
+        return rejected
 
     def is_quiet(self) -> bool:
         if not (session := self._session):

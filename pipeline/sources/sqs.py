@@ -72,6 +72,7 @@ class SqsConsumer:
         self._hidden_at: dict[_Tag, float] = {}  # when each was last hidden, the earliest first
         self._to_delete: deque[Held] = deque()
         self._to_reject: deque[Held] = deque()
+        self._rejected: list[Held] = []
         self.outage: OutageError | None = None
         self.depth: QueueDepth | None = None
         self.can_reject = False
@@ -107,6 +108,10 @@ class SqsConsumer:
     def reject(self, messages: Sequence[Held], now: float) -> None:
         self._to_reject += messages
         self._finish(now)
+
+    def take_rejected(self) -> list[Held]:
+        rejected, self._rejected = self._rejected, []
+        return rejected
 
     def is_quiet(self) -> bool:
         return not (self._calls.open["receive"] or self._held)
@@ -235,6 +240,7 @@ class SqsConsumer:
             message.tag.failures += 1
             if error is None:
                 self._to_delete.append(message)
+                self._rejected.append(message)
             elif isinstance(error, NeedsPersonError):
                 self._to_reject.append(message)
                 cause = str(error).removeprefix(f"{self._queue.name}: ")

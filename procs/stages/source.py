@@ -10,7 +10,7 @@ from pipeline.broker.stream.relay import News, Receipts, relay
 from pipeline.entry.malformed import identify
 from pipeline.errors import LostWritesError, OutageError
 from pipeline.flow import NEVER
-from pipeline.flow.relay import Held, Relay
+from pipeline.flow.relay import Relay
 from pipeline.flow.replicas import Replicas
 from pipeline.sources.interface import Room
 from pipeline.sources.types import open_consumer
@@ -64,6 +64,7 @@ class Source:
         self._receive(now)
         if now >= self._rest_until:
             self._use_redis(now)
+        self._report_rejected()
         self._note_emptiness(now)
         finishable = self._relay.count - len(self._relay.without_room)
         is_drained = child.drain_began <= now and finishable <= 0 and consumer.is_quiet()
@@ -124,7 +125,7 @@ class Source:
         elif not self._news.is_full:
             self._child.repeats.warning("source_paused", setting="source.max_waiting_bytes")
         if rejected:
-            self._reject(rejected, now)
+            consumer.reject(rejected, now)
         consumer.ack(overdue + acked, now)
         self._child.counts["source_acked",] += len(overdue) + len(acked)
         self._news = news
@@ -145,11 +146,11 @@ class Source:
         if not replicas.are_awaited:
             self._child.repeats.warning("replica_passed_over", replicas=replicas.missing)
 
-    def _reject(self, messages: list[Held], now: float) -> None:
-        self._consumer.reject(messages, now)
-        self._child.counts["source_rejected",] += len(messages)
-        fields = {"setting": "source.max_waiting_bytes"} | identify(messages[0].body)
-        self._child.repeats.warning("entries_rejected", len(messages), **fields)
+    def _report_rejected(self) -> None:
+        if messages := self._consumer.take_rejected():
+            self._child.counts["source_rejected",] += len(messages)
+            fields = {"setting": "source.max_waiting_bytes"} | identify(messages[0].body)
+            self._child.repeats.warning("entries_rejected", len(messages), **fields)
 
     def _note_emptiness(self, now: float) -> None:
         """Messages may be on their way at one count of nothing, so it takes a later one too."""

@@ -94,7 +94,8 @@ def test_a_message_that_the_dead_letter_queue_refuses_multiplies_no_other(settin
     gate.failure, source = failure, Source(settings())
     source.consumer.reject(source.take(5), time.monotonic())
     source.until(lambda: queue.waiting() == 1)
-    assert sorted(queue.dead.take()) == [*BODIES, b"unlucky"]
+    rejected = [message.body for message in source.consumer.take_rejected()]
+    assert sorted(queue.dead.take()) == sorted(rejected) == [*BODIES, b"unlucky"]
     assert source.consumer.can_reject and not source.consumer.outage and seen["bad"] == 1
 
 
@@ -116,7 +117,7 @@ def test_what_may_not_be_rejected_after_all_arrives_anew(settings, gate, queue):
     gate.allowed, source = OUTPOSTS_POLICY - {"SendMessage"}, Source(settings())
     source.consumer.reject(source.take(3), time.monotonic())
     again = source.take(3)
-    assert not source.consumer.can_reject
+    assert not source.consumer.can_reject and not source.consumer.take_rejected()
     assert queue.dead.name in str(source.consumer.outage) and "IAM" in str(source.consumer.outage)
     source.consumer.ack(again, time.monotonic())
     source.until(lambda: not queue.waiting())
