@@ -134,6 +134,8 @@ class FileTransport(ThreadedTransport[Send]):
 
 
 def append_lines(path: Path, lines: bytes) -> None:
+    if os.geteuid() == 0:
+        _create_for_folders_owner(path)
     with path.open("a+b", buffering=0) as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # Sinks and nodes may share a file.
         end = _mend(file)
@@ -150,6 +152,13 @@ def append_lines(path: Path, lines: bytes) -> None:
             raise OSError("it was removed during the write")
     if end == 0:
         sync_folder(path.resolve().parent)
+
+
+def _create_for_folders_owner(path: Path) -> None:
+    """The service could not write to a file that `sudo logmq sinks test` left as root's."""
+    with contextlib.suppress(OSError), path.open("xb") as file:
+        folder = path.parent.stat()
+        os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
 
 
 def _mend(file: BinaryIO) -> int:

@@ -28,6 +28,15 @@ def test_a_file_loses_a_torn_event_and_nothing_else(tmp_path, before, kept):
     assert (tmp_path / "out").read_bytes() == kept + b"next\n"
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_file_that_root_creates_belongs_to_the_folders_owner(tmp_path):
+    (tmp_path / "old").touch()
+    os.chown(tmp_path, 4321, 4321)
+    for name in ("old", "new"):
+        append_lines(tmp_path / name, b"line\n")
+    assert [(tmp_path / name).stat().st_uid for name in ("old", "new")] == [0, 4321]
+
+
 def test_a_full_disk_is_a_failed_send():
     result = sender(FileSettings("s", path="/dev/full"))()
     assert result == Result(Outcome.FAILED, "/dev/full: No space left on device")
