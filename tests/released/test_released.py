@@ -35,8 +35,8 @@ def load_redis(own, release):
     return redis
 
 
-def test_there_is_a_release():
-    assert "614a3e9" in [release.name for release in RELEASES]
+def test_every_release_is_here():
+    assert [release.name for release in RELEASES] == ["614a3e9", "a261fa4"]
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
