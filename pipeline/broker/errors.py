@@ -9,7 +9,9 @@ from pipeline.errors import FencedError, LostWritesError, NeedsPersonError, Outa
 
 _MEND_THE_ACL = "give its user the ACL in docs/scaling.md"
 _REMEDIES = {
-    r"AuthenticationError|NOAUTH|WRONGPASS": "correct the user and password in redis.url",
+    r"AuthenticationError|NOAUTH|WRONGPASS|unauthenticated": (
+        "correct the user and password in redis.url"
+    ),
     r"NoPermissionError|ACL failure|user executing the script": _MEND_THE_ACL,
     r"unknown command .EVALSHA": "if it is a sentinel, write redis.url as redis+sentinel://",
     r"cluster support disabled": "it is not a cluster; write redis.url as redis://",
