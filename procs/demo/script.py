@@ -155,12 +155,9 @@ async def _outage(broker: Broker, sink: _Sink) -> None:
     _heading(f"The destination des_shop of tenant acme starts to fail (the limit is {_STREAK})")
     for number in range(1, _STREAK + 1):
         await _narrate(broker, sink, f"failure {number}", failed=True)
-    _heading("It answers again")
-    await _narrate(broker, sink, "success", failed=False)
+    _heading("It is mended, and an operator runs: logmq destinations enable acme des_shop")
     Destinations(broker, AlertSettings()).switch("acme", "des_shop", enable=True)
-    click.echo(
-        "  it stays disabled until an operator runs: logmq destinations enable acme des_shop"
-    )
+    await _narrate(broker, sink, "success", failed=False)
 
 
 async def _narrate(broker: Broker, sink: _Sink, label: str, *, failed: bool) -> None:

@@ -36,7 +36,7 @@ def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_
     }
     service.env |= {"ALERT_CONSECUTIVE_FAILURE_COUNT": "1", "ALERT_AUTO_DISABLE_DESTINATION": "1"}
     odd = published("x" * 300, "pending", event="a\nb", data="x" * 5_000_000)
-    queue.publish([odd, published("b", "success", ms=1)])
+    queue.publish([published("b", "success", ms=-1), odd])
     service.command("run", "--outpost", "--drain")
 
     assert len(seen) == 4 and seen["alert.destination.disabled"]
