@@ -11,7 +11,8 @@ from fnmatch import fnmatchcase
 
 from pipeline.alerts.settings import Override
 
-_TENANT, _DESTINATION = 0, 1
+_TENANT = 0
+_DESTINATION = 1
 _EDGE = "\0"  # It stands for an id's start and end, which makes a run there rarer.
 
 
@@ -29,7 +30,8 @@ class RuleIndex:
         self._lengths = [{len(run) for run in places} for places in self._places]
 
     def first(self, tenant_id: str, destination_id: str) -> int | None:
-        ids, candidates = (tenant_id, destination_id), set[int]()
+        ids = (tenant_id, destination_id)
+        candidates = set[int]()
         for id_, places, lengths in zip(ids, self._places, self._lengths, strict=True):
             text = f"{_EDGE}{id_}{_EDGE}"
             runs = [text[at : at + n] for n in lengths for at in range(len(text) - n + 1)]

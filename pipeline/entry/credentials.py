@@ -12,7 +12,8 @@ _AS_THEY_CAME = ("event", "attempt")
 _SECRETS = ("credentials", "delivery_metadata")
 _MAY_HOLD_SECRETS = re.compile(rb'"(destination|credentials|delivery_metadata)"', re.IGNORECASE)
 # Searching a body of another shape costs Python's time for each member, so it has limits.
-_DEEPEST, _LARGEST = 8, 16 * 2**20
+_DEEPEST = 8
+_LARGEST = 16 * 2**20
 
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_array = msgspec.json.Decoder(list[Raw]).decode

@@ -47,7 +47,8 @@ def _split(file: IO[bytes], max_entry_bytes: int) -> Iterator[tuple[str, bytes]]
 
 
 def _with_rest(start: bytes, file: IO[bytes]) -> bytes:
-    parts, size = [start], len(start)
+    parts = [start]
+    size = len(start)
     while part := file.read(2**20):  # One read reserves all that it asks for.
         parts.append(part)
         if (size := size + len(part)) > MAX_DOCUMENT_BYTES:
@@ -76,9 +77,12 @@ def _split_document(document: bytes, line: int) -> Iterator[tuple[str, bytes]]:
 
 def _split_indented(text: str, line: int) -> Iterator[tuple[str, bytes]]:
     """One object after another, as `jq .` prints them."""
-    find_end, counted, end = json.JSONDecoder(parse_int=str).raw_decode, 0, 0
+    find_end = json.JSONDecoder(parse_int=str).raw_decode
+    counted = 0
+    end = 0
     while found := _NOT_SPACE.search(text, end):
         start = found.start()
-        line, counted = line + text.count("\n", counted, start), start
+        line = line + text.count("\n", counted, start)
+        counted = start
         _, end = find_end(text, start)
         yield f"line {line}", text[start:end].encode()

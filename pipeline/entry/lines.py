@@ -28,7 +28,8 @@ class LineSplitter:
 
     def finish(self) -> list[bytes | Overlong]:
         """Ends the line in hand."""
-        line, self._skipping = bytes(self.partial), False
+        line = bytes(self.partial)
+        self._skipping = False
         self.partial.clear()
         return [line] if line else []
 

@@ -32,7 +32,8 @@ def identify(body: bytes) -> dict[str, str]:
         named = msgspec.json.decode(surrogates.hide_lone_surrogates(body), type=_Named)
     except (ValueError, RecursionError):
         return {}
-    event, attempt = named.event or _Ids(), named.attempt or _Ids()
+    event = named.event or _Ids()
+    attempt = named.attempt or _Ids()
     found = {
         "tenant_id": attempt.tenant_id or event.tenant_id or "",
         "destination_id": attempt.destination_id,

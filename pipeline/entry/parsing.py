@@ -14,7 +14,8 @@ from pipeline.errors import EntryError
 MAX_ID_BYTES = 256
 # Between joined ids. An id of Outpost's may hold one, which is then written as NUL: no store takes
 # an id with that, so joined ids cannot collide.
-SEPARATOR, _NUL = "\t", "\0"
+SEPARATOR = "\t"
+_NUL = "\0"
 
 ID_NAMES = ("tenant_id", "destination_id", "attempt_id")
 

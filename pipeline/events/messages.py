@@ -21,7 +21,10 @@ FOR_PEOPLE: dict[str, object] = {
 RECOVERED = "alert.destination.recovered"
 
 # In bytes. Together they keep a message within the least that any service allows, 2,000.
-_ID, _NAME, _WORD, _COMMAND = 256, 100, 60, 500
+_ID = 256
+_NAME = 100
+_WORD = 60
+_COMMAND = 500
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 Quote = Callable[[str], str]  # marks a tenant's text as such

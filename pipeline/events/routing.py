@@ -37,9 +37,11 @@ def _raised(entry: Entry, record: Record) -> list[_Raised]:
 
 class _Filter:
     def __init__(self, sink: Route) -> None:
-        self.sink, self.fallback = sink.name, sink.fallback
+        self.sink = sink.name
+        self.fallback = sink.fallback
         self.everyone = takes_everyone(sink)
-        self.tenant, self.destination = matcher(sink.tenants), matcher(sink.destinations)
+        self.tenant = matcher(sink.tenants)
+        self.destination = matcher(sink.destinations)
 
 
 class Router:
@@ -81,7 +83,8 @@ class Router:
         return self._pack_all(entry, ticket, key, record, plan, tries=0)
 
     def retry(self, retry: Retry, entry: Entry) -> list[Event]:
-        ticket, progress = retry.ticket, retry.progress
+        ticket = retry.ticket
+        progress = retry.progress
         plan = [(r, [ticket.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
         return self._pack_all(entry, ticket, ticket.key, retry.record, plan, progress.tries)
 
@@ -101,7 +104,9 @@ class Router:
 
     def in_turn(self, events: list[Event], record: Record) -> tuple[list[Event], list[EventRef]]:
         """Splits an entry's events into those to send now, and alerts that must wait for others."""
-        now, later, taken = [], [], set(record.waits_at)
+        now = []
+        later = []
+        taken = set(record.waits_at)
         for event in events:
             ref = event.ref
             if ref.kind != ATTEMPT and ref.sink in self._ordered:
@@ -113,7 +118,8 @@ class Router:
         return now, later
 
     def _match(self, topic: str, tenant_id: str, destination_id: str) -> list[str]:
-        sinks, matched = [], False
+        sinks = []
+        matched = False
         for route in self._routes[topic]:
             if route.fallback and matched:
                 break
@@ -133,7 +139,9 @@ class Router:
     ) -> list[Event]:
         if when := disabled_at(record.raised):
             entry = as_disabled(entry, when)
-        parts, time, events = sum(len(sinks) for _, sinks in plan), format_ms(record.at), []
+        parts = sum(len(sinks) for _, sinks in plan)
+        time = format_ms(record.at)
+        events = []
         for raised, sinks in plan:
             ref = EventRef(
                 ticket, key, parts, "", raised.kind, tries, subject_of(entry), bool(record.raised)

@@ -12,12 +12,14 @@ from pipeline.events.routing import Router
 from pipeline.flow.record import Progress, Record
 from pipeline.flow.work import Event, Retry, Ticket
 
-_TENANT, _DESTINATION = "logmq-test", "made-up"
+_TENANT = "logmq-test"
+_DESTINATION = "made-up"
 
 
 def sample_alert(sink: Route, deployment_id: str, now_ms: int, *, recovered: bool) -> Event:
     """As the sink would get it, whatever its filters say. Each has a new id."""
-    id_, time = f"test_{secrets.token_hex(6)}", format_ms(now_ms)
+    id_ = f"test_{secrets.token_hex(6)}"
+    time = format_ms(now_ms)
     status, code = ("success", "200") if recovered else ("failed", "503")
     attempt = {"destination_id": _DESTINATION, "status": status, "code": code, "time": time}
     entry = {

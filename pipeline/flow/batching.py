@@ -64,7 +64,8 @@ class BatchQueue(Generic[T]):
         """The next batch if one is due. An item larger than the byte limit goes alone."""
         if self.due_at() > now:
             return []
-        items, limit = self.items, self._triggers.bytes
+        items = self.items
+        limit = self._triggers.bytes
         if len(items) <= min(self._triggers.items, most) and self.bytes <= limit:
             return self.clear()
         batch = [items.popleft()]
@@ -106,5 +107,6 @@ class BatchQueue(Generic[T]):
         items = list(self.items)
         self.items.clear()
         self._arrivals.clear()
-        self.bytes = self._flushed = 0
+        self.bytes = 0
+        self._flushed = 0
         return items

@@ -22,8 +22,10 @@ class Circuit:
         """Returns whether this was news."""
         if generation <= self.generation:
             return False
-        self.generation, self.is_open = generation, generation % 2 == 1
-        self._failing, self._refused = set(), set()
+        self.generation = generation
+        self.is_open = generation % 2 == 1
+        self._failing = set()
+        self._refused = set()
         return True
 
     def succeeded(self) -> None:

@@ -10,7 +10,8 @@ class Commits(Generic[T]):
     """A commit is a list of batches. One thread adds to it, until another begins to write it."""
 
     def __init__(self, most_batches: int) -> None:
-        self._most, self._lock = most_batches, threading.Lock()
+        self._most = most_batches
+        self._lock = threading.Lock()
         self._open: list[T] = []
 
     def add(self, batch: T) -> list[T] | None:

@@ -40,7 +40,8 @@ class Settlement(Struct):
 
 class FanIn:
     def __init__(self, policy: RetryPolicy, blocking: Collection[str] = ()) -> None:
-        self._policy, self._blocking = policy, blocking
+        self._policy = policy
+        self._blocking = blocking
         self._open: dict[Ticket, list[tuple[EventRef, Result]]] = {}
         # A ref of each ticket in `settlement.passes`, to name the entry in the logs.
         self.refs: dict[Ticket, EventRef] = {}
@@ -76,7 +77,8 @@ class FanIn:
             progress.owed |= ref.kind
             progress.given_up = next_try.given_up or progress.given_up
             if next_try.delay is not None:  # However many events failed, a pass spends one try.
-                progress.tries, progress.reply = next_try.tries, result.reply
+                progress.tries = next_try.tries
+                progress.reply = result.reply
                 ended.delays[ref.sink] = max(next_try.delay, ended.delays.get(ref.sink, 0))
         if ended.ticket.is_retry and any(result.outcome in _DONE for _, result in outcomes):
             ended.delays.setdefault(ended.ticket.sink, 0)  # It did not come back unsent.

@@ -39,15 +39,20 @@ class Limits(Struct, frozen=True):
 
 class Outbox:
     def __init__(self, triggers: Triggers, limits: Limits, when_full: str, pacer: Pacer) -> None:
-        self._limits, self._when_full, self._lines = limits, when_full, triggers.items
+        self._limits = limits
+        self._when_full = when_full
+        self._lines = triggers.items
         self._waiting = Waiting(triggers)
         self._probes: deque[list[Event]] = deque()
         self._requests: dict[int, tuple[list[Event], float]] = {}  # with when each was sent
         self._erased: set[int] = set()  # the id() of events in those requests
-        self.pace, self._down_after = PaceLink(pacer, limits.process), NEVER
+        self.pace = PaceLink(pacer, limits.process)
+        self._down_after = NEVER
         self.circuit = Circuit()
         self.ended: list[tuple[Result, list[Event]]] = []
-        self.sending = self._held = self._weight = 0
+        self.sending = 0
+        self._held = 0
+        self._weight = 0
         self.behind = False
         self._probe_at = NEVER
         self._saturated_since = NEVER
@@ -223,7 +228,8 @@ class Outbox:
         if not self._waiting.has_due(now):
             self._saturated_since = NEVER
         elif not self.saturated:
-            self._saturated_since, self._taken_since = now, self.sending
+            self._saturated_since = now
+            self._taken_since = self.sending
         if self.behind:
             self.behind = self._held > self._share() // 2
         else:
@@ -245,7 +251,8 @@ class Outbox:
         return self.waiting > self._taken_since / watched * PATIENCE
 
     def _keep_only_probes(self, now: float) -> None:
-        self.behind, self._saturated_since = True, NEVER
+        self.behind = True
+        self._saturated_since = NEVER
         if self._probe_at == NEVER:
             self._probe_at = now + self._limits.probe_interval
         is_due = now >= self._probe_at and self._sending_room() and not self._probes

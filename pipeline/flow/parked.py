@@ -46,11 +46,18 @@ class RetryWindow(Generic[K]):
     """
 
     def __init__(self, share: int, share_bytes: int, batch_lines: int, circuit: Circuit) -> None:
-        self._share, self._share_bytes, self.circuit = share, share_bytes, circuit
+        self._share = share
+        self._share_bytes = share_bytes
+        self.circuit = circuit
         self.held: dict[K, int] = {}
-        self._bytes, self._is_probe_void = 0, False
-        self._allowance = self._first = min(max(FIRST_ALLOWANCE, 2 * batch_lines), share)
-        self._look_at = self._urgent_at = self._rest_until = self._probe_at = -NEVER
+        self._bytes = 0
+        self._is_probe_void = False
+        self._allowance = min(max(FIRST_ALLOWANCE, 2 * batch_lines), share)
+        self._first = self._allowance
+        self._look_at = -NEVER
+        self._urgent_at = -NEVER
+        self._rest_until = -NEVER
+        self._probe_at = -NEVER
 
     def read_at(self) -> float:
         if self.circuit.is_open:

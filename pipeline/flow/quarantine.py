@@ -46,10 +46,12 @@ class Quarantine(Generic[T]):
     """Takes what is read before `until`. The culprit was in the window, so it is read first."""
 
     def __init__(self, suspicions: Mapping[str, Suspicion], until: float) -> None:
-        self._suspicions, self._until = suspicions, until
+        self._suspicions = suspicions
+        self._until = until
         self._waiting: deque[tuple[str, T]] = deque()
         self._last: list[tuple[str, T]] = []
-        self._barriers_due, self._any_cleared = 0, False
+        self._barriers_due = 0
+        self._any_cleared = False
 
     def is_active(self, now: float) -> bool:
         return bool(now < self._until or self._waiting or self._last or self._barriers_due)
@@ -99,7 +101,8 @@ class CrashHistory:
     """The supervisor's side: it outlives the stages, so it keeps the counts."""
 
     _STABLE_AFTER = 5.0
-    _FIRST_DELAY, _LONGEST_DELAY = 0.1, 3.0
+    _FIRST_DELAY = 0.1
+    _LONGEST_DELAY = 3.0
     _CRASHES_IN_A_LOOP = 3
 
     def __init__(self) -> None:
@@ -126,12 +129,14 @@ class CrashHistory:
 
     def forget_suspects(self) -> None:
         """For a restart that is no crash: they are neither cleared nor blamed."""
-        self._suspects, self._any_cleared = [], False
+        self._suspects = []
+        self._any_cleared = False
 
     def crashed(self, worked_for: float, *, in_outage: bool) -> float:
         """Returns the seconds to wait before a restart."""
         if worked_for > self._STABLE_AFTER and not self._suspects:
-            self.crashes, self._by_id = 0, {}
+            self.crashes = 0
+            self._by_id = {}
         if not in_outage:  # In an outage the suspects are stuck through no fault of their own.
             for message_id in set(self._suspects):
                 crashes = self._by_id.get(message_id, _NONE).crashes

@@ -14,9 +14,12 @@ from pipeline.flow import NEVER
 # "redo": its working copy came to nothing, so another is needed once there is room.
 Receipt = Literal["ack", "reject", "again", "redo"]
 
-_CHUNK_ENTRIES, _CHUNK_BYTES = 1000, 4 * 2**20
-_FIRST_WAIT, _LONGEST_WAIT = 0.25, 4.0
-_AUDIT_INTERVAL, _AUDIT_SAMPLE = 0.5, 20
+_CHUNK_ENTRIES = 1000
+_CHUNK_BYTES = 4 * 2**20
+_FIRST_WAIT = 0.25
+_LONGEST_WAIT = 4.0
+_AUDIT_INTERVAL = 0.5
+_AUDIT_SAMPLE = 20
 
 
 class Held(Struct, gc=False):
@@ -39,9 +42,11 @@ class Relay:
         self._relayed: dict[str, Held] = {}  # by the id of the working copy
         self._unacked: dict[str, Held] = {}  # those of them
         self._unmatched: dict[str, Receipt] = {}
-        self._audit_at, self._audits_all = -NEVER, False
+        self._audit_at = -NEVER
+        self._audits_all = False
         self.without_room: list[Held] = []
-        self.count = self.bytes = 0  # of those that are not acked
+        self.count = 0
+        self.bytes = 0  # of those that are not acked
 
     def add(self, messages: list[Held], now: float) -> None:
         for message in messages:
@@ -66,7 +71,8 @@ class Relay:
         return self._chunk
 
     def note_relayed(self, message_ids: Iterable[str]) -> None:
-        copies, self._chunk = dict(zip(message_ids, self._chunk, strict=True)), []
+        copies = dict(zip(message_ids, self._chunk, strict=True))
+        self._chunk = []
         self._relayed |= copies
         self._unacked |= {id_: message for id_, message in copies.items() if not message.is_acked}
 
@@ -86,7 +92,8 @@ class Relay:
         lost = [message for id_ in message_ids if (message := self._forget(id_))]
         self._audits_all = len(lost) > 0
         if lost:
-            self._fresh, self._chunk = deque([*lost, *self._chunk, *self._fresh]), []
+            self._fresh = deque([*lost, *self._chunk, *self._fresh])
+            self._chunk = []
 
     def note_room(self) -> None:
         self._fresh += self.without_room
@@ -106,7 +113,8 @@ class Relay:
         """Returns the messages to ack, and those to reject."""
         acks: list[Held] = []
         rejects: list[Held] = []
-        receipts, self._unmatched = {**self._unmatched, **receipts}, {}
+        receipts = {**self._unmatched, **receipts}
+        self._unmatched = {}
         for message_id, receipt in receipts.items():
             if (message := self._forget(message_id)) is None:
                 if self._chunk:  # It may be of that chunk, whose ids were in a reply that was lost.

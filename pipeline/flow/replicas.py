@@ -12,7 +12,8 @@ class Replicas:
 
     def __init__(self, known: int = 0) -> None:
         self._short_since = [NEVER] * known  # at index n: since when n or fewer have confirmed
-        self.confirmed = self.missing = 0
+        self.confirmed = 0
+        self.missing = 0
         self.are_awaited = False
 
     @property
@@ -23,7 +24,8 @@ class Replicas:
     def note(self, online: int, confirmed: int, now: float) -> None:
         times = self._short_since + [NEVER] * (online - self.known)
         short = [min(since, now) for since in times[confirmed:]]
-        self.confirmed, self.missing = confirmed, len(short)
+        self.confirmed = confirmed
+        self.missing = len(short)
         self.are_awaited = any(now < since + PATIENCE for since in short)
         times = [NEVER] * confirmed + short
         self._short_since = times if self.are_awaited else times[:online]

@@ -19,7 +19,9 @@ class RetryPolicy:
     def __init__(
         self, max_tries: int, backoff: float, backoff_max: float, random: Random | None = None
     ) -> None:
-        self._max_tries, self._backoff, self._backoff_max = max_tries, backoff, backoff_max
+        self._max_tries = max_tries
+        self._backoff = backoff
+        self._backoff_max = backoff_max
         self._random = random or Random()
 
     def next_try(self, ref: EventRef, result: Result) -> NextTry:

@@ -12,7 +12,8 @@ _IDLE_AFTER = 2.0
 _LONGEST_WAIT_FOR_IDLE = 60.0
 _RETRY_INTERVAL = 60.0
 # A rewrite may write this many bytes for each byte appended, and for each second, since the last.
-_PER_BYTE, _PER_SECOND = 2, 100_000
+_PER_BYTE = 2
+_PER_SECOND = 100_000
 
 
 class LogState(Struct):
@@ -26,9 +27,11 @@ class LogState(Struct):
 class RewriteSchedule:
     def __init__(self, *, is_stale: bool) -> None:
         """With `is_stale`, the log may hold entries that were finished before Redis started."""
-        self._deletions, self._deleted_at = 0, -NEVER
+        self._deletions = 0
+        self._deleted_at = -NEVER
         self._stale_since = -NEVER if is_stale else NEVER
-        self._began_at = self._failed_at = -NEVER
+        self._began_at = -NEVER
+        self._failed_at = -NEVER
         self._is_under_way = False
 
     @property
@@ -39,7 +42,8 @@ class RewriteSchedule:
     def observe(self, log: LogState, now: float) -> bool:
         """Returns True if the rewrite that was begun has just failed."""
         if log.deletions != self._deletions:
-            self._deletions, self._deleted_at = log.deletions, now
+            self._deletions = log.deletions
+            self._deleted_at = now
             self._stale_since = min(self._stale_since, now)
         if not self._is_under_way or log.is_rewriting:
             return False
@@ -63,7 +67,10 @@ class RewriteSchedule:
         return has_waited and log.cost + log.appended <= paid
 
     def begin(self, now: float) -> None:
-        self._is_under_way, self._began_at, self._stale_since = True, now, NEVER
+        self._is_under_way = True
+        self._began_at = now
+        self._stale_since = NEVER
 
     def fail(self, now: float) -> None:
-        self._failed_at, self._stale_since = now, min(self._stale_since, now)
+        self._failed_at = now
+        self._stale_since = min(self._stale_since, now)

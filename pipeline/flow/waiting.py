@@ -11,10 +11,13 @@ from pipeline.flow.work import Event
 
 class Waiting:
     def __init__(self, triggers: Triggers) -> None:
-        self._lines, at_once = triggers.items, replace(triggers, timeout=0)
+        self._lines = triggers.items
+        at_once = replace(triggers, timeout=0)
         self.halves: deque[list[Event]] = deque()  # of refused batches
-        self._urgent_retries, self.urgent = BatchQueue[Event](at_once), BatchQueue[Event](at_once)
-        self._retries, self.fresh = BatchQueue[Event](at_once), BatchQueue[Event](triggers)
+        self._urgent_retries = BatchQueue[Event](at_once)
+        self.urgent = BatchQueue[Event](at_once)
+        self._retries = BatchQueue[Event](at_once)
+        self.fresh = BatchQueue[Event](triggers)
         self._queues = self._urgent_retries, self.urgent, self._retries, self.fresh
 
     def add(

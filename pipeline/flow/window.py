@@ -7,7 +7,8 @@ class Window:
     """Once full, it stays exhausted until `refill` entries and a quarter of the bytes are free."""
 
     def __init__(self, entries: int, size: int, refill: int) -> None:
-        self.limit, self.byte_limit = entries, size
+        self.limit = entries
+        self.byte_limit = size
         self._refill = max(1, min(refill, entries // 4))
         self.held: dict[Ticket, int] = {}
         self.bytes = 0

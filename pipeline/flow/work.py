@@ -93,7 +93,9 @@ class Retry(Struct, array_like=True):
 
     def whole_ref(self) -> EventRef:
         """Stands for all that the entry owes the sink."""
-        ticket, progress, subject = self.ticket, self.progress, self.record.subject
+        ticket = self.ticket
+        progress = self.progress
+        subject = self.record.subject
         return EventRef(ticket, ticket.key, 1, ticket.sink, progress.owed, progress.tries, subject)
 
 

@@ -6,7 +6,9 @@ from pipeline.flow.pace.rule import Ask, Pacer
 
 class PaceLink:
     def __init__(self, pacer: Pacer, process: int) -> None:
-        self._pacer, self._ask, self._was_wanting = pacer, Ask(process), False
+        self._pacer = pacer
+        self._ask = Ask(process)
+        self._was_wanting = False
         self.grant = pacer.ask(self._ask, -NEVER)
 
     def note_accepted(self, sent_at: list[float]) -> None:
@@ -24,7 +26,8 @@ class PaceLink:
         return self.ask_anyway(wanted, in_flight, now) if wanted or has_news else 0
 
     def ask_anyway(self, wanted: int, in_flight: int, now: float) -> int:
-        self._ask.wanted, self._ask.in_flight = wanted, in_flight
+        self._ask.wanted = wanted
+        self._ask.in_flight = in_flight
         self.grant = self._pacer.ask(self._ask, now)
         self._ask = Ask(self._ask.process, in_flight=in_flight + self.grant.count)
         self._was_wanting = self.grant.count < wanted

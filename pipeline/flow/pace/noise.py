@@ -8,8 +8,10 @@ from msgspec import Struct
 
 _FEW = 8  # Less than this may be chance.
 _MARGIN = 1.4
-_FALLS_KEPT, _ALIKE = 5, 3
-_FIRST_TRUST, _MOST_TRUST = 100, 6400
+_FALLS_KEPT = 5
+_ALIKE = 3
+_FIRST_TRUST = 100
+_MOST_TRUST = 6400
 
 
 class _Fall(Struct, array_like=True):
@@ -60,8 +62,11 @@ class Noise(Struct, array_like=True):
         self.excuses -= excused
         self.excused += excused * is_at_a_limit
         if self.excused > self.trust + self.odds * level * _FEW:
-            self.doubted, self.trust = self.odds, min(2 * self.trust, _MOST_TRUST)
-            self.odds = self.excuses = self.excused = 0
+            self.doubted = self.odds
+            self.trust = min(2 * self.trust, _MOST_TRUST)
+            self.odds = 0
+            self.excuses = 0
+            self.excused = 0
             self.falls.clear()
         return excused
 
@@ -72,17 +77,22 @@ class Noise(Struct, array_like=True):
         if not self.falls or before > self.falls[0].level:
             self.falls = [_Fall(before, now)]
         fall = self.falls[-1]
-        fall.refused, fall.seconds = fall.refused + count, now - fall.began
+        fall.refused = fall.refused + count
+        fall.seconds = now - fall.began
         if fall.level - level < fall.depth or fall.accepted < _FEW or fall.seconds <= latency:
             return None
-        falls, self.falls = self.falls, [*self.falls[-_FALLS_KEPT:], _Fall(level, now)]
+        falls = self.falls
+        self.falls = [*self.falls[-_FALLS_KEPT:], _Fall(level, now)]
         if self.doubted / 3 < fall.odds < self.doubted * 2:
-            self.odds, falls = (self.doubted + _MARGIN * fall.odds) / 2, [fall]
+            self.odds = (self.doubted + _MARGIN * fall.odds) / 2
+            falls = [fall]
         elif any(map(fall.is_weaker_than, falls[not self.odds : -1])):  # The first may be a burst.
             falls = [other for other in falls if other.odds < fall.odds * _ALIKE]
             self.odds += _MARGIN * sum(f.refused for f in falls) / sum(f.accepted for f in falls)
         else:
             return None
-        self.excuses, self.excused, self.doubted = self.odds * max(falls[0].level, _FEW), 0, 0
+        self.excuses = self.odds * max(falls[0].level, _FEW)
+        self.excused = 0
+        self.doubted = 0
         self.falls = []
         return falls[0].level

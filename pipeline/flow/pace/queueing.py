@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from pipeline.flow import NEVER
 
-_ROUND, _ROUND_REPLIES = 0.1, 16
+_ROUND = 0.1
+_ROUND_REPLIES = 16
 _WAIT = 0.15  # Requests may queue this long, or half as long as they take, so that it never idles.
 _WORTH_A_CUT = 0.6
 
@@ -55,18 +56,21 @@ class Queueing(Struct, array_like=True):
             self._judge(round_, is_in_use, now)
 
     def _judge(self, round_: _Round, is_in_use: bool, now: float) -> None:
-        rate, mean = round_.replies / (now - round_.began), round_.seconds / round_.replies
+        rate = round_.replies / (now - round_.began)
+        mean = round_.seconds / round_.replies
         if trial := self.trial:
             self.trial = None
             is_as_slow = round_.fastest > (trial.fastest_before + self.unloaded) / 2
             if is_as_slow and rate < trial.least_rate and is_in_use:
-                self.limit, self.unloaded = trial.limit_before, round_.fastest
+                self.limit = trial.limit_before
+                self.unloaded = round_.fastest
             return
         work = mean - (round_.fastest - self.unloaded)
         aim = work + max(_WAIT, work / 2)
         fitting = min(max(2, round(rate * aim)), self.most)
         if aim < mean * _WORTH_A_CUT and fitting < self.limit * _WORTH_A_CUT:
             self.trial = _Trial(now, self.limit, (rate + fitting / mean) / 2, round_.fastest)
-            self.limit, self.round = fitting, None
+            self.limit = fitting
+            self.round = None
         elif aim > mean:
             self.limit = max(self.limit, fitting)

@@ -18,7 +18,8 @@ _RATE_STEP = 0.1
 _QUICKEST = 0.0005
 _RUN = 4  # After so many refusals in a row, the sink was shut.
 _FIRST_LEVEL = 8  # when it opens again
-_CALM, _LONGEST_CALM = 2.0, 60.0  # After so long without a refusal, it may climb fast.
+_CALM = 2.0
+_LONGEST_CALM = 60.0  # After so long without a refusal, it may climb fast.
 
 
 class Refusals(Struct, array_like=True):
@@ -56,7 +57,9 @@ class Refusals(Struct, array_like=True):
             if now - latency < self.run_began:  # It was sent before the sink shut.
                 return
             self._reopen(now)
-        self.run, self.clean, self.open_since = 0, self.clean + count, min(self.open_since, now)
+        self.run = 0
+        self.clean = self.clean + count
+        self.open_since = min(self.open_since, now)
         self.level = min(self.level + count * self._gain(now), self.most)
         self.noise.note_accepted(count, self.level)
 
@@ -67,14 +70,20 @@ class Refusals(Struct, array_like=True):
             return
         before = self.level
         if not self.run and now - self.refused_at > self.latency:
-            self.run_began, self.level_before_run = now, before
-        self.run, self.clean, self.refused_at, self.hurry_to = self.run + count, 0, now, -NEVER
+            self.run_began = now
+            self.level_before_run = before
+        self.run = self.run + count
+        self.clean = 0
+        self.refused_at = now
+        self.hurry_to = -NEVER
         if self.run >= FAILURES_TO_OPEN:  # The level may be far above what was in use.
             self.level = min(self.level, in_flight)
         self.level = max(self.level - count, _level(self._lone_gap() / PROBE_INTERVAL))
         level = self.noise.note_fall(count, before, self.level, self.latency, now)
         if level is not None:
-            self.level, self.hurry_to, self.run = level, self.most, 0
+            self.level = level
+            self.hurry_to = self.most
+            self.run = 0
 
     def _lone_gap(self) -> float:
         return min(max(self.lone_latency, _QUICKEST), PROBE_INTERVAL)
@@ -95,7 +104,8 @@ class Refusals(Struct, array_like=True):
         period = self.refused_at - self.open_since
         share = (self.run_began - self.open_since) / period if period > 0 else 1
         self.hurry_to = _level(_load(self.level_before_run) * max(share, 0.4))
-        self.level, self.open_since = min(self.hurry_to, _FIRST_LEVEL), now
+        self.level = min(self.hurry_to, _FIRST_LEVEL)
+        self.open_since = now
         self.calm = min(max(_CALM, 1.5 * period), _LONGEST_CALM)
 
 

@@ -61,7 +61,8 @@ class Pace(Struct, array_like=True):
         gap = max(self.refusals.gap, 1 / self.rate_limit if self.rate_limit else 0)
         self.in_flight[me := ask.process] = ask.in_flight
         self.wanting_since[me] = min(self.wanting_since[me], now) if ask.wanted else NEVER
-        count = allowed = min(ask.wanted, self._room(me, limit, now))
+        count = min(ask.wanted, self._room(me, limit, now))
+        allowed = count
         ask_at = NEVER
         if gap and allowed:
             due = max(self.started_at + gap, now - _CATCH_UP * (gap < _CATCH_UP))
@@ -85,11 +86,13 @@ class Pace(Struct, array_like=True):
             self.refusals.note_accepted(len(accepted), latency, in_flight, now)
             is_in_use = in_flight >= self.queueing.limit * 0.8
             self.queueing.note_accepted(accepted, is_in_use, now)
-            self.accepted_at, self.refusing_since = now, NEVER
+            self.accepted_at = now
+            self.refusing_since = NEVER
         if ask.refused:
             self.refusals.note_refused(len(ask.refused) - ask.repeats, in_flight, now)
             since = max(min(ask.refused), self.accepted_at)
-            self.refusal, self.refusing_since = ask.refusal, min(self.refusing_since, since)
+            self.refusal = ask.refusal
+            self.refusing_since = min(self.refusing_since, since)
 
     def _room(self, me: int, limit: int, now: float) -> int:
         """The processes that want more share the limit evenly."""
