@@ -48,8 +48,11 @@ class Link:
         on_end: Callable[[], None] = lambda: None,
         on_alarm: Callable[[], None] = lambda: None,
     ) -> None:
-        self.name, self._where = f"RabbitMQ at {mask_url(url)}", where
-        self._on_open, self._on_end, self._on_alarm = on_open, on_end, on_alarm
+        self.name = f"RabbitMQ at {mask_url(url)}"
+        self._where = where
+        self._on_open = on_open
+        self._on_end = on_end
+        self._on_alarm = on_alarm
         self._channel: Channel | None = None
         self.cause = ""  # why it ended, or is about to
         self.code = 0  # RabbitMQ's, if it closed the channel
@@ -91,7 +94,8 @@ class Link:
                 self._loop.start()
             self._loop.close()
         except BaseException as error:
-            self._bug, self.cause = error, self.cause or describe(error)
+            self._bug = error
+            self.cause = self.cause or describe(error)
         self._has_ended.set()
         self._on_end()
 
@@ -101,9 +105,10 @@ class Link:
         except OSError as error:
             self.cause = f"cannot load its TLS settings: {describe(error)}"
             return False
-        self._connection = connection = pika.SelectConnection(
+        connection = pika.SelectConnection(
             parameters, self._open_channel, self._end, self._end, self._loop
         )
+        self._connection = connection
         connection.add_on_connection_blocked_callback(self._note_alarm)
         connection.add_on_connection_unblocked_callback(self._note_alarm)
         self._loop.call_later(_CONNECT_TIMEOUT, self._check_open)

@@ -74,7 +74,8 @@ class SqsQueue:
         self._client.close_idle()
 
     def _error_of(self, failure: dict[str, Any]) -> LogmqError:
-        code, is_at_fault = failure.get("Code", ""), failure.get("SenderFault", False)
+        code = failure.get("Code", "")
+        is_at_fault = failure.get("SenderFault", False)
         text = failure.get("Message") or code
         return self.errors.of_reply(code, text, is_the_messages_fault=is_at_fault)
 
@@ -94,7 +95,8 @@ def in_calls(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
     for item, size in sized:
         if group and (len(group) == MOST_AT_ONCE or total + size > _BYTES_AT_ONCE):
             yield group
-            group, total = [], 0
+            group = []
+            total = 0
         group.append(item)
         total += size
     if group:

@@ -34,7 +34,8 @@ class SqsKeys(Protocol):
 
 
 def check_sqs(keys: SqsKeys, where: str) -> None:
-    url, endpoint = _URL.fullmatch(keys.url), _ENDPOINT.fullmatch(keys.endpoint)
+    url = _URL.fullmatch(keys.url)
+    endpoint = _ENDPOINT.fullmatch(keys.endpoint)
     require(
         url and is_host_and_port(url[1]),
         f"{where}.url: expected a queue's URL, as https://sqs.REGION.amazonaws.com/ACCOUNT/NAME",

@@ -28,7 +28,9 @@ logging.getLogger("botocore").setLevel(logging.CRITICAL + 1)  # Its failures are
 
 class SqsClient:
     def __init__(self, keys: SqsKeys, errors: SqsErrors, threads: int, timeout: float) -> None:
-        self._keys, self._errors, self._lock = keys, errors, threading.Lock()
+        self._keys = keys
+        self._errors = errors
+        self._lock = threading.Lock()
         self._config = Config(
             connect_timeout=timeout,
             read_timeout=timeout,
@@ -49,8 +51,10 @@ class SqsClient:
             versions = [_version(os.environ.get(name, path)) for name, path in _FILES.items()]
             if self._client is None or versions != self._versions:
                 self._make()
-                self._versions, self._made_at = versions, time.monotonic()
-            client, credentials = self._client, self._credentials
+                self._versions = versions
+                self._made_at = time.monotonic()
+            client = self._client
+            credentials = self._credentials
         with self._errors.signing_in():
             if credentials is None:
                 raise exceptions.NoCredentialsError
@@ -67,7 +71,8 @@ class SqsClient:
             client.close()  # It opens new connections as it needs them.
 
     def _make(self) -> None:
-        keys, session = self._keys, botocore.session.Session()
+        keys = self._keys
+        session = botocore.session.Session()
         session.register_component("data_loader", self._loader)
         if region := region_of(keys):  # The calls that assume a role need it too.
             session.set_config_variable("region", region)
@@ -80,7 +85,8 @@ class SqsClient:
             "sqs", endpoint_url=endpoint_of(keys), verify=file or folder, config=self._config
         )
         client.meta.events.register_first("needs-retry.sqs.SendMessageBatch", _never_after_timeout)
-        self._client, self._credentials = client, credentials
+        self._client = client
+        self._credentials = credentials
 
 
 def _version(path: str) -> object:

@@ -44,7 +44,8 @@ class SqsErrors:
     """`name` is the queue's, and `where` is its section of the settings."""
 
     def __init__(self, name: str, where: str) -> None:
-        self._name, self._where = name, where
+        self._name = name
+        self._where = where
 
     @contextlib.contextmanager
     def translated(self, *, is_about_messages: bool = False) -> Iterator[None]:
@@ -54,7 +55,8 @@ class SqsErrors:
             raise
         except exceptions.ClientError as error:
             said = error.response.get("Error", {})
-            code, text = said.get("Code") or "", said.get("Message") or first_line(error)
+            code = said.get("Code") or ""
+            text = said.get("Message") or first_line(error)
             is_at_fault = is_about_messages and code.endswith(_ABOUT_A_MESSAGE)
             raise self.of_reply(code, text, is_the_messages_fault=is_at_fault) from None
         except exceptions.BotoCoreError as error:
@@ -73,7 +75,8 @@ class SqsErrors:
     def of_reply(self, code: str, text: str, *, is_the_messages_fault: bool = False) -> LogmqError:
         # The later lines of a refused signature repeat the session token.
         text = clipped(text.strip().partition("\n")[0], _MOST_BYTES)
-        cause, code = f"{self._name}: {text.rstrip('.')}", code.lower()
+        cause = f"{self._name}: {text.rstrip('.')}"
+        code = code.lower()
         if "throttl" in code:
             return ThrottledError(cause)
         for mark, remedy in _REMEDIES.items():

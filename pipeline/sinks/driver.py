@@ -20,7 +20,9 @@ class Driver:
     """`on_send` hears of the sends that were really made, with their result."""
 
     def __init__(self, outbox: Outbox, transport: Transport, on_send: OnSend) -> None:
-        self.outbox, self.transport, self._on_send = outbox, transport, on_send
+        self.outbox = outbox
+        self.transport = transport
+        self._on_send = on_send
         self._close_idle_at = -NEVER
 
     def offer(self, offered: SinkEvents, now: float) -> None:
@@ -42,7 +44,8 @@ class Driver:
         if now >= self._close_idle_at:
             self._close_idle_at = now + _IDLE_INTERVAL
             self.transport.close_idle()
-        ended, outbox.ended = outbox.ended, []
+        ended = outbox.ended
+        outbox.ended = []
         return ended
 
     def wake_at(self, now: float) -> float:

@@ -74,7 +74,8 @@ class FileTransport(ThreadedTransport[Send]):
         self._path = Path(path)
         self._pipe: int | None = None  # kept open, or its reader would see an end after each batch
         # A write goes on past its timeout. These are what was written and is yet to be accepted.
-        self._written, self._lock = LateArrivals(), threading.Lock()
+        self._written = LateArrivals()
+        self._lock = threading.Lock()
         if self._path.is_file() and not self._own_descriptor():
             # Mends what a crash left, even if nothing follows.
             self._threads.start(partial(self._send, Send([], 0)))

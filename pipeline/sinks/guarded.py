@@ -13,7 +13,8 @@ class GuardedTransport:
     """When its transport raises, the open sends fail, and the next send opens a new one."""
 
     def __init__(self, settings: SinkSettings, requests: int) -> None:
-        self._settings, self._requests = settings, requests
+        self._settings = settings
+        self._requests = requests
         self._transport: Transport | None = None
         self._open: dict[int, list[Event]] = {}  # by id()
         self._failed: list[Sent] = []
@@ -52,7 +53,8 @@ class GuardedTransport:
         for batch, _ in sent:
             self._open.pop(id(batch), None)
         if self._failed:
-            sent, self._failed = self._failed + sent, []
+            sent = self._failed + sent
+            self._failed = []
         return sent
 
     def close_idle(self) -> None:
@@ -73,5 +75,6 @@ class GuardedTransport:
         words = describe(error) if self._transport else f"cannot open the sink: {describe(error)}"
         result = Result(Outcome.FAILED, words)
         self._failed += [(batch, result) for batch in self._open.values()]
-        self._transport, self._open = None, {}
+        self._transport = None
+        self._open = {}
         os.dup2(self._never_ready, self._fd, inheritable=False)

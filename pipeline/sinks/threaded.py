@@ -23,7 +23,8 @@ class Send:
     ever. At the deadline, the socket is shut under the thread instead."""
 
     def __init__(self, batch: list[Event], deadline: float) -> None:
-        self.batch, self.deadline = batch, deadline
+        self.batch = batch
+        self.deadline = deadline
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
         self.is_aborted = False
@@ -46,7 +47,8 @@ S = TypeVar("S", bound=Send)
 
 class ThreadedTransport(ABC, Generic[S]):
     def __init__(self, kind: type[S], threads: int, timeout: float) -> None:
-        self._kind, self._timeout = kind, timeout
+        self._kind = kind
+        self._timeout = timeout
         self._threads = Threads[Result](threads)
         self._open: dict[Future[Result], S] = {}  # in order of deadline
 

@@ -72,8 +72,10 @@ class DiskBuffer:
             pragmas = _PRAGMAS if create else ()
             self._db = SqliteFile(path, _SCHEMA, writable=create, pragmas=pragmas)
             self._db.execute("PRAGMA busy_timeout = 100")  # Other sinks wait while this does.
-        self.is_in_place, self.is_removed = self._db.is_in_place, self._db.is_removed
-        self.empty_log, self.close = self._db.empty_log, self._db.close
+        self.is_in_place = self._db.is_in_place
+        self.is_removed = self._db.is_removed
+        self.empty_log = self._db.empty_log
+        self.close = self._db.close
 
     def copy_to(self, path: Path) -> None:
         with self._errors():
@@ -123,11 +125,13 @@ class DiskBuffer:
         now = time.time()
         if self._backoff_ends() <= now:
             self._even_if_full(lambda: self._end_backoffs(now))
-        taken, size = Taken[int, Stored]({}, {}, max(0, self._backoff_ends() - now)), 0
+        taken = Taken[int, Stored]({}, {}, max(0, self._backoff_ends() - now))
+        size = 0
         for row_id in self._in_turn(wanted):
             if not (found := self._select("id = ?", (row_id,))):
                 raise DamagedError(f"the buffer {self.path}: its index names a row that is gone")
-            taken.items[row_id], taken.sizes[row_id] = found[0], len(found[0].body)
+            taken.items[row_id] = found[0]
+            taken.sizes[row_id] = len(found[0].body)
             size += taken.sizes[row_id]
             if len(taken.items) == wanted.count or size >= wanted.bytes:
                 taken.next_due_in = 0

@@ -41,15 +41,21 @@ class BufferedDriver:
         path: Path,
         policy: RetryPolicy,
     ) -> None:
-        self._driver, self._limits, self._policy = driver, limits, policy
-        self._sink, self._batch_lines = sink, batch_lines
-        self.outbox, self.transport = driver.outbox, driver.transport
+        self._driver = driver
+        self._limits = limits
+        self._policy = policy
+        self._sink = sink
+        self._batch_lines = batch_lines
+        self.outbox = driver.outbox
+        self.transport = driver.transport
         self.file = Upkeep(path, self._forget_rows)
         self._offered: deque[Event] = deque()  # not acked yet
         self._unwritten: list[Stored] = []
         self._commit_at = NEVER
-        self._admit_from = self._rest_until = -NEVER
-        self.is_full = self._stopping = False
+        self._admit_from = -NEVER
+        self._rest_until = -NEVER
+        self.is_full = False
+        self._stopping = False
         self._erasings: list[Erasing] = []  # Nothing is read from the disk while there are any.
         self._erased: list[Event] = []  # of the offered
         self._forget_rows()
@@ -70,7 +76,8 @@ class BufferedDriver:
 
     def pump(self, now: float, *, stopping: bool = False) -> Ended:
         ended: Ended = [(ERASED, self._erased)] if self._erased else []
-        self._stopping, self._erased = stopping, []
+        self._stopping = stopping
+        self._erased = []
         # A disk too full to add to may still be read and emptied, so the two rest separately.
         if now >= self._admit_from and not self.file.use(lambda d: self._admit(d, ended, now)):
             self._admit_from = now + REST_AFTER_FAULT
@@ -100,7 +107,8 @@ class BufferedDriver:
 
     def _forget_rows(self) -> None:
         """What was read from a file that is no longer in use counts as new."""
-        limits, circuit = self._limits, self.outbox.circuit
+        limits = self._limits
+        circuit = self.outbox.circuit
         self._retry_window = RetryWindow[int](
             limits.share, limits.share_bytes, self._batch_lines, circuit
         )
@@ -189,21 +197,27 @@ class BufferedDriver:
                 if row_id is not None:
                     self._delivered.append(row_id)
                 continue
-            row, next_try = Stored.of(event), self._policy.next_try(event.ref, result)
-            row.id, row.tries = row_id, next_try.tries
+            row = Stored.of(event)
+            next_try = self._policy.next_try(event.ref, result)
+            row.id = row_id
+            row.tries = next_try.tries
             if next_try.given_up:
-                row.due, row.reply = SPENT, result.reply
+                row.due = SPENT
+                row.reply = result.reply
             elif next_try.delay is not None:
-                row.due, row.reply = time.time() + next_try.delay, result.reply
+                row.due = time.time() + next_try.delay
+                row.reply = result.reply
             self._unwritten.append(row)
         if self._unwritten or self._delivered:
             self._commit_at = min(self._commit_at, now + _COMMIT_INTERVAL)
 
     def _commit(self, disk: DiskBuffer, now: float) -> None:
-        rows, delivered = self._unwritten, self._delivered
+        rows = self._unwritten
+        delivered = self._delivered
         if rows or delivered:
             removed = disk.record(rows, delivered)
-            self._unwritten, self._delivered = [], []
+            self._unwritten = []
+            self._delivered = []
             self._retry_window.release([*delivered, *(row.id for row in rows if row.id)], now)
             spent = [row.id for row in rows if row.id and row.due == SPENT]
             if self._order and self._order.note_finished(delivered + spent):

@@ -11,11 +11,15 @@ _PAGES_PER_STEP = 20
 
 class Erasing:
     def __init__(self, test: Callable[[Event], bool]) -> None:
-        self.test, self._after, self.is_done = test, 0, False
+        self.test = test
+        self._after = 0
+        self.is_done = False
 
     def step(self, disk: DiskBuffer) -> list[Stored]:
         """Returns the rows that it removed."""
-        found, after, is_done = [], self._after, False
+        found = []
+        after = self._after
+        is_done = False
         for _ in range(_PAGES_PER_STEP):
             if is_done := not (page := disk.after(after)):
                 break
@@ -23,5 +27,6 @@ class Erasing:
             after = page[-1].id or 0
         if found:
             disk.record([], [row.id for row in found if row.id])
-        self._after, self.is_done = after, is_done
+        self._after = after
+        self.is_done = is_done
         return found

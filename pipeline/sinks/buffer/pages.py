@@ -16,8 +16,10 @@ import msgspec
 from pipeline.sinks.buffer.rows import Stored
 
 _SIZE = 4096  # SQLite's default, which every buffer has
-_TABLE_LEAF, _FREE = 13, 2
-_LOG_HEAD, _FRAME_HEAD = 32, 24
+_TABLE_LEAF = 13
+_FREE = 2
+_LOG_HEAD = 32
+_FRAME_HEAD = 24
 _INT_SIZES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8}
 
 
@@ -83,7 +85,8 @@ def _payload(pages: _Pages, page: bytes, offset: int, size: int) -> bytes:
     least = (_SIZE - 12) * 32 // 255 - 23
     here = least + (size - least) % (_SIZE - 4)
     end = offset + (here if here <= _SIZE - 35 else least)
-    payload, link = bytearray(page[offset:end]), page[end : end + 4]
+    payload = bytearray(page[offset:end])
+    link = page[end : end + 4]
     while len(payload) < size and any(link):
         more = pages[int.from_bytes(link)]
         payload += more[4:]
@@ -97,7 +100,8 @@ def _values(record: bytes) -> Iterator[object]:
     while place < head_end:
         kind, place = _varint(record, place)
         size = (kind - 12) // 2 if kind >= 12 else 8 if kind == 7 else _INT_SIZES.get(kind, 0)
-        data, start = record[start : start + size], start + size
+        data = record[start : start + size]
+        start = start + size
         if len(data) < size:
             raise ValueError("cut short")
         if kind >= 12:

@@ -53,14 +53,16 @@ class Recovery:
             self._unwritten = [replace(row, id=None) for row in islice(self._rows, _ROWS_PER_STEP)]
         if self._unwritten:
             disk.add(self._unwritten)
-            added, self._unwritten = self._unwritten, []
+            added = self._unwritten
+            self._unwritten = []
             self.moved += len(added)
             return added
         if file.stem.rpartition(".")[2].startswith("removed"):
             file.unlink()
         else:
             _rename(file, file.with_suffix(""))
-        self._files, self._rows = self._files[1:], None
+        self._files = self._files[1:]
+        self._rows = None
         return []
 
 

@@ -7,7 +7,10 @@ from pipeline.flow.work import Event, EventRef, Ticket
 
 # As `due`; otherwise that is the Unix time of the next try. An alert is URGENT where another event
 # is READY, and HELD while it waits its turn.
-SPENT, READY, URGENT, HELD = -1, 0, 1, 2
+SPENT = -1
+READY = 0
+URGENT = 1
+HELD = 2
 _NO_TICKET = Ticket("")  # A buffered event's entry is acked already.
 
 

@@ -39,7 +39,8 @@ def survey_buffers(folder: Path, sinks: Sequence[SinkSettings]) -> list[BufferIn
         if path.name.endswith(("-wal", "-shm", "-journal")):
             continue
         files = [file for file in (path, Path(f"{path}-wal")) if file.exists()]
-        size, events = sum(file.stat().st_size for file in files), None
+        size = sum(file.stat().st_size for file in files)
+        events = None
         is_damaged = ".damaged-" in path.name.rpartition(SUFFIX)[2]
         try:
             with contextlib.closing(DiskBuffer(path, create=False)) as buffer:

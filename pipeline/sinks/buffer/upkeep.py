@@ -18,13 +18,16 @@ class Upkeep:
     """`on_replaced` hears that the ids of rows mean nothing any more."""
 
     def __init__(self, path: Path, on_replaced: Callable[[], None]) -> None:
-        self._path, self._on_replaced = path, on_replaced
+        self._path = path
+        self._on_replaced = on_replaced
         self._disk: DiskBuffer | None = None
         self._recovery = Recovery(path)
         self.due_at = -NEVER
         self.stored = 0  # the events that wait to be sent
         self.used_bytes = 0
-        self.has_spent = self._may_shrink = self._has_counted = False
+        self.has_spent = False
+        self._may_shrink = False
+        self._has_counted = False
         self.outage: OutageError | None = None
         self.news: list[tuple[str, dict[str, object]]] = []  # log events, for the owner
 
@@ -54,7 +57,8 @@ class Upkeep:
     def note_write(self, disk: DiskBuffer, rows: list[Stored], removed: int = 0) -> None:
         spent = sum(row.due == SPENT for row in rows)
         self.stored += sum(row.id is None for row in rows) - spent - removed
-        self.used_bytes, self.outage = disk.used_bytes(), disk.outage
+        self.used_bytes = disk.used_bytes()
+        self.outage = disk.outage
         self.has_spent |= spent > 0
         self._may_shrink |= removed + spent > 0
         self._check_place(disk)
@@ -74,10 +78,14 @@ class Upkeep:
         return sum(lost)
 
     def _open(self) -> DiskBuffer:
-        disk = self._disk = DiskBuffer(self._path, create=True)
-        self.stored, self.used_bytes = disk.count(), disk.used_bytes()
-        self.has_spent, self._may_shrink = disk.count(spent=True) > 0, True
-        self.outage, self._has_counted = None, True
+        disk = DiskBuffer(self._path, create=True)
+        self._disk = disk
+        self.stored = disk.count()
+        self.used_bytes = disk.used_bytes()
+        self.has_spent = disk.count(spent=True) > 0
+        self._may_shrink = True
+        self.outage = None
+        self._has_counted = True
         return disk
 
     def _work(self, disk: DiskBuffer) -> None:
@@ -99,7 +107,8 @@ class Upkeep:
     def _catch_up(self, disk: DiskBuffer) -> None:
         if self.stored or disk.count(spent=True):
             disk.catch_up()
-            self.outage, self.has_spent = disk.outage, disk.count(spent=True) > 0
+            self.outage = disk.outage
+            self.has_spent = disk.count(spent=True) > 0
             return
         # All is sent, and this frees the disk without writing to it.
         self._drop_disk()
@@ -121,7 +130,10 @@ class Upkeep:
         if self._disk:
             self._disk.empty_log()
             self._disk.close()
-        self._disk, self.stored, self._has_counted, self.due_at = None, 0, False, -NEVER
+        self._disk = None
+        self.stored = 0
+        self._has_counted = False
+        self.due_at = -NEVER
         self._on_replaced()
 
     def _recover(self, event: str, error: str) -> None:

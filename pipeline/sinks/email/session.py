@@ -17,7 +17,10 @@ from pipeline.sinks.threaded import Send
 
 _NO_TLS = "the server offers no STARTTLS, so it gets no password; use smtps:// or another port"
 _MECHANISMS = ("PLAIN", "LOGIN", "CRAM-MD5")
-_READY, _SIGNED_IN, _GO_ON, _ALREADY_SIGNED_IN = 220, 235, 334, 503
+_READY = 220
+_SIGNED_IN = 235
+_GO_ON = 334
+_ALREADY_SIGNED_IN = 503
 _LONGEST_COMMAND = 510
 _LOOKUP_TIMEOUT = 2.0
 
@@ -28,8 +31,11 @@ class Server:
     def __init__(
         self, host: str, port: int, is_tls: bool, ca_file: str, user: bytes, password: bytes
     ) -> None:
-        self.host, self.port, self.is_tls = host, port, is_tls
-        self.user, self.password = user, password
+        self.host = host
+        self.port = port
+        self.is_tls = is_tls
+        self.user = user
+        self.password = password
         self.plain_login = b"\0%b\0%b" % (user, password)
         self.tls = client_context(ca_file)
         # A relay on this host shows its public name's certificate, or one that it signed itself.
@@ -55,7 +61,9 @@ class Session(smtplib.SMTP):
 
     def __init__(self, server: Server, send: Send, timeout: float) -> None:
         super().__init__(local_hostname=_full_name(), timeout=timeout)
-        self._server, self._send, self._host = server, send, server.host.rstrip(".")
+        self._server = server
+        self._send = send
+        self._host = server.host.rstrip(".")
 
     def begin(self) -> None:
         server = self._server
@@ -106,7 +114,8 @@ class Session(smtplib.SMTP):
         raise smtplib.SMTPAuthenticationError(*refusals[0])
 
     def _authenticate(self, mechanism: str) -> tuple[int, bytes]:
-        server, command = self._server, f"AUTH {mechanism}"
+        server = self._server
+        command = f"AUTH {mechanism}"
         answers = [server.plain_login] if mechanism == "PLAIN" else [server.user, server.password]
         whole = f"{command} {base64.b64encode(server.plain_login).decode()}"
         fits = mechanism == "PLAIN" and len(whole) <= _LONGEST_COMMAND

@@ -17,7 +17,8 @@ from pipeline.sinks.threaded import Send, ThreadedTransport
 
 Mailbox = tuple[str, str]  # a name and an address
 _POLICY = email.policy.SMTP.clone(cte_type="7bit")
-_BUSY, _TOO_LARGE = 421, 552
+_BUSY = 421
+_TOO_LARGE = 552
 _REMEMBERED = 10_000
 
 
@@ -26,7 +27,8 @@ class EmailTransport(ThreadedTransport[Send]):
         self, server: Server, sender: Mailbox, to: list[Mailbox], threads: int, timeout: float
     ) -> None:
         super().__init__(Send, threads, timeout)
-        self._server, self._sender = server, sender[1]
+        self._server = server
+        self._sender = sender[1]
         self._to = list(dict.fromkeys(address for _, address in to))
         # EmailMessage spoils these when it folds them: it drops the quotes around a long name, and
         # encodes the commas between addresses.
@@ -60,7 +62,8 @@ class EmailTransport(ThreadedTransport[Send]):
         try:
             refused = session.sendmail(self._sender, to, self._compose(event))
         except smtplib.SMTPRecipientsRefused as error:
-            refused, to = error.recipients, []
+            refused = error.recipients
+            to = []
         reached |= set(to) - refused.keys()
         self._reached.pop(event.id, None)
         if not refused:
@@ -74,7 +77,8 @@ class EmailTransport(ThreadedTransport[Send]):
         return failure
 
     def _compose(self, event: Event) -> bytes:
-        message, mail = Message(event.id, event.body), EmailMessage(_POLICY)
+        message = Message(event.id, event.body)
+        mail = EmailMessage(_POLICY)
         # A header's parser would decode "=?", and could so bring a line break back.
         mail["Subject"] = f"[logmq] {message.title()}".replace("=?", "= ?")
         mail["Date"] = formatdate(usegmt=True)

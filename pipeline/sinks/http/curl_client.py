@@ -30,7 +30,9 @@ from pipeline.sinks.interface import TIMED_OUT, Sent
 _POOL_SIZE = 32
 # Pauses before a busy pool is driven unstirred, each double the last. They start short if a reply
 # may be half read. The usual one is for what stirs no socket, such as a name that has resolved.
-_SHORT_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.0005, 0.06, 0.25
+_SHORT_PAUSE = 0.0005
+_USUAL_PAUSE = 0.06
+_LONGEST_PAUSE = 0.25
 _SMALL_BODY = 8192  # goes out with its headers in one call
 
 
@@ -38,14 +40,20 @@ class _Request:
     """A handle that is set up once and used for one request after another."""
 
     def __init__(self, endpoint: Endpoint, headers: list[str]) -> None:
-        self.handle, self._endpoint, self.headers = pycurl.Curl(), endpoint, headers
-        self._reply_start = self.retry_after = b""
+        self.handle = pycurl.Curl()
+        self._endpoint = endpoint
+        self.headers = headers
+        self._reply_start = b""
+        self.retry_after = b""
         self.batch: list[Event] = []
-        self.received = self.uploaded = 0
-        self.needs_new_connection = self.is_large = False
+        self.received = 0
+        self.uploaded = 0
+        self.needs_new_connection = False
+        self.is_large = False
 
     def upload_advanced(self) -> bool:
-        before, self.uploaded = self.uploaded, self.handle.getinfo(pycurl.SIZE_UPLOAD_T)
+        before = self.uploaded
+        self.uploaded = self.handle.getinfo(pycurl.SIZE_UPLOAD_T)
         return bool(self.uploaded != before)
 
     def on_header(self, line: bytes) -> None:
@@ -89,7 +97,8 @@ class _Pool:
         self.idle: list[_Request] = []
         self.large: set[_Request] = set()
         self.unanswered: list[Sent] = []  # to be made again
-        self.busy = self.stirs = 0
+        self.busy = 0
+        self.stirs = 0
         self.is_used = False  # since the last look for idle ones
         self.pause = _USUAL_PAUSE
         self.wake_at = NEVER
@@ -99,7 +108,8 @@ class _Pool:
         sent = self._harvest() if running < self.busy else []
         if self.stirs > len(sent):
             self.pause = _SHORT_PAUSE
-        self.stirs, self.wake_at = 0, NEVER
+        self.stirs = 0
+        self.wake_at = NEVER
         if sum(request.upload_advanced() for request in self.large):
             self.wake_at = now
         elif self.busy:
@@ -155,7 +165,8 @@ class CurlTransport:
         return min([pool.wake_at for pool in self._pools + self._closing])
 
     def start(self, batches: Sequence[list[Event]], now: float, *, anew: bool = False) -> None:
-        endpoint, done = self._endpoint, 0
+        endpoint = self._endpoint
+        done = 0
         for pool in self._pools:  # The first pools first, so that a light load reuses connections.
             if done == len(batches):
                 return
@@ -163,7 +174,9 @@ class CurlTransport:
                 continue
             for batch in part:
                 request = pool.idle.pop() if pool.idle else self._new_request(pool)
-                request.batch, request.received, request.retry_after = batch, 0, b""
+                request.batch = batch
+                request.received = 0
+                request.retry_after = b""
                 body = endpoint.body(batch)
                 request.handle.setopt(pycurl.POSTFIELDS, body)
                 request.is_large = len(body) > _SMALL_BODY
@@ -179,13 +192,16 @@ class CurlTransport:
                     request.handle.setopt(pycurl.FRESH_CONNECT, 1)
                 pool.multi.add_handle(request.handle)
             done += len(part)
-            pool.busy, pool.is_used = pool.busy + len(part), True
-            pool.wake_at, pool.pause = now, min(pool.pause, _USUAL_PAUSE)
+            pool.busy = pool.busy + len(part)
+            pool.is_used = True
+            pool.wake_at = now
+            pool.pause = min(pool.pause, _USUAL_PAUSE)
 
     def collect(self, now: float) -> list[Sent]:
         for fd, _ in self._epoll.poll(0):
             pool = self._owners[fd]
-            pool.wake_at, pool.stirs = now, pool.stirs + 1
+            pool.wake_at = now
+            pool.stirs = pool.stirs + 1
         sent = []
         for pool in self._pools + self._closing:
             if pool.wake_at <= now:
@@ -206,7 +222,8 @@ class CurlTransport:
             pool.is_used = False
 
     def _start_again(self, pool: _Pool, now: float) -> None:
-        unanswered, pool.unanswered = pool.unanswered, []
+        unanswered = pool.unanswered
+        pool.unanswered = []
         if pool in self._pools and any(result is TIMED_OUT for _, result in unanswered):
             self._closing += self._pools
             self._pools = [_Pool() for _ in self._pools]

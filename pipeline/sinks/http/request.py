@@ -53,10 +53,13 @@ class Endpoint:
     ) -> None:
         parts = urlsplit(url)
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
-        self.signer, self.timeout, self.is_batched = signer, timeout, is_batched
+        self.signer = signer
+        self.timeout = timeout
+        self.is_batched = is_batched
         self._render = render
         self.is_refusal = is_refusal  # None where a 2xx is a success, whatever its body says
-        self.ca_file, self.is_tls = ca_file, parts.scheme == "https"
+        self.ca_file = ca_file
+        self.is_tls = parts.scheme == "https"
 
         via = urlsplit(proxy)  # curl's default port for one is not HTTP's.
         self.proxy = proxy and f"http://{via.netloc.rstrip(':')}{'' if via.port else ':80'}"

@@ -36,7 +36,8 @@ class _Post(Send):
 
 class _Prefixed(io.RawIOBase):
     def __init__(self, prefix: bytes, rest: io.BufferedReader) -> None:
-        self._prefix, self._rest = io.BytesIO(prefix), rest
+        self._prefix = io.BytesIO(prefix)
+        self._rest = rest
 
     def readable(self) -> bool:
         return True
@@ -60,7 +61,9 @@ class _FinalResponse(http.client.HTTPResponse):
 
 def _send_unless_refused(sock: socket.socket, data: bytes, post: _Post) -> None:
     """A server may refuse a request by its head, and then close or just not read the body."""
-    poller, rest, timeout = select.poll(), memoryview(data), sock.gettimeout()
+    poller = select.poll()
+    rest = memoryview(data)
+    timeout = sock.gettimeout()
     poller.register(sock, select.POLLIN | select.POLLOUT)
     sock.setblocking(False)
     try:
@@ -96,7 +99,8 @@ def _watched(pool: Any) -> type:
             post = _thread.post
             if self.sock is None:
                 self.connect()
-            post.is_unanswered_on_kept_connection, self.is_kept = self.is_kept, True
+            post.is_unanswered_on_kept_connection = self.is_kept
+            self.is_kept = True
             post.use(self.sock)
             super().request(*args, **kwargs)
 
@@ -168,8 +172,10 @@ class RequestsTransport(ThreadedTransport[_Post]):
         self._adapter.close()
 
     def _send(self, post: _Post) -> Result:
-        endpoint, request = self._endpoint, self._template.copy()
-        request.body = body = endpoint.body(post.batch)
+        endpoint = self._endpoint
+        request = self._template.copy()
+        body = endpoint.body(post.batch)
+        request.body = body
         request.headers.update(endpoint.headers | endpoint.signature(post.batch, body))
         request.headers["Content-Length"] = str(len(body))
         _thread.post = post
@@ -187,10 +193,12 @@ class RequestsTransport(ThreadedTransport[_Post]):
 
 def _read_body(reply: requests.Response) -> bytes:
     """Returns its start. Once there is a status, a body cut short does not undo it."""
-    start, received = b"", 0
+    start = b""
+    received = 0
     with contextlib.suppress(urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError):
         while received <= REPLY_CAP and (chunk := reply.raw.read(8192)):
-            start, received = start or chunk, received + len(chunk)
+            start = start or chunk
+            received = received + len(chunk)
     return start
 
 

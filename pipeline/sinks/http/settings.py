@@ -151,13 +151,16 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         return RequestsTransport(endpoint, requests)
 
     def _endpoint(self) -> Endpoint:
-        url, render = _in_ascii(self.url), None
+        url = _in_ascii(self.url)
+        render = None
         if self.format == "slack":
-            url, render = formats.versioned(url), formats.slack  # Discord takes this format too.
+            url = formats.versioned(url)
+            render = formats.slack  # Discord takes this format too.
         elif self.format == "pagerduty":
             render = partial(formats.pagerduty, self.routing_key)
         elif self.format == "discord":
-            url, render = formats.confirmed(formats.versioned(url)), formats.discord
+            url = formats.confirmed(formats.versioned(url))
+            render = formats.discord
         signer = Signer(self.signature, self.secrets) if self.secrets else None
         is_batched = (self.batch_lines or 1) > 1
         return Endpoint(

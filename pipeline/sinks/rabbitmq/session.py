@@ -28,7 +28,8 @@ class Session:
     """Its private methods run on the link's thread."""
 
     def __init__(self, url: str, ca_file: str, exchange: str, wake: Callable[[], None]) -> None:
-        self._exchange, self._wake = exchange, wake
+        self._exchange = exchange
+        self._wake = wake
         self._unsent: deque[Message] = deque()
         self._unconfirmed: dict[int, Message] = {}  # by the channel's count of messages
         self._returned: deque[str] = deque()  # in the order that their confirms follow
@@ -57,7 +58,8 @@ class Session:
             message = self._unsent.popleft()
             self._published += 1
             self._unconfirmed[self._published] = message
-            event, key = message.event, message.routing_key
+            event = message.event
+            key = message.routing_key
             properties = pika.BasicProperties(
                 "application/json", delivery_mode=_PERSISTENT, message_id=event.id
             )

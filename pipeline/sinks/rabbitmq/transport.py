@@ -37,11 +37,15 @@ class RabbitTransport:
     def __init__(
         self, url: str, ca_file: str, exchange: str, routing_key: str | None, timeout: float
     ) -> None:
-        self._url, self._ca_file, self._timeout = url, ca_file, timeout
-        self._exchange, self._routing_key = exchange, routing_key
+        self._url = url
+        self._ca_file = ca_file
+        self._timeout = timeout
+        self._exchange = exchange
+        self._routing_key = routing_key
         self._wakeup = Wakeup()
         self._session: Session | None = None
-        self._alarm, self._is_used = "", False
+        self._alarm = ""
+        self._is_used = False
         self._open: dict[Message, _Send] = {}  # the oldest first
         self._sent: list[Sent] = []
         self._unpublished: dict[Message, None] = {}
@@ -49,7 +53,9 @@ class RabbitTransport:
         self._blocked: dict[str, Message] = {}  # by event id: published, but its send has ended
         self._late = LateArrivals()
         # RabbitMQ has answered for messages this large, and with these routing keys.
-        self._largest, self._known_keys, self._is_trying = 0, set[str](), False
+        self._largest = 0
+        self._known_keys = set[str]()
+        self._is_trying = False
 
     def fileno(self) -> int:
         return self._wakeup.fileno()
@@ -62,7 +68,8 @@ class RabbitTransport:
     def start(self, batches: Sequence[list[Event]], now: float) -> None:
         is_kept = bool(self._session and self._session.has_answered)
         for batch in batches:
-            (event,), self._is_used = batch, True
+            (event,) = batch
+            self._is_used = True
             if event.id in self._late:
                 self._late.remove([event.id])
                 self._sent.append((batch, CONFIRMED))
@@ -84,7 +91,8 @@ class RabbitTransport:
             if has_ended or (oldest and oldest.began + self._timeout <= now):
                 self._give_up(session, now, has_ended=has_ended)
             self._publish()
-        sent, self._sent = self._sent, []
+        sent = self._sent
+        self._sent = []
         return sent
 
     def close_idle(self) -> None:
@@ -104,7 +112,8 @@ class RabbitTransport:
         if untried := [message for message in messages if self._is_untried(message)]:
             if self._unanswered:
                 return
-            messages, self._is_trying = [max(untried, key=lambda m: m.size)], True
+            messages = [max(untried, key=lambda m: m.size)]
+            self._is_trying = True
         for message in messages:
             del self._unpublished[message]
         self._unanswered += len(messages)
@@ -118,7 +127,8 @@ class RabbitTransport:
     def _note_answer(self, message: Message, result: Result, now: float) -> None:
         self._unanswered -= 1
         if self._is_trying:
-            self._largest, self._is_trying = max(self._largest, message.size), False
+            self._largest = max(self._largest, message.size)
+            self._is_trying = False
             self._known_keys.add(message.routing_key)
         if send := self._open.pop(message, None):
             self._sent.append((send.batch, result))
@@ -143,14 +153,22 @@ class RabbitTransport:
 
     def _give_up(self, session: Session, now: float, *, has_ended: bool) -> None:
         """Ends every open send, or starts it again if the failure says nothing about it."""
-        link, sends = session.link, self._open
+        link = session.link
+        sends = self._open
         link.close()
-        self._session, self._open, self._unpublished, self._blocked = None, {}, {}, {}
-        self._alarm, self._unanswered, self._is_trying = "", 0, False
+        self._session = None
+        self._open = {}
+        self._unpublished = {}
+        self._blocked = {}
+        self._alarm = ""
+        self._unanswered = 0
+        self._is_trying = False
         cause = str(link.error()).removeprefix(f"{link.name}: ") if has_ended else ""
-        too_large, forbidden = _TOO_LARGE.search(cause), _FORBIDDEN_TOPIC.search(cause)
+        too_large = _TOO_LARGE.search(cause)
+        forbidden = _FORBIDDEN_TOPIC.search(cause)
         if too_large or forbidden:  # What RabbitMQ allows may have changed.
-            self._largest, self._known_keys = 0, set()
+            self._largest = 0
+            self._known_keys = set()
         again = []
         for message, send in sends.items():
             if too_large and message.size > int(too_large[1]):

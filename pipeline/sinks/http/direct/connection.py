@@ -22,8 +22,10 @@ class Connection:
         self.is_kept = False  # whether it has been answered before
         self.is_used = True  # since the last look for idle ones
         self.unsent = _NOTHING
-        self.status = self._received = 0
-        self.retry_after = self.body_start = b""
+        self.status = 0
+        self._received = 0
+        self.retry_after = b""
+        self.body_start = b""
         self.is_answered = False
         self.problem = ""  # why it can carry nothing more
         self._parser = HttpResponseParser(self)
@@ -38,7 +40,8 @@ class Connection:
 
     def close(self) -> None:
         del self._parser  # which refers to this
-        self.batch, self.unsent = [], _NOTHING
+        self.batch = []
+        self.unsent = _NOTHING
         if hasattr(self, "sock"):
             self.sock.close()
 
@@ -77,9 +80,13 @@ class Connection:
 
     def keep(self) -> None:
         """Readies it for the next request."""
-        self.status = self._received = 0
-        self.retry_after = self.body_start = b""
-        self.is_kept, self.is_answered, self.batch = True, False, []
+        self.status = 0
+        self._received = 0
+        self.retry_after = b""
+        self.body_start = b""
+        self.is_kept = True
+        self.is_answered = False
+        self.batch = []
 
     # The parser calls these.
 

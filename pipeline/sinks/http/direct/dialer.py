@@ -31,8 +31,10 @@ _PORTS = {"http": 80, "https": 443}
 
 class Dialer:
     def __init__(self, endpoint: Endpoint) -> None:
-        url, proxy = urlsplit(endpoint.url), urlsplit(endpoint.proxy)
-        self._url, self._first_hop = url, proxy if endpoint.proxy else url
+        url = urlsplit(endpoint.url)
+        proxy = urlsplit(endpoint.proxy)
+        self._url = url
+        self._first_hop = proxy if endpoint.proxy else url
         self._tls = client_context(endpoint.ca_file) if endpoint.is_tls else None
         self._lookup: Future[list[Any]] | None = None
         self._looked_up_at = -NEVER
@@ -46,7 +48,8 @@ class Dialer:
         given = {name.lower() for name in endpoint.headers}
         headers = ({} if "host" in given else {"Host": host}) | endpoint.headers
         if endpoint.proxy and not self._tls:
-            target, headers = f"http://{host}{target}", headers | self._for_proxy
+            target = f"http://{host}{target}"
+            headers = headers | self._for_proxy
         self.head = f"POST {target} HTTP/1.1\r\n".encode() + header_lines(headers)
 
     def dial(self, watch: Watch) -> Dial:
@@ -67,22 +70,27 @@ class Dialer:
 
     def _connect(self, watch: Watch) -> Dial:
         try:
-            lookup, began = self._look_up(), time.monotonic()
+            lookup = self._look_up()
+            began = time.monotonic()
             while not lookup.done():
                 yield (now := time.monotonic()) + max(_LOOKUP_POLL, (now - began) / 8)
             return (yield from _race(lookup.result(), watch))
         except OSError as error:
-            host, port = self._first_hop.hostname, _port(self._first_hop)
+            host = self._first_hop.hostname
+            port = _port(self._first_hop)
             role = "" if self._first_hop is self._url else "the proxy "
             raise OSError(f"cannot connect to {role}{host} port {port}: {error.strerror}") from None
 
     def _look_up(self) -> Future[list[Any]]:
-        lookup, now = self._lookup, time.monotonic()
+        lookup = self._lookup
+        now = time.monotonic()
         is_old = now > self._looked_up_at + _ADDRESSES_LAST
         if lookup is None or (lookup.done() and (is_old or lookup.exception())):
-            host, port = unquote_to_bytes(self._first_hop.hostname or ""), _port(self._first_hop)
+            host = unquote_to_bytes(self._first_hop.hostname or "")
+            port = _port(self._first_hop)
             lookup = in_background(lambda: socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM))
-            self._lookup, self._looked_up_at = lookup, now
+            self._lookup = lookup
+            self._looked_up_at = now
         return lookup
 
     def _tunnel(self, sock: socket.socket, watch: Watch) -> Generator[float, None, None]:
@@ -113,12 +121,15 @@ def _port(url: SplitResult) -> int:
 
 def _race(addresses: list[Any], watch: Watch) -> Dial:
     """The first of them to connect. It moves to the front, for the next time."""
-    untried, next_at, failure = addresses[::-1], -NEVER, 0
+    untried = addresses[::-1]
+    next_at = -NEVER
+    failure = 0
     trying: dict[socket.socket, Any] = {}
     try:
         while untried or trying:
             if untried and (not trying or time.monotonic() >= next_at):
-                address, next_at = untried.pop(), time.monotonic() + _HEAD_START
+                address = untried.pop()
+                next_at = time.monotonic() + _HEAD_START
                 try:
                     sock = socket.socket(address[0], socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
                 except OSError as error:

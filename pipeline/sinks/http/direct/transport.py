@@ -17,7 +17,8 @@ from pipeline.sinks.interface import TIMED_OUT, Sent
 
 class DirectTransport:
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint, self._dialer = endpoint, Dialer(endpoint)
+        self._endpoint = endpoint
+        self._dialer = Dialer(endpoint)
         self._epoll = select.epoll()
         self._owners: dict[int, Connection] = {}  # by file descriptor
         self._idle: dict[Connection, None] = {}  # The last goes first, so the rest can be closed.
@@ -35,11 +36,13 @@ class DirectTransport:
         return min([next(iter(self._deadlines.values()), NEVER), *self._dial_at.values()])
 
     def start(self, batches: Sequence[list[Event]], now: float) -> None:
-        deadline, idle = now + self._endpoint.timeout, self._idle
+        deadline = now + self._endpoint.timeout
+        idle = self._idle
         for batch in batches:
             if idle:
                 connection = idle.popitem()[0]
-                connection.batch, connection.is_used = batch, True
+                connection.batch = batch
+                connection.is_used = True
                 self._deadlines[connection] = deadline
                 self._write(connection, self._request(batch), now)
             else:
@@ -64,7 +67,8 @@ class DirectTransport:
             self._dial(connection, now)
         if next(iter(self._deadlines.values()), NEVER) <= now:
             self._time_out(now)
-        sent, self._sent = self._sent, []
+        sent = self._sent
+        self._sent = []
         return sent
 
     def close_idle(self) -> None:
@@ -75,7 +79,8 @@ class DirectTransport:
 
     def _start_on_new(self, batch: list[Event], now: float) -> None:
         connection = Connection()
-        connection.batch, self._deadlines[connection] = batch, now + self._endpoint.timeout
+        connection.batch = batch
+        self._deadlines[connection] = now + self._endpoint.timeout
         connection.unsent = memoryview(self._request(batch))
         self._dials[connection] = self._dialer.dial(partial(self._watch, connection))
         self._dial(connection, now)
@@ -102,7 +107,8 @@ class DirectTransport:
             self._epoll.register(sock, events)
 
     def _request(self, batch: list[Event]) -> bytes:
-        endpoint, head = self._endpoint, self._dialer.head
+        endpoint = self._endpoint
+        head = self._dialer.head
         body = endpoint.body(batch)
         if endpoint.signer:
             head += header_lines(endpoint.signature(batch, body))
@@ -127,7 +133,8 @@ class DirectTransport:
 
     def _end(self, connection: Connection, now: float) -> None:
         """Once there is a status, a body cut short does not undo it."""
-        status, batch = connection.status, connection.batch
+        status = connection.status
+        batch = connection.batch
         if 200 <= status < 300 and not self._endpoint.is_refusal:
             self._sent.append((batch, result_of(status)))
         elif status >= 200:
