@@ -37,7 +37,8 @@ class RedisAddress(Struct, frozen=True):
             return None
         context = client_context(self.options.get("ssl_ca_certs") or ca_file)
         if self.options.get("ssl_cert_reqs") == "none":
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
         if certificate := self.options.get("ssl_certfile"):
             context.load_cert_chain(certificate, self.options.get("ssl_keyfile"), password="")
         return context
@@ -72,8 +73,10 @@ def _redis_address(url: str) -> RedisAddress:
             raise ValueError("no path")
         return RedisAddress([], unquote(path), "", False, int(db), options)
 
-    sentinel, cluster = scheme.endswith("+sentinel"), scheme.endswith("+cluster")
-    service, path = "", path.strip("/")
+    sentinel = scheme.endswith("+sentinel")
+    cluster = scheme.endswith("+cluster")
+    service = ""
+    path = path.strip("/")
     if sentinel:
         service, _, path = path.partition("/")
     servers = [urlsplit(f"//{host}") for host in hosts.split(",")]

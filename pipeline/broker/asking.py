@@ -3,7 +3,8 @@
 from pipeline.flow import NEVER
 
 ASK_TIMEOUT = 0.5
-_INTERVAL, _REST_WHEN_NONE_ANSWERS = 0.25, 5.0
+_INTERVAL = 0.25
+_REST_WHEN_NONE_ANSWERS = 5.0
 
 
 class AskSchedule:

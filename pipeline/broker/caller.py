@@ -30,7 +30,8 @@ class Caller:
     """The process that runs a script. `counts` has those whose writes its own depend on."""
 
     def __init__(self, name: str = "", counts: WriteCounts | None = None) -> None:
-        self._name, self._counts = name, counts or WriteCounts([name])
+        self._name = name
+        self._counts = counts or WriteCounts([name])
         self._unanswered: dict[str, tuple[object, str]] = {}  # by script, a call and its token
 
     def begin(self, script: str, call: object | None) -> bytes:

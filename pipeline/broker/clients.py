@@ -16,7 +16,8 @@ from pipeline.common.threads import within
 class _TcpConnection(redis.Connection):
     def __init__(self, tls: ssl.SSLContext | None, **options: Any) -> None:
         super().__init__(**options)  # type: ignore[no-untyped-call]
-        self._tls, self._has_replied = tls, False
+        self._tls = tls
+        self._has_replied = False
 
     def _connect(self) -> socket.socket:
         self._has_replied = False

@@ -26,7 +26,9 @@ class Cluster:
     def __init__(
         self, address: RedisAddress, tls: ssl.SSLContext | None, name: str, known: Sequence[Host]
     ) -> None:
-        self._address, self._tls, self._name = address, tls, name
+        self._address = address
+        self._tls = tls
+        self._name = name
         self.servers = deque(dict.fromkeys(known or address.hosts))
         self._primaries: dict[int, Endpoint] = {}  # by slot
         self._ranges: list[list[Any]] = []  # the answer that they are from
@@ -52,12 +54,14 @@ class Cluster:
 
     def forget(self) -> None:
         """Call it after any failure."""
-        self._primaries, self._ranges = {}, []
+        self._primaries = {}
+        self._ranges = []
         self._hang_up()
         self.servers.rotate(-1)  # One that is cut off from the rest knows no better.
 
     def _search(self, but: Endpoint = "") -> None:
-        errors, give_up = [], time.monotonic() + _LONGEST_SEARCH
+        errors = []
+        give_up = time.monotonic() + _LONGEST_SEARCH
         for _ in range(len(self.servers)):
             if (server := self.servers[0]) != but or len(self.servers) == 1:
                 try:
@@ -93,7 +97,8 @@ class Cluster:
         self._schedule.note_answer(time.monotonic())
         if ranges == self._ranges:
             return
-        known, self._ranges = set(self._address.hosts), ranges
+        known = set(self._address.hosts)
+        self._ranges = ranges
         for first, last, *members in ranges:
             # Behind a load balancer a server gives no host: it is the one that was asked.
             servers = [((host or b"").decode() or asked_host, port) for host, port, *_ in members]

@@ -34,12 +34,17 @@ class Broker:
         caller: Caller | None = None,
     ) -> None:
         """`known` is an earlier connection's `cluster_servers`: those in the URL may be down."""
-        self.settings, self.node, self.caller = settings, node, caller or Caller()
+        self.settings = settings
+        self.node = node
+        self.caller = caller or Caller()
         self.name = f"Redis at {mask_url(server.url)}"
         keys = name_keys(server, settings)
-        self.prefix, self.dead_stream = keys.prefix, keys.dead_stream
-        address = self._address = redis_address(server.url)
-        self._tls, self.is_cluster = address.tls_context(server.ca_file), address.is_cluster
+        self.prefix = keys.prefix
+        self.dead_stream = keys.dead_stream
+        address = redis_address(server.url)
+        self._address = address
+        self._tls = address.tls_context(server.ca_file)
+        self.is_cluster = address.is_cluster
         self._sentinels = Sentinels(address, self._tls, self.name) if address.service else None
         self._cluster = Cluster(address, self._tls, self.name, known) if self.is_cluster else None
         self.primary: Endpoint = address.socket or address.hosts[0]  # of the stream

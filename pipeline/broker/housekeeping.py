@@ -11,7 +11,8 @@ class Housekeeping:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._rank: int | None = None
-        self._cursor, self._forget_at = FIRST_PAGE, 0.0
+        self._cursor = FIRST_PAGE
+        self._forget_at = 0.0
 
     def step(self, now: float) -> bool:
         """Returns whether the next step should come soon."""

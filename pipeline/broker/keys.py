@@ -16,7 +16,8 @@ class Keys(Struct, frozen=True):
 
 
 def name_keys(server: RedisSettings, settings: BrokerSettings) -> Keys:
-    stream, group = settings.stream, quote(settings.group, safe="")
+    stream = settings.stream
+    group = quote(settings.group, safe="")
     if not (server.url and redis_address(server.url).is_cluster):
         return Keys(server.prefix or f"{{{stream}}}:{group}:", f"{stream}:dead")
     tagged = stream if hash_tag(stream) else f"{{{stream}}}"

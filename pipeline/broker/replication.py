@@ -10,7 +10,8 @@ from pipeline.broker.script import Fields, Script
 from pipeline.errors import OutageError
 from pipeline.flow.replicas import PATIENCE, Replicas
 
-_TIMEOUT_MS, _PAUSE = 100, 0.02
+_TIMEOUT_MS = 100
+_PAUSE = 0.02
 
 
 class _Args(Fields):
@@ -51,8 +52,10 @@ class Replication:
     """
 
     def __init__(self, broker: Broker, *, is_allowed: bool | None = None) -> None:
-        self._broker, self._is_allowed = broker, is_allowed
-        self._primary, self._noted = broker.primary, 0
+        self._broker = broker
+        self._is_allowed = is_allowed
+        self._primary = broker.primary
+        self._noted = 0
         self.replicas: Replicas | None = None
 
     def has_caught_up(self) -> bool:
@@ -62,7 +65,8 @@ class Replication:
 
     def confirm(self, *, needs_one: bool = True) -> None:
         """Waits for that. With `needs_one`, it fails if there are replicas and none confirms."""
-        name, written_by = self._broker.name, self._broker.connection
+        name = self._broker.name
+        written_by = self._broker.connection
         give_up_at = time.monotonic() + PATIENCE
         while replicas := self._count(written_by):
             if not replicas.are_awaited:
@@ -87,11 +91,13 @@ class Replication:
             confirmed = client.wait(len(online), _TIMEOUT_MS) if online else 0
             if self.replicas is None:  # This process may have started in a failover.
                 self._noted = int(client.hget(f"{broker.prefix}waiting", "replicas") or 0)
-                self.replicas, self._primary = Replicas(self._noted), broker.primary
+                self.replicas = Replicas(self._noted)
+                self._primary = broker.primary
         if broker.connection != written_by and (online or self._noted or broker.can_fail_over):
             return None
         if broker.primary != self._primary:
-            self.replicas, self._primary = Replicas(), broker.primary
+            self.replicas = Replicas()
+            self._primary = broker.primary
         self.replicas.note(len(online), confirmed, time.monotonic())
         if self.replicas.known != self._noted:
             _NOTE.run(broker, _Args(self.replicas.known))

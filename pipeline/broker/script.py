@@ -38,7 +38,9 @@ class Script(Generic[Args, Reply]):
         *,
         once: bool = False,
     ) -> None:
-        self._path, self._effect, self._once = path, effect, once
+        self._path = path
+        self._effect = effect
+        self._once = once
         self._decode = msgspec.json.Decoder(reply).decode
 
     def run(self, broker: Broker, args: Args, bodies: Sequence[bytes] = ()) -> Reply:

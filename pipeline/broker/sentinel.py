@@ -23,8 +23,10 @@ class Sentinels:
         self._clients = deque(
             make_client(host, tls, ASK_TIMEOUT, **login) for host in address.hosts
         )
-        self._service, self._name = address.service, name
-        self._schedule, self._unanswered = AskSchedule(), 0
+        self._service = address.service
+        self._name = name
+        self._schedule = AskSchedule()
+        self._unanswered = 0
 
     def find(self) -> Endpoint:
         errors = []

@@ -40,11 +40,13 @@ class Survey(Fields):
         return [sink for sink in self.queues if sink not in known]
 
     def peer_warnings(self) -> list[str]:
-        said, nodes = [], self.live_nodes()
+        said = []
+        nodes = self.live_nodes()
         if len(nodes) < 2:
             return []
         for name, info in sorted(nodes.items()):
-            silent, left = (self.now - info.renewed) / 1000, (info.expires - self.now) / 1000
+            silent = (self.now - info.renewed) / 1000
+            left = (info.expires - self.now) / 1000
             if info.renewed and silent > _SILENT_AFTER:
                 said.append(
                     f"node {name} has been silent for {silent:.0f} s; another takes over its "

@@ -10,7 +10,8 @@ _options: Sequence[str] = ()
 
 def set_up(options: Sequence[str], *, needs_sudo: bool) -> None:
     global _program, _options
-    _program, _options = "sudo logmq" if needs_sudo else "logmq", options
+    _program = "sudo logmq" if needs_sudo else "logmq"
+    _options = options
 
 
 def hint(words: str, *operands: str) -> str:

@@ -16,7 +16,9 @@ import time
 from collections.abc import Callable, Iterator
 
 # In seconds. A writer pauses after each turn, for longer than the others wait between their tries.
-_TURN, _PAUSE, _TRY_INTERVAL = 0.1, 0.005, 0.002
+_TURN = 0.1
+_PAUSE = 0.005
+_TRY_INTERVAL = 0.002
 _NEWLINE = ord("\n")
 
 # For each output, whether its last line is unfinished. Children inherit this memory, so the next
@@ -30,7 +32,8 @@ class SharedOutput:
     def __init__(self, fd: int) -> None:
         found = os.fstat(fd)
         key = found.st_dev, found.st_ino
-        self._fd, self._slot = fd, hash(key) % len(_is_mid_line)
+        self._fd = fd
+        self._slot = hash(key) % len(_is_mid_line)
         self._thread_lock = _thread_locks.setdefault(key, threading.Lock())
         # A lock on /dev/null would be shared with every program on the host.
         self._needs_lock = not stat.S_ISCHR(found.st_mode) or os.isatty(fd)

@@ -13,7 +13,8 @@ from pipeline.common.migrations import Schema
 from pipeline.errors import EntryError, NeedsPersonError, OutageError
 
 _OLDEST = (3, 32)  # the first to take 32,766 values in a statement
-_BUSY_TIMEOUT, _PATIENT_TIMEOUT = 2.0, 30.0
+_BUSY_TIMEOUT = 2.0
+_PATIENT_TIMEOUT = 30.0
 _WRITING = (
     "journal_mode = WAL",
     "synchronous = FULL",  # With NORMAL, a commit may be lost when the power fails.
@@ -74,12 +75,15 @@ class SqliteFile:
         if sqlite3.sqlite_version_info < _OLDEST:
             cause = f"this Python has SQLite {sqlite3.sqlite_version}"
             raise NeedsPersonError(cause, "logmq needs 3.32 or later")
-        self.name, self._path, self.is_closed = str(path), path, False
+        self.name = str(path)
+        self._path = path
+        self.is_closed = False
         uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
         self._db = sqlite3.connect(
             uri, uri=True, isolation_level=None, timeout=_BUSY_TIMEOUT, check_same_thread=False
         )
-        self.execute, self.execute_many = self._db.execute, self._db.executemany
+        self.execute = self._db.execute
+        self.execute_many = self._db.executemany
         self.execute_script = self._db.executescript
         own = _WRITING if writable else ("query_only = ON",)
         try:

@@ -49,7 +49,8 @@ class OutpostJudge(Judge):
     ) -> dict[int, Finding]:
         findings: dict[int, Finding] = dict.fromkeys(self._find_processed(entries, keys), "copy")
         places = [place for place in range(len(entries)) if place not in findings]
-        entries, keys = [entries[place] for place in places], [keys[place] for place in places]
+        entries = [entries[place] for place in places]
+        keys = [keys[place] for place in places]
         marked = {name for name, standing in self._catch_up(entries).items() if standing.mark}
         judged = super().judge(entries, keys, for_another=for_another)
         marked |= {
@@ -80,10 +81,12 @@ class OutpostJudge(Judge):
         doubtful = self._doubtful(standings, Counter(map(_destination, failures)), streaks)
         # A later row may be one that this node has saved and has yet to judge.
         spans = {n: (streak_start_ns(self._broker, n), firsts[n].order_ns) for n in doubtful}
-        successes, changes = self._successes.latest(spans), Changes()
+        successes = self._successes.latest(spans)
+        changes = Changes()
         counted_next = {(entry.tenant_id, entry.attempt_id) for entry in failures}
         for name in {*streaks, *successes}:
-            tenant_id, rules = split_ids(name)[0], self._book.rules_for(*split_ids(name))
+            tenant_id = split_ids(name)[0]
+            rules = self._book.rules_for(*split_ids(name))
             ids = [id_ for id_ in streaks.get(name, ()) if (tenant_id, id_) not in counted_next]
             if not rules.max or _was_enabled_after(len(ids), rules, records.get(name)):
                 ids = []
@@ -136,7 +139,8 @@ class OutpostDestinations(Destinations):
         """Outpost takes any."""
 
     def switch(self, tenant_id: str, destination_id: str, *, enable: bool, by: str = "cli") -> bool:
-        name, now_ms = destination_key(tenant_id, destination_id), str(time.time_ns() // 10**6)
+        name = destination_key(tenant_id, destination_id)
+        now_ms = str(time.time_ns() // 10**6)
         if not self._outpost.switch(name, None if enable else now_ms):
             raise NoSuchDestinationError(
                 f"in Outpost, tenant {tenant_id} has no destination {destination_id}"

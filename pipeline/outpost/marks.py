@@ -22,7 +22,8 @@ def reconcile(
     standings: Mapping[str, Standing],
 ) -> dict[str, DestinationRecord]:
     """Returns the records. Read `standings` first, or a mirrored mark could be the newer."""
-    records, changes = outpost.read(list(names)), Changes()
+    records = outpost.read(list(names))
+    changes = Changes()
     for name in names:
         _compare(outpost, name, standings.get(name, _WELL), records.get(name), changes)
     adopt(broker, changes)
@@ -38,7 +39,8 @@ def _compare(
     record: DestinationRecord | None,
     changes: Changes,
 ) -> None:
-    mark, off_since = standing.mark, record and (record.disabled_at or record.deleted_at)
+    mark = standing.mark
+    off_since = record and (record.disabled_at or record.deleted_at)
     if mark and mark != standing.mirrored:
         outpost.switch(name, mark, replacing=standing.withdrawn)
         changes.written[name] = mark

@@ -21,7 +21,8 @@ def for_libpq(text: str, env: Mapping[str, str]) -> str:
     """Raises ValueError, which quotes nothing of the text."""
     is_url = text.startswith(("postgres://", "postgresql://"))
     options = _from_url(text) if is_url else _from_pairs(text)
-    file, service = options.pop("servicefile", ""), options.get("service") or env.get("PGSERVICE")
+    file = options.pop("servicefile", "")
+    service = options.get("service") or env.get("PGSERVICE")
     if service and (section := service_options(service, file, env)) is not None:
         options.pop("service", None)
         options = {_libpq_name(key): value for key, value in section.items()} | options

@@ -12,7 +12,8 @@ def proxy_for(url: str, env: Mapping[str, str]) -> tuple[str, str] | None:
     """The variable that applies to a URL, and its proxy."""
     try:
         parts = urlsplit(url)
-        host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+        host = parts.hostname or ""
+        port = parts.port or (443 if parts.scheme == "https" else 80)
     except ValueError:
         return None  # The sink's own check says what is wrong with it.
     name = _either_case(f"{parts.scheme}_proxy", env)

@@ -34,7 +34,8 @@ class OutpostRecords:
         """What these methods call, in the form of `pipeline.broker.server.NEEDED`."""
         name = "t\td"
         record, summaries = self._record_keys(name)
-        streak, exhausted = self._streak_key(name), self._exhausted_key(name)
+        streak = self._streak_key(name)
+        exhausted = self._exhausted_key(name)
         redirected = "asking," if self._broker.is_cluster else ""
         return f"""{redirected}
             hmget {record} f, hget {record} f, hexists {record} f, hset {record} f v,
@@ -62,7 +63,8 @@ class OutpostRecords:
         One that is disabled keeps its time, unless that is among those that it is `replacing`.
         Without those, any is cleared to enable it.
         """
-        keys, id_ = self._record_keys(destination), split_ids(destination)[1]
+        keys = self._record_keys(destination)
+        id_ = split_ids(destination)[1]
         if self._broker.is_cluster and not hash_tag(keys[0]):
             return False  # The tenant's id makes no hash tag, so no script can reach both keys.
         while (record := self.read([destination]).get(destination)) and not record.deleted_at:

@@ -26,7 +26,8 @@ class SavedSuccesses:
             raise StoreOutageError("the store is slow to list attempts") from None
         except OutageError as error:
             raise StoreOutageError(str(error)) from None
-        found, self._found = self._found, {}
+        found = self._found
+        self._found = {}
         return {name: us * 1000 for name, query in queries.items() if (us := found[query])}
 
     def _look_up(self, queries: list[Query]) -> None:

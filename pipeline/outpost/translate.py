@@ -32,7 +32,8 @@ class Translation:
     """
 
     def __init__(self, env: Mapping[str, str], file: str, own: set[str]) -> None:
-        self._env, self._variables = env, Variables(env, file)
+        self._env = env
+        self._variables = Variables(env, file)
         self.values: dict[str, Any] = {}
         self.origins: dict[str, str] = {}
         self.warnings: list[str] = []
@@ -116,7 +117,8 @@ class Translation:
         is_cluster = variables.flag("REDIS_CLUSTER_ENABLED")
         if is_cluster and variables.flag(name := "REDIS_DEV_CLUSTER_HOST_OVERRIDE"):
             self._refuse(name, "it", "a cluster whose servers announce their own addresses")
-        host, port = variables.text("REDIS_HOST", "127.0.0.1"), variables.number("REDIS_PORT", 6379)
+        host = variables.text("REDIS_HOST", "127.0.0.1")
+        port = variables.number("REDIS_PORT", 6379)
         user, password = (variables.text(f"REDIS_{part}") for part in ("USERNAME", "PASSWORD"))
         login = f"{quote(user, safe='')}:{quote(password, safe='')}@" if password else ""
         is_tls = variables.flag("REDIS_TLS_ENABLED")
@@ -137,7 +139,8 @@ class Translation:
 
     def _source(self) -> None:
         """The first that is set wins, in Outpost's order."""
-        variables, brokers = self._variables, "RabbitMQ and SQS"
+        variables = self._variables
+        brokers = "RabbitMQ and SQS"
         if region := variables.text("AWS_SQS_REGION"):
             endpoint = variables.text("AWS_SQS_ENDPOINT", f"https://sqs.{region}.amazonaws.com")
             origin = "/".join(endpoint.split("/")[:3])
@@ -162,7 +165,8 @@ class Translation:
 
     def _sink(self) -> None:
         """Its keys start with `sink.`. The first that is set wins, in Outpost's order."""
-        variables, start = self._variables, "OPERATOR_EVENTS_"
+        variables = self._variables
+        start = "OPERATOR_EVENTS_"
         if not (topics := self._topics()):
             return
         if url := variables.text(f"{start}HTTP_URL"):

@@ -23,7 +23,8 @@ _GROUPS = {
 }  # fmt: skip
 _ODD_KEYS = {"POSTGRES_URL": "postgres", "MAX_RETRY_LIMIT": "retry_max_limit"}
 _EMPTY_IS_OFF = ("ALERT_CONSECUTIVE_FAILURE_COUNT", "ALERT_EXHAUSTED_RETRIES_WINDOW_SECONDS")
-_TRUE, _FALSE = ("1", "t", "true", "y", "yes", "on"), ("0", "f", "false", "n", "no", "off")
+_TRUE = ("1", "t", "true", "y", "yes", "on")
+_FALSE = ("0", "f", "false", "n", "no", "off")
 
 
 class Variables:

@@ -31,7 +31,8 @@ def attempt_json(row: Row) -> bytes:
 
 def stats(store: Reader, query: Query, by: Grouping) -> Iterator[dict[str, object]]:
     """In time order, or else the most failed first. The store is done with when it returns."""
-    is_time, names = by in PERIODS_US, STAT_KEYS[by] + STAT_COUNTS
+    is_time = by in PERIODS_US
+    names = STAT_KEYS[by] + STAT_COUNTS
     tallies = store.tally(query, by)
     for field in ("key",) if is_time else ("key", "attempts", "failed"):
         tallies.sort(key=attrgetter(field), reverse=field != "key")
@@ -50,7 +51,8 @@ def alerts(
     """Newest first, each with its place. `given` has the values that ALERT_FILTERS read."""
     from pipeline.broker.ledger import history  # The Redis client is slow to import.
 
-    tenant, destination = given.get("tenant"), given.get("destination")
+    tenant = given.get("tenant")
+    destination = given.get("destination")
     since_ms = -(-(given.get("since") or 0) // 1000)
     for place, alert in history.newest_first(broker, since_ms, before):
         if tenant in (None, alert.tenant_id) and destination in (None, alert.destination_id):

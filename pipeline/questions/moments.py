@@ -50,7 +50,8 @@ def moment(value: str) -> int:
 
 
 def _from_parts(parts: re.Match[str]) -> datetime:
-    of_day, offset = parts["time"] or parts["short_time"], parts["offset"] or "Z"
+    of_day = parts["time"] or parts["short_time"]
+    offset = parts["offset"] or "Z"
     if not of_day and re.fullmatch(r"[+-]\d\d|-\d{4}", offset):
         raise ValueError("it may be meant as a time of day")
     with_offset = time.fromisoformat((of_day or "00") + offset)

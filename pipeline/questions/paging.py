@@ -10,7 +10,8 @@ from msgspec import Meta
 
 from pipeline.questions.parameters import Parameter
 
-USUAL_ROWS, MOST_ROWS = 100, 1000
+USUAL_ROWS = 100
+MOST_ROWS = 1000
 _MOST_BYTES = 8 * 2**20
 
 _Int64 = Annotated[int, Meta(ge=-(2**62), le=2**62)]
@@ -59,13 +60,16 @@ def page(
 ) -> bytes:
     """Each row comes with its position. One more than the limit is read, to see if it ends here."""
     taken: list[bytes] = []
-    size, last, cursor = 0, None, None
+    size = 0
+    last = None
+    cursor = None
     for position, row in rows:
         if len(taken) == limit or size > _MOST_BYTES:
             cursor = _cursor(route, last)
             break
         taken.append(encode(row))
-        size, last = size + len(taken[-1]), position
+        size = size + len(taken[-1])
+        last = position
     return b'{"data":[%b],"next":%b}' % (b",".join(taken), msgspec.json.encode(cursor))
 
 

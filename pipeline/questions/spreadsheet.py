@@ -20,7 +20,8 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def attempt_cells(row: Row) -> tuple[str, ...]:
-    status, reply = "failed" if row.failed else "success", reply_of(row.attempt)
+    status = "failed" if row.failed else "success"
+    reply = reply_of(row.attempt)
     about = row.tenant_id, row.destination_id, row.event_id, topic_of(row.event), row.attempt_id
     return (
         format_us(row.time_us),

@@ -111,7 +111,9 @@ def _rate(stage: str, choices: list[tuple[float, str, int]]) -> Limit:
 
 
 def _sink_limits(sink: SinkPlan, plan: Plan, latency: float) -> list[Limit]:
-    stage, peers, triggers = f"sink {sink.settings.name}", len(sink.processes), sink.triggers
+    stage = f"sink {sink.settings.name}"
+    peers = len(sink.processes)
+    triggers = sink.triggers
     shares = 1 if sink.settings.when_full == "block" else len(plan.sinks) + 1
     fill = _fill(
         stage, plan, peers * shares, triggers.items, "batch_lines", triggers.bytes, "batch_bytes"

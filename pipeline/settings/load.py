@@ -129,7 +129,8 @@ def _convert_all_but_sinks(table: dict[str, Any]) -> Settings:
 
 
 def _build(table: dict[str, Any], files: "_Files", only: Collection[str] | None) -> Settings:
-    settings, tables = _convert_all_but_sinks(table), enumerate(table.get("sinks", []))
+    settings = _convert_all_but_sinks(table)
+    tables = enumerate(table.get("sinks", []))
     sinks = {f"sinks[{i}]": _convert_sink(t, f"sinks[{i}]") for i, t in tables}
 
     def checked(section: S, where: str) -> S:
@@ -232,7 +233,8 @@ class _Files:
     """Finds a relative path among systemd's credentials, else beside the settings file."""
 
     def __init__(self, folder: Path, credentials: str | None) -> None:
-        self._folder, self._credentials = folder, credentials
+        self._folder = folder
+        self._credentials = credentials
 
     def _find(self, name: str) -> Path:
         if self._credentials and not name.startswith("/"):
@@ -247,7 +249,8 @@ class _Files:
             key: str(self._find(name)) for key in section.PATHS if (name := getattr(section, key))
         }
         for field in fields(section):
-            key, takes_many = field.name, field.default == ()
+            key = field.name
+            takes_many = field.default == ()
             if not (name := getattr(section, f"{key}_file", "")):
                 continue
             if getattr(section, key):

@@ -27,7 +27,8 @@ def without_secrets(settings: Settings) -> tuple[dict[str, Any], list[str]]:
 
     Also returns the names of those that have one.
     """
-    table, withheld = masked(settings), []
+    table = masked(settings)
+    withheld = []
     for name in FOR_COMMANDS:
         section = getattr(settings, name)
         has_other_secret = any(mask for key, mask in section.masks().items() if key != "url")

@@ -27,7 +27,8 @@ def fill_in(table: dict[str, Any], env: Mapping[str, str], file: str) -> Borrowe
     if sink.keys() & {"url", "url_file", "path"}:
         own.add("sink")  # It takes the place of Outpost's.
 
-    found, origins = Translation(env, file, own), {}
+    found = Translation(env, file, own)
+    origins = {}
     for key, value in found.values.items():
         if key not in own:
             section, _, name = key.rpartition(".")

@@ -25,7 +25,8 @@ def merge(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
     held_back = ["state_dir"] if running.state_dir != wanted.state_dir else []
     sections = {}
     for name, keys in _FIXED.items():
-        old, new = asdict(getattr(running, name)), asdict(getattr(wanted, name))
+        old = asdict(getattr(running, name))
+        new = asdict(getattr(wanted, name))
         kept = {key: old[key] for key in keys or old if old[key] != new[key]}
         held_back += [f"{name}.{key}" for key in kept]
         sections[name] = replace(getattr(wanted, name), **kept)

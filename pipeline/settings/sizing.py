@@ -71,7 +71,8 @@ def make_plan(settings: Settings, host: Host) -> Plan:
     window = settings.flow.window or max(batches * size, 2 * shares * max([size, *needs]))
     window_bytes = settings.flow.window_bytes or max(4 * settings.batch.bytes, 2048 * window)
     entry_bytes = max(1, window_bytes // _copies(settings.sinks))
-    share, share_bytes = max(1, window // shares), max(1, entry_bytes // shares)
+    share = max(1, window // shares)
+    share_bytes = max(1, entry_bytes // shares)
     return Plan(shards, delivery, window, window_bytes, entry_bytes, share, share_bytes, sinks)
 
 

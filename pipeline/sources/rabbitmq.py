@@ -63,21 +63,32 @@ class _Session:
     """One link, and what has come over it. Its private methods run on the link's thread."""
 
     def __init__(self, settings: SourceSettings, prefetch: int, wake: Callable[[], None]) -> None:
-        self._queue, self._prefetch, self._wake = settings.queue, prefetch, wake
+        self._queue = settings.queue
+        self._prefetch = prefetch
+        self._wake = wake
         self._room = threading.Condition()
         self._arrived: list[Held] = []
-        self._bytes_left, self._is_awaited, self._tag = 0.0, True, ""
+        self._bytes_left = 0.0
+        self._is_awaited = True
+        self._tag = ""
         self.depth: QueueDepth | None = None
-        self.has_dead_letters, self.dead_letters_asked_at = False, -NEVER
-        self.acks, self.delivered, self.delivered_bytes = Acks(), 0, 0
-        self.pausing_since, self.acked_at = NEVER, -NEVER
-        self.is_consuming = self.is_cancelling = False
-        self.asked_at = self.heard_at = time.monotonic()
+        self.has_dead_letters = False
+        self.dead_letters_asked_at = -NEVER
+        self.acks = Acks()
+        self.delivered = 0
+        self.delivered_bytes = 0
+        self.pausing_since = NEVER
+        self.acked_at = -NEVER
+        self.is_consuming = False
+        self.is_cancelling = False
+        self.asked_at = time.monotonic()
+        self.heard_at = self.asked_at
         self.link = Link(settings.url, settings.ca_file, "source", self._open, wake)
 
     def take(self, room_bytes: float) -> list[Held]:
         with self._room:
-            arrived, self._arrived = self._arrived, []
+            arrived = self._arrived
+            self._arrived = []
             self._bytes_left = room_bytes - sum([len(message.body) for message in arrived])
             self._is_awaited = not arrived
             if self._bytes_left <= 0:  # The silence is logmq's own.
@@ -106,7 +117,9 @@ class _Session:
         self.link.call(self._start)
 
     def cancel(self) -> None:
-        self.is_consuming, self.is_cancelling, self.pausing_since = False, True, NEVER
+        self.is_consuming = False
+        self.is_cancelling = True
+        self.pausing_since = NEVER
         self.link.call(lambda channel: channel.basic_cancel(self._tag, self._note_cancel))
 
     def _open(self, channel: Channel) -> None:
@@ -118,7 +131,8 @@ class _Session:
         channel.queue_declare(self._queue, passive=True, callback=self._note_depth)
 
     def _note_depth(self, reply: Any) -> None:
-        is_first, self.heard_at = self.depth is None, time.monotonic()
+        is_first = self.depth is None
+        self.heard_at = time.monotonic()
         counts = reply.method.message_count, reply.method.consumer_count
         self.depth = QueueDepth(*counts, at=self.asked_at)
         if is_first:
@@ -151,7 +165,8 @@ class _Session:
             self._arrived.append(Held(method.delivery_tag, body))
             self._bytes_left -= len(body)
             self.delivered_bytes += len(body)
-            self.delivered, self.heard_at = method.delivery_tag, time.monotonic()
+            self.delivered = method.delivery_tag
+            self.heard_at = time.monotonic()
             if self._is_awaited:
                 self._is_awaited = False
                 self._wake()
@@ -161,12 +176,14 @@ class _Session:
 
 class RabbitConsumer:
     def __init__(self, settings: SourceSettings, most: Room) -> None:
-        self._settings, self._most = settings, most
+        self._settings = settings
+        self._most = most
         self._prefetch = min(most.count, _MOST_PREFETCH)
         self.longest_hold = _LONGEST_HOLD
         self._wakeup = Wakeup()
         self._session: _Session | None = None
-        self._connect_at, self._gather_at = -NEVER, NEVER
+        self._connect_at = -NEVER
+        self._gather_at = NEVER
         self._rejected: list[Held] = []
         self.outage: OutageError | None = None
         self.depth: QueueDepth | None = None
@@ -192,10 +209,12 @@ class RabbitConsumer:
         if not (session := self._session):
             return Arrivals()
         if session.link.has_ended():
-            self.outage, self.depth = session.link.error(), None
+            self.outage = session.link.error()
+            self.depth = None
             if timeout := _TIMED_OUT.search(session.link.cause):
                 self._learn_from_timeout(session, int(timeout[1]) / 1000)
-            self._session, self._connect_at = None, now + REST_AFTER_FAULT
+            self._session = None
+            self._connect_at = now + REST_AFTER_FAULT
             return Arrivals(is_fresh_start=True)
         arrived = session.take(room.bytes)
         if depth := session.depth:
@@ -220,7 +239,8 @@ class RabbitConsumer:
             self._rejected += messages
 
     def take_rejected(self) -> list[Held]:
-        rejected, self._rejected = self._rejected, []
+        rejected = self._rejected
+        self._rejected = []
         return rejected
 
     def is_quiet(self) -> bool:
@@ -231,7 +251,8 @@ class RabbitConsumer:
     def close(self) -> None:
         if session := self._session:
             session.take(NEVER)
-            session.pausing_since, session.is_cancelling = NEVER, False
+            session.pausing_since = NEVER
+            session.is_cancelling = False
             self._send_acks(session, NEVER)
             time.sleep(max(0, session.acked_at + _ACK_TIME - time.monotonic()))
             session.link.close()

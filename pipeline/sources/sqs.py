@@ -31,7 +31,9 @@ Errors = list[LogmqError | None]  # of each message in a call
 
 # A poll that is abandoned still takes messages, so a stop or a pause must be able to sit it out.
 _POLL_SECONDS = 2
-_MOST_POLLS, _MOST_CALLS, _THREADS = 16, 8, 48
+_MOST_POLLS = 16
+_MOST_CALLS = 8
+_THREADS = 48
 _POLLS_PER_CATCH = 0.125  # More polls at once are started only while they come back well filled.
 _RECHECK_INTERVAL = 30.0  # for a grant, or for a dead-letter queue
 _MOST_FAILURES = 5  # of one message, to be taken by the dead-letter queue
@@ -63,10 +65,12 @@ class SqsConsumer:
         self._queue = SqsQueue(
             settings, "source", threads=_THREADS, timeout=_POLL_SECONDS + SILENCE
         )
-        self._calls, self._polls = Calls(_THREADS), 1.0
+        self._calls = Calls(_THREADS)
+        self._polls = 1.0
         self._facts: Facts | None = None
         self._named_dead_letters = settings.dead_letter_queue
-        self._dead_letters, self._find_at = "", -NEVER  # that queue's URL, and when to look again
+        self._dead_letters = ""
+        self._find_at = -NEVER  # that queue's URL, and when to look again
         self._arrived: list[Held] = []
         self._held: dict[str, _Tag] = {}  # by message id
         self._hidden_at: dict[_Tag, float] = {}  # when each was last hidden, the earliest first
@@ -98,7 +102,8 @@ class SqsConsumer:
         silence = OutageError(f"{self._queue.name} does not answer") if is_silent else None
         self.outage = next(iter(calls.errors.values()), silence)
         self.can_reject = self._takes_rejects()
-        arrived, self._arrived = self._arrived, []
+        arrived = self._arrived
+        self._arrived = []
         return Arrivals(arrived)
 
     def ack(self, messages: Sequence[Held], now: float) -> None:
@@ -110,7 +115,8 @@ class SqsConsumer:
         self._finish(now)
 
     def take_rejected(self) -> list[Held]:
-        rejected, self._rejected = self._rejected, []
+        rejected = self._rejected
+        self._rejected = []
         return rejected
 
     def is_quiet(self) -> bool:
@@ -124,7 +130,9 @@ class SqsConsumer:
             self._finish(now)
 
     def _note_facts(self, facts: Facts) -> None:
-        before, self._facts, depth = self._facts, facts, facts.depth
+        before = self._facts
+        self._facts = facts
+        depth = facts.depth
         if before and before.redrive_target != facts.redrive_target:
             self._find_at = -NEVER
         if depth.is_counted:
@@ -134,7 +142,8 @@ class SqsConsumer:
 
     def _find_dead_letters(self, now: float, facts: Facts) -> None:
         def note(url: str) -> None:
-            self._dead_letters, self._find_at = url, now + _RECHECK_INTERVAL
+            self._dead_letters = url
+            self._find_at = now + _RECHECK_INTERVAL
 
         if now >= self._find_at and self._calls.may_start("find", now, 1):
             name = facts.redrive_target or self._named_dead_letters
@@ -229,7 +238,8 @@ class SqsConsumer:
     def _move(self) -> None:
         """SQS has no call that rejects, so this sends some to the dead-letter queue."""
         sized = ((message, most_bytes(message.body)) for message in self._to_reject)
-        group, url = _pop(self._to_reject, len(next(in_calls(sized)))), self._dead_letters
+        group = _pop(self._to_reject, len(next(in_calls(sized))))
+        url = self._dead_letters
         keys = ("MessageGroupId", "MessageDeduplicationId") if url.endswith(".fifo") else ()
         entries = [for_sending(m.body) | dict.fromkeys(keys, m.tag.message_id) for m in group]
         then = partial(self._note_moved, group)

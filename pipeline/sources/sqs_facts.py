@@ -11,7 +11,8 @@ from pipeline.clients.sqs_errors import DeniedError
 from pipeline.errors import OutageError
 from pipeline.sources.interface import QueueDepth
 
-_LEAST_VISIBILITY, _MOST_VISIBILITY = 10, 60  # A crash leaves messages unseen for that long.
+_LEAST_VISIBILITY = 10
+_MOST_VISIBILITY = 60  # A crash leaves messages unseen for that long.
 _DEFAULT_VISIBILITY = 30
 
 

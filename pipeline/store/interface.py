@@ -54,10 +54,8 @@ class Row(Struct, gc=False):
 
     def as_entry(self) -> Entry:
         """Enough to save it again, or to build its event. Of its destination, only ids are kept."""
-        name, size = (
-            f"attempt {self.attempt_id} of {self.tenant_id}",
-            len(self.event + self.attempt),
-        )
+        name = f"attempt {self.attempt_id} of {self.tenant_id}"
+        size = len(self.event + self.attempt)
         ids = self.tenant_id, self.attempt_id, self.destination_id, self.event_id
         destination = msgspec.json.encode({"id": self.destination_id, "tenant_id": self.tenant_id})
         texts = self.event, self.attempt, destination

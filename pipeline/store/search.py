@@ -68,17 +68,20 @@ class PagedSearch(ABC):
             yield from self.rows_at(places)
 
     def rows_at(self, places: Sequence[Place]) -> list[Row]:
-        sql, ids = self._sql, [row_id for _, row_id in places]
+        sql = self._sql
+        ids = [row_id for _, row_id in places]
         select = f"SELECT id, {COLUMNS} FROM {sql.table} WHERE id IN ({sql.marks(ids)})"
         return [Row(*row) for row in self._fetch(f"{select} {NEWEST_FIRST}", ids)]
 
     def contents(self) -> Iterator[dict[Place, Identity]]:
-        table, mark = self._sql.table, self._sql.mark
+        table = self._sql.table
+        mark = self._sql.mark
         select = f"""
             SELECT time_us, id, attempt_id, tenant_id FROM {table}
             WHERE id > {mark} AND id <= {mark} ORDER BY id LIMIT {CONTENTS_PAGE}
         """
-        after, last = 0, self._fetch(f"SELECT coalesce(max(id), 0) FROM {table}", ())[0][0]
+        after = 0
+        last = self._fetch(f"SELECT coalesce(max(id), 0) FROM {table}", ())[0][0]
         while page := self._fetch(select, (after, last)):
             yield {row[:2]: row[2:] for row in page}
             after = page[-1][1]
@@ -119,5 +122,6 @@ def up_to(query: Query, time_us: int) -> Query:
 
 
 def _spans(query: Query, time_us: int) -> bool:
-    since, until = query.since_us, query.until_us
+    since = query.since_us
+    until = query.until_us
     return (since is None or since <= time_us) and (until is None or time_us < until)

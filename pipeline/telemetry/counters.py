@@ -31,7 +31,8 @@ class Counters:
         """The recent growth a second of the counters whose keys start so."""
         if len(self._history) < 2:
             return 0
-        (then, before), (now, after) = self._history[0], self._history[-1]
+        (then, before) = self._history[0]
+        (now, after) = self._history[-1]
         return round((_sum(after, prefix) - _sum(before, prefix)) / (now - then), 2)
 
     def sinks(self, plan: Plan, beats: list[Beat], parked: dict[str, int]) -> list[SinkReport]:
@@ -77,7 +78,8 @@ class Counters:
             report.is_failing = is_troubled and not report.rate and name in self._last_failed
             if not is_troubled:
                 # Its circuit stays open until there is something to probe it with.
-                report.behind = report.circuit_open = False
+                report.behind = False
+                report.circuit_open = False
         return reports
 
     def _is_losing(self, sink: str) -> bool:

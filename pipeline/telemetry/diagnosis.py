@@ -39,7 +39,8 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
         why = f"too much waits for {f'sink {slowest.name}' if slowest else 'a sink'}"
         remedy = "mend that sink"
         if source.dead_bytes > source.waiting_bytes / 2:
-            why, remedy = "there are too many dead letters", "replay or purge them with `logmq dlq`"
+            why = "there are too many dead letters"
+            remedy = "replay or purge them with `logmq dlq`"
         words = f"reading {source.name} is paused, since {why}; {remedy}"
         setting = "source.max_waiting_bytes"
         yield Bottleneck("source", f"{words}, or raise {setting}", setting)

@@ -26,7 +26,8 @@ _ROLES = ("batcher", "shard", "delivery", "collector", "intake", "source", "api"
 
 def families(report: NodeReport) -> Iterator[Metric]:
     yield from _counters(report)
-    depth, window = report.depth, report.window
+    depth = report.depth
+    window = report.window
     for name, text, value in (
         ("ready", "1 if every stage is running.", report.state == "ready"),
         ("backlog_entries", "Entries that no node has read.", depth.backlog),

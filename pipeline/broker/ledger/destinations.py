@@ -57,11 +57,13 @@ class Destination(Struct):
 
 class Destinations:
     def __init__(self, broker: Broker, alerts: AlertSettings) -> None:
-        self._broker, self._book = broker, Rulebook(alerts)
+        self._broker = broker
+        self._book = Rulebook(alerts)
 
     def scan(self, tenant_id: str | None = None) -> Iterator[Destination]:
         """Every destination that is not forgotten or is disabled, in no order."""
-        broker, match = self._broker, "*" if tenant_id is None else destinations_glob(tenant_id)
+        broker = self._broker
+        match = "*" if tenant_id is None else destinations_glob(tenant_id)
         with broker.commands() as client:
             marks = client.hscan_iter(f"{broker.prefix}disabled", match, count=1000)
             disabled = {name.decode(): format_ms(int(since)) for name, since in marks}

@@ -24,7 +24,9 @@ _ERASE = Script("ledger/erase.lua", _Args, Fields)
 
 def erase_destinations(broker: Broker, tenant_id: str, sinks: Iterable[str]) -> dict[str, bool]:
     """Returns them, each with whether it had an open alert."""
-    names, match, sink_names = set[str](), destinations_glob(tenant_id), list(sinks)
+    names = set[str]()
+    match = destinations_glob(tenant_id)
+    sink_names = list(sinks)
     with broker.commands() as client:
         for table in ("health", "disabled"):
             found = client.hscan_iter(f"{broker.prefix}{table}", match, count=1000)

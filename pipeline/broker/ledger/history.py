@@ -31,8 +31,10 @@ def newest_first(
             last = f"({before}" if before else "+"
             page = client.xrevrange(_key(broker), last, max(0, since_ms), count=_PAGE)
         for place, fields in page:
-            before, id_ = place.decode(), fields[b"event"].decode()
-            time, ids = message_time(before), split_ids(fields[b"subject"].decode())
+            before = place.decode()
+            id_ = fields[b"event"].decode()
+            time = message_time(before)
+            ids = split_ids(fields[b"subject"].decode())
             yield before, RaisedAlert(id_, time, topic_of_id(id_) or "", *ids)
         if len(page) < _PAGE:
             return

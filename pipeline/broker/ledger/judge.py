@@ -59,7 +59,8 @@ class Judge:
         self, broker: Broker, alerts: AlertSettings, ordered_sinks: Sequence[str] = ()
     ) -> None:
         self._ordered_sinks = list(ordered_sinks)
-        self._broker, self._book = broker, Rulebook(alerts)
+        self._broker = broker
+        self._book = Rulebook(alerts)
 
     def judge(
         self, entries: list[Entry], keys: list[str], *, for_another: bool = False
@@ -80,7 +81,9 @@ class Judge:
         return findings
 
     def _args(self, entries: list[Entry], keys: list[str], for_another: bool) -> _Args:
-        book, rules, places = self._book, self._book.rules, []
+        book = self._book
+        rules = self._book.rules
+        places = []
         if len(rules) > 1:  # Of what may be thousands, only those in use are sent.
             used: dict[int, int] = {}
             own = [book.place(e.tenant_id, e.destination_id) for e in entries]

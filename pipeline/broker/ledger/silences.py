@@ -27,11 +27,13 @@ class Silence(Struct):
 
 class Silences:
     def __init__(self, broker: Broker) -> None:
-        self._broker, self._key = broker, f"{broker.prefix}silences"
+        self._broker = broker
+        self._key = f"{broker.prefix}silences"
         self._starts = f"{broker.prefix}silence_starts"
 
     def add(self, tenant_id: str, destination_id: str | None, seconds: float) -> Silence:
-        now_ms, id_ = self._now_ms(), secrets.token_hex(4)
+        now_ms = self._now_ms()
+        id_ = secrets.token_hex(4)
         long_ago = format_ms(now_ms - _KEPT_MS)
         self._delete([member for member, s in self._all().items() if s.until < long_ago])
         member = _member(tenant_id, destination_id, now_ms + round(seconds * 1000), id_)

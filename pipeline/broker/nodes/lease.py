@@ -55,7 +55,8 @@ _LEAVE = Script("nodes/leave.lua", _DepartureArgs, Fields)
 
 class Lease:
     def __init__(self, broker: Broker, info: NodeInfo) -> None:
-        self._broker, self._info = broker, info
+        self._broker = broker
+        self._info = info
         self._ttl_ms = round(broker.settings.visibility_timeout * 1000)
         self._departure = _DepartureArgs(self._ttl_ms, max(self._ttl_ms, _LEAST_SPARE_MS))
         self._joined = False

@@ -57,7 +57,8 @@ def ask_turn(broker: Broker, first_id: str) -> Turn:
 
 def judge_overdue(broker: Broker, judge: Judge, overdue: Overdue, *, lax: bool) -> None:
     """Judges the first page of them. Whoever has them later reads the verdicts back."""
-    page, entries = fetch(broker, overdue.ids), []
+    page = fetch(broker, overdue.ids)
+    entries = []
     for id_, fields in page.items():
         if message := as_message(broker, id_, fields):
             with contextlib.suppress(EntryError):  # Its own node makes the dead letter.

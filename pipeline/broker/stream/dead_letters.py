@@ -132,7 +132,8 @@ def scan(broker: Broker) -> Iterator[Letter]:
 
 def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
     """Replays or purges. Returns how many of the letters were still there."""
-    count, replication = 0, Replication(broker)
+    count = 0
+    replication = Replication(broker)
     for page in in_groups(ids, _PAGE):
         # An old letter may hold credentials, which a replay must not write again.
         bodies = [_body_to_replay(broker, id_) for id_ in page] if replay else []
@@ -153,8 +154,10 @@ def _between(broker: Broker, first: str, last: str) -> Iterator[Letter]:
             rows = client.xrange(broker.dead_stream, first, last, count=_PAGE)
         for letter_id, fields in rows:
             if (replay := replay_of(fields)) and replay.group == broker.settings.group:
-                reason, key = fields[b"reason"].decode(), fields[b"key"].decode()
-                body, sinks = fields[b"body"], _sinks(fields.get(b"sinks"), reason)
+                reason = fields[b"reason"].decode()
+                key = fields[b"key"].decode()
+                body = fields[b"body"]
+                sinks = _sinks(fields.get(b"sinks"), reason)
                 yield Letter(
                     letter_id.decode(),
                     reason,

@@ -8,7 +8,8 @@ from pipeline.broker.stream.dead_letters import replay_of
 from pipeline.entry import malformed
 from pipeline.entry.parsing import entry_key, ids_of
 
-_PAGE, _PAGE_BYTES = 500, 4 * 2**20
+_PAGE = 500
+_PAGE_BYTES = 4 * 2**20
 
 
 class _Args(Fields):
@@ -26,7 +27,8 @@ _ERASE = Script("stream/erase.lua", _Args, Removed)
 
 def erase_messages(broker: Broker, tenant_id: str, last_id: str) -> Iterator[Removed]:
     """A step for each page of the stream."""
-    first, count = "-", 8
+    first = "-"
+    count = 8
     while True:
         with broker.commands() as client:
             page = client.xrange(broker.settings.stream, first, last_id, count=count)
@@ -36,7 +38,8 @@ def erase_messages(broker: Broker, tenant_id: str, last_id: str) -> Iterator[Rem
         own = {id_: key for id_, key in keys.items() if key is not None}
         yield _ERASE.run(broker, _Args([*own], [*own.values()])) if own else Removed()
         largest = max(len(fields.get(b"body", b"")) for _, fields in page)
-        first, count = f"({page[-1][0].decode()}", min(_PAGE, 1 + _PAGE_BYTES // (largest + 1))
+        first = f"({page[-1][0].decode()}"
+        count = min(_PAGE, 1 + _PAGE_BYTES // (largest + 1))
 
 
 def _key_if_of(tenant_id: str, message_id: str, fields: dict[bytes, bytes]) -> str | None:

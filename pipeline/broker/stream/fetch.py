@@ -6,7 +6,8 @@ from itertools import islice
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
 
-_PAGE, _PAGE_BYTES = 1000, 4 * 2**20
+_PAGE = 1000
+_PAGE_BYTES = 4 * 2**20
 
 MessageFields = dict[bytes, bytes]
 

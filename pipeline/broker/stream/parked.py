@@ -39,7 +39,9 @@ _PUT_BACK = Script("stream/put_back.lua", _PutBackArgs, Fields)
 
 class ParkedEntries:
     def __init__(self, broker: Broker, sink: str, *, ignore_backoff: bool = False) -> None:
-        self._broker, self._sink, self._ignore_backoff = broker, sink, ignore_backoff
+        self._broker = broker
+        self._sink = sink
+        self._ignore_backoff = ignore_backoff
 
     def take(self, wanted: Wanted) -> Taken[Ticket, Retry | None]:
         """None stands for an entry that someone removed from the stream."""

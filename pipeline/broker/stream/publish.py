@@ -6,7 +6,8 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.script import Fields, Script
 from pipeline.entry.credentials import strip
 
-_CHUNK_ENTRIES, _CHUNK_BYTES = 1000, 4 * 2**20
+_CHUNK_ENTRIES = 1000
+_CHUNK_BYTES = 4 * 2**20
 
 
 class _Args(Fields):
@@ -34,6 +35,7 @@ def in_chunks(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:
         size += len(body)
         if len(chunk) == _CHUNK_ENTRIES or size >= _CHUNK_BYTES:
             yield chunk
-            chunk, size = [], 0
+            chunk = []
+            size = 0
     if chunk:
         yield chunk

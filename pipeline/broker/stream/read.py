@@ -67,7 +67,8 @@ class StreamReader:
 
     def read(self, count: int, size: int, room: int) -> Page:
         """Stops once it has `size` bytes, and passes `room` by four entries at most."""
-        limit, was_rewound = self._broker.settings.max_entry_bytes, self.is_rewound
+        limit = self._broker.settings.max_entry_bytes
+        was_rewound = self.is_rewound
         args = _Args(
             count, min(size, room), room, limit, self._broker.settings.order_wait > 0, self._after
         )
@@ -88,7 +89,9 @@ class StreamReader:
 
 def as_message(broker: Broker, message_id: str, fields: MessageFields) -> Message | None:
     """For a message that was fetched: as a read gives it, or None if that would be as no entry."""
-    body, replay, taken_ms = fields.get(b"body"), replay_of(fields), message_ms(message_id)
+    body = fields.get(b"body")
+    replay = replay_of(fields)
+    taken_ms = message_ms(message_id)
     if body is None or len(body) > broker.settings.max_entry_bytes:
         return None
     if replay and (replay.group != broker.settings.group or replay.sink):

@@ -43,18 +43,21 @@ def relay(broker: Broker, bodies: Sequence[bytes]) -> list[str]:
 
 class Receipts:
     def __init__(self, broker: Broker, max_waiting_bytes: int, *, awaits_replicas: bool) -> None:
-        self._broker, self._most = broker, str(max_waiting_bytes)
+        self._broker = broker
+        self._most = str(max_waiting_bytes)
         self.replication = Replication(broker, is_allowed=awaits_replicas)
         self._heard: list[str] = []
         self._last_overdue: str | None = None
 
     def hear(self, audited: list[str], overdue: list[str], *, rejects: bool) -> News:
         """Receipts that the replicas lack stay in Redis, so a failover takes them with it."""
-        last = self._last_overdue = overdue[-1] if overdue else self._last_overdue
+        last = overdue[-1] if overdue else self._last_overdue
+        self._last_overdue = last
         args = _HearArgs(self._heard, audited, overdue, self._most, rejects, last)
         news = _HEAR.run(self._broker, args)
         if not self.replication.has_caught_up():
-            news.receipts, news.kept = {}, []
+            news.receipts = {}
+            news.kept = []
         self._heard = list(news.receipts)
         if not news.has_unread:
             self._last_overdue = None

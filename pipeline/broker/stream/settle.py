@@ -15,7 +15,8 @@ from pipeline.flow.work import Ack, Rejection, Ticket
 T = TypeVar("T")
 
 # Redis serves nobody else while a script runs.
-_ACKS_PER_CALL, _PASSES_PER_CALL = 2000, 500
+_ACKS_PER_CALL = 2000
+_PASSES_PER_CALL = 500
 
 
 class Retrying(Protocol):
@@ -69,7 +70,8 @@ def settle(
     `has_lines` says that some sink is ordered, so that an ack may end an entry's turn. Each call to
     Redis is retried by itself, so that the result is whole after a lost reply.
     """
-    total, unprepared = Settled(), set[Ticket]()
+    total = Settled()
+    unprepared = set[Ticket]()
 
     def run(args: _Args, bodies: Sequence[bytes] = ()) -> None:
         reply = retrying(partial(_SETTLE.run, broker, args, bodies))
@@ -78,11 +80,14 @@ def settle(
         total.woken |= reply.woken
         unprepared.update(reply.unprepared)
 
-    head, acks, passes = (broker.settings.dedup_ms, has_lines), settlement.acks, settlement.passes
+    head = (broker.settings.dedup_ms, has_lines)
+    acks = settlement.acks
+    passes = settlement.passes
     while acks or passes:
         ids, keys, retries = _as_columns(acks[:_ACKS_PER_CALL])
         run(_Args(*head, ids, keys, retries, passes[:_PASSES_PER_CALL], []))
-        acks, passes = acks[_ACKS_PER_CALL:], passes[_PASSES_PER_CALL:]
+        acks = acks[_ACKS_PER_CALL:]
+        passes = passes[_PASSES_PER_CALL:]
 
     given_up = {p.ticket.message_id: p for p in settlement.passes if p.ticket in unprepared}
     rejected = {rejection.message_id: rejection for rejection in settlement.rejections}
@@ -104,7 +109,8 @@ def _as_columns(acks: list[Ack]) -> tuple[list[str], list[str], list[Ticket]]:
 
 
 def _prepare(page: dict[str, MessageFields]) -> tuple[dict[str, _Prepared], list[bytes]]:
-    letters, bodies = dict.fromkeys(page, _Prepared()), []
+    letters = dict.fromkeys(page, _Prepared())
+    bodies = []
     for id_, fields in page.items():
         if fields:
             bodies.append(body_to_keep(fields))

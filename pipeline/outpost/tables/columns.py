@@ -76,7 +76,8 @@ def columns_of(entry: Entry) -> Columns:
     event, attempt = _decode(entry)
     if entry.attempt_number > _MOST_ATTEMPTS:
         raise EntryError(f"attempt.attempt_number: is above {_MOST_ATTEMPTS}")
-    metadata, matched = event.metadata, event.matched_destination_ids
+    metadata = event.metadata
+    matched = event.matched_destination_ids
     return Columns(
         _NO_TIME if _is_absent(attempt.time) else _moment(entry.time_us, "attempt"),
         entry.attempt_id,

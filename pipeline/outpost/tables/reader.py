@@ -62,7 +62,8 @@ def connect(url: str, seconds: float | None) -> Reader:
 
 class OutpostReader:
     def __init__(self, selects: Selects) -> None:
-        self._fetch, self._selects = selects.fetch, selects
+        self._fetch = selects.fetch
+        self._selects = selects
 
     def search(
         self, query: Query, limit: int | None = None, before: Place | None = None
@@ -77,17 +78,20 @@ class OutpostReader:
         return int(self._fetch(f"SELECT count(*) FROM attempts WHERE {where}", values)[0][0])
 
     def tally(self, query: Query, by: Grouping) -> list[Tally]:
-        (where, values), key = _conditions(query), _KEYS[by]
+        (where, values) = _conditions(query)
+        key = _KEYS[by]
         select = f"SELECT count(*), count(*) FILTER (WHERE {_FAILED}), {key} FROM attempts"
         rows = self._fetch(f"{select} WHERE {where} GROUP BY {key}", values)
         return [Tally(row[2:], *row[:2]) for row in rows]
 
     def contents(self) -> Iterator[dict[Place, Identity]]:
         select = "SELECT time, id, tenant_id FROM attempts WHERE time <= %s"
-        after, values = "", self._fetch("SELECT max(time) FROM attempts", ())[0]
+        after = ""
+        values = self._fetch("SELECT max(time) FROM attempts", ())[0]
         while page := self._fetch(f"{select} {after} ORDER BY 1, 2 LIMIT {CONTENTS_PAGE}", values):
             yield {(microseconds(time), id_): (id_, tenant_id) for time, id_, tenant_id in page}
-            after, values = "AND (time, id) > (%s, %s)", (values[0], *page[-1][:2])
+            after = "AND (time, id) > (%s, %s)"
+            values = (values[0], *page[-1][:2])
 
     def rows_at(self, places: Sequence[Place]) -> list[Row]:
         keys = [[_moment(time_us) for time_us, _ in places], [id_ for _, id_ in places]]
@@ -133,5 +137,6 @@ def _moment(time_us: int | None) -> datetime | None:
 
 
 def _rows(found: tuple[Any, ...]) -> Rows:
-    attempt, event = found[: len(AttemptRow._fields)], found[len(AttemptRow._fields) :]
+    attempt = found[: len(AttemptRow._fields)]
+    event = found[len(AttemptRow._fields) :]
     return Rows(AttemptRow(*attempt), EventRow(*event) if event[0] else None)

@@ -40,7 +40,8 @@ def connect(url: str) -> Target:
 class OutpostRestorer(OutpostWriter):
     def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
         rows = list(map(rows_of, entries))
-        attempts, events = [row.attempt for row in rows], [row.event for row in rows if row.event]
+        attempts = [row.attempt for row in rows]
+        events = [row.event for row in rows if row.event]
         with self._db.transaction(seconds_for(entries), commit=commit, saves_rows=True):
             if events:
                 self._db.run(_INSERT_EVENTS, as_arrays(events))

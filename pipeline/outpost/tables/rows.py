@@ -60,7 +60,8 @@ def microseconds(moment: datetime) -> int:
 
 
 def as_row(rows: Rows) -> Row:
-    found, time_us = rows.attempt, microseconds(rows.attempt.time)
+    found = rows.attempt
+    time_us = microseconds(rows.attempt.time)
     event = {
         "id": found.event_id,
         "tenant_id": found.tenant_id,

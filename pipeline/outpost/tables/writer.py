@@ -91,7 +91,8 @@ class OutpostWriter:
 
     def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
         for table, columns in (("attempts", ", destination_id, event_id, id"), ("events", "")):
-            delete, since = _ERASE.format(table=table, columns=columns), "-infinity"
+            delete = _ERASE.format(table=table, columns=columns)
+            since = "-infinity"
             while True:
                 with self._db.transaction():
                     rows = self._db.rows(delete, (tenant_id, since))

@@ -47,7 +47,8 @@ class Connection:
                     raise
                 self._db = self._connect(options, hosts)
         self._socket = socket.socket(fileno=os.dup(self._db.fileno()))
-        self._has_deadline = self._is_overdue = False
+        self._has_deadline = False
+        self._is_overdue = False
 
     @property
     def encoding(self) -> str | None:

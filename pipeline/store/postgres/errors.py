@@ -21,7 +21,8 @@ _NOT_TRUSTED = re.compile(r"certificate verify failed|root certificate file")
 
 
 def classify(error: psycopg.Error, name: str, *, saves_rows: bool = False) -> Exception:
-    message, state = error.diag.message_primary or first_line(error), error.sqlstate or ""
+    message = error.diag.message_primary or first_line(error)
+    state = error.sqlstate or ""
     if not state and not isinstance(error, psycopg.OperationalError):
         return error  # psycopg's own complaint about how it was used
     in_trigger = "PL/" in (error.diag.context or "") and error.diag.severity_nonlocalized == "ERROR"

@@ -61,7 +61,8 @@ def _from_environment() -> dict[str, Any]:
 
 def _roots(options: Mapping[str, Any]) -> dict[str, Any]:
     """libpq has no default but a file at home, and its own OpenSSL looks elsewhere for `system`."""
-    named, mode = options.get("sslrootcert"), options.get("sslmode")
+    named = options.get("sslrootcert")
+    mode = options.get("sslmode")
     if named == "system":
         mode = "verify-full"
     elif named or mode not in ("verify-ca", "verify-full") or _has_root_at_home():

@@ -46,7 +46,8 @@ class PostgresReader(PagedSearch):
         return int(self._fetch(f"SELECT count(*) FROM logmq_entries WHERE {where}", values)[0][0])
 
     def tally(self, query: Query, by: Grouping) -> list[Tally]:
-        (where, values), key = self._sql.conditions(query), self._sql.key(by)
+        (where, values) = self._sql.conditions(query)
+        key = self._sql.key(by)
         select = f"SELECT count(*), count(*) FILTER (WHERE failed), {key} FROM logmq_entries"
         rows = self._fetch(f"{select} WHERE {where} GROUP BY {key}", values)
         return [Tally(row[2:], *row[:2]) for row in rows]

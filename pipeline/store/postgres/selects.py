@@ -17,7 +17,8 @@ _BOUND = """
 
 class Selects:
     def __init__(self, db: Connection, seconds: float | None) -> None:
-        self._db, self.close = db, db.close
+        self._db = db
+        self.close = db.close
         self._deadline = seconds and time.monotonic() + seconds
 
     def fetch(self, select: str, values: Sequence[object]) -> list[Any]:

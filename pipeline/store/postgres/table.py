@@ -21,7 +21,8 @@ class Versioned:
     """A connection as the migrations need it."""
 
     def __init__(self, db: Connection) -> None:
-        self._db, self.name = db, db.name
+        self._db = db
+        self.name = db.name
 
     def version(self) -> int:
         if not self._db.value(_HAS_VERSION):

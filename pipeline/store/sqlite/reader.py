@@ -41,7 +41,8 @@ class SqliteReader(PagedSearch):
     _sql = Dialect("entries", "?", "%", "code_of(attempt)", "topic_of(event)")
 
     def __init__(self, path: Path, deadline: float) -> None:
-        self._path, self._deadline = path, deadline
+        self._path = path
+        self._deadline = deadline
         if not path.exists():
             raise LogmqError(f"there is no log store at {path}; `logmq run` creates it")
         with errors(path):
@@ -53,13 +54,15 @@ class SqliteReader(PagedSearch):
     def count(self, query: Query) -> int:
         where, values = self._sql.conditions(query)
         if query == _indexed(query) and not (query.attempt_id or _segmented_index(query)):
-            sources, where = [f"{_BY_STATUS} WHERE"], f"{where} AND failed IN (0, 1)"
+            sources = [f"{_BY_STATUS} WHERE"]
+            where = f"{where} AND failed IN (0, 1)"
         else:
             sources = self._in_parts(query)
         return sum(self._fetch(f"SELECT count(*) FROM {s} {where}", values)[0][0] for s in sources)
 
     def tally(self, query: Query, by: Grouping) -> list[Tally]:
-        (where, values), key = self._sql.conditions(query), self._sql.key(by)
+        (where, values) = self._sql.conditions(query)
+        key = self._sql.key(by)
         attempts: Counter[tuple[str | int, ...]] = Counter()
         failed = attempts.copy()
         for source in self._in_parts(query):

@@ -33,10 +33,12 @@ class Rebuild:
 
     def __init__(self, old: SqliteFile, path: Path) -> None:
         """Raises LogmqError, as its methods do, if it cannot be done now."""
-        self._old, self._path = old, path.resolve()
+        self._old = old
+        self._path = path.resolve()
         if shutil.disk_usage(self._path).free < (needed := old.bytes_in_use() * 3 // 2):
             raise LogmqError(f"rewriting it needs {needed / 2**20:,.0f} MiB of free disk")
-        self._version, self._last_seen = old.value("PRAGMA data_version"), last_id(old)
+        self._version = old.value("PRAGMA data_version")
+        self._last_seen = last_id(old)
         self._give_up_at: float | None = None
         self._copy_path = Path(f"{self._path}-rebuild-{secrets.token_hex(4)}")
         self._copy_path.touch(0o600)
@@ -64,15 +66,20 @@ class Rebuild:
 
     def _catch_up(self) -> bool:
         """Copies more than was saved since the last step. Returns whether it has every row."""
-        copy, first, last = self._copy, last_id(self._copy), last_id(self._old)
-        owed, self._last_seen = last - self._last_seen, last
-        reached, until = first, time.monotonic() + _STEP_SECONDS
+        copy = self._copy
+        first = last_id(self._copy)
+        last = last_id(self._old)
+        owed = last - self._last_seen
+        self._last_seen = last
+        reached = first
+        until = time.monotonic() + _STEP_SECONDS
         copy.execute("ATTACH ? AS old", (f"{self._path.as_uri()}?mode=ro",))
         with copy.transaction(lock=False):
             while (owed > 0 or time.monotonic() < until) and (
                 added := copy.execute(_COPY, (reached,)).rowcount
             ):
-                owed, reached = owed - added, last_id(copy)
+                owed = owed - added
+                reached = last_id(copy)
             index_attempts(copy, first, reached)
         copy.execute("DETACH old")
         return reached == last

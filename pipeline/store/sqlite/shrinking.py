@@ -10,20 +10,26 @@ from pipeline.store.sqlite.rebuild import Rebuild, remove_copies
 from pipeline.store.sqlite.table import errors
 
 # New rows fill free pages, so a store that saves as much as it deletes never has to move any.
-_FREE_SHARE, _LEAST_FREE = 0.1, 2**18
+_FREE_SHARE = 0.1
+_LEAST_FREE = 2**18
 # SQLite searches the list of free pages for each page that it moves, so that list is kept short.
 _MOST_FREE = 64 * 2**20
 _PAGES_PER_STEP = 256
 _QUICK_TO_VACUUM = 16 * 2**20
-_FIRST_REST, _LONGEST_REST = 10.0, 86400.0
+_FIRST_REST = 10.0
+_LONGEST_REST = 86400.0
 
 
 class Shrinker:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._is_giving_back = self._needs_checkpoint = self._has_begun = False
+        self._is_giving_back = False
+        self._needs_checkpoint = False
+        self._has_begun = False
         self._rebuild: Rebuild | None = None
-        self._obstacle, self._rest, self._rest_until = "", _FIRST_REST, 0.0
+        self._obstacle = ""
+        self._rest = _FIRST_REST
+        self._rest_until = 0.0
 
     def step(self, db: SqliteFile, *, is_deleting: bool) -> Shrinking:
         """`is_deleting` says that more rows are about to go. It may leave `db` closed."""
@@ -42,7 +48,8 @@ class Shrinker:
         least = 0 if self._is_giving_back else min(_worth_giving_back(db), _MOST_FREE)
         if db.can_shrink() and db.bytes_free() > least:
             db.execute_script(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP})")
-            self._is_giving_back, self._needs_checkpoint = db.bytes_free() > 0, True
+            self._is_giving_back = db.bytes_free() > 0
+            self._needs_checkpoint = True
             return True
         self._is_giving_back = False
         # The file is cut, and its log emptied, only by a checkpoint that no reader holds back.

@@ -59,7 +59,9 @@ def connect(url: str) -> Target:
 
 class SqliteWriter:
     def __init__(self, path: Path) -> None:
-        self._path, self._shrinker, self._is_deleting = path, Shrinker(path), False
+        self._path = path
+        self._shrinker = Shrinker(path)
+        self._is_deleting = False
         self.warnings: list[str] = []
         self._open()
 
@@ -146,7 +148,8 @@ class SqliteWriter:
     def _unsaved(self, entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
         """The first copy of each attempt that is not in the table, with its fingerprint."""
         prints = [fingerprint(e.attempt_id, e.tenant_id) for e in entries]
-        seen, marked = self._saved_with(prints), zip(prints, entries, strict=True)
+        seen = self._saved_with(prints)
+        marked = zip(prints, entries, strict=True)
         if not seen and len(set(prints)) == len(prints):  # No copies, as is usual.
             return list(marked)
         fresh = []
