@@ -31,7 +31,8 @@ def command(latency: float, quiet: bool, as_json: bool) -> None:
         return
     plan = make_plan(settings, this_host())
     effective = masked(with_derived(settings, plan))
-    limits, warnings = advice.limits(settings, plan, latency), advice.warnings(settings, plan)
+    limits = advice.limits(settings, plan, latency)
+    warnings = advice.warnings(settings, plan)
     if as_json:
         found = {"settings": effective, "limits": msgspec.to_builtins(limits), "warnings": warnings}
         output.write_json([found | {"origins": settings.borrowed.origins}])

@@ -31,7 +31,8 @@ class CommandRedis:
     """The server may change between two calls, as `redis_handover` describes."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.state = settings, StateDir(settings)
+        self.settings = settings
+        self.state = StateDir(settings)
         self._process: subprocess.Popen[bytes] | None = None
         self._address = Path()
         self._is_in_call = False
@@ -46,7 +47,8 @@ class CommandRedis:
         while True:
             with contextlib.ExitStack() as held:
                 if address := self._node_server() or self._own_server(held):
-                    self._address, self._is_in_call = address, True
+                    self._address = address
+                    self._is_in_call = True
                     held.callback(setattr, self, "_is_in_call", False)
                     yield address
                     return
@@ -103,7 +105,8 @@ class CommandRedis:
         return is_alive and is_listening(self._handover.address)
 
     def _start(self) -> bool:
-        folder, address = self.state.redis, self._handover.address
+        folder = self.state.redis
+        address = self._handover.address
         self._handover.stop_server()
         owner = folder.stat()
         # Under sudo it runs as the service's user, who must own every file that it makes.
@@ -167,7 +170,8 @@ class CommandRedis:
 
 class CommandBroker(Broker):
     def __init__(self, server: CommandRedis) -> None:
-        settings, self._server = server.settings, server
+        settings = server.settings
+        self._server = server
         super().__init__(replace(settings.redis, url=server.state.redis_url), settings.broker)
 
     @contextlib.contextmanager

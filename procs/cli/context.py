@@ -32,7 +32,8 @@ def settings_file() -> Path | None:
 
 def environment() -> Mapping[str, str]:
     """The shell's, with the variables that the flags stand for."""
-    meta, env = click.get_current_context().meta, dict(os.environ)
+    meta = click.get_current_context().meta
+    env = dict(os.environ)
     if meta.get("outpost"):
         env[load.OUTPOST_SWITCH] = "true"
     if folder := meta.get("state_dir"):
@@ -56,7 +57,8 @@ def load_settings(*also: str, serving: bool = False, only_looks: bool = False) -
         hints.set_up([f"--state-dir={settings.state_dir}"], needs_sudo=_needs_sudo())
     else:
         hints.set_up(_flags(), needs_sudo=_needs_sudo())
-        choice = ctx.meta["choice"] = _choose(also, only_looks)
+        choice = _choose(also, only_looks)
+        ctx.meta["choice"] = choice
         settings = choice.settings
         if choice.is_fallback and not only_looks and (fault := settings_fault()):
             output.note(f"warning: {fault}")
@@ -121,7 +123,8 @@ def _private_broker(settings: Settings) -> "Broker":
     from procs.cli.command_redis import CommandBroker, CommandRedis
 
     StateDir(settings).require()
-    ctx, key = click.get_current_context().find_root(), f"redis {settings.state_dir}"
+    ctx = click.get_current_context().find_root()
+    key = f"redis {settings.state_dir}"
     if key not in ctx.meta:
         ctx.meta[key] = ctx.with_resource(contextlib.closing(CommandRedis(settings)))
     return CommandBroker(ctx.meta[key])

@@ -77,7 +77,8 @@ def show(
         if raw:
             _print_raw(letter)
             continue
-        body, summary = _safe_body(letter), msgspec.structs.asdict(summarise(letter))
+        body = _safe_body(letter)
+        summary = msgspec.structs.asdict(summarise(letter))
         if as_json:
             output.write_json([summary | {"body": body and msgspec.Raw(body)}])
         else:
@@ -148,7 +149,9 @@ def _choose(
 def _matching(
     letters: Iterable[Letter], filters: _Filters, settings: Settings, broker: Broker
 ) -> Iterator[Letter]:
-    tenant, sink, has_match = filters["tenant"], filters["sink"], False
+    tenant = filters["tenant"]
+    sink = filters["sink"]
+    has_match = False
     for letter in letters:
         is_of_sink = sink in (None, letter.sink, *letter.sinks)
         if is_of_sink and (tenant is None or letter.is_of_tenant(tenant)):

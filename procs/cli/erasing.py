@@ -44,8 +44,11 @@ _KINDS = (
 
 class TenantErasing:
     def __init__(self, settings: Settings, tenant_id: str, *, vacuum: bool) -> None:
-        self._settings, self._tenant, self._vacuum = settings, tenant_id, vacuum
-        self._state, self._paced = StateDir(settings), SideWork(settings).paced
+        self._settings = settings
+        self._tenant = tenant_id
+        self._vacuum = vacuum
+        self._state = StateDir(settings)
+        self._paced = SideWork(settings).paced
         self._broker: Broker | None = None
         self.counts = dict.fromkeys(_KINDS, 0)
         self.not_reached: list[str] = []
@@ -80,7 +83,8 @@ class TenantErasing:
         self.not_reached += [place] if place else []
 
     def _clear_stream(self, broker: Broker) -> None:
-        erasure, shared = erasures.add(broker, self._tenant), 0
+        erasure = erasures.add(broker, self._tenant)
+        shared = 0
         self._await_nodes(broker, erasure.at)
         for step in self._paced(erase_messages(broker, self._tenant, erasure.last_id)):
             self.counts["waiting_entries"] += step.erased
@@ -90,7 +94,9 @@ class TenantErasing:
         self._clear_letters(broker)
 
     def _clear_letters(self, broker: Broker) -> None:
-        own, unreadable, others = [], 0, survey(broker).dead
+        own = []
+        unreadable = 0
+        others = survey(broker).dead
         for letter in dead_letters.scan(broker):
             others -= 1
             if letter.is_of_tenant(self._tenant):
@@ -109,7 +115,8 @@ class TenantErasing:
 
     def _await_nodes(self, broker: Broker, at: int) -> None:
         output.progress("waiting for the nodes to drop its entries")
-        seen, give_up_at = survey(broker), time.monotonic() + _PATIENCE
+        seen = survey(broker)
+        give_up_at = time.monotonic() + _PATIENCE
         while late := [
             name
             for name, info in survey(broker).live_nodes().items()
@@ -150,7 +157,8 @@ class TenantErasing:
             self._leave(store.scrub(at_any_size=self._vacuum))
 
     def _former_store(self) -> Path | None:
-        default, url = Path(self._settings.state_dir, "logs.sqlite"), self._settings.store_url
+        default = Path(self._settings.state_dir, "logs.sqlite")
+        url = self._settings.store_url
         return default if default.exists() and not is_file_of(url, default) else None
 
     def _clear_buffers(self) -> None:

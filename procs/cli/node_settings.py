@@ -71,7 +71,8 @@ def choose(request: Request) -> Choice:
     state = _find_folder(request, own)
     record = run_record.read(state)
     if record and _is_meant(record, request, own):
-        secrets, is_spoilt = status_socket.ask_secrets(state), isinstance(own, SettingsError)
+        secrets = status_socket.ask_secrets(state)
+        is_spoilt = isinstance(own, SettingsError)
         theirs = secrets.environment if secrets else {}
         names = load.storage_variables(request.env)
         agrees = all(request.env[name] == theirs.get(name) for name in names)
@@ -114,7 +115,8 @@ def _find_folder(request: Request, own: Settings | SettingsError) -> StateDir:
 
 def _is_meant(record: RunRecord, request: Request, own: Settings | SettingsError) -> bool:
     """False if the command names another file, or brings settings of Outpost's of its own."""
-    file, env = request.file, request.env
+    file = request.file
+    env = request.env
     if file and request.is_file_named and not local_nodes.is_same_file(record.file, file):
         return False
     if (
@@ -152,7 +154,8 @@ def _of_stopped_node(
 ) -> Settings:
     """Its file counts, as it will at the next start, unless the shell lacks what went with it."""
     lacking = [name for name in record.variables if name not in request.env]
-    own, fault = None, ""
+    own = None
+    fault = ""
     try:
         own = load.load(file, env, serving=False, also=request.also)
     except SettingsError as error:

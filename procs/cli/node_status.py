@@ -76,7 +76,9 @@ def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
     status = NodeStatus(state_dir=printable(str(state.path)), publish=_addresses(settings, state))
     if report:
         found = diagnose(report)
-        status.running, status.bottleneck, status.setting = True, found.words, found.setting
+        status.running = True
+        status.bottleneck = found.words
+        status.setting = found.setting
         for name in ("state", "node", "pid", "version", "uptime", "window", "rates", "processes",
                      "sinks", "source", "outages", "warnings"):  # fmt: skip
             setattr(status, name, getattr(report, name))
@@ -115,13 +117,15 @@ def _add_source(status: NodeStatus) -> int | None:
             status.outages["source"] = str(error)
         return None
     status.source = status.source or SourceState(source.name, 0)
-    status.source.backlog, status.source.is_counted = depth.backlog, depth.is_counted
+    status.source.backlog = depth.backlog
+    status.source.is_counted = depth.is_counted
     return depth.consumers
 
 
 def _add_survey(status: NodeStatus, seen: Survey, consumers: int) -> None:
     status.backlog = seen.backlog + (status.source.backlog if status.source else 0)
-    status.pending, status.dead = seen.pending, seen.dead
+    status.pending = seen.pending
+    status.dead = seen.dead
     status.oldest_age = seen.oldest_age
     live = seen.live_nodes()
     status.nodes = [
@@ -145,7 +149,8 @@ def _add_other_nodes(status: NodeStatus, seen: Survey, state: StateDir) -> None:
     pids = {name: info.pid for name, info in sorted(seen.live_nodes().items()) if name != own}
     if not pids:
         return
-    here, places = local_nodes.by_name(pids), []
+    here = local_nodes.by_name(pids)
+    places = []
     for name, pid in pids.items():
         if name in here:
             flag = shlex.quote(f"--state-dir={here[name].path}")
@@ -157,7 +162,8 @@ def _add_other_nodes(status: NodeStatus, seen: Survey, state: StateDir) -> None:
         f"{looked} {state.path}, but Redis shows these alive: {'; '.join(places)}"
     )
     if not own:
-        status.running, status.state = None, "elsewhere"
+        status.running = None
+        status.state = "elsewhere"
 
 
 def _addresses(settings: Settings, state: StateDir) -> dict[str, str]:

@@ -59,7 +59,8 @@ def checked_entries(file: BinaryIO, settings: Settings) -> Iterator[CheckedFile]
 
 
 def publish_all(broker: Broker, checked: CheckedFile) -> None:
-    done, replication = 0, Replication(broker)
+    done = 0
+    replication = Replication(broker)
     try:
         with _progress(
             "publishing", (line[:-1] for line in checked.file), checked.entries

@@ -24,7 +24,8 @@ from procs.cli import context, output
 from procs.cli.options import config_option, json_option, options_for
 
 # What may wait in Redis for the sink, so that a large store cannot fill it.
-_MOST_WAITING, _MOST_WAITING_BYTES = 100_000, 128 * 2**20
+_MOST_WAITING = 100_000
+_MOST_WAITING_BYTES = 128 * 2**20
 _PATIENCE = 40  # waits in a row, after which it says why
 
 
@@ -47,13 +48,16 @@ def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None
     settings = context.load_settings()
     broker = context.open_broker(settings)
     _check_sink(settings, broker, sink)
-    router, queued, skipped = Router(settings.sinks, settings.deployment_id), 0, 0
+    router = Router(settings.sinks, settings.deployment_id)
+    queued = 0
+    skipped = 0
     with contextlib.closing(open_reader(settings.store_url)) as store:
         for rows in in_groups(store.search(query, limit), ROWS_AT_ONCE):
             if events := list(_events(router, rows, sink)):
                 _wait_for_room(broker, sink, events, queued)
                 resend(broker, events)
-            queued, skipped = queued + len(events), skipped + len(rows) - len(events)
+            queued = queued + len(events)
+            skipped = skipped + len(rows) - len(events)
     output.progress()
     if not (queued or skipped):
         output.note("no saved entry matches; check the filters for a typo")

@@ -22,7 +22,8 @@ from procs.supervisor.loop import Job
 @config_option
 def command(file: BinaryIO | None, drain: bool) -> None:
     """Run the service. SIGTERM or Ctrl-C stops it cleanly; SIGHUP reloads the settings."""
-    settings_file, env = context.settings_file(), context.environment()
+    settings_file = context.settings_file()
+    env = context.environment()
     load_settings = partial(load, settings_file, env)
     record_settings = partial(run_record.write, file=settings_file, env=env)
     settings = context.load_settings(serving=True)
@@ -42,6 +43,7 @@ def command(file: BinaryIO | None, drain: bool) -> None:
 
 
 def _show_progress(report: NodeReport) -> None:
-    left, rate = report.depth.backlog + report.depth.pending, report.rates["entries_acked"]
+    left = report.depth.backlog + report.depth.pending
+    rate = report.rates["entries_acked"]
     line = f"{report.total('entries_acked'):,} done, {left:,} left, {rate:,.0f} a second"
     click.echo(f"\r\x1b[K{line}", err=True, nl=False)

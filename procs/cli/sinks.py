@@ -27,10 +27,12 @@ def test(name: str, recovered: bool, as_json: bool) -> None:
     """Send one made-up alert straight to a sink, and print the reply. Nothing is saved."""
     settings = context.load_settings(serving=True)
     sink = context.find_sink(settings, name)
-    now_ms, began = time.time_ns() // 10**6, time.monotonic()
+    now_ms = time.time_ns() // 10**6
+    began = time.monotonic()
     event = sample_alert(sink, settings.deployment_id, now_ms, recovered=recovered)
     result = _send(GuardedTransport(sink, 1), event)
-    is_accepted, seconds = result.outcome is Outcome.ACCEPTED, round(time.monotonic() - began, 3)
+    is_accepted = result.outcome is Outcome.ACCEPTED
+    seconds = round(time.monotonic() - began, 3)
     if as_json:
         fields = {"sink": name, "accepted": is_accepted, "reply": result.reply, "seconds": seconds}
         output.write_json([fields])

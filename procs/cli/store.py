@@ -34,7 +34,10 @@ def copy(url: str, as_json: bool) -> None:
     logmq may be running. Run again, it copies only what that store lacks. In Outpost's database,
     the entries go to Outpost's tables.
     """
-    settings, present, copied, refused = context.load_settings(), 0, 0, 0
+    settings = context.load_settings()
+    present = 0
+    copied = 0
+    refused = 0
     os.umask(0o077)  # The rows hold tenants' payloads.
     source_url = _source_url(settings)
     with contextlib.ExitStack() as stack:
@@ -44,7 +47,8 @@ def copy(url: str, as_json: bool) -> None:
             target_url = _target_url(url, source_url)
             target = stack.enter_context(contextlib.closing(open_target(target_url)))
         for step in SideWork(settings).paced(copy_rows(source, target)):
-            present, copied = present + step.present, copied + step.copied
+            present = present + step.present
+            copied = copied + step.copied
             refused += len(step.refused)
             for attempt, reason in step.refused.items():
                 output.note(f"{attempt}: {reason}")

@@ -61,7 +61,8 @@ def sparkline(values: Sequence[float], peak: float) -> str:
 
 class _View:
     def __init__(self, settings: Settings, console: Console) -> None:
-        self._settings, self._console = settings, console
+        self._settings = settings
+        self._console = console
         self._history: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=400))
         self._worst: list[Destination] = []
         self._fault: str | None = None

@@ -95,8 +95,10 @@ def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
 
 
 def _begin(row: Row) -> Trace:
-    status, time = "failed" if row.failed else "success", format_ms(row.time_us // 1000)
-    ids, reply = (row.destination_id, row.event_id), (code_of(row.attempt), reply_of(row.attempt))
+    status = "failed" if row.failed else "success"
+    time = format_ms(row.time_us // 1000)
+    ids = (row.destination_id, row.event_id)
+    reply = (code_of(row.attempt), reply_of(row.attempt))
     return Trace(row.attempt_id, row.tenant_id, True, *ids, status, time, *reply)
 
 
@@ -143,7 +145,8 @@ def _add_record(trace: Trace, found: Inspection) -> None:
         trace.state = "acked"
     else:
         trace.state = "parked" if record.parked else "in flight"
-    trace.alerts, trace.silence = [alert.kind.topic for alert in record.verdict], record.silence
+    trace.alerts = [alert.kind.topic for alert in record.verdict]
+    trace.silence = record.silence
     buffered = {sink.sink for sink in trace.sinks}
     spent = {letter.sink for letter in trace.dead_letters}
     for name, progress in sorted(record.sinks.items()):

@@ -40,11 +40,13 @@ _PATIENCE = 60.0  # with nothing arriving at the sink
 
 class _Sink:
     def __init__(self) -> None:
-        self.events, self.last_at = 0, time.monotonic()
+        self.events = 0
+        self.last_at = time.monotonic()
         self.alerts: list[dict[str, Any]] = []
 
     def receive(self, body: bytes) -> None:
-        self.events, self.last_at = self.events + 1, time.monotonic()
+        self.events = self.events + 1
+        self.last_at = time.monotonic()
         if b'"topic":"alert.' in body:
             self.alerts.append(json.loads(body))
 
@@ -60,7 +62,8 @@ class _Connection(asyncio.Protocol):
     """Just enough HTTP for logmq. A real server would take a third of the CPU that is measured."""
 
     def __init__(self, sink: _Sink) -> None:
-        self._sink, self._request = sink, b""
+        self._sink = sink
+        self._request = b""
 
     def connection_made(self, transport: Any) -> None:
         self._write = transport.write
@@ -93,7 +96,8 @@ async def play(entries: int) -> None:
             await _outage(broker, sink)
             await sink.until(lambda: not survey(broker).pending)
             with contextlib.closing(open_reader(settings.store_url)) as store:
-                saved, left = store.count(Query()), survey(broker)
+                saved = store.count(Query())
+                left = survey(broker)
         server.close()
     _heading("In all")
     click.echo(

@@ -8,7 +8,8 @@ import msgspec
 
 
 def attempt(tenant: str, destination: str, *, failed: bool) -> bytes:
-    key, time = uuid.uuid4(), datetime.now(UTC)
+    key = uuid.uuid4()
+    time = datetime.now(UTC)
     event = {"id": f"evt_{key}", "tenant_id": tenant, "topic": "order.paid", "time": time}
     return msgspec.json.encode(
         {

@@ -48,7 +48,10 @@ class Child:
     """A child's link to its supervisor."""
 
     def __init__(self, node: Node, role: str, index: int, channel: socket.socket) -> None:
-        self.node, self.role, self.index, self._channel = node, role, index, channel
+        self.node = node
+        self.role = role
+        self.index = index
+        self._channel = channel
         self.log = make_logger(role, node.settings.log.level)
         self.repeats = Summariser(self.log)
         self.counts: defaultdict[CounterKey, float] = defaultdict(float)
@@ -60,7 +63,8 @@ class Child:
         self.warnings: dict[str, str] = {}  # by subject; `status` shows each while it is here
         self.on_reload: Callable[[], None] = lambda: None
         self._describe: Callable[[Beat], None] = lambda beat: None
-        self._beat_at, self._cpu = time.monotonic(), time.process_time()
+        self._beat_at = time.monotonic()
+        self._cpu = time.process_time()
 
     def fileno(self) -> int:
         return self._channel.fileno()
@@ -108,14 +112,17 @@ class Child:
             flush_logs()
 
     def beat(self, *, suspects: list[str] | None = None) -> None:
-        now, cpu = time.monotonic(), time.process_time()
+        now = time.monotonic()
+        cpu = time.process_time()
         share = (cpu - self._cpu) / max(now - self._beat_at, BEAT_INTERVAL)
         beat = Beat(
             now, round(share, 3), list(self.counts.items()), dict(self._outages), suspects=suspects
         )
         beat.warnings = list(self.warnings.values())
         self._describe(beat)
-        self._beat_at, self._cpu, self.has_started = now, cpu, True
+        self._beat_at = now
+        self._cpu = cpu
+        self.has_started = True
         with contextlib.suppress(BlockingIOError):  # The counts go with a later beat.
             self._channel.send(control.encode(beat), socket.MSG_DONTWAIT)
             self.counts.clear()

@@ -7,8 +7,10 @@ import resource
 
 from pipeline.settings.sizing import Host
 
-_USUAL_OPEN_FILES, _MOST_OPEN_FILES = 8192, 65536
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_USUAL_OPEN_FILES = 8192
+_MOST_OPEN_FILES = 65536
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def this_host() -> Host:

@@ -27,13 +27,15 @@ class _Stdout:
     does not make this process look hung. Only when many wait does logging block."""
 
     def __init__(self) -> None:
-        self._held, self._lock = bytearray(), threading.Lock()
+        self._held = bytearray()
+        self._lock = threading.Lock()
         self._patience = _PATIENCE  # what is left of it, for all lines until the next flush
         os.register_at_fork(after_in_child=self._held.clear)  # They are the parent's to write.
 
     def write(self, line: str) -> None:
         with self._lock:
-            is_first, began = not self._held, time.monotonic()
+            is_first = not self._held
+            began = time.monotonic()
             self._held += f"{line}\n".encode(errors="backslashreplace")
             if len(self._held) > _MOST_HELD_BYTES:
                 self._write_held(NEVER)
@@ -41,7 +43,10 @@ class _Stdout:
                 self._write_held(began + self._patience)
                 self._patience -= time.monotonic() - began
 
-    debug = info = warning = error = write
+    debug = write
+    info = write
+    warning = write
+    error = write
 
     def flush(self, patience: float) -> None:
         with self._lock:
@@ -101,7 +106,8 @@ def _as_text(logger: Any, method: str, event: EventDict) -> str:
 class Summariser:
     """Logs the first few of a repeating warning, then one line a period with their count."""
 
-    PERIOD, VERBATIM = 10.0, 3
+    PERIOD = 10.0
+    VERBATIM = 3
 
     def __init__(self, log: Logger) -> None:
         self._log = log
@@ -124,4 +130,5 @@ class Summariser:
             self._log.warning(event, count=count, summary=True, **latest)
         # A warning that is still repeating stays summarised.
         self._seen = dict.fromkeys(self._held, self.VERBATIM)
-        self._held, self._period_ends = {}, now + self.PERIOD
+        self._held = {}
+        self._period_ends = now + self.PERIOD

@@ -15,7 +15,8 @@ from pathlib import Path
 
 SOCKET = "command.sock"
 # The calls of one scan follow each other closely, and its cursor means nothing to the next server.
-_QUIET, _PATIENCE_FOR_QUIET = 0.25, 10.0
+_QUIET = 0.25
+_PATIENCE_FOR_QUIET = 10.0
 _REPLY_TIMEOUT = 3.0
 
 

@@ -9,8 +9,10 @@ import msgspec
 from pipeline.flow.pace.rule import Ask, Grant, Pace, Pacer
 from pipeline.settings.sizing import Plan
 
-_SIZE, _HEAD = 16384, 2
-_decode, _encode = msgspec.msgpack.Decoder(Pace).decode, msgspec.msgpack.Encoder().encode
+_SIZE = 16384
+_HEAD = 2
+_decode = msgspec.msgpack.Decoder(Pace).decode
+_encode = msgspec.msgpack.Encoder().encode
 
 
 def make_pacers(plan: Plan) -> dict[str, Pacer]:

@@ -13,19 +13,22 @@ from procs.runtime.state_dir import StateDir
 
 T = TypeVar("T")
 
-_REST_PER_SECOND, _LONGEST_REST = 12, 10.0
+_REST_PER_SECOND = 12
+_LONGEST_REST = 10.0
 _LOOK_INTERVAL = 0.5
 
 
 class SideWork:
     def __init__(self, settings: Settings) -> None:
         self._state = StateDir(settings)
-        self._look_at, self._is_behind = -NEVER, False
+        self._look_at = -NEVER
+        self._is_behind = False
 
     def rest_after(self, seconds: float) -> float:
         """How long to rest after working so long: not at all, unless this node is behind."""
         if (now := time.monotonic()) >= self._look_at:
-            self._look_at, self._is_behind = now + _LOOK_INTERVAL, False
+            self._look_at = now + _LOOK_INTERVAL
+            self._is_behind = False
             with contextlib.suppress(LogmqError):
                 if report := status_socket.ask(self._state):
                     has_backlog = report.depth.backlog > report.batch_size

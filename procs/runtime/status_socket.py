@@ -32,7 +32,8 @@ class Secrets(NamedTuple):
 class StatusServer:
     def __init__(self, state: StateDir) -> None:
         self._settings = state.settings
-        self._reports, self._secrets = _listen(state.status_socket), _listen(state.secrets_socket)
+        self._reports = _listen(state.status_socket)
+        self._secrets = _listen(state.secrets_socket)
         self._poller = select.epoll()
         for listener in (self._reports, self._secrets):
             self._poller.register(listener, select.EPOLLIN)

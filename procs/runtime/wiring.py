@@ -17,7 +17,8 @@ _LINGER_MS = 1000
 
 class Pull(Generic[T]):
     def __init__(self, socket: "zmq.Socket[bytes]", frame: type[T]) -> None:
-        self.socket, self._decoder = socket, msgspec.msgpack.Decoder(frame)
+        self.socket = socket
+        self._decoder = msgspec.msgpack.Decoder(frame)
 
     def frames(self, most: int = 64) -> Iterator[T]:
         for _ in range(most):
@@ -28,7 +29,8 @@ class Pull(Generic[T]):
 
 class Push(Generic[T]):
     def __init__(self, socket: "zmq.Socket[bytes]") -> None:
-        self._socket, self._encoder = socket, msgspec.msgpack.Encoder()
+        self._socket = socket
+        self._encoder = msgspec.msgpack.Encoder()
 
     def send(self, frame: T) -> None:
         self._socket.send(self._encoder.encode(frame), copy=False)

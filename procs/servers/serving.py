@@ -21,7 +21,8 @@ def run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]
 
 
 async def _run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
 
     def take_order() -> None:
         child.take_order()
@@ -40,7 +41,8 @@ async def _run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any
 
 def renewable(child: Child, load: Callable[[], ssl.SSLContext | None]) -> ssl.SSLContext | None:
     """A context whose handshakes use the certificates that were there at the latest reload."""
-    first = latest = load()
+    first = load()
+    latest = first
 
     def reload() -> None:
         nonlocal latest

@@ -31,7 +31,8 @@ def main(child: Child) -> None:
 
 class Collector:
     def __init__(self, child: Child, wiring: Wiring) -> None:
-        self._child, self._broker = child, child.broker()
+        self._child = child
+        self._broker = child.broker()
         self._inbox = wiring.pull("collector", ToCollector)
         self._batcher: Push[ToBatcher] = wiring.push("batcher")
         settings = child.node.settings
@@ -43,7 +44,8 @@ class Collector:
         # By sink, events that are dead letters already, but still in a buffer whose disk is full.
         self._moved: dict[str, set[str]] = {}
         self._move_at = -NEVER
-        self._heeded, self._heeded_by_all = [0] * child.node.plan.delivery, 0
+        self._heeded = [0] * child.node.plan.delivery
+        self._heeded_by_all = 0
 
     def sources(self) -> Iterable[Any]:
         return [self._inbox.socket]
@@ -52,7 +54,8 @@ class Collector:
         """What it waits for is in the window, which the batcher reports."""
 
     def step(self, now: float) -> float | None:
-        settlement, credit = Settlement(), ToBatcher()
+        settlement = Settlement()
+        credit = ToBatcher()
         for report in self._inbox.frames():
             self._gather(report, settlement, credit)
         if tickets := settlement.tickets():
@@ -83,7 +86,8 @@ class Collector:
             credit.circuits[sink] = max(generation, credit.circuits.get(sink, 0))
 
     def _settle(self, settlement: Settlement, credit: ToBatcher) -> None:
-        child, refs = self._child, self._fan_in.refs
+        child = self._child
+        refs = self._fan_in.refs
         settled = settle(
             self._broker, settlement, has_lines=self._has_lines, retrying=child.with_redis
         )

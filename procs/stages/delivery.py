@@ -23,7 +23,8 @@ from procs.runtime.wiring import Push, Wiring
 # In a drain, events that are still unsent after this long go back to the broker.
 _DRAIN_SENDING = 2.0
 # While requests are open, outcomes gather this long, so that the collector acks many at once.
-_GATHER_TIME, _GATHER_COUNT = 0.02, 500
+_GATHER_TIME = 0.02
+_GATHER_COUNT = 500
 
 
 def main(child: Child) -> None:
@@ -46,7 +47,8 @@ class Delivery:
         self._outcomes: defaultdict[Result, list[EventRef]] = defaultdict(list)
         self._report = ToCollector()
         self._report_at = NEVER
-        self._barriers, self._barriers_at = 0, NEVER
+        self._barriers = 0
+        self._barriers_at = NEVER
         self._barrier_wait = barrier_wait(child.node.suspicions)
         self._gather_count = min(
             _GATHER_COUNT, child.node.plan.window // 8 // child.node.plan.delivery
@@ -62,14 +64,23 @@ class Delivery:
     def describe(self, beat: Beat) -> None:
         for name, driver in self._drivers.items():
             box = driver.outbox
-            state = beat.sinks[name] = SinkState(
-                box.waiting, box.sending, box.requests, box.saturated, box.behind,
-                box.circuit.is_open, last_error=self._last_errors.get(name, ""),
-            )  # fmt: skip
+            state = SinkState(
+                box.waiting,
+                box.sending,
+                box.requests,
+                box.saturated,
+                box.behind,
+                box.circuit.is_open,
+                last_error=self._last_errors.get(name, ""),
+            )
+            beat.sinks[name] = state
             grant = box.pace.grant
-            state.limit, state.rate_limit, state.limited_by = grant.limit, grant.rate, grant.cause
+            state.limit = grant.limit
+            state.rate_limit = grant.rate
+            state.limited_by = grant.cause
             if isinstance(driver, BufferedDriver):
-                state.buffered, state.buffer_bytes = driver.file.stored, driver.file.used_bytes
+                state.buffered = driver.file.stored
+                state.buffer_bytes = driver.file.used_bytes
                 state.buffer_full = driver.is_full
                 state.buffer_uncounted = not driver.file.is_counted
                 state.buffer_down = state.buffer_uncounted and driver.file.outage is not None
@@ -77,7 +88,8 @@ class Delivery:
     def step(self, now: float) -> float | None:
         for frame in self._inbox.frames():
             self._accept(frame, now)
-        child, timeout = self._child, self._child.node.settings.shutdown_timeout
+        child = self._child
+        timeout = self._child.node.settings.shutdown_timeout
         give_up_at = child.drain_began + timeout
         stop_sending_at = child.drain_began + min(_DRAIN_SENDING, timeout / 2)
         for name, driver in self._drivers.items():
@@ -97,10 +109,13 @@ class Delivery:
         if self._heeding and not any(
             isinstance(d, BufferedDriver) and d.is_erasing for d in self._drivers.values()
         ):
-            self._report.heeded[child.index], self._heeding = self._heeding, 0
+            self._report.heeded[child.index] = self._heeding
+            self._heeding = 0
         busy = any(driver.outbox.requests for driver in self._drivers.values())
         if self._barriers and (not busy or now >= self._barriers_at):
-            self._report.barriers, self._barriers, self._barriers_at = self._barriers, 0, NEVER
+            self._report.barriers = self._barriers
+            self._barriers = 0
+            self._barriers_at = NEVER
         self._send_report(now, busy)
         if child.stopping and not busy:
             self._close_buffers(now)
@@ -119,7 +134,8 @@ class Delivery:
         driver = Driver(outbox, transport, partial(self._on_send, name))
         if not buffered:
             return driver
-        path, policy = buffer_path(node.state.buffers, name), node.settings.broker.retry_policy()
+        path = buffer_path(node.state.buffers, name)
+        policy = node.settings.broker.retry_policy()
         return BufferedDriver(driver, sink.settings, sink.triggers.items, limits, path, policy)
 
     def _accept(self, frame: ToDelivery, now: float) -> None:
@@ -129,7 +145,8 @@ class Delivery:
         if (signals := frame.signals) is None:
             return
         if signals.barrier:
-            self._barriers, self._barriers_at = self._barriers + 1, now + self._barrier_wait
+            self._barriers = self._barriers + 1
+            self._barriers_at = now + self._barrier_wait
         if signals.erasures:
             self._passed_on[latest := signals.erasures[-1].at] += 1
             if self._passed_on[latest] == self._child.node.plan.shards:
@@ -146,7 +163,8 @@ class Delivery:
             driver.erase(Erasures(erasures))
 
     def _on_send(self, sink: str, result: Result, batches: list[list[Event]]) -> None:
-        counts, count = self._child.counts, sum(map(len, batches))
+        counts = self._child.counts
+        count = sum(map(len, batches))
         counts["sink_requests", sink] += len(batches)
         if result.outcome is Outcome.ACCEPTED:
             counts["sink_accepted", sink] += count
@@ -202,7 +220,8 @@ class Delivery:
             self._report.circuits[name] = circuit.generation
 
     def _send_report(self, now: float, busy: bool) -> None:
-        report, gathered = self._report, sum(map(len, self._outcomes.values()))
+        report = self._report
+        gathered = sum(map(len, self._outcomes.values()))
         urgent = report.barriers or report.circuits or report.spent_buffers or report.heeded
         ripe = not busy or now >= self._report_at or gathered >= self._gather_count
         if urgent or (gathered and ripe):
@@ -211,4 +230,5 @@ class Delivery:
             report.outcomes = list(self._outcomes.items())
             self._collector.send(report)
             self._outcomes.clear()
-            self._report, self._report_at = ToCollector(), NEVER
+            self._report = ToCollector()
+            self._report_at = NEVER

@@ -24,7 +24,8 @@ from procs.runtime.wiring import Push, Wiring
 _NOT_HERE = Result(Outcome.DEFERRED, "unknown_sink")
 _NOT_ITS_TURN = Result(Outcome.DEFERRED, "order")
 _OUTDATED = Result(Outcome.DROPPED, "its incident has changed since")
-_BUSY_POLL, _SLOW_POLL = 0.001, 0.05  # for its turn
+_BUSY_POLL = 0.001
+_SLOW_POLL = 0.05  # for its turn
 
 
 def main(child: Child) -> None:
@@ -34,7 +35,8 @@ def main(child: Child) -> None:
 
 class Shard:
     def __init__(self, child: Child, wiring: Wiring) -> None:
-        self._child, self._plan = child, child.node.plan
+        self._child = child
+        self._plan = child.node.plan
         self._inbox = wiring.pull("shard", ToShard, child.index)
         self._deliveries: list[Push[ToDelivery]] = [
             wiring.push("delivery", n) for n in range(self._plan.delivery)
@@ -43,7 +45,9 @@ class Shard:
         self._broker = child.broker()
         self._judge = open_judge(child.node.settings, self._broker)
         self._held: deque[ToShard] = deque()  # until it is their turn among the nodes
-        self._ask_at, self._asked_at, self._waiting_since = -NEVER, -NEVER, NEVER
+        self._ask_at = -NEVER
+        self._asked_at = -NEVER
+        self._waiting_since = NEVER
         self._router = Router(child.node.settings.sinks, child.node.settings.deployment_id)
         self._turns = dict.fromkeys(self._plan.sinks, child.index)
 
@@ -88,7 +92,8 @@ class Shard:
         return ToShard(entries[:count])
 
     def _ask_turn(self, first: Entry) -> Turn:
-        child, broker = self._child, self._broker
+        child = self._child
+        broker = self._broker
         turn = child.with_redis(lambda: ask_turn(broker, first.message_id))
         if turn.passed_over:
             seconds = broker.settings.order_wait
@@ -180,7 +185,8 @@ class Shard:
     def _spread(self, sink: str, whole: SinkEvents, frames: list[ToDelivery]) -> None:
         """Gives each of the sink's processes an equal part, starting with a new one each time."""
         processes = self._plan.sinks[sink].processes
-        turn = self._turns[sink] = self._turns[sink] + 1
+        turn = self._turns[sink] + 1
+        self._turns[sink] = turn
         for n in range(len(processes)):
             part = SinkEvents(
                 *(
@@ -193,7 +199,8 @@ class Shard:
 
     def _log_alerts(self, entry: Entry, key: str, verdict: Verdict) -> None:
         for alert in verdict:
-            topic, id_ = alert.kind.topic, event_id(key, alert.kind.bit)
+            topic = alert.kind.topic
+            id_ = event_id(key, alert.kind.bit)
             self._child.counts["alerts", topic] += 1
             self._child.log.warning("alert", topic=topic, id=id_, **entry.ids(), **alert.details)
 

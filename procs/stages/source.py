@@ -18,7 +18,9 @@ from pipeline.telemetry.model import Beat, SourceState
 from procs.runtime.child import RETRY_INTERVAL, Child
 
 # How often it asks for receipts: while they come, while it waits for some, and when idle.
-_BUSY_POLL, _WAITING_POLL, _IDLE_POLL = 0.01, 0.1, 1.0
+_BUSY_POLL = 0.01
+_WAITING_POLL = 0.1
+_IDLE_POLL = 1.0
 
 
 def main(child: Child) -> None:
@@ -27,8 +29,10 @@ def main(child: Child) -> None:
 
 class Source:
     def __init__(self, child: Child) -> None:
-        self._child, self._settings = child, child.node.settings.source
-        plan, self._broker = child.node.plan, child.broker()
+        self._child = child
+        self._settings = child.node.settings.source
+        plan = child.node.plan
+        self._broker = child.broker()
         # A batch more than the window, so that the next is always ready.
         self._most = Room(plan.window + child.node.settings.batch.size, plan.window_bytes)
         self._consumer = open_consumer(self._settings, self._most)
@@ -38,9 +42,12 @@ class Source:
             self._settings.max_waiting_bytes,
             awaits_replicas=child.node.awaits_replicas,
         )
-        self._hear_at = self._rest_until = self._last_news = -NEVER
+        self._hear_at = -NEVER
+        self._rest_until = -NEVER
+        self._last_news = -NEVER
         self._news = News(0, 0, is_full=False, has_unread=False)
-        self._has_redis, self._empty_since = False, NEVER
+        self._has_redis = False
+        self._empty_since = NEVER
 
     def sources(self) -> Iterable[Any]:
         return [self._consumer.fileno()]
@@ -60,7 +67,8 @@ class Source:
         )
 
     def step(self, now: float) -> float | None:
-        child, consumer = self._child, self._consumer
+        child = self._child
+        consumer = self._consumer
         self._receive(now)
         if now >= self._rest_until:
             self._use_redis(now)
@@ -94,7 +102,8 @@ class Source:
                 self._hear(now)
             if chunk := self._relay.next_chunk(now):
                 self._relay.note_relayed(relay(self._broker, [m.body for m in chunk]))
-                self._last_news, self._hear_at = now, min(self._hear_at, now + _BUSY_POLL)
+                self._last_news = now
+                self._hear_at = min(self._hear_at, now + _BUSY_POLL)
         except LostWritesError:  # It has every message still, so it needs no restart.
             self._broker.caller.accept_loss()
             self._relay.doubt_all()
@@ -102,14 +111,16 @@ class Source:
         except OutageError as error:
             self._child.warnings.pop("replicas", None)  # It is stale, and would hide the cause.
             self._child.set_outage("redis", error)
-            self._has_redis, self._hear_at = False, -NEVER
+            self._has_redis = False
+            self._hear_at = -NEVER
             self._rest_until = now + RETRY_INTERVAL
         else:
             self._child.set_outage("redis", None)
             self._has_redis = True
 
     def _hear(self, now: float) -> None:
-        consumer, held = self._consumer, self._relay
+        consumer = self._consumer
+        held = self._relay
         rejects = consumer.can_reject and self._settings.when_full != "block"
         # In an outage the entries may not even be saved, so their broker must keep them.
         overdue_at = now - consumer.longest_hold if self._child.may_take else -NEVER

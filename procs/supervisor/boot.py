@@ -31,7 +31,9 @@ _PRIVATE_START_TIMEOUT = 30.0
 def run(settings: Settings, job: Job) -> None:
     setproctitle("logmq: supervisor")
     raise_file_limit()
-    state, systemd, signals = StateDir(settings), Systemd(os.environ), Signals()
+    state = StateDir(settings)
+    systemd = Systemd(os.environ)
+    signals = Signals()
     while True:
         with state.claim(), contextlib.ExitStack() as cleanup:
             private = None if settings.redis.url else PrivateRedis(settings, state)
@@ -66,7 +68,8 @@ def run(settings: Settings, job: Job) -> None:
             supervisor = Supervisor(node, job, private, signals, systemd)
             if not supervisor.serve(warnings + replica_warnings):
                 return
-        settings, job = supervisor.settings, dataclasses.replace(job, before_start=lambda _: None)
+        settings = supervisor.settings
+        job = dataclasses.replace(job, before_start=lambda _: None)
 
 
 def _await_redis(

@@ -27,7 +27,8 @@ class Children:
     restart, and the new batcher reads the node's pending entries again."""
 
     def __init__(self, node: Node, log: Logger) -> None:
-        self.node, self.log = node, log
+        self.node = node
+        self.log = log
         self.counters = Counters()
         self.stages = RestartGroup()
         self._groups: dict[RestartGroup, Callable[[], dict[str, int]]] = {
@@ -41,7 +42,8 @@ class Children:
         self._groups |= dict.fromkeys(self.api, lambda: {"api": 1})
         if node.settings.metrics.listen or node.settings.health_address:
             self._groups[RestartGroup()] = lambda: {"metrics": 1}
-        self._born = self._checked_at = time.monotonic()
+        self._born = time.monotonic()
+        self._checked_at = self._born
         self.depth = Depth()
         self.has_booted = False
         self.last_death = ""
@@ -94,7 +96,8 @@ class Children:
 
     def supervise(self, now: float) -> None:
         # Time that the supervisor itself was stopped for is not held against a child.
-        elapsed, self._checked_at = min(now - self._checked_at, 1.0), now
+        elapsed = min(now - self._checked_at, 1.0)
+        self._checked_at = now
         for process in self.living():
             process.silence += elapsed
         for group in self._groups:
@@ -117,11 +120,13 @@ class Children:
             process.kill()
         for process in group.processes:
             self.read_beats(process)
-        group.processes, group.start_at = [], NEVER
+        group.processes = []
+        group.start_at = NEVER
 
     def report(self, state: str) -> NodeReport:
         heard = [(process, process.beat) for process in self.living() if process.beat]
-        beats, plan = [beat for _, beat in heard], self.node.plan
+        beats = [beat for _, beat in heard]
+        plan = self.node.plan
         outages = self.outages()
         source = next((beat.source for beat in beats if beat.source), None)
         rejected = round(self.counters.totals.get(("source_rejected",), 0))
@@ -158,7 +163,8 @@ class Children:
         return {"collector": 1, "delivery": plan.delivery, "shard": plan.shards, "batcher": 1}
 
     def _replace(self, group: RestartGroup, culprit: Process, now: float) -> None:
-        cause, in_outage = culprit.fault, bool(self.outages().keys() - {"stages"})
+        cause = culprit.fault
+        in_outage = bool(self.outages().keys() - {"stages"})
         self.kill(group)
         if culprit.exit_code == LostWritesError.exit_code:
             # That is no crash, so it counts against no entry.

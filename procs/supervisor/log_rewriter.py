@@ -10,7 +10,8 @@ from pathlib import Path
 
 from pipeline.flow.rewrites import LogState, RewriteSchedule
 
-_STOP_TIMEOUT, _SILENCE_TIMEOUT = 10.0, 3.0
+_STOP_TIMEOUT = 10.0
+_SILENCE_TIMEOUT = 3.0
 _ASK = b"INFO commandstats persistence memory\r\nQUIT\r\n"
 _FIELD = re.compile(rb"^(\w+):(?:calls=)?(\w+)", re.MULTILINE)
 
@@ -21,17 +22,21 @@ class LogRewriter:
     def __init__(
         self, folder: Path, address: Path, warn: Callable[[str], None], *, is_stale: bool
     ) -> None:
-        self._folder, self._address, self._warn = folder, address, warn
+        self._folder = folder
+        self._address = address
+        self._warn = warn
         self._schedule = RewriteSchedule(is_stale=is_stale)
         self._connection: socket.socket | None = None
         self._reply = b""
-        self._answers = self._failures = 0
+        self._answers = 0
+        self._failures = 0
 
     def step(self, now: float, *, is_stopping: bool = False) -> None:
         """Reads the answer to the last question, and asks the next."""
         if not self._has_reply():
             return
-        log, self._reply = _parse(self._reply), b""
+        log = _parse(self._reply)
+        self._reply = b""
         rewrite = False
         if log:
             self._answers += 1
@@ -44,11 +49,14 @@ class LogRewriter:
 
     def finish(self, is_impatient: Callable[[], bool] = lambda: False) -> None:
         """Waits, for a bounded time, until the log holds no finished entry."""
-        began = heard_at = time.monotonic()
+        began = time.monotonic()
+        heard_at = began
         # The first answer may be older than the last ack.
-        enough, failures = self._answers + 2, self._failures
+        enough = self._answers + 2
+        failures = self._failures
         while not (self._answers >= enough and self._schedule.is_clean):
-            now, answers = time.monotonic(), self._answers
+            now = time.monotonic()
+            answers = self._answers
             if is_impatient() or self._failures > failures:
                 return
             if now > min(began + _STOP_TIMEOUT, heard_at + _SILENCE_TIMEOUT):

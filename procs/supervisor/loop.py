@@ -46,14 +46,18 @@ class Supervisor:
     def __init__(
         self, node: Node, job: Job, redis: PrivateRedis | None, signals: Signals, systemd: Systemd
     ) -> None:
-        self._job, self._redis, self._signals, self._systemd = job, redis, signals, systemd
+        self._job = job
+        self._redis = redis
+        self._signals = signals
+        self._systemd = systemd
         self._log = make_logger("supervisor", node.settings.log.level)
         self._children = Children(node, self._log)
         self._node_log = NodeLog(self._log, time.monotonic())
         self._status = StatusServer(node.state)
         self._state = "starting"
         self._has_lost_state = False
-        self._tick_at, self._empty_since = -NEVER, NEVER
+        self._tick_at = -NEVER
+        self._empty_since = NEVER
 
     @property
     def settings(self) -> Settings:
@@ -88,7 +92,8 @@ class Supervisor:
         return self._signals.stop or (self._job.until_drained and self._is_drained())
 
     def _start(self, redis_warnings: list[str]) -> None:
-        children, node = self._children, self._children.node
+        children = self._children
+        node = self._children.node
         self._job.on_settings(node.settings)
         self._node_log.note_settings(node)
         for warning in redis_warnings:
@@ -97,13 +102,16 @@ class Supervisor:
             children.start(group)
         self._wait(lambda: children.is_up, NEVER)
         children.node = dataclasses.replace(node, erasures=())
-        children.has_booted, self._state, self._tick_at = True, "ready", -NEVER
+        children.has_booted = True
+        self._state = "ready"
+        self._tick_at = -NEVER
         self._log.info("ready", node=node.name, version=__version__, **self._sizes())
         self._systemd.notify("READY=1")
 
     def _reload(self) -> None:
         """Drains the stages and starts new ones, so order holds whatever the new shard count."""
-        children, before = self._children, self.settings
+        children = self._children
+        before = self.settings
         try:
             settings, held_back = reload.merge(before, self._job.load_settings())
             settings.alerts.check_beside(children.depth.older_nodes)
@@ -138,11 +146,14 @@ class Supervisor:
 
     def _start_stages(self, settings: Settings) -> bool:
         """Returns False if they keep dying before they are up."""
-        children, stages = self._children, self._children.stages
+        children = self._children
+        stages = self._children.stages
         plan = make_plan(settings, this_host())
         children.node = dataclasses.replace(children.node, settings=settings, plan=plan)
         log = make_logger("supervisor", settings.log.level)
-        self._log = children.log = self._node_log.log = log
+        self._log = log
+        children.log = log
+        self._node_log.log = log
         self._job.on_settings(settings)
         self._node_log.note_settings(children.node)
         limit = stages.starts + _STARTS_AFTER_RELOAD

@@ -23,7 +23,8 @@ class NodeLog:
         self._outages: dict[str, tuple[float, float]] = {}  # when it began, and was last logged
         self._behind: set[str] = set()
         self._primary: object = ""
-        self._cause, self._cause_since = "none", now
+        self._cause = "none"
+        self._cause_since = now
         self._logged_at: dict[str, float] = {}
         self._summary_at = now + _SUMMARY_INTERVAL
         self._totals = dict.fromkeys(_SUMMARISED, 0)
@@ -85,12 +86,14 @@ class NodeLog:
             pending=report.depth.pending,
             bottleneck=diagnose(report).cause,
         )
-        self._totals, self._summary_at = totals, now + _SUMMARY_INTERVAL
+        self._totals = totals
+        self._summary_at = now + _SUMMARY_INTERVAL
 
     def _note_bottleneck(self, report: NodeReport, now: float) -> None:
         found = diagnose(report)
         if found.cause != self._cause:
-            self._cause, self._cause_since = found.cause, now
+            self._cause = found.cause
+            self._cause_since = now
         lasting = (
             found.cause != "none"
             and not report.outages

@@ -78,7 +78,8 @@ def describe_end(code: int, log: bytes) -> str:
 
 class PrivateRedis:
     def __init__(self, settings: Settings, state: StateDir) -> None:
-        self._settings, self._state = settings, state
+        self._settings = settings
+        self._state = state
         self._log_file = state.redis / "redis.log"
         self._process: subprocess.Popen[bytes] | None = None
         self._log = make_logger("supervisor", settings.log.level)
@@ -86,15 +87,19 @@ class PrivateRedis:
         self._rewriter: LogRewriter | None = None
         self._history = CrashHistory()
         self.cpu = 0.0  # the share of a core, lately
-        self._cpu_seconds = self._sampled_at = 0.0
-        self._started_at, self._start_at, self._silent_since = 0.0, NEVER, NEVER
+        self._cpu_seconds = 0.0
+        self._sampled_at = 0.0
+        self._started_at = 0.0
+        self._start_at = NEVER
+        self._silent_since = NEVER
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
     def start(self, now: float) -> None:
-        folder, address = self._state.redis, self._state.redis_socket
+        folder = self._state.redis
+        address = self._state.redis_socket
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if zeros := redis_files.mend(folder):
             self._log.warning("redis_log_mended", bytes=zeros)
@@ -102,7 +107,9 @@ class PrivateRedis:
         with self._log_file.open("wb") as log:
             self._process = start_server(self._settings, folder, address, log)
         self._rewriter = LogRewriter(folder, address, self._warn_of_log, is_stale=is_stale)
-        self._started_at, self._start_at, self._silent_since = now, NEVER, NEVER
+        self._started_at = now
+        self._start_at = NEVER
+        self._silent_since = NEVER
 
     def failure(self) -> str | None:
         """Why it is no longer running, if it is not."""
@@ -173,7 +180,8 @@ class PrivateRedis:
         user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         seconds = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
         self.cpu = round(max(0, seconds - self._cpu_seconds) / (now - self._sampled_at), 3)
-        self._cpu_seconds, self._sampled_at = seconds, now
+        self._cpu_seconds = seconds
+        self._sampled_at = now
 
     def _is_hung(self, now: float, in_outage: bool) -> bool:
         """The children's outage may be a long load or a full disk, so it is asked before a kill."""

@@ -32,7 +32,8 @@ _MODULES = {
 
 class Process:
     def __init__(self, node: Node, role: str, index: int) -> None:
-        self.role, self.index = role, index
+        self.role = role
+        self.index = index
         self.beat: Beat | None = None
         self.silence = 0.0
         self.may_exit = False
@@ -82,7 +83,8 @@ class Process:
                 self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
                 self._channel.close()
                 return
-            beat, self.silence = control.decode(message, Beat), 0
+            beat = control.decode(message, Beat)
+            self.silence = 0
             if beat.failure:
                 self.failure = beat.failure
             else:
@@ -99,11 +101,14 @@ class RestartGroup:
     def __init__(self) -> None:
         self.processes: list[Process] = []
         self.history = CrashHistory()
-        self.starts, self.started_at = 0, 0.0
+        self.starts = 0
+        self.started_at = 0.0
         self.start_at = NEVER
 
     def start(self, node: Node, roles: dict[str, int], now: float) -> None:
-        self.starts, self.started_at, self.start_at = self.starts + 1, now, NEVER
+        self.starts = self.starts + 1
+        self.started_at = now
+        self.start_at = NEVER
         for role, count in roles.items():
             self.processes += [Process(node, role, index) for index in range(count)]
 

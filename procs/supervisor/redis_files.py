@@ -14,7 +14,8 @@ from pipeline.broker.connection import Broker
 from pipeline.common.files import end_without_zeros, sync_folder
 
 _LOGS = "appendonlydir/*.incr.aof"
-_MARK_BYTES, _BLOCK = 40, 2**20
+_MARK_BYTES = 40
+_BLOCK = 2**20
 
 
 def are_present(folder: Path) -> bool:

@@ -12,7 +12,8 @@ class Systemd:
         address = env.get("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self._interval = int(env.get("WATCHDOG_USEC") or 0) / 1e6 / 4 or NEVER
-        self._fed_at = self._extended_at = -NEVER
+        self._fed_at = -NEVER
+        self._extended_at = -NEVER
 
     def notify(self, message: str, patience: float = 2) -> None:
         if not self._address:

@@ -12,7 +12,8 @@ from procs.servers.api.routes import LISTINGS, QUERY_SECONDS, Listing, Switch
 
 Schema = dict[str, Any]
 
-_TEXT, _WHOLE = {"type": "string"}, {"type": "integer", "minimum": 0}
+_TEXT = {"type": "string"}
+_WHOLE = {"type": "integer", "minimum": 0}
 _ERRORS = {
     400: "An unknown, repeated or bad parameter, which `error` names.",
     401: "The token is missing or wrong.",

@@ -46,7 +46,8 @@ def main(child: Child) -> None:
 
 
 async def _serve(child: Child, stop: asyncio.Event) -> None:
-    settings, backend = child.node.settings.api, Backend(child.node)
+    settings = child.node.settings.api
+    backend = Backend(child.node)
     async with HttpServer(Api(child, backend).routes(), _STALL_TIMEOUT) as http:
         tls = serving.renewable(child, settings.tls_context)
         listener = await serving.listen(
@@ -67,7 +68,9 @@ async def _drop_old_snapshots(backend: Backend) -> None:
 
 class Api:
     def __init__(self, child: Child, backend: Backend) -> None:
-        self._child, self._settings, self._backend = child, child.node.settings, backend
+        self._child = child
+        self._settings = child.node.settings
+        self._backend = backend
         side_work = SideWork(self._settings)
         # Apart, so that long counts hold up no page, and neither holds up a change.
         self._pages, self._scans, self._changes = (
@@ -150,7 +153,8 @@ class Api:
 
 
 def _read_query(request: web.Request, parameters: Sequence[Parameter]) -> dict[str, Any]:
-    known, given = {parameter.name: parameter for parameter in parameters}, {}
+    known = {parameter.name: parameter for parameter in parameters}
+    given = {}
     # aiohttp's own parsing would put U+FFFD in place of bad bytes.
     for pair in filter(None, request.rel_url.raw_query_string.split("&")):
         raw_name, _, value = pair.partition("=")

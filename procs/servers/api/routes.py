@@ -55,7 +55,8 @@ class Backend:
     """What outlasts a request."""
 
     def __init__(self, node: Node) -> None:
-        self.node, self.snapshots = node, Snapshots(node.state.path)
+        self.node = node
+        self.snapshots = Snapshots(node.state.path)
         self._of_thread = threading.local()
 
     @contextlib.contextmanager
@@ -100,7 +101,8 @@ def _open_store(backend: Backend) -> contextlib.AbstractContextManager[Reader]:
 
 
 def _attempts(backend: Backend, question: Question) -> bytes:
-    given, limit = question.given, question.limit
+    given = question.given
+    limit = question.limit
     query = as_query(given)
     with _open_store(backend) as store:
         if given.get("count"):

@@ -19,8 +19,10 @@ class BusyError(Exception):
 
 class Slots:
     def __init__(self, count: int, side_work: SideWork, seconds: float) -> None:
-        self._free, self._threads = asyncio.Semaphore(count), ThreadPoolExecutor(count)
-        self._side_work, self._seconds = side_work, seconds
+        self._free = asyncio.Semaphore(count)
+        self._threads = ThreadPoolExecutor(count)
+        self._side_work = side_work
+        self._seconds = seconds
 
     async def run(self, call: Callable[[], T]) -> T:
         """Raises TimeoutError if the call is too slow. Its slot stays taken until it ends."""

@@ -19,7 +19,8 @@ from pipeline.common.groups import in_groups
 Position = tuple[int, str]  # how many rows came before, and the snapshot's name or nothing
 
 LIFETIME = 600.0
-_MOST_KEPT, _MOST_BYTES = 64, 256 * 2**20
+_MOST_KEPT = 64
+_MOST_BYTES = 256 * 2**20
 _ROWS_PER_OFFSET = 256
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -28,7 +29,9 @@ class _Snapshot:
     """The rows from rank `first` on, a line each, in a file that has no name."""
 
     def __init__(self, folder: Path, first: int, rows: Iterable[object]) -> None:
-        self.first, self.size, self._offsets = first, 0, []
+        self.first = first
+        self.size = 0
+        self._offsets = []
         self.made_at = time.monotonic()
         self.continued_at = self.made_at if first else 0.0
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
@@ -53,7 +56,8 @@ class Snapshots:
     """Threads share it. A snapshot serves only the `question` that it was made for."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+        self._folder = folder
+        self._lock = threading.Lock()
         self._kept: dict[tuple[Hashable, str], _Snapshot] = {}
 
     def has(self, question: Hashable, position: Position) -> bool:
@@ -88,7 +92,8 @@ class Snapshots:
             snapshot = _Snapshot(self._folder, first, rows)
         except OSError:  # On a full disk the pages are slower, but they come.
             return ""
-        name, kept = secrets.token_urlsafe(9), self._kept
+        name = secrets.token_urlsafe(9)
+        kept = self._kept
         with self._lock:
             # Most callers want only a first page, so one that was never continued goes first.
             for key in sorted(kept, key=lambda key: kept[key].continued_at):

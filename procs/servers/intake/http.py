@@ -52,7 +52,8 @@ def _encoding(request: web.Request) -> str:
 
 class HttpIntake:
     def __init__(self, child: Child, publisher: Publisher) -> None:
-        self._child, self._publisher = child, publisher
+        self._child = child
+        self._publisher = publisher
         self._settings = child.node.settings.intake
         self._max_entry_bytes = child.node.settings.broker.max_entry_bytes
         self._limit = max(_MAX_REQUEST_BYTES, self._max_entry_bytes + _SMALL)
@@ -86,7 +87,8 @@ class HttpIntake:
     async def _read_entries(
         self, request: web.Request, turn: contextlib.AsyncExitStack
     ) -> list[bytes]:
-        body, received = io.BytesIO(), 0
+        body = io.BytesIO()
+        received = 0
         unzip = _Gunzip() if _encoding(request) == "gzip" else None
         try:
             async with asyncio.timeout(self._settings.stall_timeout):

@@ -33,7 +33,8 @@ async def _serve(child: Child, stop: asyncio.Event) -> None:
 
 
 async def _take_entries(child: Child, publisher: Publisher, stop: asyncio.Event) -> None:
-    settings, tcp = child.node.settings.intake, TcpIntake(child, publisher)
+    settings = child.node.settings.intake
+    tcp = TcpIntake(child, publisher)
     routes = [web.post("/entries", HttpIntake(child, publisher).post)]
 
     def admit(name: str, protocol: Callable[[], asyncio.BaseProtocol]) -> asyncio.BaseProtocol:
@@ -45,7 +46,8 @@ async def _take_entries(child: Child, publisher: Publisher, stop: asyncio.Event)
 
     async with HttpServer(routes, settings.stall_timeout) as http:
         ports = [("tcp", settings.tcp, tcp.protocol), ("http", settings.http, http.protocol)]
-        tls, timeout = serving.renewable(child, settings.tls_context), settings.stall_timeout
+        tls = serving.renewable(child, settings.tls_context)
+        timeout = settings.stall_timeout
         listeners = [
             await serving.listen(
                 f"intake.{name}", address, partial(admit, name, make), tls, timeout

@@ -13,7 +13,8 @@ from pipeline.broker.stream.publish import publish
 from pipeline.errors import OutageError
 from procs.runtime.child import RETRY_INTERVAL, Child
 
-_ENTRIES_PER_CALL, _BYTES_PER_CALL = 1000, 4 * 2**20
+_ENTRIES_PER_CALL = 1000
+_BYTES_PER_CALL = 4 * 2**20
 _WINDOW_BYTES = 64 * 2**20
 _BACKLOG_POLL = 0.05
 
@@ -35,15 +36,18 @@ class Publisher:
     """The window is one pool, first come, first served. An idle connection holds none of it."""
 
     def __init__(self, child: Child) -> None:
-        self._child, self._settings = child, child.node.settings.intake
+        self._child = child
+        self._settings = child.node.settings.intake
         self._broker = child.broker()
         self._replication = Replication(self._broker, is_allowed=child.node.awaits_replicas)
         self._unwritten: list[_Part] = []  # The same call is made again, in case it went through.
         self._lines: deque[_Part] = deque()
         self._requests: deque[_Part] = deque()
-        self._held = self._held_bytes = 0
+        self._held = 0
+        self._held_bytes = 0
         self._turn = asyncio.Lock()
-        self._work, self._freed = asyncio.Event(), asyncio.Event()
+        self._work = asyncio.Event()
+        self._freed = asyncio.Event()
         self.is_closing = False  # What was read must go in, however long the backlog.
 
     async def add_request(self, bodies: list[bytes]) -> Answer:
@@ -107,8 +111,10 @@ class Publisher:
                 part.answer.set_result(answer)
 
     async def _write_lines(self) -> None:
-        call = self._unwritten = self._unwritten or _next_call(self._lines)
-        answer, count = await self._write(call), sum(len(part.bodies) for part in call)
+        call = self._unwritten or _next_call(self._lines)
+        self._unwritten = call
+        answer = await self._write(call)
+        count = sum(len(part.bodies) for part in call)
         if answer is Answer.TAKEN:
             key = ("dead_letters",) if call[0].reasons else ("intake_accepted", "tcp")
             self._child.counts[key] += count
@@ -149,9 +155,11 @@ class Publisher:
 def _next_call(queue: deque[_Part]) -> list[_Part]:
     """Whole parts of one kind from the head of the queue."""
     call: list[_Part] = []
-    count = size = 0
+    count = 0
+    size = 0
     for part in queue:
-        count, size = count + len(part.bodies), size + part.size
+        count = count + len(part.bodies)
+        size = size + part.size
         too_much = count > _ENTRIES_PER_CALL or size > _BYTES_PER_CALL
         if call and (too_much or bool(part.reasons) != bool(call[0].reasons)):
             break

@@ -21,7 +21,8 @@ _TIME_TO_FINISH = 1.0  # At a stop, senders get this long to finish.
 
 class TcpIntake:
     def __init__(self, child: Child, publisher: Publisher) -> None:
-        self._child, self._publisher = child, publisher
+        self._child = child
+        self._publisher = publisher
         self._max_bytes = child.node.settings.broker.max_entry_bytes
         self._stall_timeout = child.node.settings.intake.stall_timeout
         self._long_lines = asyncio.Semaphore(max(1, _LONG_LINES_BYTES // self._max_bytes))
@@ -89,7 +90,9 @@ class TcpIntake:
         return []
 
     async def _take(self, lines: list[bytes | Overlong]) -> None:
-        good, bad, reasons = [], [], []
+        good = []
+        bad = []
+        reasons = []
         for line in lines:
             if isinstance(line, Overlong):
                 bad.append(line.head)

@@ -36,7 +36,8 @@ def main(child: Child) -> None:
 class Batcher:
     def __init__(self, child: Child, wiring: Wiring) -> None:
         self._child = child
-        plan, suspicions = child.node.plan, child.node.suspicions
+        plan = child.node.plan
+        suspicions = child.node.suspicions
         batch = child.node.settings.batch
         self._inbox = wiring.pull("batcher", ToBatcher)
         self._shards: list[Push[ToShard]] = [wiring.push("shard", n) for n in range(plan.shards)]
@@ -147,7 +148,8 @@ class Batcher:
             self._shards[0].send(ToShard(signals=Signals(circuits=news)))
 
     def _parse(self, messages: list[Message]) -> list[Entry]:
-        entries, lax = [], self._child.node.settings.outpost.enabled
+        entries = []
+        lax = self._child.node.settings.outpost.enabled
         for message in messages:
             try:
                 entries.append(parsing.parse(message.body, message.id, message.taken_ms, lax))
@@ -203,7 +205,8 @@ class Batcher:
             self._shards[self._next_shard].send(ToShard(retries=retries))
 
     def _isolate(self, messages: list[Message], retries: list[Retry], now: float) -> None:
-        held, plan = self._quarantine, self._child.node.plan
+        held = self._quarantine
+        plan = self._child.node.plan
         for message in messages:
             if held.is_culprit(message.id):
                 self._report.rejections.append(Rejection(message.id, quarantine.REASON))

@@ -29,21 +29,28 @@ _TIDY_INTERVAL = 0.05
 
 class Membership:
     def __init__(self, child: Child, broker: Broker) -> None:
-        self._child, self._broker = child, broker
+        self._child = child
+        self._broker = broker
         node = child.node
-        settings, sinks = node.settings, dict.fromkeys(node.plan.sinks, True)
+        settings = node.settings
+        sinks = dict.fromkeys(node.plan.sinks, True)
         info = NodeInfo(os.getppid(), node.store_identity, settings.alerts.digest(), sinks)
-        info.has_source, info.version = bool(settings.source.url), __version__
+        info.has_source = bool(settings.source.url)
+        info.version = __version__
         info.keeps_order = settings.broker.order_wait > 0
-        self._lease, self._housekeeping = Lease(broker, info), Housekeeping(broker)
+        self._lease = Lease(broker, info)
+        self._housekeeping = Housekeeping(broker)
         self._interval = min(1.0, node.settings.broker.visibility_timeout / 4)
-        self.due_at, self._take_over_from, self._any_dead = -NEVER, NEVER, False
+        self.due_at = -NEVER
+        self._take_over_from = NEVER
+        self._any_dead = False
         self._any_switches = False
         self._clock_offset: float | None = None
         self._disagreements: list[str] = []
         self.depth: Depth | None = None
         self.orphans: list[str] = []
-        self.erasures, self._erased_at = Erasures(), 0
+        self.erasures = Erasures()
+        self._erased_at = 0
         self.unheeded: list[Erasure] = []  # for the batcher to take
 
     def broker_time(self, now: float) -> float | None:
@@ -51,7 +58,8 @@ class Membership:
         return None if self._clock_offset is None else now + self._clock_offset
 
     def note_outage(self) -> None:
-        self.due_at, self._take_over_from = -NEVER, NEVER
+        self.due_at = -NEVER
+        self._take_over_from = NEVER
 
     def renew(self, now: float) -> Renewal:
         renewal = self._lease.renew()
@@ -118,7 +126,8 @@ class Membership:
     def _survey(self, now: float) -> None:
         seen = survey(self._broker)
         self.depth = Depth(now, seen.backlog, seen.pending, seen.dead, seen.oldest_age, seen.queues)
-        self.depth.older_nodes, self.depth.primary = seen.older_nodes(), self._broker.primary
+        self.depth.older_nodes = seen.older_nodes()
+        self.depth.primary = self._broker.primary
         own = self._child.node.plan.sinks
         self.orphans = [sink for sink in seen.orphaned_sinks() if sink not in own]
         disagreements = seen.disagreements()

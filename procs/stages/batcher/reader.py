@@ -20,19 +20,24 @@ from procs.stages.batcher.membership import Membership
 
 # A blocking read cannot be bounded in bytes, so the stream is polled: often while entries come,
 # and seldom once they have stopped.
-_BUSY_POLL, _IDLE_POLL = 0.005, 0.1
+_BUSY_POLL = 0.005
+_IDLE_POLL = 0.1
 
 
 class Reader:
     def __init__(self, child: Child, window: Window) -> None:
-        self._child, self._window = child, window
-        self._plan, self._batch = child.node.plan, child.node.settings.batch
+        self._child = child
+        self._window = window
+        self._plan = child.node.plan
+        self._batch = child.node.settings.batch
         self._broker = child.broker()
-        self._stream, self.membership = StreamReader(self._broker), Membership(child, self._broker)
+        self._stream = StreamReader(self._broker)
+        self.membership = Membership(child, self._broker)
         self._thread = ThreadPoolExecutor(1)
         self._retry_windows: dict[str, RetryWindow[Ticket]] = {}
         self._put_back_due = True
-        self._read_at = self._rest_until = -NEVER
+        self._read_at = -NEVER
+        self._rest_until = -NEVER
         self._last_arrival = time.monotonic()  # The source and the intake's senders start next.
 
     @property
@@ -107,7 +112,8 @@ class Reader:
         return self._retry_windows[sink]
 
     def _renew(self, now: float) -> None:
-        renewal, takeover = self.membership.renew(now), self.membership.take_over(now)
+        renewal = self.membership.renew(now)
+        takeover = self.membership.take_over(now)
         self._note_trimmed(takeover.trimmed)
         # Whatever Redis says this node has, beyond what it holds, is read again.
         retries = [ticket for window in self._retry_windows.values() for ticket in window.held]

@@ -11,7 +11,8 @@ from procs.runtime.child import Child
 from procs.stages.batcher.store_thread import StoreThread
 
 _STEP = 500
-_INTERVAL, _REST_AFTER_FAULT = 2.0, 5.0
+_INTERVAL = 2.0
+_REST_AFTER_FAULT = 5.0
 
 
 class _Done(NamedTuple):
@@ -24,8 +25,11 @@ class Retention:
 
     def __init__(self, child: Child, thread: StoreThread, most_saved: int) -> None:
         """`most_saved` bounds what is saved between two steps that follow at once."""
-        self._child, self.thread, self._most_saved = child, thread, most_saved
-        self._due_at, self._saved_before = -NEVER, 0
+        self._child = child
+        self.thread = thread
+        self._most_saved = most_saved
+        self._due_at = -NEVER
+        self._saved_before = 0
 
     def step(self, now: float, unix_time: float, saved: int) -> None:
         """`saved` is how many entries this process has saved."""
@@ -36,7 +40,8 @@ class Retention:
         # More than was saved since the last step, so that it keeps up under any load.
         limit = _STEP + min(saved - self._saved_before, self._most_saved)
         cutoff_us = round((unix_time - days * 86400) * 1e6) if days else None
-        self._due_at, self._saved_before = NEVER, saved
+        self._due_at = NEVER
+        self._saved_before = saved
         self.thread.start(partial(self._work, cutoff_us, limit), partial(self._note, now))
 
     def _work(self, cutoff_us: int | None, limit: int) -> _Done | LogmqError:

@@ -34,7 +34,8 @@ class Saved(NamedTuple):
 
 class Saver:
     def __init__(self, child: Child) -> None:
-        self._child, settings = child, child.node.settings
+        self._child = child
+        settings = child.node.settings
         self._thread = StoreThread(url := settings.store_url)
         is_local = has_one_writer(url)
         per_commit = _BATCHES_PER_LOCAL_COMMIT if is_local else 1
@@ -48,9 +49,13 @@ class Saver:
         self._saved: list[Saved] = []
         self._last_saved: Entry | None = None
         self._error: OutageError | None = None
-        self._busy_since, self._check_at = NEVER, -NEVER
-        self._busy_total = self._busy_counted = 0.0
-        self._batches = self.unsaved = self._saved_total = 0
+        self._busy_since = NEVER
+        self._check_at = -NEVER
+        self._busy_total = 0.0
+        self._busy_counted = 0.0
+        self._batches = 0
+        self.unsaved = 0
+        self._saved_total = 0
         self.outage: OutageError | None = None
         self.has_checked = False
 
@@ -81,7 +86,8 @@ class Saver:
             self._check_at = NEVER
             self._thread.start(partial(self._until_done, lambda w: w.check()), self._note_check)
         self._report(now)
-        saved, self._saved = self._saved, []
+        saved = self._saved
+        self._saved = []
         return saved
 
     def close(self) -> None:
@@ -103,7 +109,8 @@ class Saver:
             self._child.beat()  # The source waits for it.
 
     def _report(self, now: float) -> None:
-        child, busy = self._child, self._busy_total
+        child = self._child
+        busy = self._busy_total
         child.counts["store_busy_seconds",] += busy - self._busy_counted
         self._busy_counted = busy
         silent = now - self._busy_since > _SILENCE
@@ -135,5 +142,6 @@ class Saver:
                 time.sleep(RETRY_INTERVAL)
             else:
                 self._busy_total += time.monotonic() - self._busy_since
-                self._error, self._busy_since = None, NEVER
+                self._error = None
+                self._busy_since = NEVER
                 return result

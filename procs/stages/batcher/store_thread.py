@@ -32,7 +32,8 @@ class StoreThread:
 
     def use(self, call: Callable[[Writer], T]) -> T:
         """For a job. After an outage the writer is opened anew."""
-        writer = self._writer = self._writer or open_writer(self._url)
+        writer = self._writer or open_writer(self._url)
+        self._writer = writer
         try:
             result = call(writer)
         except OutageError:
