@@ -51,7 +51,9 @@ def test_redis_agrees_with_the_serial_model_through_redeliveries(
 ):
     if in_order:
         attempts = sorted(attempts, key=lambda attempt: attempt[1])
-    broker, model, entries = join(), SerialModel(epoch=YESTERDAY_MS, **rules), as_entries(attempts)
+    broker = join()
+    model = SerialModel(epoch=YESTERDAY_MS, **rules)
+    entries = as_entries(attempts)
     expected = [model.judge(*a, n // size == silent_part) for n, a in enumerate(attempts)]
     for start in range(0, len(entries), size):
         if start // size == silent_part:
@@ -67,7 +69,8 @@ def test_redis_agrees_with_the_serial_model_through_redeliveries(
 @given(ATTEMPTS, st.randoms())
 def test_any_order_of_arrival_ends_in_the_same_streak(join, attempts, random):
     attempts = [(to, ms, failed) for ms, (to, _, failed) in enumerate(attempts)]
-    model, entries = SerialModel(4), as_entries(attempts)
+    model = SerialModel(4)
+    entries = as_entries(attempts)
     for attempt in attempts:
         model.judge(*attempt)
     random.shuffle(entries)
@@ -78,13 +81,15 @@ def test_any_order_of_arrival_ends_in_the_same_streak(join, attempts, random):
 
 def test_a_late_success_that_leaves_failures_is_no_recovery(join):
     entries = [make(n, ms=n) for n in (1, 3, 4, 5)] + [make(n, "success", ms=n) for n in (2, 6)]
-    broker, rules = join(), {"consecutive_failures": 3, "thresholds": (100,)}
+    broker = join()
+    rules = {"consecutive_failures": 3, "thresholds": (100,)}
     assert judge(broker, entries[:5], **rules)[-1] == [] and streaks(broker) == {"des": 3}
     assert judge(broker, entries[5:], **rules) == [[("recovered", None)]]
 
 
 def test_a_nanosecond_decides(join):
-    broker, second = join(), "2026-01-01T00:00:00.00000000"
+    broker = join()
+    second = "2026-01-01T00:00:00.00000000"
     judge(broker, [make(1, time=second + "2Z"), make(2, "success", time=second + "1Z")])
     assert streaks(broker) == {"des": 1}
 
@@ -97,7 +102,8 @@ def test_a_success_dated_in_the_future_hides_no_later_failure(join):
 
 
 def test_enable_clears_failures_up_to_now_and_rearms(join):
-    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
+    broker = join()
+    rules = {"consecutive_failures": 1, "auto_disable": True}
     both = [("consecutive_failure", 100), ("disabled", "consecutive_failure")]
     assert judge(broker, [make(1), make(2)], **rules) == [both, []]
     assert Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
@@ -136,7 +142,8 @@ def test_exhausted_retries(join, rules, raised):
 
 
 def test_exhausted_retries_is_raised_again_after_its_window(join):
-    broker, names = join(), count()
+    broker = join()
+    names = count()
 
     def alerts():
         entry = make(next(names), event="x", attempt_number=11)
@@ -153,7 +160,8 @@ def age(client, name, days):
 
 @pytest.mark.parametrize("auto_disable", [False, True])
 def test_an_open_alert_is_never_forgotten(join, shared_redis, auto_disable):
-    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": auto_disable}
+    broker = join()
+    rules = {"consecutive_failures": 1, "auto_disable": auto_disable}
     judge(broker, [make(1)], **rules)
     age(shared_redis.client, "des", 31)
     Housekeeping(broker).step(now=1)
@@ -171,7 +179,8 @@ def test_an_open_alert_is_never_forgotten(join, shared_redis, auto_disable):
 def test_only_a_success_from_before_logmqs_own_disabling_takes_it_back(
     join, by_hand, is_early, mends
 ):
-    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
+    broker = join()
+    rules = {"consecutive_failures": 1, "auto_disable": True}
     destinations = Destinations(broker, AlertSettings())
     judge(broker, [make(1)], **rules)
     if by_hand:
@@ -185,7 +194,8 @@ def test_only_a_success_from_before_logmqs_own_disabling_takes_it_back(
 
 
 def test_a_streak_is_forgotten_after_thirty_days(join, shared_redis):
-    broker, client = join(), shared_redis.client
+    broker = join()
+    client = shared_redis.client
     judge(broker, [make(1, to="back"), make(2, to="gone"), make(3, to="recent")])
     for name, days in (("back", 30), ("gone", 30), ("recent", 29)):
         age(client, name, days)
@@ -204,7 +214,8 @@ def test_a_streak_that_cannot_be_read_starts_afresh(join, shared_redis):
 
 
 def test_a_success_after_enable_closes_the_alert(join):
-    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
+    broker = join()
+    rules = {"consecutive_failures": 1, "auto_disable": True}
     judge(broker, [make(1)], **rules)
     Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
     later = [make(n, "success", time=None) for n in (2, 3)]

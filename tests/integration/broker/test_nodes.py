@@ -78,9 +78,13 @@ def raised(broker):
 def test_a_stuck_nodes_entries_are_judged_for_it_up_to_any_other_unjudged_one(
     new_peer, shared_redis
 ):
-    (stuck, _), (other, _) = new_peer("a"), new_peer("b")
+    (stuck, _) = new_peer("a")
+    (other, _) = new_peer("b")
     shared_redis.publish([make(0), b"{", make(1, ms=1), *(make(n, to="x") for n in range(2, 6))])
-    first, own, later, own_later = read(stuck, 3), read(other, 1), read(stuck, 2), read(other, 1)
+    first = read(stuck, 3)
+    own = read(other, 1)
+    later = read(stuck, 2)
+    own_later = read(other, 1)
     # The entry in `own` is with another shard of the node that asks.
     assert judge_for_others(other, own_later[0]).ids == first and raised(other) == ["1"]
     assert not ask_turn(other, own_later[0]).overdue
@@ -93,7 +97,8 @@ def test_a_stuck_nodes_entries_are_judged_for_it_up_to_any_other_unjudged_one(
 def test_what_a_dead_node_left_unjudged_keeps_its_turn_after_the_takeover(new_peer, shared_redis):
     (dead, _), (heir, lease), (third, _) = (new_peer(n, visibility_timeout=1) for n in "abc")
     shared_redis.publish(make(n, ms=n) for n in range(3))
-    left, own = read(dead, 2), read(third, 1)
+    left = read(dead, 2)
+    own = read(third, 1)
     shared_redis.client.hset("{logmq}:logmq:nodes", "a", '{"sinks": {}, "expires": 0}')
     assert lease.take_over().entries["a"] == 2
     assert judge_for_others(third, own[0]).ids == left and raised(heir) == ["1"]
@@ -101,10 +106,12 @@ def test_what_a_dead_node_left_unjudged_keeps_its_turn_after_the_takeover(new_pe
 
 
 def test_an_entry_that_was_settled_meanwhile_is_not_judged_for_another(new_peer, shared_redis):
-    (stuck, _), (other, _) = new_peer("a"), new_peer("b")
+    (stuck, _) = new_peer("a")
+    (other, _) = new_peer("b")
     shared_redis.publish(make(n, ms=n) for n in range(3))
     shared_redis.client.xgroup_create("logmq", "audit", 0)  # It keeps them on the stream.
-    held, own = read(stuck, 2), read(other, 1)
+    held = read(stuck, 2)
+    own = read(other, 1)
     overdue = eventually(lambda: ask_turn(other, own[0]).overdue)
     settle(stuck, Settlement([Ack(Ticket(id_)) for id_ in held]))
     judge_overdue(other, Judge(other, ALERTS), overdue, lax=False)
@@ -124,7 +131,8 @@ def test_a_sink_counts_until_a_while_after_its_only_node_has_gone(join, shared_r
 
 
 def test_no_step_builds_on_a_write_that_redis_has_lost(join, shared_redis):
-    broker, counts = join(), "{logmq}:logmq:writes:n1"
+    broker = join()
+    counts = "{logmq}:logmq:writes:n1"
     shared_redis.publish(successes(2))
     before = shared_redis.client.hget(counts, "stage")
     held = read_and_judge(broker)

@@ -38,7 +38,8 @@ def test_a_streak_that_ended_while_failing_for_was_off_is_over(join):
 
 
 def test_a_long_streak_keeps_its_start_in_bounded_room(join, shared_redis):
-    broker, rules = join(), {"failing_for": 1000, "consecutive_failures": 0}
+    broker = join()
+    rules = {"failing_for": 1000, "consecutive_failures": 0}
     assert [a for a in judge(broker, at(*range(1100)), **rules) if a] == [[("failing", 1000)]]
     assert shared_redis.client.zcard(f"{broker.prefix}failing:acme\tdes") <= 128
     assert judge(broker, at(2000, status="success"), **rules) == [[("recovered", None)]]
@@ -67,7 +68,8 @@ def test_rules_that_are_off_keep_nothing(join, shared_redis):
 
 
 def test_a_silence_covers_only_what_it_names_and_ends_by_itself(join):
-    broker, rules = join(), {"consecutive_failures": 1, "retry_limit": 1}
+    broker = join()
+    rules = {"consecutive_failures": 1, "retry_limit": 1}
     silences = Silences(broker)
     lasting = [silences.add("a", "*", 3600), silences.add("b", None, 7200)]
     silences.add("c", None, 0.01)
@@ -82,8 +84,10 @@ def test_a_silence_covers_only_what_it_names_and_ends_by_itself(join):
 
 @pytest.mark.parametrize("is_removed", [False, True])
 def test_a_failure_that_was_made_during_a_silence_is_silenced_however_late(join, is_removed):
-    broker, rules = join(), {"consecutive_failures": 1, "auto_disable": True}
-    silences, before = Silences(broker), datetime.now(UTC) - timedelta(seconds=1)
+    broker = join()
+    rules = {"consecutive_failures": 1, "auto_disable": True}
+    silences = Silences(broker)
+    before = datetime.now(UTC) - timedelta(seconds=1)
     silence = silences.add("acme", None, 3600 if is_removed else 0.5)
     during = datetime.fromisoformat(silence.until) - timedelta(seconds=3600 if is_removed else 0.4)
     if is_removed:
@@ -98,7 +102,8 @@ def test_a_failure_that_was_made_during_a_silence_is_silenced_however_late(join,
 
 @pytest.mark.parametrize("unset", ["0001-01-01T00:00:00Z", "1970-01-01T00:00:00Z"])
 def test_a_time_that_was_never_set_starts_no_long_failing(join, unset):
-    broker, entries = join(), [make(1, time=unset), make(2, time=None), make(3, time=None)]
+    broker = join()
+    entries = [make(1, time=unset), make(2, time=None), make(3, time=None)]
     assert judge(broker, entries, failing_for=60, auto_disable=True) == [[], [], []]
 
 
@@ -111,7 +116,8 @@ def test_the_history_keeps_only_the_latest(join, monkeypatch):
 
 
 def test_a_tenant_is_listed_by_its_exact_id(join):
-    broker, tenants = join(), ["a*", "ab", "a[b]", "a\\", "a", ""]
+    broker = join()
+    tenants = ["a*", "ab", "a[b]", "a\\", "a", ""]
     judge(broker, [make(1, tenant=tenant) for tenant in tenants])
     for tenant in tenants:
         assert [d.tenant_id for d in Destinations(broker, AlertSettings()).scan(tenant)] == [tenant]

@@ -69,7 +69,8 @@ def test_a_record_lasts_until_the_ack_or_the_last_dead_letter_and_then_expires(j
 
 
 def test_an_entry_stays_until_every_other_group_has_finished_it(join, shared_redis):
-    broker, client = join(), shared_redis.client
+    broker = join()
+    client = shared_redis.client
     ids = shared_redis.publish(successes(3))
     client.xgroup_create("logmq", "audit", 0)
     client.xreadgroup("audit", "c", {"logmq": ">"}, count=2)

@@ -24,7 +24,8 @@ def ours(tmp_path):
 
 
 def tls_redis(own, pem):
-    port, files = spare_port(), [f"tls-{kind}-file {pem}" for kind in ("cert", "key")]
+    port = spare_port()
+    files = [f"tls-{kind}-file {pem}" for kind in ("cert", "key")]
     own(RedisServer(f"tls-port {port}", "tls-auth-clients no", *files))
     return f"rediss://127.0.0.1:{port}"
 

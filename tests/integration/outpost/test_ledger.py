@@ -37,7 +37,8 @@ def attempts(statuses, **fields):
     """One made now for each letter: `f` failed, and `s` did not."""
     made = []
     for letter in statuses:
-        number, status = next(_numbers), "failed" if letter == "f" else "success"
+        number = next(_numbers)
+        status = "failed" if letter == "f" else "success"
         body = to_bytes(
             make(fields.get("name", number), status, time=None, **fields.get("more", {}))
         )
@@ -87,7 +88,8 @@ def test_a_crash_before_the_record_is_written_is_made_good_once(broker, keys):
 
 
 def test_enabling_in_outpost_starts_afresh_and_older_failures_do_not_count(broker, keys):
-    first, late = attempts("ffff"), attempts("ffff")
+    first = attempts("ffff")
+    late = attempts("ffff")
     time.sleep(0.002)
     judge(broker, first)
     keys.switch(None)

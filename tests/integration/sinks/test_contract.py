@@ -48,7 +48,9 @@ class HttpTarget:
 
 class FileTarget:
     def __init__(self, own, folder):
-        self._own, self._path, self._lock = own, folder / "events", None
+        self._own = own
+        self._path = folder / "events"
+        self._lock = None
         self.table = {"type": "file", "path": str(self._path)}
 
     def received(self):
@@ -85,7 +87,8 @@ class MailTarget:
         self._relay.mutes_all = True
 
     def mend(self):
-        self._server.answer, self._relay.mutes_all = "250 OK", False
+        self._server.answer = "250 OK"
+        self._relay.mutes_all = False
         self._relay.cut()
 
 
@@ -93,7 +96,8 @@ class QueueTarget:
     """Behind a relay, which is what fails and stalls."""
 
     def __init__(self, own, queue):
-        self._queue, self._relay = queue, own(Relay(queue.server.port))
+        self._queue = queue
+        self._relay = own(Relay(queue.server.port))
         if isinstance(queue, RabbitQueue):
             url = queue.server.url_at(self._relay.port)
             self.table = {"type": "rabbitmq", "url": url, "routing_key": queue.name}

@@ -94,7 +94,8 @@ def test_display_names_arrive_as_they_were_written(own):
     to = [f"{name} <to{index}@x.example>" for index, name in enumerate(names)]
     server = own(MailServer())
     connect(f"smtp://127.0.0.1:{server.port}", sender=to[2], to=(*to, to[0]))()
-    (mail,), meant = server.mails, [name or written for written, name in names.items()]
+    (mail,) = server.mails
+    meant = [name or written for written, name in names.items()]
     assert [address.display_name for address in mail["To"].addresses] == [*meant, meant[0]]
     assert [address.display_name for address in mail["From"].addresses] == [meant[2]]
     assert len(server.recipients[0]) == len(names) and server.raw[0].isascii()

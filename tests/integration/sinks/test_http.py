@@ -24,7 +24,8 @@ from tests.support.sink import CUT, FLOOD, HANG, TRICKLE, Answer
 from tests.support.waiting import eventually, spare_port
 
 CLIENTS = ["direct", "curl", "requests"]
-OLD, NEW = "whsec_b2xkLWtleS1vbGQta2V5", "whsec_bmV3LWtleS1uZXcta2V5"
+OLD = "whsec_b2xkLWtleS1vbGQta2V5"
+NEW = "whsec_bmV3LWtleS1uZXcta2V5"
 
 
 def connect(**settings):
@@ -133,7 +134,8 @@ def warm(client, url, count, sink, **settings):
         transport.start([batch_of(b"{}") for _ in range(count)], time.monotonic())
         return [result.reply for _, result in collect(transport, count)]
 
-    together, meet = threading.Barrier(count), sink.meet
+    together = threading.Barrier(count)
+    meet = sink.meet
     sink.meet = lambda *_: together.wait() is None
     assert send(count) == ["HTTP 204"] * count
     sink.meet = meet
@@ -173,7 +175,8 @@ def test_a_refusal_before_the_body_is_read_is_seen(own, client, tls, then, tmp_p
             done.wait()
         return then != "reset" or reset_on_close(connection)
 
-    certificates, done = Certificates(tmp_path), threading.Event()
+    certificates = Certificates(tmp_path)
+    done = threading.Event()
     sink = own(RawSink(refuse, certificates.server() if tls else None))
     send = connect(url=sink.url, client=client, ca_file=certificates.root, timeout=60)
     replies = [
@@ -232,7 +235,8 @@ def test_every_client_opens_on_any_url_that_is_valid(pieces):
 @pytest.mark.parametrize("tls", [False, True])
 def test_a_proxy_carries_every_request(own, client, tls, new_sink, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    certificates, proxy = Certificates(tmp_path), own(HttpProxy())
+    certificates = Certificates(tmp_path)
+    proxy = own(HttpProxy())
     sink = new_sink(tls=certificates.server() if tls else None)
     via = proxy.url.replace("//", "//me:p%40ss@")
     send = connect(url=sink.url, client=client, ca_file=certificates.root, proxy=via)
@@ -252,7 +256,8 @@ def test_a_proxy_that_is_down_is_named_and_the_sink_is_not(new_sink):
 def test_a_refusal_shows_the_start_of_its_body_without_secrets(new_sink, client):
     words = b"no such webhook\r\n /T0K3N-in-path?key=s3cr3t-key Bearer t0ken-1 \x1b[2J\xff"
     sink = new_sink(Answer(404, body=words + b"." * 9000))
-    url, headers = f"{sink.url}/webhook/T0K3N-in-path?key=s3cr3t-key", {"A": "Bearer t0ken-1"}
+    url = f"{sink.url}/webhook/T0K3N-in-path?key=s3cr3t-key"
+    headers = {"A": "Bearer t0ken-1"}
     send = connect(url=url, client=client, headers=headers)
     reply = send().reply
     assert reply.startswith("HTTP 404: no such webhook /***?key=*** Bearer *** \\x1b[2J\ufffd..")

@@ -67,7 +67,8 @@ def test_a_refused_tunnel_is_a_failure_that_shows_no_password(connect):
 
 
 def test_addresses_that_refuse_or_are_silent_are_passed_over(own, monkeypatch):
-    sink, silent = own(RawSink()), own(socket.create_server(("127.0.0.1", 0), backlog=0))
+    sink = own(RawSink())
+    silent = own(socket.create_server(("127.0.0.1", 0), backlog=0))
     own(socket.create_connection(silent.getsockname()))  # With its queue full, it answers no more.
     ports = [spare_port(), silent.getsockname()[1], sink.port]
     found = [socket.getaddrinfo("127.0.0.1", port, 0, socket.SOCK_STREAM)[0] for port in ports]

@@ -39,7 +39,8 @@ def test_a_message_too_large_for_rabbitmq_fails_alone(rabbit):
 
 
 def test_a_kept_connection_that_is_cut_or_silent_costs_no_try(own, rabbit):
-    queue, line = rabbit.new_queue(), own(Relay(rabbit.port))
+    queue = rabbit.new_queue()
+    line = own(Relay(rabbit.port))
     url = rabbit.url_at(line.port)
     send = sender(RabbitSettings(name="s", url=url, routing_key=queue.name, timeout=2))
     for fault in (line.cut, line.mute, line.cut):

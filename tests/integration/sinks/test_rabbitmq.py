@@ -24,7 +24,8 @@ class CountingRelay(Relay):
 
 
 def test_under_an_alarm_it_keeps_one_connection_and_publishes_each_event_once(own, rabbit):
-    queue, line = rabbit.new_queue(), own(CountingRelay(rabbit.port))
+    queue = rabbit.new_queue()
+    line = own(CountingRelay(rabbit.port))
     sink = RabbitSettings("s", url=rabbit.url_at(line.port), routing_key=queue.name, timeout=10)
     transport = sink.open(10)
 
@@ -79,7 +80,8 @@ def test_a_url_that_gos_client_takes(rabbit, old, new):
 
 
 def test_a_client_certificate_signs_in_and_its_loss_is_a_failed_send(rabbit):
-    queue, file = rabbit.new_queue(), rabbit.certificates.issue("logmq", "client.pem")
+    queue = rabbit.new_queue()
+    file = rabbit.certificates.issue("logmq", "client.pem")
     url = f"amqps://127.0.0.1:{rabbit.tls_port}?certfile={file}&auth_mechanism=external"
     assert reply_from(url, queue, ca_file=rabbit.certificates.root) == "confirmed"
     Path(file).unlink()

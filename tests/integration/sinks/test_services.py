@@ -22,7 +22,8 @@ def connect(request):
 
 def test_a_refusal_in_a_200_is_no_success(new_sink, connect):
     sink = new_sink()
-    send, send_envelope = connect(sink.url, format="slack"), connect(sink.url)
+    send = connect(sink.url, format="slack")
+    send_envelope = connect(sink.url)
     for body, outcome in {
         b'{"ok": false, "error": "not_in_channel"}': Outcome.FAILED,
         b'{"error":"ratelimited","ok":false}': Outcome.THROTTLED,

@@ -106,9 +106,11 @@ def test_a_200_that_confirms_nothing_is_no_success(sink, gate, write_key, reply)
 
 def test_a_call_that_times_out_is_not_made_again_behind_the_retry(sink, gate, write_key):
     write_key("id")
-    send, done = sender(sink(timeout=1)), threading.Event()
+    send = sender(sink(timeout=1))
+    done = threading.Event()
     eventually(lambda: send().outcome is Outcome.ACCEPTED)
-    gate.reply, before = lambda: done.wait() and (200, {}), len(gate.actions)
+    gate.reply = lambda: done.wait() and (200, {})
+    before = len(gate.actions)
     assert send() == TIMED_OUT
     time.sleep(1.2)  # botocore would wait up to a second before its own retry.
     done.set()

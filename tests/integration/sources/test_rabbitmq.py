@@ -8,15 +8,20 @@ from tests.support.entries import successes
 
 
 def test_stopping_in_mid_stream_spends_no_delivery(rabbit):
-    queue, chance, taken = rabbit.new_queue(deliveries=1), random.Random(1), 0
+    queue = rabbit.new_queue(deliveries=1)
+    chance = random.Random(1)
+    taken = 0
     queue.publish(successes(12_000))
     for _ in range(10):
         consumer = consume(SourceSettings(url=rabbit.url, queue=queue.name), Room(300, 10**9))
-        held, enough = [], taken + chance.randint(300, 700)
+        held = []
+        enough = taken + chance.randint(300, 700)
         while taken < enough or held or not consumer.is_quiet():
-            room, now = Room(300 - len(held), 10**9), time.monotonic()
+            room = Room(300 - len(held), 10**9)
+            now = time.monotonic()
             arrived = consumer.step(now, room, taking=taken < enough).messages
-            held, taken = held + arrived, taken + len(arrived)
+            held = held + arrived
+            taken = taken + len(arrived)
             chance.shuffle(held)
             consumer.ack([held.pop() for _ in range(chance.randint(0, len(held)))], now)
             time.sleep(0.001)

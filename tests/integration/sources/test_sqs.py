@@ -19,7 +19,8 @@ class Source:
     """Drives a consumer as the source stage does."""
 
     def __init__(self, settings):
-        self.consumer, self.arrived = consume(settings, ROOM), []
+        self.consumer = consume(settings, ROOM)
+        self.arrived = []
 
     def until(self, is_done, *, taking=True):
         def step():
@@ -30,7 +31,8 @@ class Source:
 
     def take(self, count):
         self.until(lambda: len(self.arrived) >= count)
-        taken, self.arrived = self.arrived, []
+        taken = self.arrived
+        self.arrived = []
         return taken
 
 
@@ -76,7 +78,8 @@ def test_it_rejects_only_to_a_queue_that_it_has_found(
     settings, gate, queue, policy, name, can_reject
 ):
     queue.publish(BODIES)
-    gate.allowed, source = policy, Source(settings(dead_letter_queue=name.format(queue.name)))
+    gate.allowed = policy
+    source = Source(settings(dead_letter_queue=name.format(queue.name)))
     source.take(3)
     assert source.consumer.can_reject is can_reject and not source.consumer.outage
 
@@ -91,7 +94,8 @@ def test_a_message_that_the_dead_letter_queue_refuses_multiplies_no_other(settin
         return body == "bad" and ("InvalidParameterValue", True)
 
     queue.publish([*BODIES, b"bad", b"unlucky"])
-    gate.failure, source = failure, Source(settings())
+    gate.failure = failure
+    source = Source(settings())
     source.consumer.reject(source.take(5), time.monotonic())
     source.until(lambda: queue.waiting() == 1)
     rejected = [message.body for message in source.consumer.take_rejected()]
@@ -114,7 +118,8 @@ def test_any_body_can_be_rejected_and_read_again(settings, queue, sqs):
 
 def test_what_may_not_be_rejected_after_all_arrives_anew(settings, gate, queue):
     queue.publish(BODIES)
-    gate.allowed, source = OUTPOSTS_POLICY - {"SendMessage"}, Source(settings())
+    gate.allowed = OUTPOSTS_POLICY - {"SendMessage"}
+    source = Source(settings())
     source.consumer.reject(source.take(3), time.monotonic())
     again = source.take(3)
     assert not source.consumer.can_reject and not source.consumer.take_rejected()
@@ -147,7 +152,8 @@ def test_bad_credentials_are_an_outage_until_renewed(settings, gate, queue, tmp_
         with pytest.raises(NeedsPersonError, match=r"/nowhere: No such file.*renew"):
             ask_depth(from_chain)
     write_key("old")
-    gate.key, source = "new", Source(from_chain)
+    gate.key = "new"
+    source = Source(from_chain)
     assert "expired" in str(source.until(lambda: source.consumer.outage))
     write_key("new")
     queue.publish(BODIES)

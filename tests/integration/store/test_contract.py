@@ -67,7 +67,8 @@ def test_payloads_and_odd_ids_come_back_as_they_went_in(writer, reader):
 
 
 def test_the_first_copy_is_the_one_kept_even_with_no_time(writer, reader):
-    first, second = make("a", time=None, data=1), make("a", time=None, data=2)
+    first = make("a", time=None, data=1)
+    second = make("a", time=None, data=2)
     writer.save(parsed([first, second, make("a", tenant="other")], taken_ms=1000))
     writer.save(parsed([second], taken_ms=10**12))
     assert reader.count(Query()) == 2
@@ -98,7 +99,8 @@ def test_every_filter_agrees_with_a_plain_scan_across_pages(writer, reader):
     for start in range(0, 9000, 777):
         writer.save(entries[start : start + 777])
     newest_first = sorted(entries, key=lambda entry: entry.time_us)[::-1]
-    since, until = START_US + 100_000, START_US + 400_000
+    since = START_US + 100_000
+    until = START_US + 400_000
     for equal in (
         {},
         {"failed": True},

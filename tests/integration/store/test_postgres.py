@@ -83,7 +83,8 @@ def test_a_silent_connection_is_given_up_and_holds_no_row_for_ever(
             relay.mute()
         return reply
 
-    direct, relay = own(open_writer(url)), own(Relay(postgres.port, watch))
+    direct = own(open_writer(url))
+    relay = own(Relay(postgres.port, watch))
     writer = own(open_writer(url.replace(str(postgres.port), str(relay.port))))
     with pytest.raises(OutageError, match="no answer in 3 s"):
         writer.save(entries(1))
@@ -119,7 +120,8 @@ def test_nodes_share_one_connection_of_a_transaction_pooler(own, postgres, url):
 
 
 def test_of_several_hosts_the_primary_is_used(own, postgres, url):
-    standby, database = own(PostgresServer()), url.rpartition("/")[2]
+    standby = own(PostgresServer())
+    database = url.rpartition("/")[2]
     sql(standby.url(), f"CREATE DATABASE {database}")
     sql(standby.url(), f"ALTER DATABASE {database} SET default_transaction_read_only = on")
     hosts = ",".join(f"127.0.0.1:{port}" for port in (spare_port(), standby.port, postgres.port))

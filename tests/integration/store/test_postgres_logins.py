@@ -22,7 +22,8 @@ ENCRYPTED = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
 def server():
     """Its certificate is for 127.0.0.1, and the user `holder` logs in by one of its own."""
     with contextlib.closing(PostgresServer()) as server:
-        ours = server.certificates = Certificates(server.folder / "ca")
+        ours = Certificates(server.folder / "ca")
+        server.certificates = ours
         pem = ours.issue()
         (ours.folder / "leaf.pem").chmod(0o600)
         os.chown(pem, server.folder.stat().st_uid, -1)
@@ -54,7 +55,8 @@ def value_at(url, select):
 def test_the_systems_roots_verify_it(server, query, variable, tmp_path, monkeypatch):
     (tmp_path / ".pg_service.conf").write_text("[s]\nsslmode=verify-full\n")
     monkeypatch.setenv("PGSSLMODE", "" if query else "verify-full")
-    url, ours = f"{server.url()}?{query}", server.certificates
+    url = f"{server.url()}?{query}"
+    ours = server.certificates
     with pytest.raises(NeedsPersonError, match=r"verify failed.*sslrootcert"):
         Connection(url)
     monkeypatch.setenv(variable, ours.root if variable == "SSL_CERT_FILE" else str(ours.folder))
@@ -66,7 +68,8 @@ def test_the_systems_roots_verify_it(server, query, variable, tmp_path, monkeypa
 
 def test_a_root_that_is_named_or_at_home_replaces_the_systems(server, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", server.certificates.root)
-    other, url = Certificates(tmp_path / ".postgresql"), f"{server.url()}?sslmode=verify-full"
+    other = Certificates(tmp_path / ".postgresql")
+    url = f"{server.url()}?sslmode=verify-full"
     with pytest.raises(NeedsPersonError, match="verify failed"):
         Connection(f"{url}&sslrootcert={other.root}")
     (other.folder / "root.pem").rename(other.folder / "root.crt")

@@ -14,8 +14,10 @@ from pipeline.store.types import open_reader, open_target, open_writer
 from tests.support.entries import YESTERDAY, make, to_bytes
 from tests.support.outpost import make_tables, published, run_sql
 
-START_US, HOUR_US = int(YESTERDAY.timestamp()) * 10**6, 3600 * 10**6
-CODES, TOPICS = ["200", "500", "503", "5%", "timeout", ""], ["a_b", "a.b", "東京*"]
+START_US = int(YESTERDAY.timestamp()) * 10**6
+HOUR_US = 3600 * 10**6
+CODES = ["200", "500", "503", "5%", "timeout", ""]
+TOPICS = ["a_b", "a.b", "東京*"]
 
 
 @pytest.fixture
@@ -52,7 +54,8 @@ def save(writer, entries):
 
 def traffic(count, start=0):
     """Out of order, and with many of each time."""
-    random, entries = Random(start), []
+    random = Random(start)
+    entries = []
     for n in range(start, start + count):
         entry = published(
             f"{n:05}", random.choice(["success", "failed"]), to=f"d{n % 3}", tenant=f"t{n % 4}",
@@ -130,9 +133,12 @@ def test_odd_json_spoils_no_question(kind, new_store, own):
 )
 def test_pages_skip_and_repeat_nothing_while_rows_come(writer, reader, query):
     save(writer, traffic(5000))
-    expected, seen, place = names(reader.search(query)), [], None
+    expected = names(reader.search(query))
+    seen = []
+    place = None
     while page := list(reader.search(query, 97, place)):
-        seen, place = seen + names(page), page[-1].place
+        seen = seen + names(page)
+        place = page[-1].place
         save(writer, traffic(8, start=10_000 + len(seen)))
     assert len(seen) == len({*seen}) and [name for name in seen if name < "1"] == expected
 

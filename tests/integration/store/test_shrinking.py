@@ -90,7 +90,8 @@ def test_a_store_that_saves_as_much_as_it_deletes_moves_nothing(own, path):
 
 def test_a_large_old_file_is_rewritten_between_saves_and_deletes(old, path):
     path.chmod(0o640)
-    steps, released = 0, len(rows(path)) - 2000
+    steps = 0
+    released = len(rows(path)) - 2000
     while old.shrink().has_more:
         steps += 1
         old.delete_before(2000 + steps, 9999)

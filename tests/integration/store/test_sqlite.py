@@ -60,10 +60,12 @@ def test_after_a_close_the_file_alone_is_whole_though_another_has_it_open(own, t
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("filters", [{}, {"tenant_id": "acme"}, {"until_us": 10**9}])
 def test_the_work_of_a_search_grows_no_faster_than_its_rows(own, tmp_path, filters, tied):
-    writer, steps = own(open_writer(f"sqlite:///{tmp_path}/logs")), []
+    writer = own(open_writer(f"sqlite:///{tmp_path}/logs"))
+    steps = []
     for start, more in ((0, 8192), (8192, 3 * 8192)):
         writer.save([replace(e, time_us=0) if tied else e for e in entries(start, more)])
-        reader, ticks = own(open_reader(f"sqlite:///{tmp_path}/logs")), []
+        reader = own(open_reader(f"sqlite:///{tmp_path}/logs"))
+        ticks = []
         reader._db._db.set_progress_handler(lambda ticks=ticks: ticks.append(1), 1000)
         assert sum(1 for _ in reader.search(Query(**filters))) == start + more
         steps.append(len(ticks))
@@ -71,10 +73,13 @@ def test_the_work_of_a_search_grows_no_faster_than_its_rows(own, tmp_path, filte
 
 
 def test_nor_does_that_of_its_pages_when_all_rows_share_a_time(own, tmp_path):
-    writer, steps = own(open_writer(f"sqlite:///{tmp_path}/logs")), []
+    writer = own(open_writer(f"sqlite:///{tmp_path}/logs"))
+    steps = []
     for start, more in ((0, 8192), (8192, 3 * 8192)):
         writer.save([replace(e, time_us=0) for e in entries(start, more)])
-        reader, ticks, ids = own(open_reader(f"sqlite:///{tmp_path}/logs")), [], []
+        reader = own(open_reader(f"sqlite:///{tmp_path}/logs"))
+        ticks = []
+        ids = []
         reader._db._db.set_progress_handler(lambda ticks=ticks: ticks.append(1), 1000)
         while page := list(reader.search(Query("acme"), 1000, (0, ids[-1]) if ids else None)):
             ids += [row.id for row in page]

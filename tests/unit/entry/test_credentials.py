@@ -40,7 +40,8 @@ def test_a_body_never_grows():
     ],
 )
 def test_a_bad_body_that_is_json_loses_them_too_and_is_refused_as_before(wrong):
-    body, reasons = b" " + to_bytes(wrong), []
+    body = b" " + to_bytes(wrong)
+    reasons = []
     for each in (body, strip(body)):
         with pytest.raises(EntryError) as refusal:
             parse(each)

@@ -7,7 +7,8 @@ from pipeline.entry.files import read_entries
 from pipeline.errors import EntryError
 from tests.support.entries import make, to_bytes
 
-A, B = to_bytes(make("a")), to_bytes(make("b"))
+A = to_bytes(make("a"))
+B = to_bytes(make("b"))
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,8 @@ def test_odd_fields_are_left_out(code, shown):
 def test_a_tenants_text_stays_text_and_fits(tenant, to, code, verdict):
     tenant, to = (id_.replace("\ud83d", "?") for id_ in (tenant, to))  # No id holds one.
     event = alert(verdict, tenant=tenant, to=to, code=code, url=f"https://{code}/")
-    slack, discord = json.loads(formats.slack(event)), json.loads(formats.discord(event))
+    slack = json.loads(formats.slack(event))
+    discord = json.loads(formats.discord(event))
     assert len(discord["content"].encode("utf-16-le")) <= 4000 and len(slack["text"]) < 40_000
     assert discord["allowed_mentions"] == {"parse": []} and slack["parse"] == "none"
     assert not {"<", ">"} & set(slack["text"])

@@ -16,7 +16,10 @@ def test_one_ack_covers_a_run_and_a_straggler_waits_for_it():
 
 @given(st.permutations(range(1, 30)), st.randoms())
 def test_each_finished_delivery_is_acked_once_and_no_other(tags, random):
-    acks, unacked, finished, now = Acks(), set(tags), set(), 0
+    acks = Acks()
+    unacked = set(tags)
+    finished = set()
+    now = 0
 
     def send(last, late):
         covered = {tag for tag in unacked if tag <= last} | set(late)

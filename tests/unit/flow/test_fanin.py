@@ -7,7 +7,8 @@ from pipeline.flow.work import EventRef, Outcome, Result, Ticket
 
 
 def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
-    fan_in, settlement = FanIn(RetryPolicy(3, 1, 300, Random(1))), Settlement()
+    fan_in = FanIn(RetryPolicy(3, 1, 300, Random(1)))
+    settlement = Settlement()
 
     def hear(outcome, sink, kind, tries=0):
         fan_in.add(
@@ -33,7 +34,8 @@ def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
 
 
 def conclude(ticket, *results):
-    fan_in, settlement = FanIn(RetryPolicy(9, 1, 300, Random(1))), Settlement()
+    fan_in = FanIn(RetryPolicy(9, 1, 300, Random(1)))
+    settlement = Settlement()
     for n, result in enumerate(results):
         fan_in.add(result, [EventRef(ticket, "k", len(results), "s", 2**n, 0, "")], settlement)
     return settlement

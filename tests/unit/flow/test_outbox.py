@@ -24,7 +24,8 @@ def events(count, start=0, tries=0, weight=10, urgent=False):
 
 
 def outbox(when_full="defer", requests=10, lines=1, rate_limit=0):
-    limits, pace = Limits(requests, 100, 10**6, 2), Pace.of(requests, rate_limit)
+    limits = Limits(requests, 100, 10**6, 2)
+    pace = Pace.of(requests, rate_limit)
     return Outbox(Triggers(lines, 10**6, 60, 0), limits, when_full, pace)
 
 
@@ -125,7 +126,9 @@ def test_a_dropping_sink_probes_with_a_fresh_event():
     ),
 )
 def test_every_event_is_settled_exactly_once_and_no_wake_up_spins(when_full, lines, steps):
-    box, added, flying = outbox(when_full, lines=lines), 0, []
+    box = outbox(when_full, lines=lines)
+    added = 0
+    flying = []
     for tick, step in enumerate(steps):
         now = tick * 0.4
         if isinstance(step, int):
@@ -163,7 +166,8 @@ def test_a_drop_waits_longer_than_a_deferral_to_be_sure(when_full, behind):
 def test_a_sink_stays_behind_until_half_its_share_is_free():
     box = outbox()
     box.add(SinkEvents(events(900)), 0)
-    sending, states = box.dispatch(0), []
+    sending = box.dispatch(0)
+    states = []
     box.dispatch(1.1)
     for _ in range(5):
         box.finish(OK, sending, 1.1)
@@ -195,7 +199,8 @@ def test_only_a_long_run_of_refused_events_opens_the_circuit(lines):
 
 @pytest.mark.parametrize(("result", "patience"), [(THROTTLED, 5), (OVERLOADED, 2)])
 def test_overload_counts_only_once_the_sink_has_accepted_nothing_for_a_while(result, patience):
-    box, now = outbox("block", requests=40), 0
+    box = outbox("block", requests=40)
+    now = 0
     box.add(SinkEvents(events(1000)), 0)
     while now < patience - 0.1:
         box.finish(result, box.dispatch(now), now)
@@ -246,7 +251,8 @@ def test_an_alert_that_has_to_wait_does_so_in_the_broker():
 
 @pytest.mark.parametrize(("entries", "most_sends"), [(9, 10**6), (12, 40), (300, 130)])
 def test_retries_in_an_outage_are_paced_unless_only_a_few_entries_fail(entries, most_sends):
-    box, sends = outbox("block", requests=100), 0
+    box = outbox("block", requests=100)
+    sends = 0
     box.add(SinkEvents(events(entries)), 0)
     for tick in range(190):
         box.finish(OVERLOADED, batches := box.dispatch(tick / 100), tick / 100)

@@ -19,7 +19,8 @@ from tests.support.simulated_sinks import (
     unlimited,
 )
 
-TIMEOUT, TICK = 5, 0.001
+TIMEOUT = 5
+TICK = 0.001
 
 
 class Run(NamedTuple):
@@ -30,16 +31,19 @@ class Run(NamedTuple):
 
 def simulate(sink, seconds, *, concurrency=1000, processes=2, seed=0, rate_limit=0):
     """Each process has a backlog without end, and wakes on a whole millisecond."""
-    pace, dice = Pace.of(concurrency, rate_limit, processes), Random(seed)
+    pace = Pace.of(concurrency, rate_limit, processes)
+    dice = Random(seed)
     run = Run([[] for _ in range(processes)], [], [])
-    replies, wake_at = [[] for _ in range(processes)], [0] * processes
+    replies = [[] for _ in range(processes)]
+    wake_at = [0] * processes
     while (now := min(wake_at)) < seconds:
         own = replies[me := wake_at.index(now)]
         ask = Ask(me, refusal="429")
         while own and own[0][0] <= now:
             _, sent_at, is_accepted = heapq.heappop(own)
             (ask.accepted if is_accepted else ask.refused).append(sent_at)
-        ask.in_flight, ask.wanted = len(own), ceil(concurrency / processes) - len(own)
+        ask.in_flight = len(own)
+        ask.wanted = ceil(concurrency / processes) - len(own)
         grant = pace.ask(ask, now)
         for _ in range(grant.count):
             accepts, takes = sink(now, dice)

@@ -13,7 +13,8 @@ class Endless:
 
 
 def test_retries_speed_up_only_as_they_come_back():
-    window, counts = RetryWindow(200, 10**6, 1, Circuit()), []
+    window = RetryWindow(200, 10**6, 1, Circuit())
+    counts = []
     for _ in range(5):
         taken = window.read(Endless(), now=0).items
         counts.append(len(taken))
@@ -25,7 +26,8 @@ def test_retries_speed_up_only_as_they_come_back():
 
 
 def test_an_open_circuit_reads_one_probe_at_a_time():
-    window, queue = RetryWindow(200, 999, 1, Circuit()), Endless()
+    window = RetryWindow(200, 999, 1, Circuit())
+    queue = Endless()
     window.circuit.learn(1)
     probe = window.read(queue, now=0).items
     assert queue.wanted == Wanted(1, 999, probe=True) and window.read_at() == NEVER
@@ -45,13 +47,15 @@ def test_a_probe_with_nothing_to_send_does_not_delay_the_next():
 
 
 def test_retries_keep_within_their_share_of_bytes_and_the_room_given():
-    window, queue = RetryWindow(200, 10, 1, Circuit()), Endless()
+    window = RetryWindow(200, 10, 1, Circuit())
+    queue = Endless()
     window.read(queue, now=0, room=(10, 7))
     assert queue.wanted == Wanted(10, 7) and window.read_at() == NEVER
 
 
 def test_a_window_that_is_nearly_full_still_reads_alerts():
-    window, queue = RetryWindow(200, 10**6, 1, Circuit()), Endless()
+    window = RetryWindow(200, 10**6, 1, Circuit())
+    queue = Endless()
     window.read(queue, now=0, room=(30, 10**6))
     assert 0 < window.read_at() < 0.5
     window.read(queue, now=0.5)

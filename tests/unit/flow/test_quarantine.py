@@ -35,7 +35,8 @@ def play(history, pending, crashes_on, lives):
     for _ in range(lives):
         through, more = run_stages(history, pending, crashes_on)
         gone = {*through, *more}
-        pending, blamed = [id_ for id_ in pending if id_ not in gone], blamed + more
+        pending = [id_ for id_ in pending if id_ not in gone]
+        blamed = blamed + more
     return pending, blamed
 
 

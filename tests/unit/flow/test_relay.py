@@ -31,7 +31,9 @@ def test_nothing_is_rejected_once_the_dead_letter_queue_is_gone():
 
 
 def test_each_further_working_copy_waits_longer():
-    relay, now, waits = relayed(1), 0, []
+    relay = relayed(1)
+    now = 0
+    waits = []
     for _ in range(6):
         settle(relay, now, id0="again")
         assert not relay.next_chunk(now)

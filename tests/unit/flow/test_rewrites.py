@@ -5,10 +5,13 @@ from pipeline.flow.rewrites import LogState, RewriteSchedule
 
 def rewrites(seconds, every, held, appended=1000):
     """When it rewrites, if Redis holds `held` bytes and an entry is finished `every` so often."""
-    schedule, log, times = RewriteSchedule(is_stale=False), LogState(0, 0, held), []
+    schedule = RewriteSchedule(is_stale=False)
+    log = LogState(0, 0, held)
+    times = []
     for now in range(seconds):
         if now % every == 0:
-            log.deletions, log.appended = log.deletions + 1, log.appended + appended
+            log.deletions = log.deletions + 1
+            log.appended = log.appended + appended
         schedule.observe(log, now)
         if schedule.is_due(log, now, is_stopping=False):
             schedule.begin(now)
@@ -37,7 +40,8 @@ def test_traffic_pays_for_a_large_rewrite():
 
 
 def test_a_failed_rewrite_is_tried_again_later_or_at_a_stop():
-    schedule, log = RewriteSchedule(is_stale=True), LogState(0, 0, 0, has_failed=True)
+    schedule = RewriteSchedule(is_stale=True)
+    log = LogState(0, 0, 0, has_failed=True)
     schedule.begin(0)
     assert schedule.observe(log, 1) and not schedule.is_clean
     assert [schedule.is_due(log, now, is_stopping=False) for now in (5, 61)] == [False, True]

@@ -8,7 +8,8 @@ from pipeline.settings.mask import masked
 
 LEAST = {"POSTGRES_URL": "postgres://u:hunter2@db/o", "RABBITMQ_SERVER_URL": "amqp://u:hunter2@mq"}
 EVENTS = {"OPERATOR_EVENTS_TOPICS": "*", "OPERATOR_EVENTS_HTTP_URL": "https://ops.example/in"}
-COUNT, WINDOW = "ALERT_CONSECUTIVE_FAILURE_COUNT", "ALERT_EXHAUSTED_RETRIES_WINDOW_SECONDS"
+COUNT = "ALERT_CONSECUTIVE_FAILURE_COUNT"
+WINDOW = "ALERT_EXHAUSTED_RETRIES_WINDOW_SECONDS"
 
 
 @pytest.fixture

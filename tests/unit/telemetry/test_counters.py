@@ -22,7 +22,8 @@ def states(*counts, parked):
 
 
 def test_a_sink_is_failing_between_its_retries_too():
-    failed, accepted = ("sink_failed",), ("sink_accepted",)
+    failed = ("sink_failed",)
+    accepted = ("sink_accepted",)
     assert states(failed, parked=1) == ["failing", "failing"]
     assert states(failed, parked=0) == ["failing", "ok"]
     assert states(failed, accepted, parked=1) == ["retrying", "retrying"]

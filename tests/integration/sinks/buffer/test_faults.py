@@ -54,7 +54,8 @@ def test_the_pages_give_the_rows_that_sql_does(tmp_path, own):
 
 @pytest.mark.parametrize("size", [200, 6000], ids=["short rows", "long rows"])
 def test_any_one_zeroed_page_costs_only_the_events_on_it(new_rig, tmp_path, size):
-    bodies, path = numbered(60 if size < 4096 else 12, size), tmp_path / "s.sqlite"
+    bodies = numbered(60 if size < 4096 else 12, size)
+    path = tmp_path / "s.sqlite"
     write_buffer(path, bodies)
     whole = path.read_bytes()
     for start in range(0, len(whole), 4096):
@@ -71,7 +72,8 @@ def test_any_one_zeroed_page_costs_only_the_events_on_it(new_rig, tmp_path, size
 
 
 def test_a_recovery_that_is_cut_short_goes_on_at_the_next_start(new_rig, tmp_path):
-    bodies, path = numbered(1000, 10), tmp_path / "s.sqlite"
+    bodies = numbered(1000, 10)
+    path = tmp_path / "s.sqlite"
     write_buffer(path, bodies)
     path.write_bytes(bytes(4096) + path.read_bytes()[4096:])
     first = new_rig()
@@ -85,7 +87,8 @@ def test_a_recovery_that_is_cut_short_goes_on_at_the_next_start(new_rig, tmp_pat
 @pytest.mark.parametrize("removed", ["s.sqlite*", "s.sqlite", "s.sqlite-wal"])
 @pytest.mark.parametrize("then", ["more", "stop"])
 def test_nothing_is_lost_with_a_file_that_is_removed(new_rig, tmp_path, removed, then):
-    rig, bodies = new_rig(), numbered(300, 10)
+    rig = new_rig()
+    bodies = numbered(300, 10)
     rig.offer(*bodies)
     for file in tmp_path.glob(removed):
         file.unlink()
@@ -111,7 +114,9 @@ def test_nor_with_one_that_is_removed_while_it_is_looked_for(new_rig, monkeypatc
             doomed.pop().unlink()
         return look(file)
 
-    doomed, look, bodies = [], SqliteFile.is_in_place, numbered(300, 10)
+    doomed = []
+    look = SqliteFile.is_in_place
+    bodies = numbered(300, 10)
     monkeypatch.setattr(SqliteFile, "is_in_place", look_after_removing)
     rig = new_rig()
     rig.offer(*bodies)
@@ -146,7 +151,8 @@ def full_disk():
 
 @pytest.mark.parametrize("reliable", [True, False])
 def test_it_drains_on_a_full_disk_and_gives_the_space_back(new_rig, reliable):
-    rig, bodies = new_rig(buffer_reliable=reliable), numbered(500)
+    rig = new_rig(buffer_reliable=reliable)
+    bodies = numbered(500)
     rig.offer(*bodies)
     with full_disk():
         rig.answer(FAILED)

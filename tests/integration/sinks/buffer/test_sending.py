@@ -15,7 +15,8 @@ def test_what_is_on_disk_at_the_ack(new_rig, reliable, on_disk):
 
 
 def test_it_takes_what_fits_and_one_event_that_is_too_large_only_when_empty(new_rig):
-    rig, large = new_rig(buffer_bytes=100_000), b"x" * 200_000
+    rig = new_rig(buffer_bytes=100_000)
+    large = b"x" * 200_000
     assert rig.offer(large, b"small") == [Outcome.ACCEPTED, Outcome.DEFERRED]
     assert rig.offer(b"small") == [Outcome.DEFERRED] and rig.driver.is_full
 
