@@ -5,12 +5,15 @@ _TITLES = {
     "fast-sink": "One POST per event, instant sink",
     "batched": "Batches of 100, syslog-ng on its reliable disk buffer",
 }
-_LEFT, _LONGEST, _ROW = 100, 440, 22
+_LEFT = 100
+_LONGEST = 440
+_ROW = 22
 
 
 def draw(results):
     peak = max(rate for rates in results.values() for rate in rates.values())
-    shapes, y = [_text(12, 22, "Entries a second", 'font-size="15" font-weight="bold"')], 30
+    shapes = [_text(12, 22, "Entries a second", 'font-size="15" font-weight="bold"')]
+    y = 30
     for race, rates in results.items():
         y += _ROW
         shapes.append(_text(12, y, _TITLES[race], 'font-weight="bold"'))

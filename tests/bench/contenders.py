@@ -27,7 +27,8 @@ class Run:
 
 class CountingSink(HttpSink):
     def __init__(self, delay=0):
-        reply, self.count = Answer(200, delay) if delay else 200, 0
+        reply = Answer(200, delay) if delay else 200
+        self.count = 0
 
         def answer(post):
             self.count += post.body.rstrip(b"\n").count(b"\n") + 1
@@ -111,7 +112,8 @@ def one_loop(bodies, delay):
 
 def syslog_ng(bodies, delay, tuning):
     with stage() as (folder, _, own):
-        target, port = own(CountingSink(delay)), spare_port()
+        target = own(CountingSink(delay))
+        port = spare_port()
         source = f"network(ip(127.0.0.1) port({port}) flags(no-parse) use-dns(no)"
         source += " max-connections(1) log-iw-size(20000))"
         destination = f'http(url("{target.url}") body("$MSG") {tuning.replace("DIR", str(folder))})'

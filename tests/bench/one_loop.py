@@ -24,16 +24,12 @@ from pipeline.store.types import open_writer
 def main(config):
     settings = load(config, {})
     Path(settings.state_dir).mkdir()
-    broker, store = (
-        Broker(settings.redis, settings.broker, "loop"),
-        open_writer(settings.store_url),
-    )
+    broker = Broker(settings.redis, settings.broker, "loop")
+    store = open_writer(settings.store_url)
     Lease(broker, NodeInfo(0, "", "", {})).renew()
-    reader, judge, router = (
-        StreamReader(broker),
-        Judge(broker, settings.alerts),
-        Router(settings.sinks, ""),
-    )
+    reader = StreamReader(broker)
+    judge = Judge(broker, settings.alerts)
+    router = Router(settings.sinks, "")
     transport = settings.sinks[0].open(1)
     while (page := reader.read(settings.batch.size, 2**30, 2**30)).more or page.messages:
         entries = [parse(message.body, message.id, message.taken_ms) for message in page.messages]

@@ -24,7 +24,8 @@ EAGER = {"LOG_BATCH_THRESHOLD_SECONDS": 0, "LOG_MAX_CONCURRENCY": 100}
 def bodies(count):
     """The usual traffic, with every field that Outpost gives an entry."""
     for n, entry in enumerate(map(json.loads, realistic(count))):
-        attempt, event = entry["attempt"], entry["event"]
+        attempt = entry["attempt"]
+        event = entry["event"]
         owner = {"to": attempt["destination_id"], "tenant": attempt["tenant_id"]}
         data = event["data"] | {"text": "lorem " * 20}
         yield to_bytes(
@@ -67,14 +68,16 @@ def drain(servers, backlog, variables):
         others = {name: psutil.Process(server.process.pid) for name, server in others.items()}
         seconds = defaultdict(float, {name: -_used(process) for name, process in others.items()})
         seconds["sink"] -= time.process_time()
-        processes, peaks = start(outpost, variables), [0]
+        processes = start(outpost, variables)
+        peaks = [0]
 
         def watch():
             time.sleep(0.5)
             peaks.append(sum(p.memory_full_info().pss for p in processes) / 2**20)
 
         eventually(lambda: sink.count or outpost.count())
-        began, rows = time.monotonic(), outpost.count()
+        began = time.monotonic()
+        rows = outpost.count()
         eventually(lambda: watch() or sink.count >= len(backlog), 600)
         rate = (len(backlog) - rows) / (sink.posts[-1].at - began)
         seconds["sink"] += time.process_time()
@@ -99,7 +102,9 @@ def backlog():
 
 def latency():
     """PostgreSQL says when each row was committed."""
-    entries, step, tick = list(bodies(20_000)), 10, 0.01
+    entries = list(bodies(20_000))
+    step = 10
+    tick = 0.01
     select = "SELECT extract(epoch FROM pg_xact_commit_timestamp(xmin)) FROM attempts ORDER BY time"
     with outpost_servers() as servers:
         with psycopg.connect(servers[1].url(), autocommit=True) as db:
@@ -110,7 +115,8 @@ def latency():
             with stage(servers, 0.05) as (outpost, _), outpost.queue.server.channel() as channel:
                 start(outpost, variables)
                 time.sleep(2)
-                began, published_at = time.time(), []
+                began = time.time()
+                published_at = []
                 for n, body in enumerate(entries):
                     if n % step == 0:
                         time.sleep(max(0, began + n // step * tick - time.time()))
@@ -125,18 +131,21 @@ def latency():
 
 def outage():
     """500 entries a second, with the sink down for two minutes."""
-    entries, step = list(bodies(60_000)), 500
+    entries = list(bodies(60_000))
+    step = 500
     with outpost_servers() as servers:
         for name, variables in {"logmq": None, "Outpost": {}}.items():
             with stage(servers, 0) as (outpost, sink):
-                accept, sink.answer = sink.answer, 503
+                accept = sink.answer
+                sink.answer = 503
                 start(outpost, variables)
                 began = time.monotonic()
                 for first in range(0, len(entries), step):
                     outpost.queue.publish(entries[first : first + step])
                     time.sleep(max(0, began + first / step + 1 - time.monotonic()))
                 sink.posts.clear()
-                sink.answer, dead = accept, outpost.queue.dead
+                sink.answer = accept
+                dead = outpost.queue.dead
                 with contextlib.suppress(AssertionError):
                     eventually(lambda s=sink, d=dead: s.count + d.waiting() >= len(entries), 300)
                 delivered = len(set(sink.attempts()))

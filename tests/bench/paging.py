@@ -24,13 +24,16 @@ def _cpu(*pids):
 
 
 def _read_all(url, pids):
-    began, rows, cursor = _cpu(*pids), 0, ""
+    began = _cpu(*pids)
+    rows = 0
+    cursor = ""
     while cursor is not None:
         answer = requests.get(url + cursor, headers={"Authorization": "Bearer t"}, timeout=60)
         if not answer.ok:
             return f"{answer.status_code} after {rows:,} rows"
         page = answer.json()
-        rows, cursor = rows + len(page["data"]), page["next"] and f"&cursor={page['next']}"
+        rows = rows + len(page["data"])
+        cursor = page["next"] and f"&cursor={page['next']}"
     time.sleep(0.1)
     return f"{rows:,} rows in {_cpu(*pids) - began:.2f} s"
 

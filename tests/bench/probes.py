@@ -25,7 +25,9 @@ def share_of_a_core(service, seconds=5):
 
 
 def latency():
-    bodies, step, tick = list(realistic(30_000)), 30, 0.01
+    bodies = list(realistic(30_000))
+    step = 30
+    tick = 0.01
     with stage() as (folder, redis, own):
         sink = own(CountingSink())
         service = own(Service(folder, redis={"url": redis.url}, sinks=[http(sink)])).start()
@@ -51,7 +53,8 @@ def isolation():
     def rate(answer):
         with stage() as (folder, redis, own):
             redis.publish(bodies)
-            fine, other = own(CountingSink()), own(HttpSink(answer))
+            fine = own(CountingSink())
+            other = own(HttpSink(answer))
             sinks = [http(fine), http(other, "other")]
             own(Service(folder, redis={"url": redis.url}, sinks=sinks)).start()
             return fine.rate(len(bodies), lambda: time.sleep(0.3))
@@ -65,7 +68,8 @@ def deferred():
     count = 1_000_000
     with stage() as (folder, redis, own):
         sink = own(CountingSink())
-        accept, sink.answer = sink.answer, 503
+        accept = sink.answer
+        sink.answer = 503
         sinks = [http(sink, batch_lines=100)]
         service = own(Service(folder, redis={"url": redis.url}, sinks=sinks)).start()
         for first, last in ((0, count // 10), (count // 10, count)):

@@ -82,13 +82,11 @@ def _command(*words):
 
 def beside():
     """The store starts with 200,000 rows, all of the tenant that is erased."""
-    count, old = (
-        200_000,
-        [
-            body.replace(b'"tenant_id":"tenant_', b'"tenant_id":"old","x":"')
-            for body in realistic(200_000, 10**6)
-        ],
-    )
+    count = 200_000
+    old = [
+        body.replace(b'"tenant_id":"tenant_', b'"tenant_id":"old","x":"')
+        for body in realistic(200_000, 10**6)
+    ]
     bodies = list(realistic(count))
 
     def run(side_work, postgres):
@@ -130,7 +128,8 @@ def search(kind):
         began = time.monotonic()
         service = own(_with_api(folder, redis, url)).start()
         yield f"ready in {time.monotonic() - began:.1f} s"
-        times, cursor = [], {}
+        times = []
+        cursor = {}
         for _ in range(min(1000, count // 10_000)):
             answer = _get(service, "attempts", tenant="tenant_7", limit=40, **cursor)
             times.append(answer.elapsed.total_seconds() * 1000)
@@ -138,7 +137,8 @@ def search(kind):
         pages = {"first": times[0], f"page {len(times):,}": times[-1], "slowest": max(times)}
         yield f"ms for a page of a tenant's attempts: {listed(pages)}"
         for rows in (count // 100, count // 10):
-            began, peak = time.monotonic(), 0
+            began = time.monotonic()
+            peak = 0
             export = spawn([*LOGMQ, "logs", "--csv", "--limit", rows], env=service.env)
             while export.poll() is None:
                 with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):

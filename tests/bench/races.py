@@ -68,7 +68,8 @@ def durable():
 
 
 def clients():
-    bodies, sink = list(realistic(4000)), {"client": "requests"}
+    bodies = list(realistic(4000))
+    sink = {"client": "requests"}
     contenders = {
         f"{count} delivery": lambda n=count: logmq(bodies, 0.2, sink, procs={"delivery": n})
         for count in (1, 2)

@@ -18,7 +18,8 @@ def _megabytes(folder):
 
 def _expire(writer, before_us):
     """Steps as the batcher does. Returns each step's seconds, for which a save would wait."""
-    steps, has_more = [], True
+    steps = []
+    has_more = True
     while has_more:
         began = time.monotonic()
         deleted = writer.delete_before(before_us, 500)
@@ -40,9 +41,11 @@ def shrinking():
                     writer.delete_before(2**62, 1000)
                     writer.close()
                 _, writer = fill(url, count)
-                before, began = _megabytes(folder), time.process_time()
+                before = _megabytes(folder)
+                began = time.process_time()
                 steps = _expire(writer, (YESTERDAY_MS + count * 7 // 10) * 1000)
-                cpu, after = time.process_time() - began, _megabytes(folder)
+                cpu = time.process_time() - began
+                after = _megabytes(folder)
                 writer.close()
             yield (
                 f"70 % of {count:,} rows expire in a {kind} file: {before:,.0f} MB to "

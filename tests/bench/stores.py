@@ -18,7 +18,9 @@ from tests.support.servers import PostgresServer
 
 def fill(url, count, bodies=None):
     """Returns the seconds spent in `save`, and the writer, which is still open."""
-    writer, entries, seconds = open_writer(url), map(parse, bodies or realistic(count)), 0
+    writer = open_writer(url)
+    entries = map(parse, bodies or realistic(count))
+    seconds = 0
     while batch := list(islice(entries, 1000)):
         began = time.monotonic()
         writer.save(batch)

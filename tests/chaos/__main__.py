@@ -11,7 +11,9 @@ from tests.support.servers import PostgresServer
 
 
 def main(first, last):
-    failed, faults, entries = [], 0, 0
+    failed = []
+    faults = 0
+    entries = 0
     kinds = {"postgres": PostgresServer, "rabbit": RabbitServer, "sqs": SqsServer}
     with contextlib.ExitStack() as stack:
         shared = SharedServers(lambda name: stack.enter_context(contextlib.closing(kinds[name]())))
@@ -23,7 +25,8 @@ def main(first, last):
                 failed.append(seed)
                 print(f"seed {seed} FAILED; repeat it with: make chaos SEED={seed}", flush=True)
             else:
-                faults, entries = faults + counts[0], entries + counts[1]
+                faults = faults + counts[0]
+                entries = entries + counts[1]
                 print(f"seed {seed}: {counts[0]} faults, {counts[1]} entries", flush=True)
     passed = last - first + 1 - len(failed)
     print(f"{passed} seeds passed, with {faults} faults and {entries} entries; failed: {failed}")

@@ -28,7 +28,8 @@ def _open_files(node):
 
 class Faults(World):
     def _any_stage(self, roles=_STAGES):
-        node, role = self.random.choice(self.nodes), self.random.choice(roles)
+        node = self.random.choice(self.nodes)
+        role = self.random.choice(roles)
         if role in ("intake", "source"):
             node = self.nodes[0]
         return node, eventually(lambda: node.pids(role))[-1]
@@ -85,7 +86,8 @@ class Faults(World):
 
     def lose_node(self):
         """It dies with entries unjudged, and stays away until an impatient node takes them over."""
-        node, half = self.random.choice(self.nodes[1:]), len(self.upcoming) // 2
+        node = self.random.choice(self.nodes[1:])
+        half = len(self.upcoming) // 2
         for pid in node.pids("shard"):
             self._signal(pid, signal.SIGSTOP)
         self.publish(self.upcoming[:half])
@@ -224,7 +226,8 @@ class Faults(World):
 
     def bad_reload(self):
         node = self.random.choice(self.nodes)
-        sinks, before = node.table["sinks"], len(node.logged("reload_refused"))
+        sinks = node.table["sinks"]
+        before = len(node.logged("reload_refused"))
         node.set(sinks=[*sinks, {"name": "new", "url": "http://${HOST}/"}])
         node.process.send_signal(signal.SIGHUP)
         eventually(lambda: len(node.logged("reload_refused")) > before)

@@ -60,8 +60,11 @@ def play(seed, shared, *, patch=None, scenario=None):
 
 
 def _storm(world: World):
-    entries, faults, random = world.scenario.entries(), world.scenario.faults, world.random
-    stormy, fresh = entries[:-_FRESH], entries[-_FRESH:]
+    entries = world.scenario.entries()
+    faults = world.scenario.faults
+    random = world.random
+    stormy = entries[:-_FRESH]
+    fresh = entries[-_FRESH:]
     size = len(stormy) // len(faults) + 1
     for number, fault in enumerate(faults):
         part = stormy[number * size : (number + 1) * size]
@@ -120,10 +123,8 @@ def _stream_order(world: World):
 
 def _expected(scenario: Scenario, order):
     """By sink, the events that a serial model sends; and the streaks that it ends with."""
-    model, expected = (
-        SerialModel(epoch=YESTERDAY_MS, **scenario.settings["alerts"]),
-        defaultdict(set),
-    )
+    model = SerialModel(epoch=YESTERDAY_MS, **scenario.settings["alerts"])
+    expected = defaultdict(set)
     for number in order:
         to, ms, failed = scenario.attempts[number]
         events = [("attempt", "failed" if failed else "success", None)]
@@ -141,7 +142,9 @@ def _expected(scenario: Scenario, order):
 
 
 def _check(world: World):
-    scenario, node, totals = world.scenario, world.nodes[0], world.totals()
+    scenario = world.scenario
+    node = world.nodes[0]
+    totals = world.totals()
     order = _stream_order(world)
     expected, streaks = _expected(scenario, order)
     saved = [row["attempt"]["id"] for row in node.json("logs")]
@@ -153,7 +156,9 @@ def _check(world: World):
     crashes = world.node_kills + sum(n for key, n in totals.items() if key[0] == "restarts")
     share = make_plan(node.settings, this_host()).share
     for sink in scenario.sinks:
-        name, bodies, arrived = sink["name"], {}, set()
+        name = sink["name"]
+        bodies = {}
+        arrived = set()
         for body in world.received(name):
             event = json.loads(body)
             if scenario.failover:  # What the replica lacks is taken and judged again, later.
@@ -179,7 +184,8 @@ def _check(world: World):
 
 def _check_order(name, events, order):
     """`events` are in the order of their first arrival."""
-    latest, rank = {}, {str(number): place for place, number in enumerate(order)}
+    latest = {}
+    rank = {str(number): place for place, number in enumerate(order)}
     for event in (event for event in events if event["topic"].startswith("alert.")):
         attempt = event["data"]["attempt"]
         place = rank[attempt["id"]], TOPICS.index(event["topic"])

@@ -29,20 +29,24 @@ class SharedServers:
 
 class World:
     def __init__(self, scenario: Scenario, random: Random, folder, own, shared, patch=None):
-        self.scenario, self.random, self.folder = scenario, random, folder
-        self.shared, self.patch, self._own = shared, patch, own
-        self.line, self.queues = None, {}
+        self.scenario = scenario
+        self.random = random
+        self.folder = folder
+        self.shared = shared
+        self.patch = patch
+        self._own = own
+        self.line = None
+        self.queues = {}
         self.redis = own(RedisServer(durable=True))
         self.failover = own(Failover(self.redis)) if scenario.redis == "sentinel" else None
         url = (self.failover or self.redis).url
         if scenario.redis == "address":  # as a hosted Redis has it
-            self.replica, self.address = (
-                own(self.redis.new_replica()),
-                own(LossyRelay(self.redis.port)),
-            )
+            self.replica = own(self.redis.new_replica())
+            self.address = own(LossyRelay(self.redis.port))
             url = f"redis://127.0.0.1:{self.address.port}"
         self.servers = {s["name"]: own(HttpSink()) for s in scenario.sinks if "type" not in s}
-        self.past_totals, self.node_kills = Counter(), 0
+        self.past_totals = Counter()
+        self.node_kills = 0
         self.upcoming = []
 
         table = scenario.settings | {"redis": {"url": url}}
@@ -50,7 +54,8 @@ class World:
         if scenario.postgres:
             table["store"] = {"url": shared.postgres.new_database()}
         self.nodes = [own(Service(folder / f"n{n}", **table)) for n in range(scenario.nodes)]
-        self.http_port, self.tcp_port = spare_port(), spare_port()
+        self.http_port = spare_port()
+        self.tcp_port = spare_port()
         if scenario.intake:
             doors = {"http": f"127.0.0.1:{self.http_port}", "tcp": f"127.0.0.1:{self.tcp_port}"}
             self.nodes[0].set(intake=doors)
@@ -61,7 +66,8 @@ class World:
             node.start(patch=patch)
 
     def _address(self, sink):
-        name, kind = sink["name"], sink.get("type")
+        name = sink["name"]
+        kind = sink.get("type")
         if name in self.servers:
             return {"url": self.servers[name].url}
         if kind == "file":
@@ -71,11 +77,13 @@ class World:
 
     def _new_queue(self, name, kind):
         if kind == "sqs":
-            queue = self.queues[name] = self.shared.sqs.new_queue(100, VisibilityTimeout="10")
+            queue = self.shared.sqs.new_queue(100, VisibilityTimeout="10")
+            self.queues[name] = queue
             return queue.source
         rabbit = self.shared.rabbit
         self.line = self.line or self._own(Relay(rabbit.port))
-        queue = self.queues[name] = rabbit.new_queue(deliveries=len(self.scenario.faults) + 1)
+        queue = rabbit.new_queue(deliveries=len(self.scenario.faults) + 1)
+        self.queues[name] = queue
         return queue.source | {"url": rabbit.url_at(self.line.port)}
 
     def publish(self, entries):

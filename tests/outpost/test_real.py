@@ -14,7 +14,8 @@ from tests.support.sink import HttpSink
 from tests.support.waiting import eventually, spare_port
 
 PAYLOAD = {"z": 2**63 + 1, "a": [0.1, None, {"<b>": "é\u2028\0"}], "empty": {}}
-STREAK, DISABLED = "alert.destination.consecutive_failure", "alert.destination.disabled"
+STREAK = "alert.destination.consecutive_failure"
+DISABLED = "alert.destination.disabled"
 
 
 @pytest.fixture(scope="module")
@@ -135,11 +136,13 @@ def test_rows_list_and_filter_and_retries_are_made_from_them(install):
 
 
 def test_a_dead_endpoint_is_disabled_and_enabling_it_starts_afresh(install, new_sink):
-    sink, path = new_sink(), "/tenants/acme/destinations/dead"
+    sink = new_sink()
+    path = "/tenants/acme/destinations/dead"
     rules = {"ALERT_CONSECUTIVE_FAILURE_COUNT": 3, "ALERT_AUTO_DISABLE_DESTINATION": "true"}
     outpost = install(**operator_events(sink), **rules)
     outpost.logmq().start()
-    dead, up = add_destination(outpost, "dead", 500), add_destination(outpost, "up", 200)
+    dead = add_destination(outpost, "dead", 500)
+    up = add_destination(outpost, "up", 200)
     before = outpost.api("GET", path)
 
     def fail(*names):
@@ -165,7 +168,8 @@ def test_a_dead_endpoint_is_disabled_and_enabling_it_starts_afresh(install, new_
 
 @pytest.mark.parametrize("how", ["terminate", "kill"])
 def test_swapping_under_load_and_back_loses_no_row_and_repeats_no_alert(install, new_sink, how):
-    sink, stop = new_sink(), threading.Event()
+    sink = new_sink()
+    stop = threading.Event()
     rules = {"ALERT_CONSECUTIVE_FAILURE_COUNT": 400, "LOG_BATCH_THRESHOLD_SECONDS": 0}
     outpost = install(**operator_events(sink), **rules)
     endpoints = [add_destination(outpost, "up", 200), add_destination(outpost, "down", 500)]
@@ -179,7 +183,8 @@ def test_swapping_under_load_and_back_loses_no_row_and_repeats_no_alert(install,
         found = [event["data"]["consecutive_failures"] for event in sink.events(STREAK)]
         return Counter((level["threshold"], level["current"]) for level in found)
 
-    theirs, ours = outpost.start("log"), outpost.logmq()
+    theirs = outpost.start("log")
+    ours = outpost.logmq()
     (publisher := threading.Thread(target=keep_publishing)).start()
     try:
         eventually(lambda: levels() and len(sink.events("attempt.failed")) > 210)

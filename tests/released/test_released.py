@@ -41,7 +41,8 @@ def test_every_release_is_here():
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 def test_its_rows_are_read_and_their_copies_caught(release, store, request, redis, new_service):
-    service, saved = new_service(), saved_by(release)
+    service = new_service()
+    saved = saved_by(release)
     if store == "sqlite":
         (service.folder / "state").mkdir()
         shutil.copy(release / "logs.sqlite", service.folder / "state")
@@ -65,7 +66,9 @@ def test_its_rows_are_read_and_their_copies_caught(release, store, request, redi
 def test_what_it_left_unsent_is_sent_with_the_same_bytes(
     release, own, new_sink, new_service, tmp_path
 ):
-    redis, waiting, buffered = load_redis(own, release), new_sink(), new_sink()
+    redis = load_redis(own, release)
+    waiting = new_sink()
+    buffered = new_sink()
     service = new_service(
         *sinks(tmp_path, waiting, buffered), redis={"url": redis.url}, alerts=ALERTS
     )

@@ -31,7 +31,9 @@ def sinks(folder, waiting, buffered):
 
 
 def write(target, folder, own):
-    redis, waiting, buffered = own(RedisServer()), own(HttpSink(503)), own(HttpSink(503))
+    redis = own(RedisServer())
+    waiting = own(HttpSink(503))
+    buffered = own(HttpSink(503))
     table = {"redis": {"url": redis.url}, "alerts": ALERTS, "broker": {"max_deliveries": 1}}
     service = own(Service(folder, sinks=sinks(target, waiting, buffered), **table)).start()
     redis.publish([make("dead", to="failing"), b"not JSON"])
@@ -59,7 +61,8 @@ def write(target, folder, own):
         shutil.copy(folder / "state" / name, target)
     (target / "logs.ndjson").write_text(service.command("logs", "--json"))
 
-    url, saved = own(PostgresServer()).new_database(), service.json("logs")
+    url = own(PostgresServer()).new_database()
+    saved = service.json("logs")
     redis.client.flushall()
     redis.publish(reversed(saved))
     service.set(sinks=[], store={"url": url}, state_dir="other")

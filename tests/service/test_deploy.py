@@ -40,7 +40,8 @@ def sources(tmp_path):
 
 
 def test_a_staged_install_runs_and_systemd_approves(sources, tmp_path):
-    stage, prefix = tmp_path / "stage", tmp_path / "opt"
+    stage = tmp_path / "stage"
+    prefix = tmp_path / "opt"
     run("make", "install", f"DESTDIR={stage}", f"PREFIX={prefix}", cwd=sources)
     Path(f"{stage}{prefix}").rename(prefix)
     said = run(stage / "usr/local/bin/logmq", "demo", "--entries", 50, cwd="/")
@@ -78,7 +79,8 @@ def system_calls(name):
 
 def test_the_unit_allows_all_that_the_service_does(own, new_sink, tmp_path):
     folder = Path(tempfile.mkdtemp())  # short, as the unit's is
-    sink, trace = new_sink(), tmp_path / "trace"
+    sink = new_sink()
+    trace = tmp_path / "trace"
     sinks = [
         http(sink, buffer="disk") | {"url": sink.url.replace("127.0.0.1", "localhost")},
         http(sink, "slow", client="requests"),

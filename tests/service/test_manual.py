@@ -75,7 +75,8 @@ def test_a_backup_is_restored(new_service, tmp_path):
 
 
 def test_a_sender_checks_for_disabled(redis, new_service):
-    service, names = new_service(), {}
+    service = new_service()
+    names = {}
     exec(examples("events.md", "python")[0], names)
     service.command("destinations", "disable", "acme", "des")
     assert names["is_disabled"](redis.client, "acme", "des")

@@ -27,7 +27,8 @@ def service(own, tmp_path, postgres, redis, queue):
 
 
 def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_sink):
-    keys, seen = DestinationKeys(redis.client, prefix="blue:").create(), {}
+    keys = DestinationKeys(redis.client, prefix="blue:").create()
+    seen = {}
     sink = new_sink(lambda post: seen.update({post.events[0]["topic"]: keys.is_disabled}) or 200)
     service.env |= {"DEPLOYMENT_ID": "blue", "OPERATOR_EVENTS_TOPICS": "*"}
     service.env |= {
@@ -58,7 +59,9 @@ def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_
 
 
 def test_on_a_cluster_it_disables_on_every_server_before_the_event(service, queue, own, new_sink):
-    cluster, tenants, seen = own(RedisCluster()), ["a", "b", "c"], {}
+    cluster = own(RedisCluster())
+    tenants = ["a", "b", "c"]
+    seen = {}
     keys = {t: DestinationKeys(cluster.owner(t).client, t).create() for t in tenants}
     assert len({cluster.owner(tenant) for tenant in tenants}) == 3
     cluster.owner(keys["b"].streak).client.sadd(keys["b"].streak, "earlier")
@@ -87,7 +90,8 @@ def test_its_health_route_outlasts_an_outage_and_serves_nothing_else(service, re
     redis.kill()
     eventually(lambda: service.report().outages)
     with requests.Session() as session:
-        session.trust_env, base = False, f"http://{service.table['outpost']['health']}"
+        session.trust_env = False
+        base = f"http://{service.table['outpost']['health']}"
         body = session.get(f"{base}/api/v1/healthz").json()
         assert body["status"] == body["workers"]["logmq-consumer"]["status"] == "healthy"
         assert session.get(f"{base}/metrics").status_code == 404

@@ -8,7 +8,9 @@ from tests.support.waiting import spare_port
 
 
 def test_its_redis_must_have_a_trusted_certificate(own, tmp_path, postgres, rabbit):
-    ours, port, queue = Certificates(tmp_path / "ca"), spare_port(), rabbit.new_queue()
+    ours = Certificates(tmp_path / "ca")
+    port = spare_port()
+    queue = rabbit.new_queue()
     pem = ours.issue()
     files = [f"tls-{kind}-file {pem}" for kind in ("cert", "key")]
     own(RedisServer(f"tls-port {port}", "tls-auth-clients no", *files))

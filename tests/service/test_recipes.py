@@ -86,7 +86,9 @@ def test_questions_resending_copying_and_erasing(
     store, redis, new_sink, new_service, own, tmp_path
 ):
     need("curl")
-    port, sink, other = str(spare_port()), new_sink(), new_sink()
+    port = str(spare_port())
+    sink = new_sink()
+    other = new_sink()
     api = API["api"] | {"listen": f"127.0.0.1:{port}"}
     sinks = http(sink, redact=["data.event.data"], destinations=["des"]), http(other, "other")
     service = new_service(*sinks, api=api, **store)
@@ -118,7 +120,8 @@ def test_questions_resending_copying_and_erasing(
     page = json.loads(run(service, "curl", **{"8480": port}))
     assert page == {"data": service.json("logs", "--tenant", "acme"), "next": None}
 
-    first, streaks = {event["id"] for event in sink.events()}, service.streaks()
+    first = {event["id"] for event in sink.events()}
+    streaks = service.streaks()
     sink.taken.clear()
     assert "queued 3 events" in run(service, "resend")
     redis.await_empty()

@@ -11,12 +11,16 @@ from pipeline.sinks.driver import Driver
 from pipeline.sinks.interface import SinkSettings
 from tests.support.sending import batch_of
 
-ACCEPTED, FAILED = Result(Outcome.ACCEPTED), Result(Outcome.FAILED, "HTTP 503")
+ACCEPTED = Result(Outcome.ACCEPTED)
+FAILED = Result(Outcome.FAILED, "HTTP 503")
 
 
 class Rig:
     def __init__(self, path, policy, **settings):
-        self.path, self.now, self.open, self._ended = path, 0, [], []
+        self.path = path
+        self.now = 0
+        self.open = []
+        self._ended = []
         limits = Limits(requests=100, share=100, share_bytes=10**9, probe_interval=2)
         outbox = Outbox(Triggers(1, 10**9, 0, 0), limits, "defer", Pace.of(100))
         inner = Driver(outbox, self, lambda *_: None)
@@ -26,7 +30,8 @@ class Rig:
         self.open += batches
 
     def collect(self, now):
-        ended, self._ended = self._ended, []
+        ended = self._ended
+        self._ended = []
         return ended
 
     def wake_at(self):
@@ -41,12 +46,14 @@ class Rig:
         for event in events:
             event.size = len(event.body)
             if alerts_of:
-                event.ref.kind, event.ref.subject = 2, f"acme\t{alerts_of}\tatt"
+                event.ref.kind = 2
+                event.ref.subject = f"acme\t{alerts_of}\tatt"
         self.driver.offer(SinkEvents(events), self.now)
         return [result.outcome for result, group in self.pump() for _ in group]
 
     def answer(self, result, **options):
-        self._ended, self.open = [(batch, result) for batch in self.open], []
+        self._ended = [(batch, result) for batch in self.open]
+        self.open = []
         self.pump(**options)
 
     def pump(self, seconds=0, **options):

@@ -7,10 +7,12 @@ import trustme
 
 class Certificates:
     def __init__(self, folder):
-        self.folder, root = folder, trustme.CA()
+        self.folder = folder
+        root = trustme.CA()
         self._issuer = root.create_child_ca()
         folder.mkdir(exist_ok=True)
-        self.root, self.issuer = str(folder / "root.pem"), str(folder / "issuer.pem")
+        self.root = str(folder / "root.pem")
+        self.issuer = str(folder / "issuer.pem")
         root.cert_pem.write_to_path(self.root)
         self._issuer.cert_pem.write_to_path(self.issuer)
 

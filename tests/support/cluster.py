@@ -19,7 +19,8 @@ class RedisCluster:
         buses = [spare_port() for _ in range(6)]
         common = "cluster-enabled yes", "cluster-node-timeout 2000", "repl-ping-replica-period 1"
         self.servers = [RedisServer(*common, f"cluster-port {bus}", *config) for bus in buses]
-        primaries, third = self.servers[:3], -(-REDIS_CLUSTER_HASH_SLOTS // 3)
+        primaries = self.servers[:3]
+        third = -(-REDIS_CLUSTER_HASH_SLOTS // 3)
         for n, server in enumerate(primaries):
             last = min((n + 1) * third, REDIS_CLUSTER_HASH_SLOTS) - 1
             ask(server, "SET-CONFIG-EPOCH", n + 1)
@@ -47,7 +48,8 @@ class RedisCluster:
     @contextlib.contextmanager
     def moving(self, key="logmq"):
         """Inside, the key's slot is half moved: all of it but that key has."""
-        old, slot = self.owner(key), key_slot(key.encode())
+        old = self.owner(key)
+        slot = key_slot(key.encode())
         primaries = [s for s in self._living() if s.client.role()[0] == b"master"]
         new = next(server for server in primaries if server is not old)
 

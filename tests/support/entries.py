@@ -45,6 +45,7 @@ def realistic(count, start=0):
         text = text.replace(f"@{mark}", f"{{{index}}}")
     for n in range(start, start + count):
         key = hashlib.blake2b(str(n).encode(), digest_size=18).hexdigest()
-        status, when = "success" if n % 11 else "failed", YESTERDAY + timedelta(milliseconds=n)
+        status = "success" if n % 11 else "failed"
+        when = YESTERDAY + timedelta(milliseconds=n)
         to = int(key[:6], 16) % 2000
         yield text.format(key, status, to, to % 200, when.isoformat(), n).encode()

@@ -10,7 +10,8 @@ RULES = {"consecutive_failures": 3, "thresholds": [100]}
 
 def flapping(count):
     """Entries for a few busy destinations, and the alerts that one node raises for them."""
-    random, model = Random(count), SerialModel(**RULES)
+    random = Random(count)
+    model = SerialModel(**RULES)
     attempts = [(f"d{random.randrange(5)}", n, random.random() < 0.7) for n in range(count)]
     alerts = {
         (str(n), *alert) for n, attempt in enumerate(attempts) for alert in model.judge(*attempt)

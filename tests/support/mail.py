@@ -18,8 +18,14 @@ class MailServer:
     """`answer` is its reply to a mail, and `refusals` to a recipient."""
 
     def __init__(self, *, login=None, tls=None, starttls=None, without=()):
-        self.answer, self.refusals, self.port = "250 OK", {}, spare_port()
-        self.mails, self.recipients, self.logins, self.greetings, self.raw = [], [], [], [], []
+        self.answer = "250 OK"
+        self.refusals = {}
+        self.port = spare_port()
+        self.mails = []
+        self.recipients = []
+        self.logins = []
+        self.greetings = []
+        self.raw = []
         self._login = login
         options = {"ssl_context": tls, "tls_context": starttls, "require_starttls": bool(starttls)}
         if login:

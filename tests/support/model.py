@@ -15,7 +15,10 @@ class Destination:
         self.failures = []
         self.attempts = []  # each a tenth of the window, and whether it failed
         self.announced = set()
-        self.alerted = self.disabled = self.is_failing = self.is_flaky = False
+        self.alerted = False
+        self.disabled = False
+        self.is_failing = False
+        self.is_flaky = False
 
 
 class SerialModel:
@@ -23,7 +26,8 @@ class SerialModel:
 
     def __init__(self, consecutive_failures=100, *, rules=(), epoch=0, **alerts):
         self.alerts = DEFAULTS | {"consecutive_failures": consecutive_failures} | alerts
-        self.rules, self.epoch = rules, epoch
+        self.rules = rules
+        self.epoch = epoch
         self.destinations = defaultdict(Destination)
 
     def rule(self, name):
@@ -38,7 +42,8 @@ class SerialModel:
 
     def judge(self, name, time, failed, silenced=False):
         """Returns the alerts, as `alert_of` does."""
-        d, rule = self.destinations[name], self.rule(name)
+        d = self.destinations[name]
+        rule = self.rule(name)
         window = self._window(d, rule, time, failed)
         if not failed:
             return self._success(name, time, window)
@@ -47,7 +52,8 @@ class SerialModel:
         if silenced:
             return []
 
-        alerts, reasons = [], []
+        alerts = []
+        reasons = []
         if counts:
             reached = self._reached(name)
             alerts += [("consecutive_failure", max(reached))] if reached - d.announced else []
@@ -68,7 +74,8 @@ class SerialModel:
         return alerts
 
     def _success(self, name, time, window):
-        d, half = self.destinations[name], self.rule(name).failure_rate / 2
+        d = self.destinations[name]
+        half = self.rule(name).failure_rate / 2
         closes = d.is_flaky and bool(window) and 100 * sum(window) / len(window) < half
         d.is_flaky &= not closes
         if time >= d.latest_success:
@@ -84,7 +91,8 @@ class SerialModel:
         return [("recovered", None)] if recovered else []
 
     def _reached(self, name):
-        rule, streak = self.rule(name), self.streak(name)
+        rule = self.rule(name)
+        streak = self.streak(name)
         needs = {t: ceil(t * rule.consecutive_failures / 100) for t in {*rule.thresholds, 100}}
         return {threshold for threshold, count in needs.items() if 0 < count <= streak}
 
@@ -100,7 +108,8 @@ class SerialModel:
 
 def alert_of(event):
     """The last word of an event's topic, and what matters most in its details."""
-    data, word = event["data"], event["topic"].rpartition(".")[2]
+    data = event["data"]
+    word = event["topic"].rpartition(".")[2]
     match word:
         case "consecutive_failure":
             return word, data["consecutive_failures"]["threshold"]

@@ -66,7 +66,8 @@ def published(name, status="failed", *, to="des", tenant="acme", ms=0, data=None
 
 class DestinationKeys:
     def __init__(self, client, tenant="acme", to="des", prefix=""):
-        self._client, self._id = client, to
+        self._client = client
+        self._id = to
         self.summaries = f"{prefix}tenant:{{{tenant}}}:destinations"
         self.record = f"{self.summaries[:-1]}:{to}"
         self.streak = f"{prefix}alert:{tenant}:{to}:cf"

@@ -11,10 +11,14 @@ class Relay:
     """It passes replies through `rewrite`. After `mute`, the open connections carry nothing."""
 
     def __init__(self, target_port, rewrite=lambda reply: reply):
-        self.target, self._rewrite = target_port, rewrite
+        self.target = target_port
+        self._rewrite = rewrite
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
-        self.port, self._open, self._muted = self._listener.getsockname()[1], [], set()
-        self._heard, self.mutes_all = set(), False  # That covers new connections too.
+        self.port = self._listener.getsockname()[1]
+        self._open = []
+        self._muted = set()
+        self._heard = set()
+        self.mutes_all = False  # That covers new connections too.
         threading.Thread(target=self._accept, daemon=True).start()
 
     @property
@@ -84,7 +88,8 @@ class LossyRelay(Relay):
     """To Redis. It can lose the reply to a command that has run."""
 
     def __init__(self, target_port):
-        self._to_lose, self.lost = Counter(), 0
+        self._to_lose = Counter()
+        self.lost = 0
         super().__init__(target_port)
 
     def lose_replies_to(self, *markers, times):
@@ -105,7 +110,8 @@ class HttpProxy:
     """A forward proxy to loopback. `heads` has the first request of each connection."""
 
     def __init__(self):
-        self.heads, self._listener = [], socket.create_server(("127.0.0.1", 0))
+        self.heads = []
+        self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 

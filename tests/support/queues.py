@@ -36,7 +36,9 @@ class RabbitServer:
         self._flags = f"+sbwt none +sbwtdcpu none +sbwtdio none {erlang_flags}"
         self._program = Path(os.environ.get("RABBITMQ_SERVER") or need("rabbitmq-server"))
         self.folder = Path(tempfile.mkdtemp(prefix="logmq-rabbit-"))
-        self.port, self.tls_port, self._names_port = spare_port(), spare_port(), spare_port()
+        self.port = spare_port()
+        self.tls_port = spare_port()
+        self._names_port = spare_port()
         self.url = self.url_at(self.port)
         config = {
             "listeners.tcp.1": f"127.0.0.1:{self.port}",
@@ -134,7 +136,8 @@ class RabbitServer:
 
 class RabbitQueue:
     def __init__(self, server, name):
-        self.server, self.name = server, name
+        self.server = server
+        self.name = name
         self.source = {"url": server.url, "queue": name}
 
     @property
@@ -160,7 +163,8 @@ class RabbitQueue:
 
     def publish(self, entries):
         """Returns once RabbitMQ has confirmed them all."""
-        properties, unconfirmed = pika.BasicProperties(delivery_mode=2), set()
+        properties = pika.BasicProperties(delivery_mode=2)
+        unconfirmed = set()
 
         def note(frame):
             tag = frame.method.delivery_tag
@@ -232,7 +236,9 @@ class SqsServer:
 
 class SqsQueue:
     def __init__(self, server, name):
-        self.server, self.name, self._client = server, name, server.client
+        self.server = server
+        self.name = name
+        self._client = server.client
         self.url = f"{server.endpoint}/123456789012/{name}"
         self.source = {"type": "sqs", "url": self.url} | server.KEYS
 

@@ -12,7 +12,10 @@ class RawSink:
     connection is closed; `served` is how many that connection has answered."""
 
     def __init__(self, meet=lambda connection, served: False, tls=None):
-        self.meet, self._tls, self.heads, self.bodies = meet, tls, 0, []
+        self.meet = meet
+        self._tls = tls
+        self.heads = 0
+        self.bodies = []
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port = self._listener.getsockname()[1]
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}/"

@@ -24,7 +24,9 @@ from tests.support.servers import PostgresServer, RedisServer, spawn
 from tests.support.service import Service
 from tests.support.waiting import accepts, eventually, spare_port
 
-_NEW_NETWORK, _SET_FLAGS, _UP = 0x40000000, 0x8914, 1
+_NEW_NETWORK = 0x40000000
+_SET_FLAGS = 0x8914
+_UP = 1
 _numbers = itertools.count()
 
 
@@ -67,7 +69,8 @@ class Installation(contextlib.ExitStack):
         super().__init__()
         name = f"o{next(_numbers)}"
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="logmq-outpost-")))
-        self.redis, self.database = self.own(RedisServer()), postgres.new_database()
+        self.redis = self.own(RedisServer())
+        self.database = postgres.new_database()
         self.queue = RabbitQueue(rabbit, f"{name}-log")
         self.env = {
             "POSTGRES_URL": f"{self.database}?sslmode=disable",
@@ -81,7 +84,8 @@ class Installation(contextlib.ExitStack):
             "LOG_LEVEL": "warn",
         } | variables
         self._session = self.enter_context(requests.Session())
-        self._session.trust_env, self._api_port = False, spare_port()
+        self._session.trust_env = False
+        self._api_port = spare_port()
         assert self._run("outpost", "migrate", "apply", "--yes").wait() == 0, self.log()
 
     def own(self, thing):

@@ -32,7 +32,8 @@ def sender(settings):
 
 def outcomes(settings, *bodies):
     """Of events that are all in flight together."""
-    transport, batches = settings.open(50), [[event] for event in batch_of(*bodies)]
+    transport = settings.open(50)
+    batches = [[event] for event in batch_of(*bodies)]
     transport.start(batches, time.monotonic())
     results = {id(batch): result for batch, result in collect(transport, len(batches))}
     return [results[id(batch)].outcome for batch in batches]

@@ -44,7 +44,8 @@ def run_syslog_ng(folder, source, destination):
 
 class RedisServer:
     def __init__(self, *config, durable=False, sentinel=False):
-        self.port, self.folder = spare_port(), Path(tempfile.mkdtemp(prefix="logmq-redis-"))
+        self.port = spare_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="logmq-redis-"))
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, protocol=2, socket_timeout=20)
         lines = [f"port {self.port}", "bind 127.0.0.1", f"dir {self.folder}", *config]
@@ -161,8 +162,10 @@ class PostgresServer:
     PASSWORD = "pg-pass-0451"
 
     def __init__(self):
-        self._bin, self._databases = Path(need("initdb")).resolve().parent, 0
-        self.port, self.folder = spare_port(), Path(tempfile.mkdtemp(prefix="logmq-pg-"))
+        self._bin = Path(need("initdb")).resolve().parent
+        self._databases = 0
+        self.port = spare_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="logmq-pg-"))
         self.as_user = {"cwd": self.folder, "stderr": subprocess.DEVNULL}
         if os.geteuid() == 0:  # PostgreSQL will not run as root.
             self.as_user["user"] = "nobody"
@@ -210,7 +213,8 @@ class PgBouncer:
     """A transaction pooler with one connection to each database."""
 
     def __init__(self, postgres):
-        program, self.port = need("pgbouncer"), spare_port()
+        program = need("pgbouncer")
+        self.port = spare_port()
         config = postgres.folder / f"pgbouncer-{self.port}.ini"
         (postgres.folder / "users").write_text(f'"logmq" "{postgres.PASSWORD}"\n')
         config.write_text(

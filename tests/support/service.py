@@ -32,9 +32,12 @@ def is_running(pid):
 
 class Service:
     def __init__(self, folder, **settings):
-        self.folder, self.table, self.process = Path(folder), {"state_dir": "state"}, None
+        self.folder = Path(folder)
+        self.table = {"state_dir": "state"}
+        self.process = None
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.config, self.log_file = self.folder / "logmq.toml", self.folder / "out.log"
+        self.config = self.folder / "logmq.toml"
+        self.log_file = self.folder / "out.log"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         self.env["AWS_EC2_METADATA_DISABLED"] = "true"
         self.env["LOGMQ_CONFIG"] = str(self.config)

@@ -51,11 +51,13 @@ def pool(workers, service):
 
 
 def bucket(rate, burst, seconds=0):
-    tokens, filled_at = burst, 0
+    tokens = burst
+    filled_at = 0
 
     def answer(now, _):
         nonlocal tokens, filled_at
-        tokens, filled_at = min(burst, tokens + (now - filled_at) * _at(rate, now)), now
+        tokens = min(burst, tokens + (now - filled_at) * _at(rate, now))
+        filled_at = now
         tokens -= (accepts := tokens >= 1)
         return accepts, seconds * accepts
 

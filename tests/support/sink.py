@@ -49,7 +49,10 @@ class HttpSink:
 
     def __init__(self, answer=204, tls=None):
         raise_file_limit()
-        self.answer, self.posts, self.taken, self.lines = answer, [], [], set()
+        self.answer = answer
+        self.posts = []
+        self.taken = []
+        self.lines = set()
         self.loop = uvloop.new_event_loop()
         start = self.loop.create_server(lambda: _Line(self), "127.0.0.1", 0, backlog=4096, ssl=tls)
         self._server = self.loop.run_until_complete(start)
@@ -84,7 +87,9 @@ class HttpSink:
 
 class _Line(asyncio.Protocol):
     def __init__(self, sink):
-        self.sink, self.unread, self.needed = sink, b"", 0
+        self.sink = sink
+        self.unread = b""
+        self.needed = 0
         self.trickling = None
 
     def connection_made(self, transport):
@@ -104,8 +109,10 @@ class _Line(asyncio.Protocol):
         self.needed = len(head + gap) + int(_LENGTH.search(head)[1])
         if len(self.unread) < self.needed:
             return
-        self.unread, self.needed = b"", 0
-        post, answer = Post(head, body, time.monotonic()), self.sink.answer
+        self.unread = b""
+        self.needed = 0
+        post = Post(head, body, time.monotonic())
+        answer = self.sink.answer
         self.sink.posts.append(post)
         if callable(answer):
             answer = answer(post)

@@ -17,7 +17,10 @@ class SqsGate:
     `reply` replaces every answer."""
 
     def __init__(self, server, allowed=None):
-        self.allowed, self.key, self.reply, self.actions = allowed, None, None, []
+        self.allowed = allowed
+        self.key = None
+        self.reply = None
+        self.actions = []
         self.failure = lambda action, entry: None
         self._port = server.port
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)

@@ -36,7 +36,8 @@ def _run(*words, **options):
 
 def system_disk():
     """It is kept, with its kernel beside it, until `make clean`."""
-    disk, tree = KEPT / "debian.img", KEPT / "tree"
+    disk = KEPT / "debian.img"
+    tree = KEPT / "tree"
     if not disk.exists():
         if os.geteuid() != 0:
             pytest.fail("debootstrap needs root")
@@ -54,7 +55,8 @@ def system_disk():
 def source_disk(folder):
     """Its clone is at the latest release, and `git pull` brings the working tree."""
     tree = folder / "srv"
-    origin, clone = tree / "origin", tree / "logmq"
+    origin = tree / "origin"
+    clone = tree / "logmq"
     _run("git", "clone", "--quiet", ROOT, origin)
     git = ["git", "-C", origin, "-c", "user.name=tests", "-c", "user.email=tests@localhost"]
     _run(*git, "checkout", "--quiet", "-B", "main")

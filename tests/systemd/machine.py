@@ -16,7 +16,8 @@ PATIENCE = 900  # Emulated, everything takes ten times as long or more.
 
 class Machine:
     def __init__(self, folder, system_disk, source_disk):
-        self._address, self._ids = folder / "agent", itertools.count()
+        self._address = folder / "agent"
+        self._ids = itertools.count()
         options = f"""
             -accel tcg -cpu Nehalem -smp 2 -m 3G -nodefaults -display none
             -kernel {system_disk.parent}/vmlinuz -initrd {system_disk.parent}/initrd.img

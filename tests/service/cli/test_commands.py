@@ -63,7 +63,8 @@ def test_a_command_that_finds_no_state_says_where_it_looked_and_makes_none(tmp_p
 
 
 def test_a_stopped_service_shows_what_it_can(new_service, tmp_path):
-    private, outside = new_service(redis={}), new_service()
+    private = new_service(redis={})
+    outside = new_service()
     (tmp_path / "in").write_bytes(ndjson(successes(3)))
     for service in (private, outside):
         service.command("run", "--input", tmp_path / "in", "--drain")

@@ -82,7 +82,9 @@ def test_a_copy_is_put_back_exactly(theirs, node, postgres, tmp_path, kind, outp
 
 
 def test_one_outposts_rows_go_to_another_and_what_is_left_out_is_said(theirs, node, postgres):
-    other, service, before = make_tables(postgres), node(theirs, outpost=True), contents(theirs)
+    other = make_tables(postgres)
+    service = node(theirs, outpost=True)
+    before = contents(theirs)
     assert "the store itself" in service.command("store", "copy", theirs, code=2)
     run_sql(theirs, "INSERT INTO events VALUES (now(), 'lone', '', '', true, '1', '{}', '{}')")
     words = [*LOGMQ, "store", "copy", f"{other}?pool_max_conns=4"]
@@ -93,7 +95,8 @@ def test_one_outposts_rows_go_to_another_and_what_is_left_out_is_said(theirs, no
 
 
 def test_entries_of_logmqs_own_keep_their_ids_and_times(node, postgres, tmp_path, own):
-    url, theirs = f"sqlite:///{tmp_path}/logs", make_tables(postgres)
+    url = f"sqlite:///{tmp_path}/logs"
+    theirs = make_tables(postgres)
     entries = [make("timeless", time=None), make("bad", code=500)]
     own(open_writer(url)).save([parse(to_bytes(entry), taken_ms=1000) for entry in entries])
     assert "attempt.code" in node(url, outpost=False).command("store", "copy", theirs, code=1)

@@ -11,7 +11,8 @@ from tests.support.service import LOGMQ, http
 from tests.support.sink import HANG
 from tests.support.waiting import eventually
 
-GONE, SECRET = "le*ver", "a-private-fact"
+GONE = "le*ver"
+SECRET = "a-private-fact"
 PATIENT = {"max_deliveries": 999}
 
 
@@ -33,7 +34,8 @@ def holding(service, text):
 
 
 def test_nothing_is_left_in_the_folder_of_a_running_service(new_sink, new_service):
-    parked, buffered = new_sink(503), new_sink(503)
+    parked = new_sink(503)
+    buffered = new_sink(503)
     sinks = [
         http(parked, "parked", ordered=True),
         http(
@@ -58,7 +60,8 @@ def test_nothing_is_left_in_the_folder_of_a_running_service(new_sink, new_servic
     assert (result["rows"], result["waiting_entries"], result["destinations"]) == (300, 300, 3)
     assert len(result["not_reached"]) == 1 and result["silences"] == 1 and result["alerts"] > 9
     assert holding(service, SECRET) == holding(service, GONE) == []
-    parked.answer = buffered.answer = 204
+    parked.answer = 204
+    buffered.answer = 204
     eventually(
         lambda: service.json("status")[0]["pending"] == service.json("buffer")[0]["events"] == 0
     )
@@ -127,7 +130,8 @@ def test_a_stopped_node_drops_its_buffered_events_at_its_start(redis, new_sink, 
 
 
 def test_dead_letters_and_a_buffer_without_a_sink_go_too(redis, new_sink, new_service):
-    refusing, down = new_sink(413), new_sink(HANG)
+    refusing = new_sink(413)
+    down = new_sink(HANG)
     sinks = http(refusing, "a"), http(refusing, "b", buffer="disk", redact=["tenant_id", "data"])
     hanging = http(down, "c", buffer="disk", timeout=600)
     service = new_service(

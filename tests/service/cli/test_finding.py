@@ -61,7 +61,8 @@ def test_a_running_node_answers_whatever_is_done_to_its_file(new_sink, new_servi
 
 
 def test_an_alerts_commands_work_without_the_services_environment(own, tmp_path, redis, new_sink):
-    chat, credentials = new_sink(), tmp_path / "credentials"
+    chat = new_sink()
+    credentials = tmp_path / "credentials"
     redis.client.execute_command("ACL SETUSER u on >pass-0451 ~* +@all")
     credentials.mkdir()
     (credentials / "secrets_redis").write_text(redis.url.replace("//", "//u:pass-0451@"))
@@ -82,7 +83,8 @@ def test_an_alerts_commands_work_without_the_services_environment(own, tmp_path,
 
 
 def test_the_shells_own_store_and_another_file_are_not_overruled(new_service, tmp_path):
-    service, other = new_service().start(), f"sqlite:///{tmp_path}/other.sqlite"
+    service = new_service().start()
+    other = f"sqlite:///{tmp_path}/other.sqlite"
     config = {"LOGMQ_CONFIG": str(service.config)}
     assert "other.sqlite" in paste("logmq logs", code=1, LOGMQ_STORE__URL=other, **config)
     (file := service.folder / "other.toml").write_text(
@@ -111,7 +113,8 @@ def outposts_variables(postgres, redis, rabbit):
 def test_under_outpost_it_is_found_from_another_folder(
     own, tmp_path, monkeypatch, outposts_variables, redis, new_sink
 ):
-    chat, keys = new_sink(), DestinationKeys(redis.client).create()
+    chat = new_sink()
+    keys = DestinationKeys(redis.client).create()
     health = {"health": f"127.0.0.1:{spare_port()}"}
     service = own(Service(tmp_path, outpost=health))
     del service.table["state_dir"]
@@ -139,7 +142,9 @@ def test_under_outpost_it_is_found_from_another_folder(
 
 
 def test_status_tells_of_a_live_node_that_is_not_in_its_folder(redis, new_service):
-    stopped, running, stranger = new_service(), new_service(), new_service()
+    stopped = new_service()
+    running = new_service()
+    stranger = new_service()
     stopped.command("run", "--drain")
     running.start()
     (status,) = stopped.json("status")

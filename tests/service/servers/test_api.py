@@ -70,10 +70,12 @@ def test_the_pages_of_each_route_are_its_commands_rows(new_api):
 @pytest.mark.parametrize("path", ["destinations?limit=200", "stats?by=destination&limit=200"])
 def test_a_ranking_is_worked_out_once_for_all_its_pages(new_api, redis, path):
     service = new_api(make(n, "success", to=f"d{n:03}", tenant=f"t{n % 2}") for n in range(700))
-    before, first = pages(service, path), get(service, path).json()
+    before = pages(service, path)
+    first = get(service, path).json()
     redis.publish([make("last", to="d699", tenant="t1")])
     redis.await_empty()
-    after, cursor = pages(service, path), {"cursor": first["next"]}
+    after = pages(service, path)
+    cursor = {"cursor": first["next"]}
     assert len(before) == 700 and after[0]["destination_id"] == "d699"
     assert first["data"] + pages(service, path, cursor) == before
 

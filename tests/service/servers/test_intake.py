@@ -22,7 +22,8 @@ from tests.support.waiting import eventually, spare_port
 
 class Intake:
     def __init__(self, new_service, *sinks, broker=(), **settings):
-        self.tcp, self.http = spare_port(), spare_port()
+        self.tcp = spare_port()
+        self.http = spare_port()
         addresses = {"tcp": f"127.0.0.1:{self.tcp}", "http": f"127.0.0.1:{self.http}"}
         self.service = new_service(*sinks, intake=addresses | settings, broker=dict(broker)).start()
         self.url = f"http{'s' if 'tls_cert' in settings else ''}://{addresses['http']}/entries"
@@ -58,7 +59,8 @@ def test_a_request_is_taken_whole_or_not_at_all(redis, new_service):
 
 
 def test_gzip_is_taken_only_whole(redis, new_service):
-    intake, zipped = Intake(new_service), {"headers": {"Content-Encoding": "gzip"}}
+    intake = Intake(new_service)
+    zipped = {"headers": {"Content-Encoding": "gzip"}}
     first, second = (gzip.compress(ndjson(successes(300, start))) for start in (0, 300))
     packer = zlib.compressobj(wbits=31)
     unfinished = packer.compress(ndjson(successes(5))) + packer.flush(zlib.Z_SYNC_FLUSH)
@@ -87,8 +89,10 @@ def test_a_client_that_sends_all_before_it_reads_sees_its_refusal(new_service):
 
 
 def test_a_reload_brings_renewed_certificates(new_service, tmp_path):
-    old, new = Certificates(tmp_path / "old"), Certificates(tmp_path / "new")
-    pem, clients = old.issue(), {c: c.issue("sender.test", "client") for c in (old, new)}
+    old = Certificates(tmp_path / "old")
+    new = Certificates(tmp_path / "new")
+    pem = old.issue()
+    clients = {c: c.issue("sender.test", "client") for c in (old, new)}
     ca = shutil.copy(old.issuer, tmp_path)
     intake = Intake(new_service, tls_cert=pem, tls_key=pem, tls_client_ca=str(ca))
 

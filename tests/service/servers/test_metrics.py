@@ -17,7 +17,8 @@ def get(port, path, method="GET"):
 
 
 def test_metrics_add_up_over_processes_and_restarts(redis, new_sink, new_service):
-    port, name = spare_port(), 'o"p\\s'
+    port = spare_port()
+    name = 'o"p\\s'
     service = new_service(
         http(new_sink(), name), metrics={"listen": f"127.0.0.1:{port}"}, procs={"delivery": 3}
     ).start()

@@ -18,7 +18,8 @@ def on_disk(sink, **settings):
 def test_a_reliable_buffer_survives_a_kill_follows_its_name_and_shrinks(
     redis, new_sink, new_service
 ):
-    old, new = new_sink(503), new_sink()
+    old = new_sink(503)
+    new = new_sink()
     service = new_service(on_disk(old), broker=PATIENT).start()
     redis.publish(successes(3000))
     redis.await_empty()
@@ -96,7 +97,8 @@ def test_a_full_buffer_falls_back_on_when_full(redis, new_sink, new_service, whe
 
 
 def test_a_spent_event_is_a_dead_letter_and_replays_alone(redis, new_sink, new_service):
-    picky, other = new_sink(lambda post: 422 if post.attempts == ["1"] else 200), new_sink()
+    picky = new_sink(lambda post: 422 if post.attempts == ["1"] else 200)
+    other = new_sink()
     service = new_service(on_disk(picky), http(other), broker={"max_deliveries": 2}).start()
     redis.publish(successes(3))
     (letter,) = eventually(lambda: service.json("dlq", "list"))

@@ -21,7 +21,8 @@ def cluster(own):
 
 
 def test_a_slot_that_moves_pauses_the_stream_and_changes_no_alert(cluster, new_sink, new_service):
-    sink, (entries, alerts) = new_sink(Answer(200, after=0.02)), flapping(3000)
+    sink = new_sink(Answer(200, after=0.02))
+    (entries, alerts) = flapping(3000)
     settings = {"redis": {"url": cluster.url}, "alerts": RULES, "flow": {"window": 300}}
     nodes = [new_service(http(sink, concurrency=20), **settings).start() for _ in range(2)]
     first = cluster.owner()
@@ -41,7 +42,8 @@ def test_a_slot_that_moves_pauses_the_stream_and_changes_no_alert(cluster, new_s
 
 @pytest.mark.parametrize("fault", ["killed", "silent", "planned"])
 def test_a_clusters_failover_is_followed(cluster, new_sink, new_service, fault):
-    sink, old = new_sink(503), cluster.owner()
+    sink = new_sink(503)
+    old = cluster.owner()
     settings = {"redis": {"url": f"redis+cluster://127.0.0.1:{old.port}"}}
     service = new_service(http(sink), broker={"max_deliveries": 999}, **settings).start()
     old.publish(successes(300))
@@ -94,7 +96,8 @@ def test_streams_spread_over_a_cluster_and_a_wrong_url_is_named(cluster, redis, 
 def test_an_idle_stage_does_not_write_to_a_replaced_primary_that_wakes(
     cluster, new_sink, new_service
 ):
-    sink, old = new_sink(), cluster.owner()
+    sink = new_sink()
+    old = cluster.owner()
     service = new_service(http(sink), redis={"url": cluster.url}).start()
     old.publish([make(n, ms=n) for n in range(10)])
     old.await_empty()

@@ -16,7 +16,10 @@ def written(redis):
 
 
 def test_no_way_in_writes_one(redis, rabbit, new_sink, new_service):
-    sink, queue, tcp, port = new_sink(), rabbit.new_queue(), spare_port(), spare_port()
+    sink = new_sink()
+    queue = rabbit.new_queue()
+    tcp = spare_port()
+    port = spare_port()
     intake = {"tcp": f"127.0.0.1:{tcp}", "http": f"127.0.0.1:{port}"}
     service = new_service(http(sink), source=queue.source, intake=intake).start()
     service.command("publish", "-", stdin=ndjson([make(1)]))

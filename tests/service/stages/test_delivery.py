@@ -17,7 +17,8 @@ HOUR = 3600
     "answer", [503, HANG, Answer(200, after=2)], ids=["down", "hanging", "slow"]
 )
 def test_a_deferring_sink_holds_up_nothing_and_catches_up(redis, new_sink, new_service, answer):
-    fine, bad = new_sink(), new_sink(answer)
+    fine = new_sink()
+    bad = new_sink(answer)
     sinks = http(fine), http(bad, "bad", concurrency=4, timeout=HOUR)
     service = new_service(*sinks, broker={"max_deliveries": 5}, **SMALL).start()
     redis.publish(successes(3000))
@@ -61,7 +62,8 @@ def test_drop_counts_every_event_that_it_loses(redis, new_sink, new_service):
     assert service.report().sinks[0].dropped == service.saved() == 1000
     assert service.logged("events_dropped")[0]["reason"] == "circuit_open"
 
-    sink.answer, fresh = 200, iter(successes(5000, start=1000))
+    sink.answer = 200
+    fresh = iter(successes(5000, start=1000))
     eventually(lambda: redis.publish([next(fresh)]) and service.logged("circuit_closed"))
     redis.await_empty()
     eventually(lambda: len(sink.taken) + service.report().sinks[0].dropped == service.saved())

@@ -17,7 +17,8 @@ SHORT_LEASE = {"visibility_timeout": 2, "max_deliveries": 999}
 def test_a_paused_node_is_taken_over_and_comes_back_harmless(
     redis, postgres, new_sink, new_service
 ):
-    stuck, fine = new_sink(HANG), new_sink()
+    stuck = new_sink(HANG)
+    fine = new_sink()
     shared = {"store": {"url": postgres.new_database()}, "broker": SHORT_LEASE}
     shared["alerts"] = {"consecutive_failures": 10}
     paused = new_service(http(stuck, timeout=600), **shared).start()
@@ -36,7 +37,8 @@ def test_a_paused_node_is_taken_over_and_comes_back_harmless(
 
 
 def test_nodes_share_parked_entries_and_leave_nothing_behind(redis, new_sink, new_service):
-    down, fine = new_sink(503), new_sink()
+    down = new_sink(503)
+    fine = new_sink()
     first = new_service(http(down), broker=SHORT_LEASE).start()
     redis.publish(successes(200))
     eventually(lambda: first.logged("circuit_opened"))
@@ -78,7 +80,8 @@ def new_node(new_service):
 
 
 def test_nodes_raise_one_nodes_alerts_through_a_join_a_crash_and_a_stop(redis, new_sink, new_node):
-    sink, (entries, alerts) = new_sink(), flapping(9000)
+    sink = new_sink()
+    (entries, alerts) = flapping(9000)
     first = new_node(sink)
     os.kill(shard := first.pids("shard")[0], signal.SIGSTOP)
     redis.publish(entries[:6000])
@@ -97,7 +100,8 @@ def test_nodes_raise_one_nodes_alerts_through_a_join_a_crash_and_a_stop(redis, n
 
 
 def test_a_joining_node_waits_for_no_entry_that_is_judged(redis, new_sink, new_node):
-    hanging, fine = new_sink(HANG), new_sink()
+    hanging = new_sink(HANG)
+    fine = new_sink()
     first = new_node(hanging)
     redis.publish(successes(20))
     eventually(lambda: len(hanging.posts) == 20)
@@ -109,7 +113,8 @@ def test_a_joining_node_waits_for_no_entry_that_is_judged(redis, new_sink, new_n
 
 @pytest.mark.parametrize("fate", ["resumes", "dies"])
 def test_a_stuck_node_is_waited_for_once_and_costs_no_alert(redis, new_sink, new_node, fate):
-    sink, (entries, alerts) = new_sink(), flapping(3100)
+    sink = new_sink()
+    (entries, alerts) = flapping(3100)
     stuck = new_node(sink, order_wait=1, lease=8)
     for shard in stuck.pids("shard"):
         os.kill(shard, signal.SIGSTOP)
@@ -132,7 +137,8 @@ def test_a_stuck_node_is_waited_for_once_and_costs_no_alert(redis, new_sink, new
 
 
 def test_with_peers_a_batch_waits_for_half_of_order_wait_at_most(redis, new_sink, new_node):
-    sink, patient = new_sink(), {"size": 100, "timeout": 3600, "idle_timeout": 0}
+    sink = new_sink()
+    patient = {"size": 100, "timeout": 3600, "idle_timeout": 0}
     nodes = [new_node(sink, order_wait=4, batch=patient) for _ in range(2)]
     redis.publish(successes(150))
     redis.await_empty()

@@ -100,7 +100,8 @@ def test_ordered_alerts_go_one_at_a_time_through_failures_and_a_crash(
 
 
 def test_a_stalled_mail_server_holds_up_no_pager(own, redis, new_sink, new_service):
-    pager, server = new_sink(202), own(MailServer())
+    pager = new_sink(202)
+    server = own(MailServer())
     line = own(Relay(server.port))
     line.mutes_all = True
     mail = {"name": "mail", "type": "email", "url": f"smtp://127.0.0.1:{line.port}", "timeout": 1}

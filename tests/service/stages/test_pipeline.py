@@ -10,11 +10,9 @@ from tests.support.waiting import eventually
 
 
 def test_each_sink_gets_each_event_once_and_alerts_keep_their_order(redis, new_sink, new_service):
-    rules, everything, pager = (
-        {"consecutive_failures": 4, "auto_disable": True},
-        new_sink(),
-        new_sink(),
-    )
+    rules = {"consecutive_failures": 4, "auto_disable": True}
+    everything = new_sink()
+    pager = new_sink()
     service = new_service(
         http(everything, client="requests"),
         http(pager, "pager", topics=["alert.*"]),
@@ -37,7 +35,8 @@ def test_each_sink_gets_each_event_once_and_alerts_keep_their_order(redis, new_s
 
 
 def test_an_entry_is_saved_but_not_acked_until_its_last_sink_accepts(redis, new_sink, new_service):
-    quick, stuck = new_sink(), new_sink(503)
+    quick = new_sink()
+    stuck = new_sink(503)
     service = new_service(
         http(quick), http(stuck, "stuck"), broker={"max_deliveries": 10**6}
     ).start()
@@ -60,7 +59,8 @@ def test_only_the_event_that_failed_is_sent_again(redis, new_sink, new_service):
 
 
 def test_a_dead_letter_replays_to_the_sink_that_lacks_it(redis, new_sink, new_service):
-    fine, broken = new_sink(), new_sink(500)
+    fine = new_sink()
+    broken = new_sink(500)
     service = new_service(
         http(fine), http(broken, "broken"), broker={"max_deliveries": 3, "dedup_ttl": 0}
     )
@@ -111,7 +111,8 @@ def test_the_window_bounds_bytes(redis, new_sink, new_service):
 
 
 def test_a_thousand_requests_open_under_a_soft_limit_of_1024_files(redis, new_sink, new_service):
-    first, second = new_sink(HANG), new_sink(HANG)
+    first = new_sink(HANG)
+    second = new_sink(HANG)
     service = new_service(http(first, timeout=600), http(second, "second", timeout=600))
     service.start(wrapper=["prlimit", "--nofile=1024:"])
     redis.publish(successes(1000))

@@ -46,7 +46,8 @@ def test_a_silent_redis_is_an_outage_and_not_a_hung_child(redis, new_service):
 
 
 def test_lost_replies_lose_no_alert_and_spend_no_try(redis, own, new_sink, new_service):
-    seen, proxy = set(), own(LossyRelay(redis.port))
+    seen = set()
+    proxy = own(LossyRelay(redis.port))
     sink = new_sink(lambda post: 200 if post.body in seen else seen.add(post.body) or 422)
     service = new_service(
         http(sink),
@@ -67,7 +68,9 @@ def test_lost_replies_lose_no_alert_and_spend_no_try(redis, own, new_sink, new_s
 def test_after_a_lost_reply_a_dead_letter_is_there_once_and_is_logged(
     redis, own, rabbit, new_sink, new_service
 ):
-    proxy, queue, port = own(LossyRelay(redis.port)), rabbit.new_queue(), spare_port()
+    proxy = own(LossyRelay(redis.port))
+    queue = rabbit.new_queue()
+    port = spare_port()
     service = new_service(
         http(new_sink(422)),
         http(new_sink(422), "buffered", buffer="disk"),
@@ -126,7 +129,8 @@ SHORT_LEASE = {"visibility_timeout": 2, "max_deliveries": 999}
 
 
 def test_a_failover_is_followed(redis, own, new_sink, new_service):
-    sentinels, sink = own(Failover(redis)), new_sink(503)
+    sentinels = own(Failover(redis))
+    sink = new_sink(503)
     service = new_service(http(sink), redis={"url": sentinels.url}, broker=SHORT_LEASE).start()
     redis.publish(successes(300))
     eventually(lambda: service.saved() == 300)
@@ -141,8 +145,10 @@ def test_a_failover_is_followed(redis, own, new_sink, new_service):
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_failover_that_loses_writes_costs_no_alert(redis, own, new_sink, new_service, nodes):
     """Behind one address, and with no INFO, nothing says that it is another server."""
-    replica, address = own(redis.new_replica()), own(Relay(redis.port))
-    sink, (entries, alerts) = new_sink(Answer(200, after=0.02)), flapping(3000)
+    replica = own(redis.new_replica())
+    address = own(Relay(redis.port))
+    sink = new_sink(Answer(200, after=0.02))
+    (entries, alerts) = flapping(3000)
     settings = {"redis": {"url": f"redis://u:p@127.0.0.1:{address.port}"}, "alerts": RULES}
     settings |= {"flow": {"window": 200}, "procs": {"shards": 2}}
     for server in (redis, replica):
@@ -161,7 +167,9 @@ def test_a_failover_that_loses_writes_costs_no_alert(redis, own, new_sink, new_s
 
 
 def test_a_planned_failover_is_followed_by_every_process(redis, own, new_sink, new_service):
-    sentinels, sink, port = own(Failover(redis)), new_sink(), spare_port()
+    sentinels = own(Failover(redis))
+    sink = new_sink()
+    port = spare_port()
     intake = {"tcp": f"127.0.0.1:{port}"}
     service = new_service(http(sink), redis={"url": sentinels.url}, intake=intake).start()
     with socket.create_connection(("127.0.0.1", port)) as connection:
@@ -183,7 +191,9 @@ def test_a_planned_failover_is_followed_by_every_process(redis, own, new_sink, n
 def test_a_source_acks_nothing_that_a_failover_undoes(
     redis, own, rabbit, new_sink, new_service, restarts
 ):
-    sentinels, sink, queue = own(Failover(redis)), new_sink(503), rabbit.new_queue()
+    sentinels = own(Failover(redis))
+    sink = new_sink(503)
+    queue = rabbit.new_queue()
     settings = {"redis": {"url": sentinels.url}, "source": queue.source}
     service = new_service(http(sink), broker={"max_deliveries": 999}, **settings)
     service.start(patch="from pipeline.flow import replicas; replicas.PATIENCE = 600")
@@ -205,8 +215,11 @@ def test_a_source_acks_nothing_that_a_failover_undoes(
 
 
 def test_a_source_makes_lost_copies_again_in_order(redis, own, rabbit, new_sink, new_service):
-    replica, address = own(redis.new_replica()), own(Relay(redis.port))
-    sink, queue, (entries, alerts) = new_sink(), rabbit.new_queue(deliveries=1), flapping(600)
+    replica = own(redis.new_replica())
+    address = own(Relay(redis.port))
+    sink = new_sink()
+    queue = rabbit.new_queue(deliveries=1)
+    (entries, alerts) = flapping(600)
     settings = {"redis": {"url": f"redis://127.0.0.1:{address.port}"}, "source": queue.source}
     service = new_service(http(sink), alerts=RULES, **settings).start()
     eventually(lambda: replica.client.hget("{logmq}:logmq:waiting", "most"))
@@ -223,7 +236,8 @@ def test_a_source_makes_lost_copies_again_in_order(redis, own, rabbit, new_sink,
 
 @pytest.mark.parametrize("way", ["publish", "intake"])
 def test_a_sender_is_told_yes_only_once_a_replica_has_its_entries(redis, own, new_service, way):
-    replica, port = own(redis.new_replica()), spare_port()
+    replica = own(redis.new_replica())
+    port = spare_port()
     service = new_service(intake={"http": f"127.0.0.1:{port}"}).start()
 
     def send(*, is_taken):
@@ -243,7 +257,8 @@ def test_a_sender_is_told_yes_only_once_a_replica_has_its_entries(redis, own, ne
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_source_goes_on_without_a_lost_replica(redis, own, rabbit, new_service, fate):
-    sentinels, queue = own(Failover(redis)), rabbit.new_queue(deliveries=1)
+    sentinels = own(Failover(redis))
+    queue = rabbit.new_queue(deliveries=1)
     service = new_service(redis={"url": sentinels.url}, source=queue.source).start()
     eventually(lambda: redis.client.hget("{logmq}:logmq:waiting", "replicas") == b"1")
     sentinels.replica.process.send_signal(fate)
@@ -253,7 +268,8 @@ def test_a_source_goes_on_without_a_lost_replica(redis, own, rabbit, new_service
 
 
 def test_a_source_that_may_not_ask_after_replicas_warns(redis, own, rabbit, new_service):
-    sentinels, queue = own(Failover(redis)), rabbit.new_queue()
+    sentinels = own(Failover(redis))
+    queue = rabbit.new_queue()
     redis.client.execute_command("ACL SETUSER default -role -wait")
     service = new_service(redis={"url": sentinels.url}, source=queue.source).start()
     queue.publish(successes(5))
@@ -266,7 +282,8 @@ def test_a_source_that_may_not_ask_after_replicas_warns(redis, own, rabbit, new_
 def test_a_refusal_after_the_start_pauses_a_source_and_blames_no_replica(
     redis, own, rabbit, new_service
 ):
-    sentinels, queue = own(Failover(redis)), rabbit.new_queue()
+    sentinels = own(Failover(redis))
+    queue = rabbit.new_queue()
     service = new_service(redis={"url": sentinels.url}, source=queue.source)
     service.start(patch="from pipeline.flow import replicas; replicas.PATIENCE = 600")
     eventually(lambda: redis.client.hget("{logmq}:logmq:waiting", "replicas") == b"1")
@@ -315,7 +332,8 @@ def test_an_entry_trimmed_while_its_node_was_dead_is_logged(redis, new_sink, new
 
 
 def test_tls_and_the_documented_acl_are_enough(own, new_sink, new_service, tmp_path):
-    authority, port = trustme.CA(), spare_port()
+    authority = trustme.CA()
+    port = spare_port()
     authority.cert_pem.write_to_path(tmp_path / "ca")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
     files = [f"tls-{kind}-file {tmp_path}/pem" for kind in ("cert", "key")]
@@ -324,7 +342,8 @@ def test_tls_and_the_documented_acl_are_enough(own, new_sink, new_service, tmp_p
     redis.client.execute_command(*(word.strip("'") for word in rule.split() if word != "\\"))
     redis.client.xgroup_create("logmq", "other", 0, mkstream=True)
 
-    sink, url = new_sink(500), f"rediss://logmq:PASSWORD@127.0.0.1:{port}/0"
+    sink = new_sink(500)
+    url = f"rediss://logmq:PASSWORD@127.0.0.1:{port}/0"
     assert "certificate" in new_service(redis={"url": url}).command("run", code=69)
     service = new_service(
         http(sink),

@@ -27,7 +27,8 @@ spoil(requests.adapters.HTTPAdapter, "send")
 
 
 def test_an_error_of_a_sinks_library_is_a_failed_send(redis, new_sink, new_service, tmp_path):
-    sinks, flag = {client: new_sink() for client in ("direct", "curl", "requests")}, tmp_path / "f"
+    sinks = {client: new_sink() for client in ("direct", "curl", "requests")}
+    flag = tmp_path / "f"
     file = {"name": "file", "type": "file", "path": str(tmp_path / "events")}
     tables = [http(sink, client, client=client) for client, sink in sinks.items()]
     flag.touch()
@@ -47,7 +48,8 @@ def test_a_ca_file_that_is_gone_at_a_restart_stops_no_saving(
     redis, new_sink, new_service, tmp_path
 ):
     certificates = Certificates(tmp_path / "tls")
-    sink, root = new_sink(tls=certificates.server()), Path(certificates.root)
+    sink = new_sink(tls=certificates.server())
+    root = Path(certificates.root)
     service = new_service(http(sink, ca_file=str(root)), broker=PATIENT).start()
     away = root.rename(tmp_path / "away")
     service.processes()[-1].kill()
@@ -72,7 +74,9 @@ def test_an_alarm_of_rabbitmqs_is_named_and_spends_no_try(rabbit, redis, new_ser
 
 
 def test_outposts_iam_policy_is_enough_to_drain_and_to_reject(own, sqs, new_sink, new_service):
-    queue, gate, sink = sqs.new_queue(), own(SqsGate(sqs, OUTPOSTS_POLICY)), new_sink()
+    queue = sqs.new_queue()
+    gate = own(SqsGate(sqs, OUTPOSTS_POLICY))
+    sink = new_sink()
     source = queue.source | {"endpoint": gate.endpoint, "dead_letter_queue": queue.dead.name}
     service = new_service(http(sink), source=source | {"max_waiting_bytes": 10_000}, broker=PATIENT)
     queue.publish(successes(25))

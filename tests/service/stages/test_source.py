@@ -27,7 +27,8 @@ def finish(service, queue):
 
 
 def test_a_queue_is_counted_and_drained_beside_the_stream(new_queue, redis, new_sink, new_service):
-    queue, sink = new_queue(deliveries=1), new_sink()
+    queue = new_queue(deliveries=1)
+    sink = new_sink()
     service = new_service(http(sink), source=queue.source)
     queue.publish([*successes(60), b"{", successes(1)[0]])
     redis.publish(successes(5, 60))
@@ -41,7 +42,8 @@ def test_a_queue_is_counted_and_drained_beside_the_stream(new_queue, redis, new_
 
 @pytest.mark.parametrize("kind", ["classic", "quorum"])
 def test_rabbitmq_keeps_its_order_over_tls(rabbit, kind, new_sink, new_service):
-    queue, sink = rabbit.new_queue(kind), new_sink()
+    queue = rabbit.new_queue(kind)
+    sink = new_sink()
     source = {"url": rabbit.url_at(rabbit.tls_port, "amqps"), "queue": queue.name}
     service = new_service(http(sink), source=source, alerts={"consecutive_failures": 2})
     assert "source.ca_file" in service.command("run", code=69)
@@ -52,7 +54,8 @@ def test_rabbitmq_keeps_its_order_over_tls(rabbit, kind, new_sink, new_service):
 
 
 def test_what_is_in_flight_survives_an_emptied_redis(new_queue, redis, new_sink, new_service):
-    queue, sink = new_queue(deliveries=1), new_sink(HANG)
+    queue = new_queue(deliveries=1)
+    sink = new_sink(HANG)
     service = new_service(http(sink, timeout=600), source=queue.source).start()
     queue.publish(successes(30))
     eventually(lambda: len(sink.posts) == 30)
@@ -65,7 +68,8 @@ def test_what_is_in_flight_survives_an_emptied_redis(new_queue, redis, new_sink,
 def test_a_redelivery_is_not_acked_while_its_first_copy_is_unfinished(
     rabbit, redis, new_sink, new_service
 ):
-    queue, sink = rabbit.new_queue(), new_sink(HANG)
+    queue = rabbit.new_queue()
+    sink = new_sink(HANG)
     service = new_service(http(sink, timeout=600), source=queue.source).start()
     queue.publish(successes(30))
     eventually(lambda: len(sink.posts) == 30)
@@ -83,7 +87,8 @@ def test_a_redelivery_is_not_acked_while_its_first_copy_is_unfinished(
 
 
 def test_a_working_copy_that_is_trimmed_away_is_made_again(rabbit, redis, new_sink, new_service):
-    queue, sink = rabbit.new_queue(deliveries=1), new_sink(HANG)
+    queue = rabbit.new_queue(deliveries=1)
+    sink = new_sink(HANG)
     settings = {"source": queue.source, "flow": {"window": 10}, "batch": {"size": 10}}
     service = new_service(http(sink, timeout=600, when_full="block"), **settings).start()
     queue.publish(successes(20))
@@ -117,7 +122,8 @@ def test_restarts_reloads_stops_and_failed_sends_spend_no_delivery(rabbit, new_s
 
 
 def test_a_stop_with_a_hanging_sink_spends_no_delivery(new_queue, redis, new_sink, new_service):
-    queue, sink = new_queue(deliveries=1), new_sink(HANG)
+    queue = new_queue(deliveries=1)
+    sink = new_sink(HANG)
     blocking = http(sink, timeout=600, when_full="block")
     settings = {"flow": {"window": 10}, "batch": {"size": 10}, "shutdown_timeout": 3}
     service = new_service(blocking, source=queue.source, **settings).start()
@@ -129,7 +135,9 @@ def test_a_stop_with_a_hanging_sink_spends_no_delivery(new_queue, redis, new_sin
 
 @pytest.mark.parametrize("dependency", ["redis", "store"])
 def test_in_an_outage_it_takes_nothing(own, rabbit, redis, dependency, new_sink, new_service):
-    queue, sink, line = rabbit.new_queue(deliveries=2), new_sink(), own(Relay(rabbit.port))
+    queue = rabbit.new_queue(deliveries=2)
+    sink = new_sink()
+    line = own(Relay(rabbit.port))
     source = queue.source | {"url": rabbit.url_at(line.port)}
     service = new_service(http(sink), source=source).start()
     eventually(lambda: service.report().source.is_taking)
@@ -152,7 +160,8 @@ def source_outages(service, event):
 
 
 def test_a_missing_queue_stops_the_start_and_later_is_an_outage(new_queue, new_sink, new_service):
-    queue, sink = new_queue(), new_sink()
+    queue = new_queue()
+    sink = new_sink()
     service = new_service(http(sink), source=queue.source)
     queue.delete()
     said = service.command("run", code=69)
@@ -193,7 +202,9 @@ def bounded(queue, most):
 def test_past_the_bound_entries_without_an_alert_are_rejected(
     new_queue, redis, new_sink, new_service
 ):
-    queue, down, well = new_queue(), new_sink(503), new_sink()
+    queue = new_queue()
+    down = new_sink(503)
+    well = new_sink()
     service = new_service(
         http(down, concurrency=10),
         http(well, "well"),
@@ -234,7 +245,8 @@ def test_where_it_may_not_reject_it_stops_reading(request, server, source, new_s
     options = {"deliveries": None} if server == "sqs" else {}
     queue = request.getfixturevalue(server).new_queue(**options)
     source = {key: value.format(queue.name) for key, value in source.items()}
-    sink, source = new_sink(503), queue.source | source | {"max_waiting_bytes": 10_000}
+    sink = new_sink(503)
+    source = queue.source | source | {"max_waiting_bytes": 10_000}
     service = new_service(http(sink), source=source, broker=PATIENT).start()
     queue.publish(successes(30))
     eventually(lambda: "source.max_waiting_bytes" in service.json("status")[0]["bottleneck"])
@@ -249,7 +261,8 @@ def test_where_it_may_not_reject_it_stops_reading(request, server, source, new_s
 @pytest.mark.parametrize("status", ["bounced", "success"])
 def test_past_the_bound_new_dead_letters_are_rejected(rabbit, redis, new_sink, new_service, status):
     """One that is refused twice is parked before it is a dead letter."""
-    queue, source = rabbit.new_queue(), {"max_waiting_bytes": 50_000, "when_full": "reject"}
+    queue = rabbit.new_queue()
+    source = {"max_waiting_bytes": 50_000, "when_full": "reject"}
     sink = http(new_sink(413))
     service = new_service(sink, source=queue.source | source, broker={"max_deliveries": 2}).start()
     queue.publish(make(n, status, data="x" * 5000) for n in range(100))
@@ -282,7 +295,8 @@ def test_a_slow_sink_outlasts_rabbitmqs_timeout_at_the_cost_of_one_delivery(
     own, redis, new_sink, new_service
 ):
     rabbit = own(RabbitServer("-rabbit channel_tick_interval 200", consumer_timeout=3000))
-    queue, sink = rabbit.new_queue(deliveries=2), new_sink()
+    queue = rabbit.new_queue(deliveries=2)
+    sink = new_sink()
     settings = {"source": queue.source, "flow": {"window": 30}, "batch": {"size": 30}}
     queue.publish(successes(200))
     service = new_service(http(sink, when_full="block", rate_limit=3), **settings).start()
@@ -295,7 +309,8 @@ def test_a_slow_sink_outlasts_rabbitmqs_timeout_at_the_cost_of_one_delivery(
 
 
 def test_a_source_is_bounded_in_bytes(rabbit, redis, new_sink, new_service):
-    queue, sink = rabbit.new_queue(deliveries=1), new_sink(HANG)
+    queue = rabbit.new_queue(deliveries=1)
+    sink = new_sink(HANG)
     blocking = http(sink, timeout=600, when_full="block")
     queue.publish(make(n, data="x" * 100_000) for n in range(100))
     service = new_service(blocking, source=queue.source, flow={"window_bytes": 10**6}).start()
@@ -307,7 +322,8 @@ def test_a_source_is_bounded_in_bytes(rabbit, redis, new_sink, new_service):
 
 
 def test_an_sqs_message_stays_invisible_while_it_is_held(sqs, new_sink, new_service):
-    queue, sink = sqs.new_queue(1, VisibilityTimeout="1"), new_sink(Answer(200, after=12))
+    queue = sqs.new_queue(1, VisibilityTimeout="1")
+    sink = new_sink(Answer(200, after=12))
     service = new_service(http(sink, timeout=60), source=queue.source).start()
     queue.publish(successes(15))
     eventually(lambda: len(sink.taken) == 15)
@@ -315,7 +331,8 @@ def test_an_sqs_message_stays_invisible_while_it_is_held(sqs, new_sink, new_serv
 
 
 def test_a_node_acks_what_another_has_settled(rabbit, postgres, new_sink, new_service):
-    queue, sink = rabbit.new_queue(deliveries=1), new_sink()
+    queue = rabbit.new_queue(deliveries=1)
+    sink = new_sink()
     store = {"url": postgres.new_database()}
     taker = new_service(http(sink), source=queue.source, store=store).start()
     other = new_service(http(sink), store=store).start()

@@ -7,7 +7,8 @@ from tests.support.waiting import eventually
 
 
 def test_reloads_under_load_keep_order_and_repeat_nothing(redis, new_sink, new_service):
-    first, second = new_sink(Answer(200, after=0.05)), new_sink(Answer(200, after=0.05))
+    first = new_sink(Answer(200, after=0.05))
+    second = new_sink(Answer(200, after=0.05))
     service = new_service(http(first, concurrency=40), flow={"window": 120}, batch={"size": 10})
     redis.publish(
         make(n, to=f"d{n % 20}") for n in range(2000)

@@ -138,7 +138,8 @@ target.Endpoint.body = lambda *args: os.abort() if os.path.exists({flag!r}) else
 
 
 def test_a_stage_that_dies_on_anything_is_an_outage(redis, new_sink, new_service, tmp_path):
-    sink, flag = new_sink(), tmp_path / "broken"
+    sink = new_sink()
+    flag = tmp_path / "broken"
     flag.touch()
     service = new_service(http(sink), broker=NO_SECOND_TRY)
     service.start(patch=DIES_ON_ANYTHING.format(flag=str(flag)))
@@ -166,7 +167,8 @@ def test_the_private_redis_starts_after_a_power_cut_in_any_locale(new_sink, new_
 
 @pytest.mark.parametrize("removed", ["state", "state/redis", "state/run"])
 def test_a_removed_folder_is_made_again_with_what_was_unfinished(new_sink, new_service, removed):
-    waiting, buffered = new_sink(503), new_sink(503)
+    waiting = new_sink(503)
+    buffered = new_sink(503)
     sinks = http(waiting), http(buffered, "buffered", buffer="disk")
     service = new_service(*sinks, redis={}, broker={"max_deliveries": 999}).start()
     service.command("publish", "-", stdin=ndjson(successes(30)))
@@ -179,7 +181,8 @@ def test_a_removed_folder_is_made_again_with_what_was_unfinished(new_sink, new_s
     assert len(service.logged("state_dir_removed")) == 1 and service.report().node == node
 
     service.close()
-    waiting.answer = buffered.answer = 200
+    waiting.answer = 200
+    buffered.answer = 200
     service.start()
     eventually(lambda: set(waiting.attempts()) == set(buffered.attempts()) == names(30))
     assert service.json("destinations", "list")[0]["destination_id"] == "off"

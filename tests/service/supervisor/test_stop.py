@@ -24,7 +24,8 @@ def test_a_signal_to_the_whole_group_drains_and_nothing_repeats(new_sink, new_se
 
 
 def test_a_stop_that_runs_out_of_time_still_records_the_other_sinks(redis, new_sink, new_service):
-    fine, hanging = new_sink(), new_sink(HANG)
+    fine = new_sink()
+    hanging = new_sink(HANG)
     sinks = http(fine), http(hanging, "hanging", timeout=600)
     service = new_service(*sinks, shutdown_timeout=1, broker={"max_deliveries": 1}).start()
     redis.publish(successes(50))
