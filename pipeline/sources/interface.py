@@ -1,5 +1,6 @@
 """What a type of source provides."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -7,6 +8,7 @@ from msgspec import Struct
 
 from pipeline.errors import OutageError
 from pipeline.flow.relay import Held
+from pipeline.sources.keys import SourceKeys
 
 SILENCE = 5.0  # A broker that answers nothing for this long is in an outage.
 DEPTH_INTERVAL = 1.0
@@ -66,3 +68,30 @@ class Consumer(Protocol):
 
     def close(self) -> None:
         """Waits a moment for the last acks to leave."""
+
+
+class Source(ABC):
+    """A queue on another broker. Only `open` and `ask_depth` import the client library."""
+
+    def __init__(self, keys: SourceKeys) -> None:
+        self._keys = keys
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Names the queue in messages, for example "the SQS queue logs"."""
+
+    @abstractmethod
+    def check(self, where: str) -> None:
+        """Raises SettingsError if the keys are not valid for this type."""
+
+    def check_unused(self, where: str) -> None:  # noqa: B027 (A type may have no keys of its own.)
+        """Raises SettingsError if the keys choose another type, but set what only this one uses."""
+
+    @abstractmethod
+    def open(self, capacity: Room) -> Consumer:
+        """Returns a consumer that holds no more than `capacity` at once."""
+
+    @abstractmethod
+    def ask_depth(self) -> QueueDepth:
+        """Returns the queue's depth without taking a message. Raises OutageError."""

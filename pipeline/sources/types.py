@@ -1,17 +1,11 @@
-"""The types of source. Each is the module of its name, and only the one in use is imported."""
+"""The types of source, by the value of `source.type`."""
 
-from importlib import import_module
+from pipeline.sources.interface import Source
+from pipeline.sources.rabbitmq.source import RabbitSource
+from pipeline.sources.sqs.source import SqsSource
 
-from pipeline.sources.interface import Consumer, QueueDepth, Room
-from pipeline.sources.settings import SourceSettings
-
-
-def open_consumer(settings: SourceSettings, most: Room) -> Consumer:
-    consumer: Consumer = import_module(f"{__package__}.{settings.type}").consume(settings, most)
-    return consumer
-
-
-def queue_depth(settings: SourceSettings) -> QueueDepth:
-    """Asks the broker, and takes no message. Raises OutageError."""
-    depth: QueueDepth = import_module(f"{__package__}.{settings.type}").ask_depth(settings)
-    return depth
+TYPES: dict[str, type[Source]] = {
+    "rabbitmq": RabbitSource,
+    "sqs": SqsSource,
+}
+DEFAULT_TYPE = "rabbitmq"

@@ -14,7 +14,7 @@ from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.survey import survey_buffers
-from pipeline.sources.types import queue_depth
+from pipeline.sources.settings import source_of
 from pipeline.store.interface import Query
 from pipeline.store.types import open_reader
 from pipeline.telemetry.diagnosis import diagnose
@@ -109,7 +109,7 @@ def _add_source(status: NodeStatus) -> int | None:
         return None
     try:
         source = context.load_settings("source", only_looks=True).source
-        depth = queue_depth(source)
+        depth = source_of(source).ask_depth()
     except LogmqError as error:
         if status.running:  # The node reaches it, perhaps with credentials that this shell lacks.
             status.warnings.append(f"the source's backlog is as the node last saw it: {error}")

@@ -13,7 +13,7 @@ from pipeline.flow import NEVER
 from pipeline.flow.relay import Relay
 from pipeline.flow.replicas import Replicas
 from pipeline.sources.interface import Room
-from pipeline.sources.types import open_consumer
+from pipeline.sources.settings import source_of
 from pipeline.telemetry.model import Beat, SourceState
 from procs.runtime.child import RETRY_INTERVAL, Child
 
@@ -35,7 +35,7 @@ class Source:
         self._broker = child.broker()
         # A batch more than the window, so that the next is always ready.
         self._most = Room(plan.window + child.node.settings.batch.size, plan.window_bytes)
-        self._consumer = open_consumer(self._settings, self._most)
+        self._consumer = source_of(self._settings).open(self._most)
         self._relay = Relay()
         self._receipts = Receipts(
             self._broker,

@@ -15,7 +15,7 @@ from pipeline.broker.survey import survey
 from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
-from pipeline.sources.types import queue_depth
+from pipeline.sources.settings import source_of
 from pipeline.store.types import open_writer
 from procs.runtime.host import raise_file_limit, this_host
 from procs.runtime.node import Node, connect
@@ -50,7 +50,7 @@ def run(settings: Settings, job: Job) -> None:
                 with contextlib.closing(open_writer(settings.store_url)) as store:
                     identity = store.identity()
                 if settings.source.url:
-                    queue_depth(settings.source)
+                    source_of(settings.source).ask_depth()
                 job.before_start(broker)
                 missed = erasures.later_than(broker, erasures.heeded_by(broker, name))
             plan = make_plan(settings, this_host())

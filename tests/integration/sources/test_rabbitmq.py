@@ -2,8 +2,7 @@ import random
 import time
 
 from pipeline.sources.interface import Room
-from pipeline.sources.rabbitmq import consume
-from pipeline.sources.settings import SourceSettings
+from pipeline.sources.settings import SourceSettings, source_of
 from tests.support.entries import successes
 
 
@@ -13,7 +12,8 @@ def test_stopping_in_mid_stream_spends_no_delivery(rabbit):
     taken = 0
     queue.publish(successes(12_000))
     for _ in range(10):
-        consumer = consume(SourceSettings(url=rabbit.url, queue=queue.name), Room(300, 10**9))
+        source = source_of(SourceSettings(url=rabbit.url, queue=queue.name))
+        consumer = source.open(Room(300, 10**9))
         held = []
         enough = taken + chance.randint(300, 700)
         while taken < enough or held or not consumer.is_quiet():

@@ -6,8 +6,7 @@ import pytest
 
 from pipeline.errors import NeedsPersonError
 from pipeline.sources.interface import Room
-from pipeline.sources.settings import SourceSettings
-from pipeline.sources.sqs import ask_depth, consume
+from pipeline.sources.settings import SourceSettings, source_of
 from tests.support.sqs_gate import OUTPOSTS_POLICY, SqsGate, use_aws_files_in
 from tests.support.waiting import eventually
 
@@ -19,7 +18,7 @@ class Source:
     """Drives a consumer as the source stage does."""
 
     def __init__(self, settings):
-        self.consumer = consume(settings, ROOM)
+        self.consumer = source_of(settings).open(ROOM)
         self.arrived = []
 
     def until(self, is_done, *, taking=True):
@@ -55,13 +54,13 @@ def settings(queue, gate):
 @pytest.mark.parametrize("policy", [OUTPOSTS_POLICY, OUTPOSTS_POLICY - {"GetQueueUrl"}])
 def test_without_attributes_a_missing_queue_or_grant_is_still_named(settings, gate, queue, policy):
     gate.allowed = policy
-    assert not ask_depth(settings()).is_counted
+    assert not source_of(settings()).ask_depth().is_counted
     queue.delete()
     with pytest.raises(NeedsPersonError, match="declares nothing"):
-        ask_depth(settings())
+        source_of(settings()).ask_depth()
     gate.allowed = set()
     with pytest.raises(NeedsPersonError, match="grant that in IAM"):
-        ask_depth(settings())
+        source_of(settings()).ask_depth()
 
 
 @pytest.mark.parametrize(
@@ -150,7 +149,7 @@ def test_bad_credentials_are_an_outage_until_renewed(settings, gate, queue, tmp_
         patch.setenv("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/logmq")
         patch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", "/nowhere")
         with pytest.raises(NeedsPersonError, match=r"/nowhere: No such file.*renew"):
-            ask_depth(from_chain)
+            source_of(from_chain).ask_depth()
     write_key("old")
     gate.key = "new"
     source = Source(from_chain)

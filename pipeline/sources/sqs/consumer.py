@@ -18,14 +18,13 @@ from pipeline.sources.interface import (
     REST_AFTER_FAULT,
     SILENCE,
     Arrivals,
-    Consumer,
     QueueDepth,
     Room,
 )
-from pipeline.sources.settings import SourceSettings
-from pipeline.sources.sqs_bodies import ENCODED, body_of, for_sending, most_bytes
-from pipeline.sources.sqs_calls import Calls
-from pipeline.sources.sqs_facts import Facts, ask_facts, find_dead_letters
+from pipeline.sources.keys import SourceKeys
+from pipeline.sources.sqs.bodies import ENCODED, body_of, for_sending, most_bytes
+from pipeline.sources.sqs.calls import Calls
+from pipeline.sources.sqs.facts import Facts, ask_facts, find_dead_letters
 
 Errors = list[LogmqError | None]  # of each message in a call
 
@@ -46,7 +45,7 @@ class _Tag(Struct, eq=False):
     failures: int = 0
 
 
-def ask_depth(settings: SourceSettings) -> QueueDepth:
+def ask_depth(settings: SourceKeys) -> QueueDepth:
     queue = SqsQueue(settings, "source", threads=1, timeout=SILENCE)
     try:
         return within(3 * SILENCE, partial(ask_facts, queue)).depth
@@ -54,14 +53,10 @@ def ask_depth(settings: SourceSettings) -> QueueDepth:
         raise OutageError(f"{queue.name}: {error}") from None
 
 
-def consume(settings: SourceSettings, most: Room) -> Consumer:
-    return SqsConsumer(settings)
-
-
 class SqsConsumer:
     longest_hold = 4 * 3600.0  # SQS keeps a message invisible for 12 hours at most.
 
-    def __init__(self, settings: SourceSettings) -> None:
+    def __init__(self, settings: SourceKeys) -> None:
         self._queue = SqsQueue(
             settings, "source", threads=_THREADS, timeout=_POLL_SECONDS + SILENCE
         )

@@ -26,11 +26,10 @@ from pipeline.sources.interface import (
     REST_AFTER_FAULT,
     SILENCE,
     Arrivals,
-    Consumer,
     QueueDepth,
     Room,
 )
-from pipeline.sources.settings import SourceSettings
+from pipeline.sources.keys import SourceKeys
 
 _MOST_PREFETCH = 65535
 _GATHER_TIME = 0.005  # While messages keep coming, they are collected this often.
@@ -43,7 +42,7 @@ _LONGEST_HOLD = 120.0
 _TIMED_OUT = re.compile(r"acknowledgement .* timed out. Timeout value used: (\d+) ms")
 
 
-def ask_depth(settings: SourceSettings) -> QueueDepth:
+def ask_depth(settings: SourceKeys) -> QueueDepth:
     session = _Session(settings, 1, lambda: None)
     give_up_at = time.monotonic() + 2 * SILENCE
     while not (session.depth or session.link.has_ended(0.005) or time.monotonic() > give_up_at):
@@ -55,14 +54,10 @@ def ask_depth(settings: SourceSettings) -> QueueDepth:
     return session.depth
 
 
-def consume(settings: SourceSettings, most: Room) -> Consumer:
-    return RabbitConsumer(settings, most)
-
-
 class _Session:
     """One link, and what has come over it. Its private methods run on the link's thread."""
 
-    def __init__(self, settings: SourceSettings, prefetch: int, wake: Callable[[], None]) -> None:
+    def __init__(self, settings: SourceKeys, prefetch: int, wake: Callable[[], None]) -> None:
         self._queue = settings.queue
         self._prefetch = prefetch
         self._wake = wake
@@ -175,7 +170,7 @@ class _Session:
 
 
 class RabbitConsumer:
-    def __init__(self, settings: SourceSettings, most: Room) -> None:
+    def __init__(self, settings: SourceKeys, most: Room) -> None:
         self._settings = settings
         self._most = most
         self._prefetch = min(most.count, _MOST_PREFETCH)
