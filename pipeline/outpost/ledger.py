@@ -25,6 +25,7 @@ from pipeline.flow.record import Record
 from pipeline.outpost.marks import reconcile
 from pipeline.outpost.records import DestinationRecord, OutpostRecords
 from pipeline.outpost.successes import SavedSuccesses
+from pipeline.store.interface import Store
 
 _REMEMBERED = 200_000  # destinations
 
@@ -35,12 +36,12 @@ class OutpostJudge(Judge):
         broker: Broker,
         alerts: AlertSettings,
         deployment_id: str,
-        store_url: str,
+        store: Store,
         ordered_sinks: Sequence[str] = (),
     ) -> None:
         super().__init__(broker, alerts, ordered_sinks)
         self._outpost = OutpostRecords(broker, deployment_id)
-        self._successes = SavedSuccesses(store_url)
+        self._successes = SavedSuccesses(store)
         self._longest_streak = max(rules.max for rules in self._book.rules) or 1
         self._met: set[str] = set()
 

@@ -5,16 +5,15 @@ from collections.abc import Mapping
 
 from pipeline.entry.parsing import split_ids
 from pipeline.errors import OutageError, StoreOutageError
-from pipeline.store.interface import Query, TooSlowError
-from pipeline.store.types import open_reader
+from pipeline.store.interface import Query, Store, TooSlowError
 
 _SECONDS = 4  # The caller must beat.
 _MOST_ROWS = 2000  # After so many failures, an earlier success makes little difference.
 
 
 class SavedSuccesses:
-    def __init__(self, store_url: str) -> None:
-        self._url = store_url
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._found: dict[Query, int | None] = {}  # It is kept through an outage.
 
     def latest(self, spans: Mapping[str, tuple[int, int]]) -> dict[str, int]:
@@ -33,9 +32,9 @@ class SavedSuccesses:
     def _look_up(self, queries: list[Query]) -> None:
         if not queries:
             return
-        with contextlib.closing(open_reader(self._url, _SECONDS)) as store:
+        with contextlib.closing(self._store.open_reader(_SECONDS)) as reader:
             for query in queries:
-                times = (row.time_us for row in store.search(query, _MOST_ROWS) if not row.failed)
+                times = (row.time_us for row in reader.search(query, _MOST_ROWS) if not row.failed)
                 self._found[query] = next(times, None)
 
 

@@ -22,7 +22,6 @@ from pipeline.sinks.types import DEFAULT_TYPE, SHARED_DEFAULTS, TYPES
 
 DEFAULT_PATH = Path("/etc/logmq/logmq.toml")
 DEFAULT_STATE_DIR = ".logmq"
-OUTPOST_SWITCH = "LOGMQ_OUTPOST__ENABLED"
 
 _ALIASES = {
     "LOG_BATCH_SIZE": "LOGMQ_BATCH__SIZE",

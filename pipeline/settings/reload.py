@@ -34,8 +34,6 @@ def merge(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
         sections["api"] = running.api
     # The new keys were checked with the new address, but the API stays on the old one.
     sections["api"].check_transport()
-    # Outpost's keys in Redis start with it.
-    deployment_id = (running if running.outpost.enabled else wanted).deployment_id
-    held_back += ["deployment_id"] * (deployment_id != wanted.deployment_id)
-    merged = replace(wanted, state_dir=running.state_dir, deployment_id=deployment_id, **sections)
-    return merged, held_back
+    fixed = {name: getattr(running, name) for name in running.mode.fixed_settings}
+    held_back += [name for name, value in fixed.items() if value != getattr(wanted, name)]
+    return replace(wanted, state_dir=running.state_dir, **fixed, **sections), held_back

@@ -1,11 +1,11 @@
 """All the settings. A part of logmq that has a section defines it; the rest are here."""
 
-import os
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import Annotated, Literal
-from urllib.parse import quote
 
 from msgspec import Meta, Struct
 
@@ -14,6 +14,7 @@ from pipeline.broker.keys import name_keys
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.section import MIB, Bytes, Count, Name, Processes, Seconds, Section, require
 from pipeline.flow.batching import Triggers
+from pipeline.mode import Mode
 from pipeline.outpost.settings import OutpostSettings
 from pipeline.settings.listeners import ApiSettings, IntakeSettings, MetricsSettings
 from pipeline.sinks.interface import SinkSettings
@@ -89,26 +90,33 @@ class Settings(Section, frozen=True):
     borrowed: Borrowed = Borrowed()  # no setting: `load` makes it
 
     @property
-    def store_url(self) -> str:
+    def mode(self) -> Mode:
+        kind: Callable[..., Mode] = Mode
         if self.outpost.enabled:
-            return f"outpost:{self.store.url}"
-        return self.store.url or f"sqlite:///{quote(os.fsencode(self.state_dir))}/logs.sqlite"
+            from pipeline.outpost.mode import OutpostMode
 
-    @property
-    def health_address(self) -> str:
-        return self.outpost.health if self.outpost.enabled else ""
+            kind = partial(OutpostMode, outpost=self.outpost, deployment_id=self.deployment_id)
+        return kind(
+            state_dir=self.state_dir,
+            store_url=self.store.url,
+            alerts=self.alerts,
+            ordered_sinks=[sink.name for sink in self.sinks if sink.ordered],
+        )
 
     def validate(self, where: str) -> None:
         """Only what spans sections."""
         name_keys(self.redis, self.broker)
         for name, count in Counter(sink.name for sink in self.sinks).items():
             require(count == 1, f"sinks: the name {name} is used {count} times; it must be unique")
-        listeners = {"intake.tcp": self.intake.tcp, "intake.http": self.intake.http}
-        listeners |= {"metrics.listen": self.metrics.listen, "outpost.health": self.health_address}
-        listeners["api.listen"] = self.api.listen
-        for (one, address), (other, its) in combinations(listeners.items(), 2):
-            require(not address or address != its, f"{one} and {other}: each needs its own port")
-        require(
-            not self.outpost.enabled or self.store.url.startswith("postgres"),
-            "store.url: with --outpost, it must be Outpost's PostgreSQL",
-        )
+        mode = self.mode
+        listeners = {
+            "intake.tcp": self.intake.tcp,
+            "intake.http": self.intake.http,
+            "metrics.listen": self.metrics.listen,
+            "outpost.health": mode.health_address,
+            "api.listen": self.api.listen,
+        }
+        for (one, address), (other, other_address) in combinations(listeners.items(), 2):
+            is_shared = address and address == other_address
+            require(not is_shared, f"{one} and {other}: each needs its own port")
+        mode.check()

@@ -1,11 +1,13 @@
 """What a type of store provides. Each method raises OutageError if it cannot serve now."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import msgspec
 from msgspec import Struct
 
+from pipeline.common.addresses import mask_url
 from pipeline.entry.parsing import Entry
 from pipeline.errors import LogmqError
 
@@ -137,3 +139,50 @@ class Reader(Protocol):
         """Those that are still there, newest first."""
 
     def close(self) -> None: ...
+
+
+class Store(ABC):
+    """A store at a URL. Making one neither connects nor imports the client library."""
+
+    # Whether a second writer would only wait for the first one's lock.
+    has_one_writer: ClassVar[bool] = False
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @property
+    def name(self) -> str:
+        """Names the store in messages, with its secrets masked."""
+        return mask_url(self.url)
+
+    @abstractmethod
+    def open_writer(self) -> Writer: ...
+
+    @abstractmethod
+    def open_target(self) -> Target: ...
+
+    @abstractmethod
+    def open_reader(self, seconds: float | None = None) -> Reader:
+        """Returns a reader whose methods raise TooSlowError once `seconds` have gone by."""
+
+    @abstractmethod
+    def is_same_as(self, other: "Store") -> bool:
+        """Returns whether the URLs alone show that both stores hold the same rows."""
+
+    def copy_warnings(self) -> list[str]:
+        """Returns a warning for each kind of data that `store copy` cannot take from this store."""
+        return []
+
+
+class OwnStore(Store):
+    """A type of store whose schema is logmq's own. `store.url` chooses the type by its scheme."""
+
+    SCHEMES: ClassVar[tuple[str, ...]]
+    URL_PATTERN: ClassVar[str]
+    URL_EXAMPLE: ClassVar[str]
+
+    def check_client(self, where: str) -> None:
+        """Raises SettingsError if the client library is not installed."""
+
+    def open_writer(self) -> Writer:
+        return self.open_target()

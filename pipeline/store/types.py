@@ -1,41 +1,41 @@
-"""The types of store, by the scheme of their URL. Only the one in use is imported."""
+"""The types of store."""
 
-from importlib import import_module
+import re
 
-from pipeline.store.interface import Reader, Target, Writer
+from pipeline.common.addresses import ENCODE_HINT
+from pipeline.errors import SettingsError
+from pipeline.store.interface import OwnStore
+from pipeline.store.postgres.store import PostgresStore
+from pipeline.store.sqlite.store import SqliteStore
 
-# Each package has the modules `writer` and `reader`, and each of those a function `connect`.
-# `writer` also has ONE_WRITER.
-_PACKAGES = {
-    "sqlite": "pipeline.store.sqlite",
-    "postgres": "pipeline.store.postgres",
-    "postgresql": "pipeline.store.postgres",
-    "outpost": "pipeline.outpost.tables",  # Settings.store_url puts this before the URL.
-}
-
-
-def open_writer(url: str) -> Writer:
-    writer: Writer = import_module(f"{_package(url)}.writer").connect(url)
-    return writer
+TYPES: tuple[type[OwnStore], ...] = (
+    SqliteStore,
+    PostgresStore,
+)
 
 
-def open_target(url: str) -> Target:
-    """Outpost's service leaves out rows that a copy must put back, so it has a writer for that."""
-    module = "restorer" if url.startswith("outpost:") else "writer"
-    target: Target = import_module(f"{_package(url)}.{module}").connect(url)
-    return target
+def type_of(url: str) -> type[OwnStore] | None:
+    """Returns the type that has the URL's scheme, even if the rest of the URL is not valid."""
+    scheme, colon, _ = url.partition(":")
+    return next((kind for kind in TYPES if colon and scheme in kind.SCHEMES), None)
 
 
-def open_reader(url: str, seconds: float | None = None) -> Reader:
-    """After `seconds`, its methods raise TooSlowError."""
-    reader: Reader = import_module(f"{_package(url)}.reader").connect(url, seconds)
-    return reader
+def store_at(url: str) -> OwnStore:
+    """Returns the store at a URL that has been checked, without connecting to it."""
+    kind = type_of(url)
+    if kind is None:
+        raise _invalid_url("store")
+    return kind(url)
 
 
-def has_one_writer(url: str) -> bool:
-    """Whether a second writer would only wait for the first."""
-    return bool(import_module(f"{_package(url)}.writer").ONE_WRITER)
+def check_url(url: str, where: str) -> None:
+    """Raises SettingsError unless the URL is valid and its type's client is installed."""
+    kind = type_of(url)
+    if kind is None or not re.fullmatch(kind.URL_PATTERN, url):
+        raise _invalid_url(where)
+    kind(url).check_client(f"{where}.url")
 
 
-def _package(url: str) -> str:
-    return _PACKAGES[url.partition(":")[0]]
+def _invalid_url(where: str) -> SettingsError:
+    examples = " or ".join(kind.URL_EXAMPLE for kind in TYPES)
+    return SettingsError(f"{where}.url: expected {examples}; {ENCODE_HINT}")

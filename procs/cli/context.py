@@ -12,6 +12,7 @@ import click
 
 from pipeline.common import hints
 from pipeline.errors import LogmqError
+from pipeline.mode import OUTPOST_SWITCH
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
 from pipeline.sinks.interface import SinkSettings
@@ -35,7 +36,7 @@ def environment() -> Mapping[str, str]:
     meta = click.get_current_context().meta
     env = dict(os.environ)
     if meta.get("outpost"):
-        env[load.OUTPOST_SWITCH] = "true"
+        env[OUTPOST_SWITCH] = "true"
     if folder := meta.get("state_dir"):
         env["LOGMQ_STATE_DIR"] = folder
     return env

@@ -5,7 +5,6 @@ from pipeline.errors import LogmqError
 from pipeline.questions.parameters import text
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option
-from procs.runtime.node import open_destinations
 
 _tenant = click.argument("tenant", type=text)
 _destination = click.argument("destination", type=text)
@@ -24,7 +23,7 @@ def command() -> None:
 def list_destinations(tenant: str | None, as_json: bool) -> None:
     """List destinations: the disabled first, then by failures."""
     settings = context.load_settings()
-    found = open_destinations(settings, context.open_broker(settings)).worst_first(tenant)
+    found = settings.mode.open_destinations(context.open_broker(settings)).worst_first(tenant)
     if as_json:
         output.write_json(found)
         return
@@ -53,7 +52,7 @@ def disable(tenant: str, destination: str) -> None:
 
 def _switch(tenant: str, destination: str, *, enable: bool) -> None:
     settings = context.load_settings()
-    destinations = open_destinations(settings, context.open_broker(settings))
+    destinations = settings.mode.open_destinations(context.open_broker(settings))
     if not destinations.switch(tenant, destination, enable=enable):
         unknown = f"tenant {tenant} has no destination {destination}"
         if enable:

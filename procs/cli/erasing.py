@@ -22,8 +22,7 @@ from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import SUFFIX, DiskBuffer
 from pipeline.sinks.buffer.erasing import Erasing
 from pipeline.sinks.buffer.survey import survey_buffers
-from pipeline.store.sqlite.table import is_file_of
-from pipeline.store.types import open_reader, open_writer
+from pipeline.store.sqlite.store import SqliteStore
 from procs.cli import context, output
 from procs.runtime import status_socket
 from procs.runtime.side_work import SideWork
@@ -147,19 +146,20 @@ class TenantErasing:
         await_replicas(broker)
 
     def _clear_store(self) -> None:
-        open_reader(self._settings.store_url).close()  # A writer would make one that is missing.
-        with contextlib.closing(open_writer(self._settings.store_url)) as store:
-            for rows in self._paced(store.erase(self._tenant)):
+        store = self._settings.mode.store
+        store.open_reader().close()  # A writer would make one that is missing.
+        with contextlib.closing(store.open_writer()) as writer:
+            for rows in self._paced(writer.erase(self._tenant)):
                 self.counts["rows"] += len(rows)
                 if self._broker:
                     ledger.erase_attempts(self._broker, self._tenant, rows)
                 output.progress(f"{self.counts['rows']:,} rows erased")
-            self._leave(store.scrub(at_any_size=self._vacuum))
+            self._leave(writer.scrub(at_any_size=self._vacuum))
 
     def _former_store(self) -> Path | None:
-        default = Path(self._settings.state_dir, "logs.sqlite")
-        url = self._settings.store_url
-        return default if default.exists() and not is_file_of(url, default) else None
+        default = SqliteStore.in_state_dir(self._settings.state_dir)
+        is_former = default.path.exists() and not default.is_same_as(self._settings.mode.store)
+        return default.path if is_former else None
 
     def _clear_buffers(self) -> None:
         node = status_socket.ask(self._state)

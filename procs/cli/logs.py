@@ -10,7 +10,6 @@ from pipeline.questions import spreadsheet
 from pipeline.questions.answers import attempt_json
 from pipeline.questions.parameters import ATTEMPT_FILTERS, as_query
 from pipeline.store.interface import Row
-from pipeline.store.types import open_reader
 from procs.cli import context, output
 from procs.cli.options import (
     config_option,
@@ -36,7 +35,7 @@ def command(limit: int | None, count: bool, as_json: bool, as_csv: bool, **filte
     one_format(json=as_json, csv=as_csv)
     one_format(count=count, csv=as_csv)
     query = as_query(filters)
-    with contextlib.closing(open_reader(context.load_settings().store_url)) as store:
+    with contextlib.closing(context.load_settings().mode.store.open_reader()) as store:
         rows = store.search(query, limit)
         if count:
             matches = store.count(query)

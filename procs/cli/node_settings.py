@@ -119,14 +119,11 @@ def _is_meant(record: RunRecord, request: Request, own: Settings | SettingsError
     env = request.env
     if file and request.is_file_named and not local_nodes.is_same_file(record.file, file):
         return False
-    if (
-        isinstance(own, Settings)
-        and own.outpost.enabled
-        and (env.get("CONFIG") or load.outposts_storage_variables(own, env))
+    if isinstance(own, Settings) and (
+        own.mode.is_config_file_named(env) or load.outposts_storage_variables(own, env)
     ):
         return False
-    asks_for_outpost = env.get(load.OUTPOST_SWITCH) == "true"
-    return not asks_for_outpost or bool(record.settings["outpost"]["enabled"])
+    return record.mode.agrees_with(env)
 
 
 def _of_node(
@@ -136,11 +133,9 @@ def _of_node(
     if record.file and (file is None or os.access(record.file, os.F_OK)):
         file = Path(record.file)
     env = dict(secrets.environment if secrets else request.env)
-    if record.settings["outpost"]["enabled"]:
-        env[load.OUTPOST_SWITCH] = "true"
-        # The node may have found Outpost's file in its working folder.
-        if outpost_file := record.outpost_file or (not secrets and record.environment_file):
-            env["CONFIG"] = outpost_file
+    # The node may have found Outpost's file in its working folder.
+    config_file = record.outpost_file or (None if secrets else record.environment_file)
+    env |= record.mode.variables(config_file)
     if secrets:
         os.environ.update({n: v for n, v in env.items() if _FOR_LIBRARIES.fullmatch(n)})
         settings = load.from_table(record.settings | secrets.sections)

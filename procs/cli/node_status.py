@@ -16,7 +16,6 @@ from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.survey import survey_buffers
 from pipeline.sources.settings import source_of
 from pipeline.store.interface import Query
-from pipeline.store.types import open_reader
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import ProcessReport, SinkReport, SourceState, WindowState
 from procs.cli import context, local_nodes
@@ -84,7 +83,7 @@ def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
             setattr(status, name, getattr(report, name))
     else:
         try:
-            with contextlib.closing(open_reader(settings.store_url)) as store:
+            with contextlib.closing(settings.mode.store.open_reader()) as store:
                 status.saved = store.count(Query())
         except LogmqError as error:
             status.warnings.append(str(error))

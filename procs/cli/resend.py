@@ -19,7 +19,6 @@ from pipeline.questions.parameters import ATTEMPT_FILTERS, Parameter, as_query, 
 from pipeline.settings.schema import Settings
 from pipeline.store.interface import Row
 from pipeline.store.search import ROWS_AT_ONCE
-from pipeline.store.types import open_reader
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, options_for
 
@@ -51,7 +50,7 @@ def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None
     router = Router(settings.sinks, settings.deployment_id)
     queued = 0
     skipped = 0
-    with contextlib.closing(open_reader(settings.store_url)) as store:
+    with contextlib.closing(settings.mode.store.open_reader()) as store:
         for rows in in_groups(store.search(query, limit), ROWS_AT_ONCE):
             if events := list(_events(router, rows, sink)):
                 _wait_for_room(broker, sink, events, queued)

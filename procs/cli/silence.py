@@ -6,7 +6,6 @@ from pipeline.errors import LogmqError
 from pipeline.questions.parameters import DESTINATION, TENANT, span, text
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, options_for
-from procs.runtime.node import open_destinations
 
 
 def _length(value: str) -> float:
@@ -31,7 +30,7 @@ def add(tenant: str, destination: str | None, seconds: float, as_json: bool) -> 
     """Silence a tenant, or one of its destinations."""
     settings = context.load_settings()
     broker = context.open_broker(settings)
-    destinations = open_destinations(settings, broker)
+    destinations = settings.mode.open_destinations(broker)
     destinations.check_ids(tenant, "any" if destination is None else destination)
     silence = Silences(broker).add(tenant, destination, seconds)
     if as_json:

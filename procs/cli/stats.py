@@ -7,7 +7,6 @@ import click
 from pipeline.questions import answers
 from pipeline.questions.parameters import ATTEMPT_FILTERS, BY, as_query
 from pipeline.store.interface import Grouping
-from pipeline.store.types import open_reader
 from procs.cli import context, output
 from procs.cli.options import (
     config_option,
@@ -29,7 +28,7 @@ from procs.cli.options import (
 def command(by: Grouping, limit: int | None, as_json: bool, as_csv: bool, **filters: Any) -> None:
     """Count attempts and failures: the most failed first, or in time order."""
     one_format(json=as_json, csv=as_csv)
-    with contextlib.closing(open_reader(context.load_settings().store_url)) as store:
+    with contextlib.closing(context.load_settings().mode.store.open_reader()) as store:
         rows = islice(answers.stats(store, as_query(filters), by), limit or None)
     keys = answers.STAT_KEYS[by]
     if as_json:

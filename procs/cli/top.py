@@ -18,7 +18,6 @@ from procs.cli import context
 from procs.cli.node_status import NodeStatus, gather_status
 from procs.cli.options import config_option, seconds
 from procs.cli.status import SINK_HEADER, sink_cells, source_words
-from procs.runtime.node import open_destinations
 
 _BARS = "▁▂▃▄▅▆▇█"
 _STAGES = {
@@ -124,7 +123,7 @@ class _View:
     def _find_worst(self) -> None:
         with contextlib.suppress(LogmqError):  # The headline shows the outage.
             broker = context.open_broker(self._settings)
-            ranked = open_destinations(self._settings, broker).worst_first()
+            ranked = self._settings.mode.open_destinations(broker).worst_first()
             self._worst = [d for d in ranked[:_WORST] if d.failures or d.disabled_at]
 
 

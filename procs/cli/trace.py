@@ -19,7 +19,6 @@ from pipeline.questions.parameters import text
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
 from pipeline.store.interface import Query, Row
-from pipeline.store.types import open_reader
 from procs.cli import context, output
 from procs.cli.dlq import Summary, summarise
 from procs.cli.options import config_option, json_option
@@ -75,7 +74,7 @@ _STATES = {
 def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
     """Tell one attempt's story: saved, verdict, each sink's tries and last reply, dead letter."""
     settings = context.load_settings()
-    with contextlib.closing(open_reader(settings.store_url)) as store:
+    with contextlib.closing(settings.mode.store.open_reader()) as store:
         rows = store.search(Query(tenant_id=tenant, attempt_id=attempt_id))
         traces = {row.tenant_id: _begin(row) for row in rows}
     for trace in traces.values():

@@ -27,7 +27,6 @@ from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.load import load
 from pipeline.sinks.http.settings import HttpSettings
 from pipeline.store.interface import Query
-from pipeline.store.types import open_reader
 from procs.demo import traffic
 from procs.runtime.child import die_with
 from procs.runtime.host import raise_file_limit
@@ -95,7 +94,7 @@ async def play(entries: int) -> None:
             await _burst(broker, sink, entries)
             await _outage(broker, sink)
             await sink.until(lambda: not survey(broker).pending)
-            with contextlib.closing(open_reader(settings.store_url)) as store:
+            with contextlib.closing(settings.mode.store.open_reader()) as store:
                 saved = store.count(Query())
                 left = survey(broker)
         server.close()

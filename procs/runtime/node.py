@@ -8,8 +8,6 @@ from msgspec.structs import replace
 from pipeline.broker.address import Host
 from pipeline.broker.caller import Caller, WriteCounts
 from pipeline.broker.connection import Broker
-from pipeline.broker.ledger.destinations import Destinations
-from pipeline.broker.ledger.judge import Judge
 from pipeline.events.erasures import Erasure
 from pipeline.flow.pace.rule import Pacer
 from pipeline.flow.quarantine import Suspicion
@@ -48,22 +46,3 @@ def connect(
 
 def process_name(role: str, index: int) -> str:
     return f"{role} {index}"
-
-
-def open_judge(settings: Settings, broker: Broker) -> Judge:
-    ordered = [sink.name for sink in settings.sinks if sink.ordered]
-    if settings.outpost.enabled:
-        from pipeline.outpost.ledger import OutpostJudge
-
-        return OutpostJudge(
-            broker, settings.alerts, settings.deployment_id, settings.store_url, ordered
-        )
-    return Judge(broker, settings.alerts, ordered)
-
-
-def open_destinations(settings: Settings, broker: Broker) -> Destinations:
-    if settings.outpost.enabled:
-        from pipeline.outpost.ledger import OutpostDestinations
-
-        return OutpostDestinations(broker, settings.alerts, settings.deployment_id)
-    return Destinations(broker, settings.alerts)

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from pipeline.errors import SettingsError
+from pipeline.mode import Mode
 from pipeline.settings import load
 from pipeline.settings.mask import without_secrets
 from pipeline.settings.schema import Settings
@@ -28,13 +29,17 @@ class RunRecord(Struct):
     settings: dict[str, Any]
     withheld: list[str]  # the sections that commands use, and that lack a secret here
 
+    @property
+    def mode(self) -> Mode:
+        return load.from_table(self.settings).mode
+
 
 def write(settings: Settings, file: Path | None, env: Mapping[str, str]) -> None:
     table, withheld = without_secrets(settings)
     record = RunRecord(
         _VERSION,
         str(file) if file else None,
-        _find_outpost_file(settings, env) if settings.outpost.enabled else None,
+        settings.mode.find_config_file(env),
         env.get("LOGMQ_ENVIRONMENT_FILE"),
         load.storage_variables(env) + load.outposts_storage_variables(settings, env),
         table,
@@ -61,12 +66,3 @@ def read(state: StateDir) -> RunRecord | None:
     except (OSError, ValueError, SettingsError):
         return None
     return record if record.version == _VERSION else None
-
-
-def _find_outpost_file(settings: Settings, env: Mapping[str, str]) -> str | None:
-    from pipeline.outpost.variables import Variables
-
-    with contextlib.suppress(SettingsError):  # It may have been spoilt since it was read.
-        if found := Variables(env, settings.outpost.config).file:
-            return str(found)
-    return None

@@ -34,7 +34,11 @@ async def _serve(child: Child, stop: asyncio.Event) -> None:
     settings = child.node.settings
     ports: list[tuple[str, str, dict[str, Page]]] = [
         ("metrics.listen", settings.metrics.listen, _PAGES),
-        ("outpost.health", settings.health_address, dict.fromkeys(health.PATHS, _outposts_health)),
+        (
+            "outpost.health",
+            settings.mode.health_address,
+            dict.fromkeys(health.PATHS, _outposts_health),
+        ),
     ]
     async with contextlib.AsyncExitStack() as stack:
         for setting, address, pages in [port for port in ports if port[1]]:

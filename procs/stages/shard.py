@@ -18,7 +18,6 @@ from pipeline.flow.work import Ack, Event, Outcome, Result, Retry, SinkEvents, T
 from pipeline.telemetry.model import Beat
 from procs.runtime.child import Child
 from procs.runtime.frames import ToCollector, ToDelivery, ToShard
-from procs.runtime.node import open_judge
 from procs.runtime.wiring import Push, Wiring
 
 _NOT_HERE = Result(Outcome.DEFERRED, "unknown_sink")
@@ -43,7 +42,7 @@ class Shard:
         ]
         self._collector: Push[ToCollector] = wiring.push("collector")
         self._broker = child.broker()
-        self._judge = open_judge(child.node.settings, self._broker)
+        self._judge = child.node.settings.mode.open_judge(self._broker)
         self._held: deque[ToShard] = deque()  # until it is their turn among the nodes
         self._ask_at = -NEVER
         self._asked_at = -NEVER
@@ -99,7 +98,7 @@ class Shard:
             seconds = broker.settings.order_wait
             child.repeats.warning("node_passed_over", node=turn.passed_over, seconds=seconds)
         if overdue := turn.overdue:
-            lax = child.node.settings.outpost.enabled
+            lax = child.node.settings.mode.is_lax
             child.with_redis(lambda: judge_overdue(broker, self._judge, overdue, lax=lax))
         return turn
 

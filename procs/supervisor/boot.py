@@ -16,7 +16,6 @@ from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
 from pipeline.sources.settings import source_of
-from pipeline.store.types import open_writer
 from procs.runtime.host import raise_file_limit, this_host
 from procs.runtime.node import Node, connect
 from procs.runtime.state_dir import StateDir
@@ -47,7 +46,7 @@ def run(settings: Settings, job: Job) -> None:
                 warnings = _check_redis(broker, settings, name)
                 refused = replication.refused_commands(broker)
                 replica_warnings = _check_replicas(broker, settings, refused)
-                with contextlib.closing(open_writer(settings.store_url)) as store:
+                with contextlib.closing(settings.mode.store.open_writer()) as store:
                     identity = store.identity()
                 if settings.source.url:
                     source_of(settings.source).ask_depth()
@@ -93,12 +92,7 @@ def _await_redis(
 
 def _check_redis(broker: Broker, settings: Settings, node: str) -> list[str]:
     """Returns warnings."""
-    also_needed = ""
-    if settings.outpost.enabled:
-        from pipeline.outpost.records import OutpostRecords
-
-        also_needed = OutpostRecords(broker, settings.deployment_id).commands()
-    warnings = server.check_permissions(broker, also_needed)
+    warnings = server.check_permissions(broker, settings.mode.extra_redis_commands(broker))
     older = survey(broker).older_nodes()  # The survey refuses a newer format.
     settings.alerts.check_beside([name for name in older if name != node])
     return warnings + server.redis_warnings(broker)

@@ -40,7 +40,7 @@ class Children:
             self._groups[RestartGroup()] = lambda: {"intake": 1}
         self.api = [RestartGroup()] if node.settings.api.listen else []
         self._groups |= dict.fromkeys(self.api, lambda: {"api": 1})
-        if node.settings.metrics.listen or node.settings.health_address:
+        if node.settings.metrics.listen or node.settings.mode.health_address:
             self._groups[RestartGroup()] = lambda: {"metrics": 1}
         self._born = time.monotonic()
         self._checked_at = self._born

@@ -18,14 +18,13 @@ from pipeline.events.routing import Router
 from pipeline.flow.fanin import Settlement
 from pipeline.flow.work import Ack, Ticket
 from pipeline.settings.load import load
-from pipeline.store.types import open_writer
 
 
 def main(config):
     settings = load(config, {})
     Path(settings.state_dir).mkdir()
     broker = Broker(settings.redis, settings.broker, "loop")
-    store = open_writer(settings.store_url)
+    store = settings.mode.store.open_writer()
     Lease(broker, NodeInfo(0, "", "", {})).renew()
     reader = StreamReader(broker)
     judge = Judge(broker, settings.alerts)

@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pipeline.store.types import open_writer
+from pipeline.store.types import store_at
 from tests.bench.stores import fill
 from tests.support.entries import YESTERDAY_MS
 
@@ -37,7 +37,7 @@ def shrinking():
                 url = f"sqlite:///{folder}/logs.sqlite"
                 if kind == "released":
                     shutil.copy(_RELEASED, folder)
-                    writer = open_writer(url)
+                    writer = store_at(url).open_writer()
                     writer.delete_before(2**62, 1000)
                     writer.close()
                 _, writer = fill(url, count)

@@ -9,7 +9,7 @@ import psutil
 
 from pipeline.entry.parsing import parse
 from pipeline.store.interface import Query
-from pipeline.store.types import open_reader, open_writer
+from pipeline.store.types import store_at
 from tests.bench.contenders import logmq
 from tests.bench.races import alternate, cpu, listed, rates
 from tests.support.entries import realistic
@@ -18,14 +18,14 @@ from tests.support.servers import PostgresServer
 
 def fill(url, count, bodies=None):
     """Returns the seconds spent in `save`, and the writer, which is still open."""
-    writer = open_writer(url)
+    writer = store_at(url).open_writer()
     entries = map(parse, bodies or realistic(count))
     seconds = 0
     while batch := list(islice(entries, 1000)):
         began = time.monotonic()
         writer.save(batch)
         seconds += time.monotonic() - began
-    with contextlib.closing(open_reader(url)) as reader:
+    with contextlib.closing(store_at(url).open_reader()) as reader:
         assert reader.count(Query()) == count
     return seconds, writer
 

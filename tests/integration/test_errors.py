@@ -13,7 +13,7 @@ from pipeline.broker.stream.publish import publish
 from pipeline.broker.survey import survey
 from pipeline.entry.parsing import parse
 from pipeline.errors import NeedsPersonError, OutageError
-from pipeline.store.types import open_writer
+from pipeline.store.types import store_at
 from tests.support.entries import make, to_bytes
 from tests.support.servers import RedisServer
 from tests.support.waiting import spare_port
@@ -55,7 +55,7 @@ def test_an_error_in_a_script_is_a_bug(join, shared_redis):
 
 def test_sqlite(own, tmp_path):
     path = tmp_path / "logs.sqlite"
-    with contextlib.closing(open_writer(f"sqlite:///{path}")) as writer:
+    with contextlib.closing(store_at(f"sqlite:///{path}").open_writer()) as writer:
         rival = own(sqlite3.connect(path, isolation_level=None))
         rival.execute("BEGIN IMMEDIATE")
         with fails_as(OutageError, "locked"):
@@ -66,17 +66,17 @@ def test_sqlite(own, tmp_path):
     rival.close()
     path.write_bytes(b"not a database" * 1000)
     with fails_as(NeedsPersonError, "restore it"):
-        open_writer(f"sqlite:///{path}")
+        store_at(f"sqlite:///{path}").open_writer()
 
 
 def test_postgresql(own, postgres):
     url = postgres.new_database()
-    writer = own(open_writer(url))
+    writer = own(store_at(url).open_writer())
     with psycopg.connect(url, autocommit=True) as db:
         db.execute("DROP TABLE logmq_entries")
     with fails_as(NeedsPersonError, "logmq_entries.*undo the change"):
         writer.check()
     with fails_as(NeedsPersonError, "does not exist.*correct store.url"):
-        open_writer(postgres.url("absent"))
+        store_at(postgres.url("absent")).open_writer()
     with fails_as(OutageError, "refused"):
-        open_writer(f"postgresql://127.0.0.1:{spare_port()}/logmq")
+        store_at(f"postgresql://127.0.0.1:{spare_port()}/logmq").open_writer()

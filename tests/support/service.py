@@ -14,7 +14,6 @@ import tomli_w
 
 from pipeline.settings.load import load
 from pipeline.store.interface import Query
-from pipeline.store.types import open_reader
 from procs.runtime import status_socket
 from procs.runtime.state_dir import StateDir
 from tests.support.servers import spawn
@@ -107,7 +106,7 @@ class Service:
         resource.prlimit(self.pids(role)[0], resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
 
     def saved(self):
-        with contextlib.closing(open_reader(self.settings.store_url)) as store:
+        with contextlib.closing(self.settings.mode.store.open_reader()) as store:
             return store.count(Query())
 
     def command(self, *words, code=0, stdin=b""):

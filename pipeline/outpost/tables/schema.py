@@ -20,7 +20,7 @@ _LONE_EVENTS = """
 
 
 def open_tables(url: str, *, any_host: bool = False) -> Connection:
-    db = Connection(url.removeprefix("outpost:"), any_host=any_host)
+    db = Connection(url, any_host=any_host)
     with db.closed_on_error():
         check_version(db)
     return db

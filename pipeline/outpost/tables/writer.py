@@ -13,8 +13,6 @@ from pipeline.store.interface import SKIPPED, Erased, Shrinking, Writer
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.writer import KEEPS_OLD_ROWS, durability_warnings, seconds_for
 
-ONE_WRITER = False
-
 _ATTEMPT = ", ".join(Columns._fields[: Columns._fields.index("event_metadata")])
 # Each table is written in the order of its key, so that nodes' batches cannot deadlock.
 _INSERT = f"""

@@ -9,8 +9,6 @@ from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.table import SCHEMA, Versioned
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
 
-ONE_WRITER = False
-
 _TYPES = ("int8", "text", "text", "text", "text", "bool", "bytea", "bytea")
 # Nodes insert in one order, so that overlapping batches cannot deadlock. Ids follow arrival, which
 # breaks ties in time, and the first of two copies wins.

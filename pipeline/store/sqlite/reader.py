@@ -14,7 +14,7 @@ from pipeline.common.groups import in_groups
 from pipeline.common.sqlite import SqliteFile
 from pipeline.entry.fields import code_of, topic_of
 from pipeline.errors import LogmqError, OutageError
-from pipeline.store.interface import Grouping, Place, Query, Reader, Tally, TooSlowError
+from pipeline.store.interface import Grouping, Place, Query, Tally, TooSlowError
 from pipeline.store.search import NEWEST_FIRST, Dialect, PagedSearch, in_pages, up_to
 from pipeline.store.sqlite.table import (
     ATTEMPT_TABLES,
@@ -23,7 +23,6 @@ from pipeline.store.sqlite.table import (
     TENANT_BITS,
     errors,
     fingerprint,
-    path_of,
 )
 
 _PAGE = 128  # Every segment may hold one at once.
@@ -31,10 +30,6 @@ _PAGE = 128  # Every segment may hold one at once.
 _SEGMENTS_AT_ONCE = 8
 _BY_STATUS = "entries INDEXED BY by_status"
 _SEGMENT_AT = "SELECT segment FROM entries WHERE id <= ? ORDER BY id DESC LIMIT 1"
-
-
-def connect(url: str, seconds: float | None) -> Reader:
-    return SqliteReader(path_of(url), time.monotonic() + (seconds or math.inf))
 
 
 class SqliteReader(PagedSearch):

@@ -1,10 +1,8 @@
 """What the writer and the reader both know of the file."""
 
-import os
 from contextlib import AbstractContextManager
 from hashlib import blake2b
 from pathlib import Path
-from urllib.parse import unquote_to_bytes
 from zlib import crc32
 
 from pipeline.common.migrations import Schema
@@ -31,15 +29,6 @@ _PRAGMAS = (
 _WHEN_NEW = ("page_size = 8192", "auto_vacuum = INCREMENTAL")
 _ATTEMPTS_PER_MOVE = 32768
 _new_digest = blake2b(digest_size=5).copy
-
-
-def path_of(url: str) -> Path:
-    return Path("/", os.fsdecode(unquote_to_bytes(url.removeprefix("sqlite:").lstrip("/"))))
-
-
-def is_file_of(url: str, path: Path) -> bool:
-    """`url` may be of any store."""
-    return url.startswith("sqlite:") and path_of(url).resolve() == path.resolve()
 
 
 def open_for_writing(path: Path) -> SqliteFile:

@@ -9,7 +9,7 @@ import msgspec
 
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError
-from pipeline.store.interface import SKIPPED, Erased, Identity, Shrinking, Target
+from pipeline.store.interface import SKIPPED, Erased, Identity, Shrinking
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
 from pipeline.store.sqlite.rebuild import remove_copies
 from pipeline.store.sqlite.shrinking import Shrinker
@@ -22,10 +22,7 @@ from pipeline.store.sqlite.table import (
     index_attempts,
     last_id,
     open_for_writing,
-    path_of,
 )
-
-ONE_WRITER = True
 
 _SEGMENT_ROWS = 4096
 _FIELDS = 2 + len(SAVED_FIELDS)
@@ -51,10 +48,6 @@ _TENANTS_ROWS = f"""
     SELECT id, {", ".join(Erased._fields)} FROM entries INDEXED BY by_tenant
     WHERE segment = ? AND tenant_id = ? LIMIT 500
 """
-
-
-def connect(url: str) -> Target:
-    return SqliteWriter(path_of(url))
 
 
 class SqliteWriter:

@@ -20,8 +20,7 @@ from pipeline.questions.parameters import (
     as_query,
 )
 from pipeline.store.interface import ForeignPlaceError, Reader
-from pipeline.store.types import open_reader
-from procs.runtime.node import Node, open_destinations
+from procs.runtime.node import Node
 from procs.servers.api.snapshots import Position, Snapshots
 
 QUERY_SECONDS = 4.0
@@ -65,7 +64,7 @@ class Backend:
         own = self._of_thread
         if not hasattr(own, "destinations"):
             own.broker = self.node.broker()
-            own.destinations = open_destinations(self.node.settings, own.broker)
+            own.destinations = self.node.settings.mode.open_destinations(own.broker)
         with contextlib.closing(own.broker):  # It connects anew at its next use.
             yield own.destinations
 
@@ -97,7 +96,7 @@ def _read_flag(value: str) -> bool:
 
 
 def _open_store(backend: Backend) -> contextlib.AbstractContextManager[Reader]:
-    return contextlib.closing(open_reader(backend.node.settings.store_url, QUERY_SECONDS))
+    return contextlib.closing(backend.node.settings.mode.store.open_reader(QUERY_SECONDS))
 
 
 def _attempts(backend: Backend, question: Question) -> bytes:

@@ -149,7 +149,7 @@ class Batcher:
 
     def _parse(self, messages: list[Message]) -> list[Entry]:
         entries = []
-        lax = self._child.node.settings.outpost.enabled
+        lax = self._child.node.settings.mode.is_lax
         for message in messages:
             try:
                 entries.append(parsing.parse(message.body, message.id, message.taken_ms, lax))

@@ -11,7 +11,6 @@ from pipeline.flow import NEVER
 from pipeline.flow.commits import Commits
 from pipeline.store.interface import Writer
 from pipeline.store.refusals import save_all_but_refused
-from pipeline.store.types import has_one_writer
 from procs.runtime.child import RETRY_INTERVAL, Child
 from procs.runtime.frames import Signals
 from procs.stages.batcher.retention import Retention
@@ -36,15 +35,16 @@ class Saver:
     def __init__(self, child: Child) -> None:
         self._child = child
         settings = child.node.settings
-        self._thread = StoreThread(url := settings.store_url)
-        is_local = has_one_writer(url)
+        store = settings.mode.store
+        self._thread = StoreThread(store)
+        is_local = store.has_one_writer
         per_commit = _BATCHES_PER_LOCAL_COMMIT if is_local else 1
         self._commits = Commits[Saved](per_commit)
         # On the thread at once. Retention and erasures wait behind them.
         self._most_batches = 2 * per_commit + 1
         self._retention: Retention | None = None
         if settings.store.retention_days or is_local:
-            thread = self._thread if is_local else StoreThread(url)
+            thread = self._thread if is_local else StoreThread(store)
             self._retention = Retention(child, thread, 2 * self._most_batches * settings.batch.size)
         self._saved: list[Saved] = []
         self._last_saved: Entry | None = None

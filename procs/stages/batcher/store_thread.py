@@ -6,15 +6,14 @@ from typing import TypeVar
 
 from pipeline.common.threads import Threads
 from pipeline.errors import OutageError
-from pipeline.store.interface import Writer
-from pipeline.store.types import open_writer
+from pipeline.store.interface import Store, Writer
 
 T = TypeVar("T")
 
 
 class StoreThread:
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._thread = Threads[Callable[[], None]](1)
         self._writer: Writer | None = None
         self.warnings: list[str] = []
@@ -32,7 +31,7 @@ class StoreThread:
 
     def use(self, call: Callable[[Writer], T]) -> T:
         """For a job. After an outage the writer is opened anew."""
-        writer = self._writer or open_writer(self._url)
+        writer = self._writer or self._store.open_writer()
         self._writer = writer
         try:
             result = call(writer)

@@ -9,7 +9,7 @@ from pipeline.broker.ledger.judge import Judge
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.errors import LogmqError
 from pipeline.outpost.ledger import OutpostDestinations, OutpostJudge
-from pipeline.store.types import open_writer
+from pipeline.store.types import store_at
 from tests.support.entries import make, to_bytes
 from tests.support.outpost import DestinationKeys
 
@@ -49,8 +49,8 @@ def attempts(statuses, **fields):
 @pytest.fixture(autouse=True)
 def store(tmp_path, own, monkeypatch):
     """It stands for Outpost's tables, which are read through the same interface."""
-    monkeypatch.setitem(OPTIONS, "store_url", f"sqlite:///{tmp_path}/rows.sqlite")
-    return own(open_writer(OPTIONS["store_url"]))
+    monkeypatch.setitem(OPTIONS, "store", store_at(f"sqlite:///{tmp_path}/rows.sqlite"))
+    return own(OPTIONS["store"].open_writer())
 
 
 def judge(broker, entries, kind=OutpostJudge):

@@ -204,7 +204,7 @@ def test_an_incomplete_or_misspelt_setting_is_named(target, read):
 
 
 def test_a_type_that_is_not_used_imports_no_client():
-    code = "import sys, pipeline.sinks.types; print(*sys.modules)"
+    code = "import sys, pipeline.settings.load; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    clients = {"httptools", "pycurl", "requests", "pika", "botocore", "smtplib"}
+    clients = {"httptools", "pycurl", "requests", "pika", "botocore", "smtplib", "psycopg"}
     assert "msgspec" in modules and not clients & set(modules)

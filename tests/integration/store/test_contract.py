@@ -13,7 +13,7 @@ from pipeline.entry.parsing import parse
 from pipeline.errors import LogmqError, NeedsPersonError
 from pipeline.store.interface import Query
 from pipeline.store.refusals import save_all_but_refused
-from pipeline.store.types import open_reader, open_writer
+from pipeline.store.types import store_at
 from tests.support.entries import YESTERDAY, make, to_bytes
 
 START_US = int(YESTERDAY.timestamp()) * 10**6
@@ -28,12 +28,12 @@ def url(request, tmp_path):
 
 @pytest.fixture
 def writer(url, own):
-    return own(open_writer(url))
+    return own(store_at(url).open_writer())
 
 
 @pytest.fixture
 def reader(url, writer, own):
-    return own(open_reader(url))
+    return own(store_at(url).open_reader())
 
 
 @pytest.fixture
@@ -222,24 +222,24 @@ def test_nodes_start_together_and_save_overlapping_batches(url, own):
     def node(seed):
         entries = parsed(map(make, range(1500)))
         Random(seed).shuffle(entries)
-        with contextlib.closing(open_writer(url)) as writer:
+        with contextlib.closing(store_at(url).open_writer()) as writer:
             for start in range(0, 1500, 500):
                 writer.save(entries[start : start + 500])
             return writer.identity()
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(node, range(4)))) == 1
-    assert own(open_reader(url)).count(Query()) == 1500
+    assert own(store_at(url).open_reader()).count(Query()) == 1500
 
 
 def test_a_newer_schema_is_refused(url, writer, run_sql):
     run_sql(sqlite="PRAGMA user_version = 99", postgres="UPDATE logmq_schema SET version = 99")
-    for open_store in (open_writer, open_reader):
+    for open_store in (store_at(url).open_writer, store_at(url).open_reader):
         with pytest.raises(LogmqError, match="schema version 99"):
-            open_store(url)
+            open_store()
 
 
 def test_reading_creates_nothing(url):
     for _ in range(2):
         with pytest.raises(LogmqError, match="there is no log store at"):
-            open_reader(url)
+            store_at(url).open_reader()

@@ -7,10 +7,11 @@ from random import Random
 import pytest
 
 from pipeline.entry.parsing import parse
+from pipeline.outpost.tables.store import OutpostStore
 from pipeline.questions.parameters import codes
 from pipeline.store.copy import copy_rows
 from pipeline.store.interface import ForeignPlaceError, Query, TooSlowError
-from pipeline.store.types import open_reader, open_target, open_writer
+from pipeline.store.types import store_at
 from tests.support.entries import YESTERDAY, make, to_bytes
 from tests.support.outpost import make_tables, published, run_sql
 
@@ -24,26 +25,28 @@ TOPICS = ["a_b", "a.b", "東京*"]
 def new_store(request, tmp_path):
     def new(kind, name="logs"):
         if kind == "sqlite":
-            return f"sqlite:///{tmp_path}/{name}.db"
+            return store_at(f"sqlite:///{tmp_path}/{name}.db")
         server = request.getfixturevalue("postgres")
-        return server.new_database() if kind == "postgres" else f"outpost:{make_tables(server)}"
+        if kind == "postgres":
+            return store_at(server.new_database())
+        return OutpostStore(make_tables(server))
 
     return new
 
 
 @pytest.fixture(params=["sqlite", "postgres", "outpost"])
-def url(request, new_store):
+def store(request, new_store):
     return new_store(request.param)
 
 
 @pytest.fixture
-def writer(url, own):
-    return own(open_writer(url))
+def writer(store, own):
+    return own(store.open_writer())
 
 
 @pytest.fixture
-def reader(url, writer, own):
-    return own(open_reader(url))
+def reader(store, writer, own):
+    return own(store.open_reader())
 
 
 def save(writer, entries):
@@ -111,13 +114,14 @@ def test_codes_topics_and_tallies_agree_with_a_plain_scan(writer, reader):
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_odd_json_spoils_no_question(kind, new_store, own):
-    writer = own(open_writer(url := new_store(kind)))
+    store = new_store(kind)
+    writer = own(store.open_writer())
     odd = [rb'"\u0000"', rb'"\ud83d"', b"503", rb'"\u0035\u0030\u0033"', b"null", b"[1E400]"]
     bodies = [
         to_bytes(make(n, code="@", reply="\0", time="1969-12-31T23:30:00Z")) for n in range(6)
     ]
     save(writer, [body.replace(b'"@"', code) for body, code in zip(bodies, odd, strict=True)])
-    reader = own(open_reader(url))
+    reader = own(store.open_reader())
     counts = {tally.key[0]: tally.attempts for tally in reader.tally(Query(), "code")}
     assert counts == {"\ufffd": 2, "503": 2, "": 1, "[1E400]": 1}
     assert reader.tally(Query(topic=""), "hour") == [((-HOUR_US,), 6, 6)]
@@ -153,43 +157,43 @@ def test_a_place_outside_the_times_asked_for_widens_nothing(writer, reader):
         list(reader.search(query, before=(0, 1 if isinstance(newest.id, str) else "a")))
 
 
-def test_a_reader_gives_up_after_its_seconds(url, writer, own):
+def test_a_reader_gives_up_after_its_seconds(store, writer, own):
     save(writer, traffic(10))
-    assert own(open_reader(url, 60)).count(Query()) == 10
-    late = own(open_reader(url, 0.001))
+    assert own(store.open_reader(60)).count(Query()) == 10
+    late = own(store.open_reader(0.001))
     time.sleep(0.01)
     with pytest.raises(TooSlowError):
         late.tally(Query(), "code")
 
 
 def test_postgresql_itself_ends_a_statement_that_is_late(new_store, own):
-    url = new_store("postgres")
-    own(open_writer(url))
+    store = new_store("postgres")
+    own(store.open_writer())
     slow = "CREATE VIEW logmq_entries AS SELECT e.* FROM pg_sleep(600) LEFT JOIN e ON true"
-    run_sql(url, f"ALTER TABLE logmq_entries RENAME TO e; {slow}")
+    run_sql(store.url, f"ALTER TABLE logmq_entries RENAME TO e; {slow}")
     with pytest.raises(TooSlowError):
-        own(open_reader(url, 1)).count(Query())
+        own(store.open_reader(1)).count(Query())
     assert not run_sql(
-        url,
+        store.url,
         "SELECT 1 FROM pg_stat_activity WHERE (wait_event, datname) = ('PgSleep', current_catalog)",
     )
 
 
-def test_erasing_takes_one_tenant_in_steps_and_its_ids_are_free_again(url, writer, reader):
+def test_erasing_takes_one_tenant_in_steps_and_its_ids_are_free_again(store, writer, reader):
     save(writer, entries := traffic(5000))
     steps = list(writer.erase("t1"))
     own = {e["attempt"]["id"] for e in entries if e["attempt"]["tenant_id"] == "t1"}
     assert {row.attempt_id for step in steps for row in step} == own and len(steps) >= 3
     assert list(writer.erase("t%")) == [] and reader.count(Query()) == 3750
-    if url.startswith("outpost"):
-        events = run_sql(url.removeprefix("outpost:"), "SELECT tenant_id FROM events")
+    if isinstance(store, OutpostStore):
+        events = run_sql(store.url, "SELECT tenant_id FROM events")
         assert Counter(row["tenant_id"] for row in events) == {"t0": 1250, "t2": 1250, "t3": 1250}
     save(writer, entries)
     assert reader.count(Query()) == 5000
 
 
 def test_a_scrubbed_file_has_no_trace_of_the_erased(new_store, own, tmp_path):
-    writer = own(open_writer(new_store("sqlite")))
+    writer = own(new_store("sqlite").open_writer())
     save(
         writer,
         (
@@ -204,17 +208,18 @@ def test_a_scrubbed_file_has_no_trace_of_the_erased(new_store, own, tmp_path):
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_a_copy_that_was_cut_short_carries_on(writer, reader, kind, new_store, own):
-    target = own(open_target(url := new_store(kind, "copy")))
+    store = new_store(kind, "copy")
+    target = own(store.open_target())
     save(writer, traffic(2500))
     first = next(step for step in copy_rows(reader, target) if step.copied)
     steps = list(copy_rows(reader, target))
     assert first.copied == sum(step.present for step in steps) == 1000
     assert sum(step.copied for step in steps) == 1500
 
-    def whole(store):
+    def whole(source):
         return [
             (r.time_us, r.tenant_id, r.event_id, bool(r.failed), r.event, r.attempt)
-            for r in store.search(Query())
+            for r in source.search(Query())
         ]
 
-    assert whole(own(open_reader(url))) == whole(reader)
+    assert whole(own(store.open_reader())) == whole(reader)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pipeline.entry.parsing import parse
 from pipeline.store.interface import Query
 from pipeline.store.sqlite import rebuild, shrinking
-from pipeline.store.types import open_reader, open_writer
+from pipeline.store.types import store_at
 from tests.support.entries import make, to_bytes
 from tests.support.programs import need
 
@@ -36,7 +36,7 @@ def old(path, own, monkeypatch):
     monkeypatch.setattr(shrinking, "_FIRST_REST", 0)
     monkeypatch.setattr(rebuild, "_STEP_SECONDS", 0.001)
     shutil.copy(RELEASED, path)
-    writer = own(open_writer(f"sqlite:///{path}"))
+    writer = own(store_at(f"sqlite:///{path}").open_writer())
     writer.save(entries(range(4000)))
     writer.delete_before(2000, 9999)
     return writer
@@ -66,7 +66,7 @@ def has_copy(path):
 def test_it_shrinks_after_retention(own, path, made_by):
     if made_by == "an earlier one":
         shutil.copy(RELEASED, path)
-    writer = own(open_writer(f"sqlite:///{path}"))
+    writer = own(store_at(f"sqlite:///{path}").open_writer())
     writer.save(entries(range(8000)))
     writer.delete_before(7000, 9999)
     kept = rows(path)
@@ -74,13 +74,13 @@ def test_it_shrinks_after_retention(own, path, made_by):
 
 
 def test_it_shrinks_as_a_tenant_is_erased(own, path):
-    writer = own(open_writer(f"sqlite:///{path}"))
+    writer = own(store_at(f"sqlite:///{path}").open_writer())
     writer.save(entries(range(7000), "leaver") + entries(range(1000)))
     assert sum(map(len, writer.erase("leaver"))) == 7000 and size(path) < 2_500_000
 
 
 def test_a_store_that_saves_as_much_as_it_deletes_moves_nothing(own, path):
-    writer = own(open_writer(f"sqlite:///{path}"))
+    writer = own(store_at(f"sqlite:///{path}").open_writer())
     writer.save(entries(range(8000)))
     for start in range(0, 4000, 400):
         writer.delete_before(start + 400, 9999)
@@ -105,7 +105,7 @@ def test_a_large_old_file_is_rewritten_between_saves_and_deletes(old, path):
     assert path.stat().st_mode & 0o777 == 0o640
 
     old.save(entries([*range(3000, 4000), 9000]))
-    with contextlib.closing(open_reader(f"sqlite:///{path}")) as reader:
+    with contextlib.closing(store_at(f"sqlite:///{path}").open_reader()) as reader:
         assert reader.count(Query(tenant_id="t")) == 2001 and not old.warnings
     old.delete_before(9000, 9999)
     assert not finish(old) and size(path) < 500_000
@@ -114,7 +114,7 @@ def test_a_large_old_file_is_rewritten_between_saves_and_deletes(old, path):
 def test_a_tenant_erased_meanwhile_does_not_come_back(old, path):
     old.save(entries([5000], "leaver"))
     assert old.shrink().has_more and has_copy(path)
-    with contextlib.closing(open_writer(f"sqlite:///{path}")) as command:
+    with contextlib.closing(store_at(f"sqlite:///{path}").open_writer()) as command:
         assert sum(map(len, command.erase("t"))) == 2000
     assert "another program writes" in finish(old) and not has_copy(path)
     kept = rows(path)
@@ -160,7 +160,7 @@ def test_an_index_of_the_operators_own_is_never_lost(old, path):
 
 
 def test_the_copy_of_a_rebuild_that_was_killed_is_removed(own, path):
-    writer = own(open_writer(f"sqlite:///{path}"))
+    writer = own(store_at(f"sqlite:///{path}").open_writer())
     for tidy in (writer.shrink, lambda: writer.scrub(at_any_size=False)):
         path.with_name("logs-rebuild-1").touch()
         tidy()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pipeline.entry.parsing import parse
 from pipeline.store.interface import Query
-from pipeline.store.types import open_reader, open_writer
+from pipeline.store.types import store_at
 from tests.support.entries import make, to_bytes
 from tests.support.sqlite import remove_while_opening
 
@@ -19,7 +19,7 @@ def entries(start, count):
 
 
 def count(path):
-    with contextlib.closing(open_reader(f"sqlite:///{path}")) as reader:
+    with contextlib.closing(store_at(f"sqlite:///{path}").open_reader()) as reader:
         return reader.count(Query())
 
 
@@ -27,7 +27,7 @@ def count(path):
     ("removed", "kept"), [("logs*", 5), ("logs", 5), ("logs-wal", 15), ("logs-shm", 15)]
 )
 def test_a_save_does_not_end_in_a_file_that_was_removed(own, tmp_path, removed, kept):
-    writer = own(open_writer(f"sqlite:///{tmp_path}/logs"))
+    writer = own(store_at(f"sqlite:///{tmp_path}/logs").open_writer())
     writer.save(entries(0, 10))
     for file in tmp_path.glob(removed):
         file.unlink()
@@ -37,12 +37,12 @@ def test_a_save_does_not_end_in_a_file_that_was_removed(own, tmp_path, removed, 
 
 def test_nor_in_one_that_was_removed_while_it_was_opened(own, tmp_path, monkeypatch):
     remove_while_opening(monkeypatch, tmp_path / "logs")
-    own(open_writer(f"sqlite:///{tmp_path}/logs")).save(entries(0, 5))
+    own(store_at(f"sqlite:///{tmp_path}/logs").open_writer()).save(entries(0, 5))
     assert count(tmp_path / "logs") == 5
 
 
 def test_a_file_that_is_moved_away_is_whole(own, tmp_path):
-    writer = own(open_writer(f"sqlite:///{tmp_path}/logs"))
+    writer = own(store_at(f"sqlite:///{tmp_path}/logs").open_writer())
     writer.save(entries(0, 10))
     (tmp_path / "logs").rename(tmp_path / "old")
     writer.check()
@@ -50,7 +50,7 @@ def test_a_file_that_is_moved_away_is_whole(own, tmp_path):
 
 
 def test_after_a_close_the_file_alone_is_whole_though_another_has_it_open(own, tmp_path):
-    writer = open_writer(f"sqlite:///{tmp_path}/logs")
+    writer = store_at(f"sqlite:///{tmp_path}/logs").open_writer()
     own(sqlite3.connect(tmp_path / "logs")).execute("SELECT count(*) FROM entries").fetchall()
     writer.save(entries(0, 10))
     writer.close()
@@ -60,11 +60,11 @@ def test_after_a_close_the_file_alone_is_whole_though_another_has_it_open(own, t
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("filters", [{}, {"tenant_id": "acme"}, {"until_us": 10**9}])
 def test_the_work_of_a_search_grows_no_faster_than_its_rows(own, tmp_path, filters, tied):
-    writer = own(open_writer(f"sqlite:///{tmp_path}/logs"))
+    writer = own(store_at(f"sqlite:///{tmp_path}/logs").open_writer())
     steps = []
     for start, more in ((0, 8192), (8192, 3 * 8192)):
         writer.save([replace(e, time_us=0) if tied else e for e in entries(start, more)])
-        reader = own(open_reader(f"sqlite:///{tmp_path}/logs"))
+        reader = own(store_at(f"sqlite:///{tmp_path}/logs").open_reader())
         ticks = []
         reader._db._db.set_progress_handler(lambda ticks=ticks: ticks.append(1), 1000)
         assert sum(1 for _ in reader.search(Query(**filters))) == start + more
@@ -73,11 +73,11 @@ def test_the_work_of_a_search_grows_no_faster_than_its_rows(own, tmp_path, filte
 
 
 def test_nor_does_that_of_its_pages_when_all_rows_share_a_time(own, tmp_path):
-    writer = own(open_writer(f"sqlite:///{tmp_path}/logs"))
+    writer = own(store_at(f"sqlite:///{tmp_path}/logs").open_writer())
     steps = []
     for start, more in ((0, 8192), (8192, 3 * 8192)):
         writer.save([replace(e, time_us=0) for e in entries(start, more)])
-        reader = own(open_reader(f"sqlite:///{tmp_path}/logs"))
+        reader = own(store_at(f"sqlite:///{tmp_path}/logs").open_reader())
         ticks = []
         ids = []
         reader._db._db.set_progress_handler(lambda ticks=ticks: ticks.append(1), 1000)

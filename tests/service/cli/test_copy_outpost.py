@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from pipeline.entry.parsing import parse
-from pipeline.store.types import open_writer
+from pipeline.outpost.tables.store import OutpostStore
+from pipeline.store.types import store_at
 from tests.support.entries import make, to_bytes
 from tests.support.manual import examples
 from tests.support.outpost import make_tables, published, run_sql
@@ -46,7 +47,7 @@ def theirs(postgres, own):
     ]
     entries[-1]["attempt"]["destination_id"] = ""
     url = make_tables(postgres)
-    writer = own(open_writer(f"outpost:{url}"))
+    writer = own(OutpostStore(url).open_writer())
     for entry in entries:
         writer.save([parse(to_bytes(entry), lax=True)])
     run_sql(url, ODDITIES)
@@ -98,7 +99,9 @@ def test_entries_of_logmqs_own_keep_their_ids_and_times(node, postgres, tmp_path
     url = f"sqlite:///{tmp_path}/logs"
     theirs = make_tables(postgres)
     entries = [make("timeless", time=None), make("bad", code=500)]
-    own(open_writer(url)).save([parse(to_bytes(entry), taken_ms=1000) for entry in entries])
+    own(store_at(url).open_writer()).save(
+        [parse(to_bytes(entry), taken_ms=1000) for entry in entries]
+    )
     assert "attempt.code" in node(url, outpost=False).command("store", "copy", theirs, code=1)
     (row,) = run_sql(theirs, "SELECT * FROM attempts")
     assert (row["tenant_id"], row["event_id"], row["time"].year) == ("acme", "e-timeless", 1970)

@@ -146,7 +146,7 @@ def test_logmqs_own_settings_go_on_top(read, tmp_path):
     own["sinks"] = [{"name": "outpost", "buffer": "disk"}, {"name": "b", "url": "http://b/"}]
     settings = read(own, LOG_BATCH_SIZE="9", OPERATOR_EVENTS_HTTP_SIGNING_SECRET="s", **EVENTS)
     assert (settings.batch.size, settings.redis.url) == (5, "redis://own")
-    assert settings.store_url == "outpost:postgresql://pooler/o"
+    assert settings.mode.store.name == "Outpost's tables at postgresql://pooler/o"
     theirs, _ = settings.sinks
     assert (theirs.buffer, theirs.signature, len(theirs.topics)) == ("disk", "outpost", 5)
     assert "batch.size" not in settings.borrowed.origins

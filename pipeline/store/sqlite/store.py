@@ -1,0 +1,40 @@
+"""A SQLite file as a type of store."""
+
+import math
+import os
+import time
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote, unquote_to_bytes
+
+from pipeline.store.interface import OwnStore, Reader, Store, Target
+
+
+class SqliteStore(OwnStore):
+    SCHEMES = ("sqlite",)
+    URL_PATTERN = r"sqlite:/{3,}.+"
+    URL_EXAMPLE = "sqlite:///absolute/path"
+    has_one_writer = True
+
+    @classmethod
+    def in_state_dir(cls, state_dir: str) -> Self:
+        """Returns the store that a node uses when `store.url` is not set."""
+        return cls(f"sqlite:///{quote(os.fsencode(state_dir))}/logs.sqlite")
+
+    @property
+    def path(self) -> Path:
+        encoded = self.url.removeprefix("sqlite:").lstrip("/")
+        return Path("/", os.fsdecode(unquote_to_bytes(encoded)))
+
+    def open_target(self) -> Target:
+        from pipeline.store.sqlite.writer import SqliteWriter
+
+        return SqliteWriter(self.path)
+
+    def open_reader(self, seconds: float | None = None) -> Reader:
+        from pipeline.store.sqlite.reader import SqliteReader
+
+        return SqliteReader(self.path, time.monotonic() + (seconds or math.inf))
+
+    def is_same_as(self, other: Store) -> bool:
+        return isinstance(other, SqliteStore) and self.path.resolve() == other.path.resolve()
