@@ -19,7 +19,9 @@ from pipeline.broker.clients import make_client
 from pipeline.broker.errors import classify
 from pipeline.errors import NeedsPersonError, OutageError
 
-_LONGEST_SEARCH = 3.0  # so that the caller can beat; its next search goes on with other servers
+_LONGEST_SEARCH = (
+    3.0  # so that the caller can heartbeat; its next search goes on with other servers
+)
 
 
 class Cluster:

@@ -48,7 +48,7 @@ class Erasures:
         return found is not None and message_order(message_id) <= message_order(found.last_id)
 
     def covers_retry(self, retry: Retry) -> bool:
-        message_id = retry.ticket.message_id
+        message_id = retry.tag.message_id
         if message_order(message_id) > self._last_id:
             return False
         identify = malformed.identify_event if retry.record.event else malformed.identify
@@ -59,7 +59,7 @@ class Erasures:
         tenant_id = tenant_of(event)
         if tenant_id is None or not (found := self._by_tenant.get(digest(tenant_id))):
             return False
-        if message_id := event.ref.ticket.message_id:
+        if message_id := event.ref.tag.message_id:
             return self.covers(tenant_id, message_id)
         # It is from a buffer, and only its time says when it came. That may have been redacted.
         time = time_of(event.body)

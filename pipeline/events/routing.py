@@ -20,7 +20,7 @@ from pipeline.events.envelope import (
 from pipeline.events.redaction import redact
 from pipeline.events.routes import Route, takes_everyone
 from pipeline.flow.record import Record
-from pipeline.flow.work import Event, EventRef, Retry, Ticket
+from pipeline.flow.work import DeliveryTag, Event, EventRef, Retry
 
 
 class _Raised(NamedTuple):
@@ -68,11 +68,11 @@ class Router:
 
     def first_pass(self, entry: Entry, key: str, record: Record | None) -> list[Event]:
         """`record` is None for an entry that raised no alert and has no history."""
-        ticket = Ticket(entry.message_id)
+        tag = DeliveryTag(entry.message_id)
         if record is None:
             topic = ATTEMPT_TOPICS[entry.failed]
             sinks = self.sinks_for(topic, entry)
-            ref = EventRef(ticket, key, len(sinks), "", ATTEMPT, 0, subject_of(entry))
+            ref = EventRef(tag, key, len(sinks), "", ATTEMPT, 0, subject_of(entry))
             return self._pack(entry, ref, sinks, topic, message_time(entry.message_id))
         plan = []
         for raised in _raised(entry, record):
@@ -80,18 +80,18 @@ class Router:
             sinks = [sink for sink in routed if sink not in record.sinks]
             sinks += [sink for sink, had in record.sinks.items() if had.owed & raised.kind]
             plan.append((raised, sinks))
-        return self._pack_all(entry, ticket, key, record, plan, tries=0)
+        return self._pack_all(entry, tag, key, record, plan, tries=0)
 
     def retry(self, retry: Retry, entry: Entry) -> list[Event]:
-        ticket = retry.ticket
+        tag = retry.tag
         progress = retry.progress
-        plan = [(r, [ticket.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
-        return self._pack_all(entry, ticket, ticket.key, retry.record, plan, progress.tries)
+        plan = [(r, [tag.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
+        return self._pack_all(entry, tag, tag.key, retry.record, plan, progress.tries)
 
     def again(self, entry: Entry, key: str, sink: str) -> list[Event]:
         """A saved entry's own event, if that sink wants it. It has the attempt's time."""
         topic = ATTEMPT_TOPICS[entry.failed]
-        ref = EventRef(Ticket(""), key, 1, "", ATTEMPT, 0, subject_of(entry))
+        ref = EventRef(DeliveryTag(""), key, 1, "", ATTEMPT, 0, subject_of(entry))
         sinks = [sink] if sink in self.sinks_for(topic, entry) else []
         return self._pack(entry, ref, sinks, topic, format_ms(entry.time_us // 1000))
 
@@ -131,7 +131,7 @@ class Router:
     def _pack_all(
         self,
         entry: Entry,
-        ticket: Ticket,
+        tag: DeliveryTag,
         key: str,
         record: Record,
         plan: list[tuple[_Raised, list[str]]],
@@ -144,7 +144,7 @@ class Router:
         events = []
         for raised, sinks in plan:
             ref = EventRef(
-                ticket, key, parts, "", raised.kind, tries, subject_of(entry), bool(record.raised)
+                tag, key, parts, "", raised.kind, tries, subject_of(entry), bool(record.raised)
             )
             events += self._pack(entry, ref, sinks, raised.topic, time, raised.details)
         return events

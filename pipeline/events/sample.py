@@ -10,7 +10,7 @@ from pipeline.entry.times import format_ms
 from pipeline.events.routes import Route
 from pipeline.events.routing import Router
 from pipeline.flow.record import Progress, Record
-from pipeline.flow.work import Event, Retry, Ticket
+from pipeline.flow.work import DeliveryTag, Event, Retry
 
 _TENANT = "logmq-test"
 _DESTINATION = "made-up"
@@ -37,6 +37,6 @@ def sample_alert(sink: Route, deployment_id: str, now_ms: int, *, recovered: boo
     owed = sum(kind.bit for kind in KINDS if kind.name in verdict)
     record = Record(now_ms, raised=dict(verdict), sinks={sink.name: Progress(owed)})
     retry = Retry(
-        Ticket("", entry_key(_TENANT, id_), sink.name), msgspec.json.encode(entry), record
+        DeliveryTag("", entry_key(_TENANT, id_), sink.name), msgspec.json.encode(entry), record
     )
     return Router([sink], deployment_id).retry(retry, parse(retry.body))[0]

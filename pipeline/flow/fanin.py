@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from pipeline.flow.record import Progress
 from pipeline.flow.retry import RetryPolicy
-from pipeline.flow.work import FALLEN_BEHIND, Ack, EventRef, Outcome, Rejection, Result, Ticket
+from pipeline.flow.work import FALLEN_BEHIND, Ack, DeliveryTag, EventRef, Outcome, Rejection, Result
 
 _DONE = (Outcome.ACCEPTED, Outcome.DROPPED)
 
@@ -15,7 +15,7 @@ _DONE = (Outcome.ACCEPTED, Outcome.DROPPED)
 class Pass(Struct, omit_defaults=True, gc=False):
     """The end of a pass that must be written to the entry's record."""
 
-    ticket: Ticket
+    tag: DeliveryTag
     key: str
     sinks: dict[str, Progress]
     delays: dict[str, float]  # by sink, the backoff after a failed send
@@ -30,11 +30,11 @@ class Settlement(Struct):
     passes: list[Pass] = []
     rejections: list[Rejection] = []
 
-    def tickets(self) -> list[Ticket]:
+    def tags(self) -> list[DeliveryTag]:
         return (
-            [ack.ticket for ack in self.acks]
-            + [ended.ticket for ended in self.passes]
-            + [Ticket(rejection.message_id) for rejection in self.rejections]
+            [ack.tag for ack in self.acks]
+            + [ended.tag for ended in self.passes]
+            + [DeliveryTag(rejection.message_id) for rejection in self.rejections]
         )
 
 
@@ -42,30 +42,30 @@ class FanIn:
     def __init__(self, policy: RetryPolicy, blocking: Collection[str] = ()) -> None:
         self._policy = policy
         self._blocking = blocking
-        self._open: dict[Ticket, list[tuple[EventRef, Result]]] = {}
-        # A ref of each ticket in `settlement.passes`, to name the entry in the logs.
-        self.refs: dict[Ticket, EventRef] = {}
+        self._open: dict[DeliveryTag, list[tuple[EventRef, Result]]] = {}
+        # A ref of each tag in `settlement.passes`, to name the entry in the logs.
+        self.refs: dict[DeliveryTag, EventRef] = {}
 
     def add(self, result: Result, refs: list[EventRef], settlement: Settlement) -> None:
         done = result.outcome in _DONE
         for ref in refs:
-            ticket = ref.ticket
-            if ref.parts == 1 and done and not ticket.is_retry:
-                settlement.acks.append(Ack(ticket, ref.key))
+            tag = ref.tag
+            if ref.parts == 1 and done and not tag.is_retry:
+                settlement.acks.append(Ack(tag, ref.key))
                 continue
-            outcomes = self._open.setdefault(ticket, [])
+            outcomes = self._open.setdefault(tag, [])
             outcomes.append((ref, result))
             if len(outcomes) < ref.parts:
                 continue
-            del self._open[ticket]
-            if not ticket.is_retry and all(part.outcome in _DONE for _, part in outcomes):
-                settlement.acks.append(Ack(ticket, ref.key))
+            del self._open[tag]
+            if not tag.is_retry and all(part.outcome in _DONE for _, part in outcomes):
+                settlement.acks.append(Ack(tag, ref.key))
             else:
                 settlement.passes.append(self._conclude(outcomes))
-                self.refs[ticket] = ref
+                self.refs[tag] = ref
 
     def _conclude(self, outcomes: list[tuple[EventRef, Result]]) -> Pass:
-        ended = Pass(outcomes[0][0].ticket, outcomes[0][0].key, {}, {})
+        ended = Pass(outcomes[0][0].tag, outcomes[0][0].key, {}, {})
         for ref, result in outcomes:
             progress = ended.sinks.setdefault(ref.sink, Progress(tries=ref.tries))
             if result.outcome in _DONE:
@@ -80,8 +80,8 @@ class FanIn:
                 progress.tries = next_try.tries
                 progress.reply = result.reply
                 ended.delays[ref.sink] = max(next_try.delay, ended.delays.get(ref.sink, 0))
-        if ended.ticket.is_retry and any(result.outcome in _DONE for _, result in outcomes):
-            ended.delays.setdefault(ended.ticket.sink, 0)  # It did not come back unsent.
+        if ended.tag.is_retry and any(result.outcome in _DONE for _, result in outcomes):
+            ended.delays.setdefault(ended.tag.sink, 0)  # It did not come back unsent.
         ended.overflow = self._overflow(ended, outcomes)
         return ended
 

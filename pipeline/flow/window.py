@@ -1,6 +1,6 @@
 """The bound on what is held between a read and its ack or nack."""
 
-from pipeline.flow.work import Ticket
+from pipeline.flow.work import DeliveryTag
 
 
 class Window:
@@ -10,7 +10,7 @@ class Window:
         self.limit = entries
         self.byte_limit = size
         self._refill = max(1, min(refill, entries // 4))
-        self.held: dict[Ticket, int] = {}
+        self.held: dict[DeliveryTag, int] = {}
         self.bytes = 0
         self.exhausted = False
 
@@ -20,16 +20,16 @@ class Window:
             return 0, 0
         return self.limit - len(self.held), self.byte_limit - self.bytes
 
-    def hold(self, sizes: dict[Ticket, int]) -> None:
-        """Takes tickets that are not held yet, each with its entry's size."""
+    def hold(self, sizes: dict[DeliveryTag, int]) -> None:
+        """Takes tags that are not held yet, each with its entry's size."""
         self.held.update(sizes)
         self.bytes += sum(sizes.values())
         if len(self.held) >= self.limit or self.bytes >= self.byte_limit:
             self.exhausted = True
 
-    def release(self, tickets: list[Ticket]) -> None:
+    def release(self, tags: list[DeliveryTag]) -> None:
         forget = self.held.pop
-        self.bytes -= sum([forget(ticket, 0) for ticket in tickets])
+        self.bytes -= sum([forget(tag, 0) for tag in tags])
         entries_free = self.limit - len(self.held) >= self._refill
         if entries_free and self.bytes <= self.byte_limit * 3 // 4:
             self.exhausted = False

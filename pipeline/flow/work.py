@@ -34,7 +34,7 @@ class Result(Struct, array_like=True, frozen=True, gc=False):
 ERASED = Result(Outcome.DROPPED, "erased")  # as its tenant was
 
 
-class Ticket(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+class DeliveryTag(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """Names one pass of one entry through the window. A first pass has only the message id."""
 
     message_id: str
@@ -50,7 +50,7 @@ class Ticket(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False)
 class EventRef(Struct, array_like=True, gc=False):
     """All that the collector needs to know about one event for one sink."""
 
-    ticket: Ticket
+    tag: DeliveryTag
     key: str
     parts: int  # how many events the pass has, over all sinks
     sink: str
@@ -82,25 +82,25 @@ class Event(Struct, array_like=True, gc=False):
 class Retry(Struct, array_like=True):
     """A parked entry, read again for one sink."""
 
-    ticket: Ticket
+    tag: DeliveryTag
     body: bytes
     record: Record
     probe: bool = False
 
     @property
     def progress(self) -> Progress:
-        return self.record.sinks[self.ticket.sink]
+        return self.record.sinks[self.tag.sink]
 
     def whole_ref(self) -> EventRef:
         """Stands for all that the entry owes the sink."""
-        ticket = self.ticket
+        tag = self.tag
         progress = self.progress
         subject = self.record.subject
-        return EventRef(ticket, ticket.key, 1, ticket.sink, progress.owed, progress.tries, subject)
+        return EventRef(tag, tag.key, 1, tag.sink, progress.owed, progress.tries, subject)
 
 
 class Ack(Struct, array_like=True, gc=False):
-    ticket: Ticket
+    tag: DeliveryTag
     key: str = ""  # of the record that starts to expire, unless another message carries the entry
 
 

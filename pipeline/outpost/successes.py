@@ -7,7 +7,7 @@ from pipeline.entry.parsing import split_ids
 from pipeline.errors import OutageError, StoreOutageError
 from pipeline.store.interface import Query, Store, TooSlowError
 
-_SECONDS = 4  # The caller must beat.
+_SECONDS = 4  # The caller must heartbeat.
 _MOST_ROWS = 2000  # After so many failures, an earlier success makes little difference.
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from pipeline.settings.sizing import Plan
-from pipeline.telemetry.model import Beat, CounterKey, SinkReport, SinkState
+from pipeline.telemetry.model import CounterKey, Heartbeat, SinkReport, SinkState
 
 _RATE_SPAN = 3.0
 _TURNED_AWAY = ("sink_deferred", "sink_dropped")
@@ -35,11 +35,17 @@ class Counters:
         (now, after) = self._history[-1]
         return round((_sum(after, prefix) - _sum(before, prefix)) / (now - then), 2)
 
-    def sinks(self, plan: Plan, beats: list[Beat], parked: dict[str, int]) -> list[SinkReport]:
+    def sinks(
+        self, plan: Plan, heartbeats: list[Heartbeat], parked: dict[str, int]
+    ) -> list[SinkReport]:
         reports = []
         for name, sink in plan.sinks.items():
-            parts = [beat.sinks[name] for beat in beats if name in beat.sinks]
-            paces = [(beat.at, beat.sinks[name]) for beat in beats if name in beat.sinks]
+            parts = [heartbeat.sinks[name] for heartbeat in heartbeats if name in heartbeat.sinks]
+            paces = [
+                (heartbeat.at, heartbeat.sinks[name])
+                for heartbeat in heartbeats
+                if name in heartbeat.sinks
+            ]
             pace = max(paces, key=_is_busy_and_when, default=(0, SinkState()))[1]
             reports.append(
                 SinkReport(

@@ -96,10 +96,10 @@ class Outage(Struct, frozen=True):
     needs_person: bool
 
 
-class Beat(Struct):
+class Heartbeat(Struct):
     at: float = 0
-    cpu: float = 0  # the share of a core used since the last beat
-    counts: list[tuple[CounterKey, float]] = []  # since the last beat
+    cpu: float = 0  # the share of a core used since the last heartbeat
+    counts: list[tuple[CounterKey, float]] = []  # since the last heartbeat
     outages: dict[str, Outage] = {}
     warnings: list[str] = []
     window: WindowState | None = None
@@ -108,7 +108,7 @@ class Beat(Struct):
     source: SourceState | None = None
     is_saving: bool = False  # The store has answered, and is in no outage.
     suspects: list[str] | None = None  # see flow/quarantine.py
-    failure: tuple[int, str] | None = None  # the exit code and cause, in its last beat
+    failure: tuple[int, str] | None = None  # the exit code and cause, in its last heartbeat
 
 
 class ProcessReport(Struct):

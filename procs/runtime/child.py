@@ -18,14 +18,14 @@ from setproctitle import setproctitle
 from pipeline.broker.connection import Broker
 from pipeline.errors import LogmqError, NeedsPersonError, OutageError, StoreOutageError
 from pipeline.flow import NEVER
-from pipeline.telemetry.model import Beat, CounterKey, Outage
+from pipeline.telemetry.model import CounterKey, Heartbeat, Outage
 from procs.runtime import control
 from procs.runtime.control import Order
 from procs.runtime.host import grow_file_table, keep_freed_memory
 from procs.runtime.logs import Summariser, flush_logs, make_logger
 from procs.runtime.node import Node, process_name
 
-BEAT_INTERVAL = 0.5
+HEARTBEAT_INTERVAL = 0.5
 RETRY_INTERVAL = 0.25  # during an outage
 
 _LAST_LINES = 2.0  # A child that failed waits this long for stdout, since its restart waits too.
@@ -40,7 +40,7 @@ class Stage(Protocol):
     def step(self, now: float) -> float | None:
         """Does what is due. Returns when to call it again at the latest, or None when finished."""
 
-    def describe(self, beat: Beat) -> None:
+    def describe(self, heartbeat: Heartbeat) -> None:
         """Adds its state to a heartbeat."""
 
 
@@ -58,12 +58,12 @@ class Child:
         self.drain_began = NEVER  # From then on it takes no new work.
         self.stopping = False  # Nothing more will come from upstream.
         self.may_take = False  # for the source: the other stages can finish what it takes
-        self.has_started = False  # Its first beat tells the supervisor that it has.
+        self.has_started = False  # Its first heartbeat tells the supervisor that it has.
         self._outages: dict[str, Outage] = {}
         self.warnings: dict[str, str] = {}  # by subject; `status` shows each while it is here
         self.on_reload: Callable[[], None] = lambda: None
-        self._describe: Callable[[Beat], None] = lambda beat: None
-        self._beat_at = time.monotonic()
+        self._describe: Callable[[Heartbeat], None] = lambda heartbeat: None
+        self._heartbeat_at = time.monotonic()
         self._cpu = time.process_time()
 
     def fileno(self) -> int:
@@ -74,7 +74,7 @@ class Child:
 
     def announce(self, **fields: object) -> None:
         self.log.info("started", index=self.index, **fields)
-        self.beat()
+        self.heartbeat()
 
     def run(self, stage: Stage) -> None:
         poller = zmq.Poller()
@@ -83,17 +83,17 @@ class Child:
         self._describe = stage.describe
         self.announce()
         while (wake_at := stage.step(time.monotonic())) is not None:
-            wait = min(wake_at, self._beat_at + BEAT_INTERVAL) - time.monotonic()
+            wait = min(wake_at, self._heartbeat_at + HEARTBEAT_INTERVAL) - time.monotonic()
             ready = dict(poller.poll(ceil(max(0, wait) * 1000)))
             if self.fileno() in ready:
                 self.take_order()
-            self.beat_if_due()
+            self.heartbeat_if_due()
 
     def take_order(self) -> None:
         """Call it when `fileno` is readable."""
         try:
             data = self._channel.recv(control.LONGEST)
-        except ConnectionResetError:  # The supervisor died with a beat unread.
+        except ConnectionResetError:  # The supervisor died with a heartbeat unread.
             data = b""
         order = control.decode(data, Order) if data else Order.STOP
         if order is Order.RELOAD:
@@ -104,27 +104,27 @@ class Child:
             self.drain_began = min(self.drain_began, time.monotonic())
             self.stopping |= order is Order.STOP
 
-    def beat_if_due(self) -> None:
+    def heartbeat_if_due(self) -> None:
         """Beats if it is time. A child that does not call this for long is taken to be hung."""
-        if (now := time.monotonic()) >= self._beat_at + BEAT_INTERVAL:
+        if (now := time.monotonic()) >= self._heartbeat_at + HEARTBEAT_INTERVAL:
             self.repeats.flush(now)
-            self.beat()
+            self.heartbeat()
             flush_logs()
 
-    def beat(self, *, suspects: list[str] | None = None) -> None:
+    def heartbeat(self, *, suspects: list[str] | None = None) -> None:
         now = time.monotonic()
         cpu = time.process_time()
-        share = (cpu - self._cpu) / max(now - self._beat_at, BEAT_INTERVAL)
-        beat = Beat(
+        share = (cpu - self._cpu) / max(now - self._heartbeat_at, HEARTBEAT_INTERVAL)
+        heartbeat = Heartbeat(
             now, round(share, 3), list(self.counts.items()), dict(self._outages), suspects=suspects
         )
-        beat.warnings = list(self.warnings.values())
-        self._describe(beat)
-        self._beat_at = now
+        heartbeat.warnings = list(self.warnings.values())
+        self._describe(heartbeat)
+        self._heartbeat_at = now
         self._cpu = cpu
         self.has_started = True
-        with contextlib.suppress(BlockingIOError):  # The counts go with a later beat.
-            self._channel.send(control.encode(beat), socket.MSG_DONTWAIT)
+        with contextlib.suppress(BlockingIOError):  # The counts go with a later heartbeat.
+            self._channel.send(control.encode(heartbeat), socket.MSG_DONTWAIT)
             self.counts.clear()
 
     def set_outage(self, dependency: str, error: OutageError | None) -> None:
@@ -135,7 +135,7 @@ class Child:
         else:
             self._outages[dependency] = Outage(str(error), isinstance(error, NeedsPersonError))
         if changed:
-            self.beat()
+            self.heartbeat()
 
     def with_redis(self, call: Callable[[], T]) -> T:
         """Repeats an idempotent call until Redis answers it."""
@@ -145,17 +145,17 @@ class Child:
             except OutageError as error:
                 self.set_outage("store" if isinstance(error, StoreOutageError) else "redis", error)
                 time.sleep(RETRY_INTERVAL)
-                self.beat_if_due()
+                self.heartbeat_if_due()
             else:
                 self.set_outage("redis", None)
                 self.set_outage("store", None)
-                self.beat_if_due()  # One step may make many calls.
+                self.heartbeat_if_due()  # One step may make many calls.
                 return result
 
     def report_failure(self, code: int, cause: str) -> None:
         with contextlib.suppress(OSError):
-            beat = Beat(counts=list(self.counts.items()), failure=(code, cause[:1000]))
-            self._channel.send(control.encode(beat), socket.MSG_DONTWAIT)
+            heartbeat = Heartbeat(counts=list(self.counts.items()), failure=(code, cause[:1000]))
+            self._channel.send(control.encode(heartbeat), socket.MSG_DONTWAIT)
 
 
 def die_with(parent: int) -> None:
@@ -181,7 +181,7 @@ def run_child(child: Child, main: Callable[[Child], None], parent: int) -> NoRet
         grow_file_table(child.fileno())
         main(child)
         child.repeats.flush()
-        child.beat()
+        child.heartbeat()
         code = 0
     except LogmqError as error:
         code = error.exit_code

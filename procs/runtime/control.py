@@ -1,4 +1,4 @@
-"""The control frames between the supervisor and a child: orders one way, beats the other."""
+"""The control frames between the supervisor and a child: orders one way, heartbeats the other."""
 
 from enum import Enum
 from typing import TypeVar
@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgpack
 import msgspec
 
-from pipeline.telemetry.model import Beat
+from pipeline.telemetry.model import Heartbeat
 
 LONGEST = 2**18
 
@@ -19,10 +19,10 @@ class Order(Enum):
     RESUME = "resume"
 
 
-Frame = TypeVar("Frame", Order, Beat)
+Frame = TypeVar("Frame", Order, Heartbeat)
 
 
-def encode(frame: Order | Beat) -> bytes:
+def encode(frame: Order | Heartbeat) -> bytes:
     # An error may quote a file name that is not UTF-8.
     return msgpack.packb(msgspec.to_builtins(frame), unicode_errors="backslashreplace")
 

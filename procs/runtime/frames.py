@@ -6,7 +6,16 @@ from msgspec import Struct
 
 from pipeline.entry.parsing import Entry
 from pipeline.events.erasures import Erasure
-from pipeline.flow.work import Ack, Event, EventRef, Rejection, Result, Retry, SinkEvents, Ticket
+from pipeline.flow.work import (
+    Ack,
+    DeliveryTag,
+    Event,
+    EventRef,
+    Rejection,
+    Result,
+    Retry,
+    SinkEvents,
+)
 
 
 class Signals(Struct, array_like=True):
@@ -55,7 +64,7 @@ class ToDelivery(Struct, array_like=True):
 class ToCollector(Struct, array_like=True):
     outcomes: list[tuple[Result, list[EventRef]]] = []
     finished: list[Ack] = []  # entries with nothing to send
-    released: list[Ticket] = []  # entries that turned out to be parked already
+    released: list[DeliveryTag] = []  # entries that turned out to be parked already
     rejections: list[Rejection] = []
     spent_buffers: list[str] = []  # sinks whose disk buffer holds events that are out of tries
     circuits: dict[str, int] = {}
@@ -66,7 +75,7 @@ class ToCollector(Struct, array_like=True):
 class ToBatcher(Struct, array_like=True):
     """Credit for the window."""
 
-    tickets: list[Ticket] = []
+    tags: list[DeliveryTag] = []
     parked: dict[str, float] = {}  # by sink, the seconds until its soonest newly parked entry
     unsent: set[str] = set()  # sinks that sent a retry back unsent
     circuits: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""What every server does: it listens, and it beats until it is told to stop."""
+"""What every server does: it listens, and it heartbeats until it is told to stop."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeline.common.addresses import host_and_port
 from pipeline.errors import LogmqError, SettingsError
-from procs.runtime.child import BEAT_INTERVAL, Child
+from procs.runtime.child import HEARTBEAT_INTERVAL, Child
 
 _BACKLOG = 2048
 
@@ -33,9 +33,9 @@ async def _run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any
     loop.add_reader(child.fileno(), take_order)
     serving = asyncio.create_task(serve(stop))
     while not serving.done():
-        await asyncio.wait([serving], timeout=BEAT_INTERVAL)
+        await asyncio.wait([serving], timeout=HEARTBEAT_INTERVAL)
         if child.has_started:
-            child.beat_if_due()
+            child.heartbeat_if_due()
     serving.result()
 
 

@@ -15,7 +15,7 @@ from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.flow.retry import spent_reason
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
 from pipeline.sinks.buffer.rows import Stored
-from pipeline.telemetry.model import Beat
+from pipeline.telemetry.model import Heartbeat
 from procs.runtime.child import Child
 from procs.runtime.frames import ToBatcher, ToCollector
 from procs.runtime.wiring import Push, Wiring
@@ -50,7 +50,7 @@ class Collector:
     def sources(self) -> Iterable[Any]:
         return [self._inbox.socket]
 
-    def describe(self, beat: Beat) -> None:
+    def describe(self, heartbeat: Heartbeat) -> None:
         """What it waits for is in the window, which the batcher reports."""
 
     def step(self, now: float) -> float | None:
@@ -58,9 +58,9 @@ class Collector:
         credit = ToBatcher()
         for report in self._inbox.frames():
             self._gather(report, settlement, credit)
-        if tickets := settlement.tickets():
+        if tags := settlement.tags():
             self._settle(settlement, credit)
-            credit.tickets += tickets
+            credit.tags += tags
         if (heeded := min(self._heeded)) > self._heeded_by_all:
             self._child.with_redis(lambda: erasures.note_heeded(self._broker, heeded))
             self._heeded_by_all = heeded
@@ -78,7 +78,7 @@ class Collector:
         settlement.acks += report.finished
         settlement.rejections += report.rejections
         self._spent_buffers.update(report.spent_buffers)
-        credit.tickets += report.released
+        credit.tags += report.released
         credit.barriers += report.barriers
         for process, at in report.heeded.items():
             self._heeded[process] = at
@@ -94,16 +94,16 @@ class Collector:
         child.counts["entries_acked",] += settled.acked
         rejected = {rejection.message_id: rejection.ids for rejection in settlement.rejections}
         for letter in settled.letters:
-            ticket = letter.ticket
-            ids = refs[ticket].ids() if ticket in refs else rejected[ticket.message_id]
-            self._note_letter(letter.reason, message_id=ticket.message_id, **ids)
+            tag = letter.tag
+            ids = refs[tag].ids() if tag in refs else rejected[tag.message_id]
+            self._note_letter(letter.reason, message_id=tag.message_id, **ids)
         for ended in settlement.passes:
             waiting = [name for name, p in ended.sinks.items() if p.owed and not p.given_up]
             child.counts["entries_nacked",] += bool(waiting)
             for sink in waiting:
                 delay = ended.delays.get(sink, 0)
                 credit.parked[sink] = min(delay, credit.parked.get(sink, delay))
-                if ended.ticket.is_retry and sink not in ended.delays:
+                if ended.tag.is_retry and sink not in ended.delays:
                     credit.unsent.add(sink)
         credit.parked |= dict.fromkeys(settled.woken, 0)
         refs.clear()

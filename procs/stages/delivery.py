@@ -15,7 +15,7 @@ from pipeline.sinks.buffer.disk import buffer_path
 from pipeline.sinks.buffer.driver import BufferedDriver
 from pipeline.sinks.driver import Driver
 from pipeline.sinks.guarded import GuardedTransport
-from pipeline.telemetry.model import Beat, SinkState
+from pipeline.telemetry.model import Heartbeat, SinkState
 from procs.runtime.child import Child
 from procs.runtime.frames import ToCollector, ToDelivery
 from procs.runtime.wiring import Push, Wiring
@@ -61,7 +61,7 @@ class Delivery:
     def sources(self) -> Iterable[Any]:
         return [self._inbox.socket, *(s.transport.fileno() for s in self._drivers.values())]
 
-    def describe(self, beat: Beat) -> None:
+    def describe(self, heartbeat: Heartbeat) -> None:
         for name, driver in self._drivers.items():
             box = driver.outbox
             state = SinkState(
@@ -73,7 +73,7 @@ class Delivery:
                 box.circuit.is_open,
                 last_error=self._last_errors.get(name, ""),
             )
-            beat.sinks[name] = state
+            heartbeat.sinks[name] = state
             grant = box.pace.grant
             state.limit = grant.limit
             state.rate_limit = grant.rate
@@ -226,7 +226,7 @@ class Delivery:
         ripe = not busy or now >= self._report_at or gathered >= self._gather_count
         if urgent or (gathered and ripe):
             if any(result.outcome is Outcome.DROPPED for result in self._outcomes):
-                self._child.beat()  # A drop is counted before it is acked.
+                self._child.heartbeat()  # A drop is counted before it is acked.
             report.outcomes = list(self._outcomes.items())
             self._collector.send(report)
             self._outcomes.clear()

@@ -14,8 +14,8 @@ from pipeline.events.envelope import event_id
 from pipeline.events.routing import Router
 from pipeline.flow import NEVER
 from pipeline.flow.record import Record
-from pipeline.flow.work import Ack, Event, Outcome, Result, Retry, SinkEvents, Ticket
-from pipeline.telemetry.model import Beat
+from pipeline.flow.work import Ack, DeliveryTag, Event, Outcome, Result, Retry, SinkEvents
+from pipeline.telemetry.model import Heartbeat
 from procs.runtime.child import Child
 from procs.runtime.frames import ToCollector, ToDelivery, ToShard
 from procs.runtime.wiring import Push, Wiring
@@ -53,7 +53,7 @@ class Shard:
     def sources(self) -> Iterable[Any]:
         return [self._inbox.socket]
 
-    def describe(self, beat: Beat) -> None:
+    def describe(self, heartbeat: Heartbeat) -> None:
         """What it holds is in the window, which the batcher reports."""
 
     def step(self, now: float) -> float | None:
@@ -108,7 +108,7 @@ class Shard:
         for event in self._first_pass(batch.entries, report):
             sinks[event.ref.sink].fresh.append(event)
         for retry in batch.retries:
-            offered = sinks[retry.ticket.sink]
+            offered = sinks[retry.tag.sink]
             (offered.probes if retry.probe else offered.retries).extend(
                 self._rebuild(retry, report)
             )
@@ -140,16 +140,16 @@ class Shard:
             finding = findings.get(index)
             if isinstance(finding, str):
                 if finding == "copy":
-                    report.finished.append(Ack(Ticket(entry.message_id)))
+                    report.finished.append(Ack(DeliveryTag(entry.message_id)))
                 else:
-                    report.released.append(Ticket(entry.message_id))
+                    report.released.append(DeliveryTag(entry.message_id))
                 continue
             if finding and not finding.sinks:
                 self._log_alerts(entry, key, finding.verdict)
             if own := self._router.first_pass(entry, key, finding):
                 events += self._in_turn(own, finding, report) if finding else own
             else:
-                report.finished.append(Ack(Ticket(entry.message_id), key))
+                report.finished.append(Ack(DeliveryTag(entry.message_id), key))
         return events
 
     def _rebuild(self, retry: Retry, report: ToCollector) -> list[Event]:

@@ -14,7 +14,7 @@ from pipeline.flow.relay import Relay
 from pipeline.flow.replicas import Replicas
 from pipeline.sources.interface import Room
 from pipeline.sources.settings import source_of
-from pipeline.telemetry.model import Beat, SourceState
+from pipeline.telemetry.model import Heartbeat, SourceState
 from procs.runtime.child import RETRY_INTERVAL, Child
 
 # How often it asks for receipts: while they come, while it waits for some, and when idle.
@@ -52,9 +52,9 @@ class Source:
     def sources(self) -> Iterable[Any]:
         return [self._consumer.fileno()]
 
-    def describe(self, beat: Beat) -> None:
+    def describe(self, heartbeat: Heartbeat) -> None:
         depth = self._consumer.depth
-        beat.source = SourceState(
+        heartbeat.source = SourceState(
             name=self._settings.name,
             backlog=depth.backlog if depth else 0,
             is_counted=bool(depth and depth.is_counted),
@@ -62,7 +62,7 @@ class Source:
             waiting_bytes=self._news.waiting_bytes,
             dead_bytes=self._news.dead_bytes,
             is_full=self._news.is_full,
-            is_taking=self._is_taking(beat.at),
+            is_taking=self._is_taking(heartbeat.at),
             is_empty=bool(depth and depth.at > self._empty_since),
         )
 

@@ -1,4 +1,4 @@
-"""The supervisor's children: starts them, reads their beats, and replaces the dead and the hung."""
+"""The supervisor's children: starts them, reads their heartbeats, and replaces the dead and the hung."""
 
 import dataclasses
 import os
@@ -67,8 +67,10 @@ class Children:
         return stages.is_up and not looping and all(p.silence < 2 for p in stages.living())
 
     def outages(self) -> dict[str, Outage]:
-        beats = [process.beat for process in self.living() if process.beat]
-        found = {name: outage for beat in beats for name, outage in beat.outages.items()}
+        heartbeats = [process.heartbeat for process in self.living() if process.heartbeat]
+        found = {
+            name: outage for heartbeat in heartbeats for name, outage in heartbeat.outages.items()
+        }
         if self.stages.history.is_looping(time.monotonic() - self.stages.started_at):
             crashes = self.stages.history.crashes
             error = f"the stages have crashed {crashes} times in a row; {self.last_death}"
@@ -87,12 +89,12 @@ class Children:
             )
         group.start(node, roles, time.monotonic())
 
-    def read_beats(self, process: Process) -> None:
-        for beat in process.beats():
-            self.counters.add(beat.counts)
-            self.depth = beat.depth or self.depth
-            if beat.suspects is not None:
-                self.stages.history.suspect(beat.suspects)
+    def read_heartbeats(self, process: Process) -> None:
+        for heartbeat in process.heartbeats():
+            self.counters.add(heartbeat.counts)
+            self.depth = heartbeat.depth or self.depth
+            if heartbeat.suspects is not None:
+                self.stages.history.suspect(heartbeat.suspects)
 
     def supervise(self, now: float) -> None:
         # Time that the supervisor itself was stopped for is not held against a child.
@@ -111,7 +113,9 @@ class Children:
 
         A restart of the stages changes nothing.
         """
-        is_saving = any(process.beat and process.beat.is_saving for process in self.living())
+        is_saving = any(
+            process.heartbeat and process.heartbeat.is_saving for process in self.living()
+        )
         for process in self.living("source") if report.is_held_up or is_saving else ():
             process.order(Order.PAUSE if report.is_held_up else Order.RESUME, may_exit=False)
 
@@ -119,16 +123,16 @@ class Children:
         for process in group.processes:
             process.kill()
         for process in group.processes:
-            self.read_beats(process)
+            self.read_heartbeats(process)
         group.processes = []
         group.start_at = NEVER
 
     def report(self, state: str) -> NodeReport:
-        heard = [(process, process.beat) for process in self.living() if process.beat]
-        beats = [beat for _, beat in heard]
+        heard = [(process, process.heartbeat) for process in self.living() if process.heartbeat]
+        heartbeats = [heartbeat for _, heartbeat in heard]
         plan = self.node.plan
         outages = self.outages()
-        source = next((beat.source for beat in beats if beat.source), None)
+        source = next((heartbeat.source for heartbeat in heartbeats if heartbeat.source), None)
         rejected = round(self.counters.totals.get(("source_rejected",), 0))
         idle = WindowState(limit=plan.window, byte_limit=plan.entry_bytes)
         return NodeReport(
@@ -139,19 +143,21 @@ class Children:
             uptime=round(time.monotonic() - self._born, 1),
             cores=len(os.sched_getaffinity(0)),
             batch_size=self.node.settings.batch.size,
-            processes=[ProcessReport(p.role, p.index, p.pid, beat.cpu) for p, beat in heard],
-            window=next((beat.window for beat in beats if beat.window), idle),
+            processes=[
+                ProcessReport(p.role, p.index, p.pid, heartbeat.cpu) for p, heartbeat in heard
+            ],
+            window=next((heartbeat.window for heartbeat in heartbeats if heartbeat.window), idle),
             depth=replace(
                 self.depth, backlog=self.depth.backlog + (source.backlog if source else 0)
             ),
             source=source and replace(source, rejected=rejected),
-            sinks=self.counters.sinks(plan, beats, self.depth.parked),
+            sinks=self.counters.sinks(plan, heartbeats, self.depth.parked),
             outages={name: outage.error for name, outage in outages.items()},
             needs_person=[name for name, outage in outages.items() if outage.needs_person],
             warnings=[
                 *self.node.replica_warnings,
                 *self.warnings.values(),
-                *(w for beat in beats for w in beat.warnings),
+                *(w for heartbeat in heartbeats for w in heartbeat.warnings),
             ],
             totals=list(self.counters.totals.items()),
             rates={name: self.counters.rate(name) for name in COUNTERS},
@@ -177,7 +183,7 @@ class Children:
             failure = LogmqError(f"the {culprit.role} failed to start: {cause}")
             failure.exit_code = culprit.failure[0] if culprit.failure else 1
             raise failure
-        worked_for = (culprit.beat.at if culprit.beat else 0) - group.started_at
+        worked_for = (culprit.heartbeat.at if culprit.heartbeat else 0) - group.started_at
         delay = group.history.crashed(worked_for, in_outage=in_outage)
         group.start_at = now + delay
         self.last_death = f"the {culprit.role} last: {cause}"

@@ -13,7 +13,7 @@ from pipeline.settings import reload
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
 from pipeline.telemetry.model import NodeReport, ProcessReport
-from procs.runtime.child import BEAT_INTERVAL
+from procs.runtime.child import HEARTBEAT_INTERVAL
 from procs.runtime.control import Order
 from procs.runtime.host import this_host
 from procs.runtime.logs import flush_logs, make_logger
@@ -216,7 +216,7 @@ class Supervisor:
         wait = min([self._tick_at, *restarts]) - time.monotonic()
         for fd, _ in poller.poll(max(0, wait) * 1000):
             if fd in processes:
-                children.read_beats(processes[fd])
+                children.read_heartbeats(processes[fd])
             elif fd == self._status.fileno():
                 self._status.answer(self._report)
             else:
@@ -226,7 +226,7 @@ class Supervisor:
         if children.stages.is_up and children.stages not in children.retiring:
             self._node_log.note_outages(children.outages(), now)
         if now >= self._tick_at:
-            self._tick_at = now + BEAT_INTERVAL
+            self._tick_at = now + HEARTBEAT_INTERVAL
             self._tick(now)
 
     def _tick(self, now: float) -> None:
@@ -256,7 +256,8 @@ class Supervisor:
     def _is_drained(self) -> bool:
         depth = self._children.depth
         sources = [
-            process.beat and process.beat.source for process in self._children.living("source")
+            process.heartbeat and process.heartbeat.source
+            for process in self._children.living("source")
         ]
         has_more = depth.backlog or depth.pending or not all(s and s.is_empty for s in sources)
         if not depth.at or has_more or not self._children.is_up:
@@ -265,9 +266,9 @@ class Supervisor:
         # The buffers must be seen empty after the broker was, or events could be on their way in.
         self._empty_since = min(self._empty_since, time.monotonic() if sources else depth.at)
         return depth.at >= self._empty_since and all(
-            process.beat
-            and process.beat.at > self._empty_since
-            and not any(sink.may_hold_events for sink in process.beat.sinks.values())
+            process.heartbeat
+            and process.heartbeat.at > self._empty_since
+            and not any(sink.may_hold_events for sink in process.heartbeat.sinks.values())
             for process in self._children.living("delivery")
         )
 

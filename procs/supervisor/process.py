@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
-from pipeline.telemetry.model import Beat
+from pipeline.telemetry.model import Heartbeat
 from procs.runtime import control
 from procs.runtime.child import Child, run_child
 from procs.runtime.control import Order
@@ -34,7 +34,7 @@ class Process:
     def __init__(self, node: Node, role: str, index: int) -> None:
         self.role = role
         self.index = index
-        self.beat: Beat | None = None
+        self.heartbeat: Heartbeat | None = None
         self.silence = 0.0
         self.may_exit = False
         self.exit_code: int | None = None
@@ -70,31 +70,31 @@ class Process:
         with contextlib.suppress(OSError):
             self._channel.send(control.encode(order))
 
-    def beats(self) -> Iterator[Beat]:
-        """The beats that have come. The end of the channel is how its death is noticed."""
+    def heartbeats(self) -> Iterator[Heartbeat]:
+        """The heartbeats that have come. The end of the channel is how its death is noticed."""
         while self.is_alive:
             try:
                 message = self._channel.recv(control.LONGEST)
             except BlockingIOError:
                 return
-            except ConnectionResetError:  # It left an order unread; its beats still follow.
+            except ConnectionResetError:  # It left an order unread; its heartbeats still follow.
                 continue
             if not message:
                 self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
                 self._channel.close()
                 return
-            beat = control.decode(message, Beat)
+            heartbeat = control.decode(message, Heartbeat)
             self.silence = 0
-            if beat.failure:
-                self.failure = beat.failure
+            if heartbeat.failure:
+                self.failure = heartbeat.failure
             else:
-                self.beat = beat
-            yield beat
+                self.heartbeat = heartbeat
+            yield heartbeat
 
     def kill(self) -> None:
         if self.is_alive:
             os.kill(self.pid, signal.SIGKILL)
-            self._channel.setblocking(True)  # `beats` now runs until it is gone.
+            self._channel.setblocking(True)  # `heartbeats` now runs until it is gone.
 
 
 class RestartGroup:
@@ -117,7 +117,7 @@ class RestartGroup:
 
     @property
     def is_up(self) -> bool:
-        return bool(self.processes) and all(process.beat for process in self.processes)
+        return bool(self.processes) and all(process.heartbeat for process in self.processes)
 
 
 def describe_exit(code: int) -> str:

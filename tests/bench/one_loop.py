@@ -16,7 +16,7 @@ from pipeline.broker.stream.settle import settle
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.events.routing import Router
 from pipeline.flow.fanin import Settlement
-from pipeline.flow.work import Ack, Ticket
+from pipeline.flow.work import Ack, DeliveryTag
 from pipeline.settings.load import load
 
 
@@ -39,7 +39,7 @@ def main(config):
                 transport.start([[event]], time.monotonic())
                 while not transport.collect(time.monotonic()):
                     select.select([transport], [], [], 0.1)
-            settle(broker, Settlement([Ack(Ticket(entry.message_id), key)]))
+            settle(broker, Settlement([Ack(DeliveryTag(entry.message_id), key)]))
 
 
 main(Path(sys.argv[1]))

@@ -92,7 +92,7 @@ def _await_calm(world: World):
         eventually(lambda: not source.waiting() and _is_empty(world.nodes[0].report().source), 120)
         assert not source.dead.waiting(), "a fault spent more than one delivery"
     world.redis.await_empty(timeout=120)
-    since = time.monotonic() + 0.6  # Every child has sent a beat after that.
+    since = time.monotonic() + 0.6  # Every child has sent a heartbeat after that.
 
     def is_calm(report):
         busy = any(sink.may_hold_events for sink in report.sinks)

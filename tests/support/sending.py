@@ -4,11 +4,11 @@ import select
 import time
 from zlib import crc32
 
-from pipeline.flow.work import Event, EventRef, Ticket
+from pipeline.flow.work import DeliveryTag, Event, EventRef
 
 
 def batch_of(*bodies):
-    ref = EventRef(Ticket(""), "", 1, "s", 1, 0, "")
+    ref = EventRef(DeliveryTag(""), "", 1, "s", 1, 0, "")
     return [Event(ref, f"id{crc32(body)}", body, 1, 1) for body in bodies]
 
 

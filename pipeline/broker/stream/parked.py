@@ -8,7 +8,7 @@ from pipeline.broker.script import Fields, Script
 from pipeline.flow import NEVER
 from pipeline.flow.parked import Taken, Wanted
 from pipeline.flow.record import Record
-from pipeline.flow.work import Retry, Ticket
+from pipeline.flow.work import DeliveryTag, Retry
 
 
 class _TakeArgs(Fields):
@@ -19,18 +19,18 @@ class _TakeArgs(Fields):
 
 
 class _Row(Fields):
-    ticket: Ticket
+    tag: DeliveryTag
     record: Record
 
 
 class _TakeReply(Fields):
     rows: list[_Row] = []  # one for each body
-    trimmed: list[Ticket] = []
+    trimmed: list[DeliveryTag] = []
     next_due_ms: int | None = None
 
 
 class _PutBackArgs(Fields):
-    held: list[Ticket]
+    held: list[DeliveryTag]
 
 
 _TAKE = Script("stream/take.lua", _TakeArgs, _TakeReply)
@@ -43,18 +43,18 @@ class ParkedEntries:
         self._sink = sink
         self._ignore_backoff = ignore_backoff
 
-    def take(self, wanted: Wanted) -> Taken[Ticket, Retry | None]:
+    def take(self, wanted: Wanted) -> Taken[DeliveryTag, Retry | None]:
         """None stands for an entry that someone removed from the stream."""
         args = _TakeArgs(self._sink, secrets.token_hex(4), wanted, self._ignore_backoff)
         reply, bodies = _TAKE.run_for_bodies(self._broker, args)
-        retries: dict[Ticket, Retry | None] = dict.fromkeys(reply.trimmed)
+        retries: dict[DeliveryTag, Retry | None] = dict.fromkeys(reply.trimmed)
         for row, body in zip(reply.rows, bodies, strict=True):
-            retries[row.ticket] = Retry(row.ticket, body, row.record, wanted.probe)
-        sizes = {ticket: len(retry.body) if retry else 0 for ticket, retry in retries.items()}
+            retries[row.tag] = Retry(row.tag, body, row.record, wanted.probe)
+        sizes = {tag: len(retry.body) if retry else 0 for tag, retry in retries.items()}
         due_in = NEVER if reply.next_due_ms is None else reply.next_due_ms / 1000
         return Taken(retries, sizes, due_in)
 
 
-def put_back_all_but(broker: Broker, held: Iterable[Ticket]) -> None:
+def put_back_all_but(broker: Broker, held: Iterable[DeliveryTag]) -> None:
     """Returns to their queues the retries that this node took but does not hold."""
     _PUT_BACK.run(broker, _PutBackArgs(list(held)))

@@ -4,5 +4,5 @@
 
 check_lease()
 local held = {}
-for _, ticket in ipairs(args.held) do held[taken_member(ticket)] = true end
+for _, tag in ipairs(args.held) do held[taken_member(tag)] = true end
 put_back(node, held)

@@ -8,9 +8,9 @@ local function due_key(sink) return prefix .. 'due:' .. sink end
 local function ready_key(sink) return prefix .. 'ready:' .. sink end
 local function taken_key(owner) return prefix .. 'taken:' .. owner end
 
--- A retry's ticket, as the set of those that a node has taken holds it.
-local function taken_member(ticket)
-  return table.concat({ticket.message_id, ticket.key, ticket.serial, ticket.sink}, ' ')
+-- A retry's tag, as the set of those that a node has taken holds it.
+local function taken_member(tag)
+  return table.concat({tag.message_id, tag.key, tag.serial, tag.sink}, ' ')
 end
 
 local function due_member(id, key, tries) return tries .. ' ' .. id .. ' ' .. key end

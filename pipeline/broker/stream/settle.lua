@@ -17,7 +17,7 @@ local acked, parked, letters, queues, given_back, lines = args.acked_ids, {}, {}
 local any_relayed, prepared, unprepared = call('EXISTS', relayed_key) == 1, args.letters or {}, {}
 
 -- Returns false if the retry was settled already.
-local function end_retry(ticket) return call('SREM', taken_key(node), taken_member(ticket)) == 1 end
+local function end_retry(tag) return call('SREM', taken_key(node), taken_member(tag)) == 1 end
 
 -- An event's record names its tenant, and no copy of the event would find it, so it goes at once.
 local function is_of_event(key) return string.find(key, '-', 1, true) end
@@ -42,8 +42,8 @@ local function give_back(id, key, record)
 end
 
 -- The letter is written before the ack, since an error in a script undoes nothing.
-local function dead_letter(ticket, reason, key, record, sinks)
-  local id = ticket.message_id
+local function dead_letter(tag, reason, key, record, sinks)
+  local id = tag.message_id
   if any_relayed and returnable_size(id) and not (has_room_for_letters() or record and record.verdict) then
     if not get_waiting().rejects then set_full(true) end
     return give_back(id, key, record)
@@ -51,7 +51,7 @@ local function dead_letter(ticket, reason, key, record, sinks)
   acked[#acked + 1] = id
   if not prepared[id].body then return record and retire(key, record) end -- It was trimmed away.
   local body = body_at(prepared[id].body)
-  letters[#letters + 1] = {ticket = ticket, reason = reason}
+  letters[#letters + 1] = {tag = tag, reason = reason}
   if not record then return write_letter(body, reason, {at = plain_record(id).at}) end
   if record.event then
     write_letter(body, reason, {sink = sinks[1], event = record.event, subject = record.subject}, nil, sinks)
@@ -100,7 +100,7 @@ local function make_room(id, pass, record)
 end
 
 local function park(pass, record)
-  local id = pass.ticket.message_id
+  local id = pass.tag.message_id
   if not (record.parked or make_room(id, pass, record)) then return give_back(id, pass.key, record) end
   for sink, progress in pairs(pass.sinks) do
     if progress.owed and not progress.given_up then
@@ -115,22 +115,22 @@ local function park(pass, record)
 end
 
 local function end_pass(pass)
-  local ticket = pass.ticket
-  local id, is_retry = ticket.message_id, ticket.sink
-  if is_retry and not end_retry(ticket) then return end
+  local tag = pass.tag
+  local id, is_retry = tag.message_id, tag.sink
+  if is_retry and not end_retry(tag) then return end
   local record = load_record(pass.key)
   if not record then return hand_to(node, {id}) end -- Redis lost it. The entry starts over.
   if record.id ~= id or record.done or (record.parked and not is_retry) then return end
   local is_owed, reasons, sinks = merge(pass, record)
   if not (is_owed or #reasons == 0 or prepared[id]) then
-    if is_retry then call('SADD', taken_key(node), taken_member(ticket)) end
-    return table.insert(unprepared, ticket)
+    if is_retry then call('SADD', taken_key(node), taken_member(tag)) end
+    return table.insert(unprepared, tag)
   end
   lines[#lines + 1] = record.line
   if is_owed then return park(pass, record) end
   if record.bytes then add_waiting('bytes', -record.bytes) end
   record.bytes = nil
-  if #reasons > 0 then return dead_letter(ticket, table.concat(reasons, '; '), pass.key, record, sinks) end
+  if #reasons > 0 then return dead_letter(tag, table.concat(reasons, '; '), pass.key, record, sinks) end
   acked[#acked + 1] = id
   retire(pass.key, record)
 end
@@ -162,11 +162,11 @@ end
 
 local keys = args.acked_keys
 for i = 1, #keys do expire(keys[i]) end
-for _, ticket in ipairs(args.acked_retries) do
-  if end_retry(ticket) then
-    acked[#acked + 1] = ticket.message_id
-    expire(ticket.key)
-    if is_of_event(ticket.key) then retire(ticket.key) end
+for _, tag in ipairs(args.acked_retries) do
+  if end_retry(tag) then
+    acked[#acked + 1] = tag.message_id
+    expire(tag.key)
+    if is_of_event(tag.key) then retire(tag.key) end
   end
 end
 for _, pass in ipairs(args.passes) do end_pass(pass) end

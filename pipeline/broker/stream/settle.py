@@ -10,7 +10,7 @@ from pipeline.broker.stream.dead_letters import body_to_keep
 from pipeline.broker.stream.fetch import MessageFields, fetch
 from pipeline.entry.malformed import key_of
 from pipeline.flow.fanin import Pass, Settlement
-from pipeline.flow.work import Ack, Rejection, Ticket
+from pipeline.flow.work import Ack, DeliveryTag, Rejection
 
 T = TypeVar("T")
 
@@ -34,14 +34,14 @@ class _Args(Fields):
     has_lines: bool
     acked_ids: list[str]  # of first passes; as two columns, since nearly every entry ends so
     acked_keys: list[str]
-    acked_retries: list[Ticket]
+    acked_retries: list[DeliveryTag]
     passes: Sequence[Pass]
     rejections: Sequence[Rejection]
     letters: dict[str, _Prepared] = {}  # by message id
 
 
 class NewLetter(Fields):
-    ticket: Ticket
+    tag: DeliveryTag
     reason: str
 
 
@@ -52,7 +52,7 @@ class Settled(Fields):
 
 
 class _Reply(Settled):
-    unprepared: list[Ticket] = []  # of the passes that end in a dead letter
+    unprepared: list[DeliveryTag] = []  # of the passes that end in a dead letter
 
 
 _SETTLE = Script("stream/settle.lua", _Args, _Reply, once=True)
@@ -71,7 +71,7 @@ def settle(
     Redis is retried by itself, so that the result is whole after a lost reply.
     """
     total = Settled()
-    unprepared = set[Ticket]()
+    unprepared = set[DeliveryTag]()
 
     def run(args: _Args, bodies: Sequence[bytes] = ()) -> None:
         reply = retrying(partial(_SETTLE.run, broker, args, bodies))
@@ -89,7 +89,7 @@ def settle(
         acks = acks[_ACKS_PER_CALL:]
         passes = passes[_PASSES_PER_CALL:]
 
-    given_up = {p.ticket.message_id: p for p in settlement.passes if p.ticket in unprepared}
+    given_up = {p.tag.message_id: p for p in settlement.passes if p.tag in unprepared}
     rejected = {rejection.message_id: rejection for rejection in settlement.rejections}
     ids = [*given_up, *rejected]
     while ids:
@@ -102,10 +102,10 @@ def settle(
     return total
 
 
-def _as_columns(acks: list[Ack]) -> tuple[list[str], list[str], list[Ticket]]:
-    retries = [ack.ticket for ack in acks if ack.ticket.is_retry]
-    first = [ack for ack in acks if not ack.ticket.is_retry] if retries else acks
-    return [ack.ticket.message_id for ack in first], [ack.key for ack in first], retries
+def _as_columns(acks: list[Ack]) -> tuple[list[str], list[str], list[DeliveryTag]]:
+    retries = [ack.tag for ack in acks if ack.tag.is_retry]
+    first = [ack for ack in acks if not ack.tag.is_retry] if retries else acks
+    return [ack.tag.message_id for ack in first], [ack.key for ack in first], retries
 
 
 def _prepare(page: dict[str, MessageFields]) -> tuple[dict[str, _Prepared], list[bytes]]:

@@ -48,14 +48,14 @@ for _, member in ipairs(members) do
     enqueue(sink, key, record, progress.tries or 0, LOOK_AGAIN)
   elseif progress and progress.owed then
     local fields = message_fields(id)
-    local ticket = {message_id = id, key = key, sink = sink, serial = args.serial}
-    taken[#taken + 1] = taken_member(ticket)
+    local tag = {message_id = id, key = key, sink = sink, serial = args.serial}
+    taken[#taken + 1] = taken_member(tag)
     if fields then
       if record.replayed then note_if_open(record) end
-      reply.rows[#bodies + 1], bodies[#bodies + 1] = {ticket = ticket, record = record}, fields.body
+      reply.rows[#bodies + 1], bodies[#bodies + 1] = {tag = tag, record = record}, fields.body
       size = size + #fields.body
     else
-      table.insert(reply.trimmed, ticket)
+      table.insert(reply.trimmed, tag)
     end
   elseif not (record and record.id == id and record.parked) then
     hand_to(node, {id}) -- Its record was lost. If it is still pending, it starts over.

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from pipeline.events.envelope import ATTEMPT
-from pipeline.flow.work import Event, EventRef, Ticket
+from pipeline.flow.work import DeliveryTag, Event, EventRef
 
 # As `due`; otherwise that is the Unix time of the next try. An alert is URGENT where another event
 # is READY, and HELD while it waits its turn.
@@ -11,7 +11,7 @@ SPENT = -1
 READY = 0
 URGENT = 1
 HELD = 2
-_NO_TICKET = Ticket("")  # A buffered event's entry is acked already.
+_NO_TAG = DeliveryTag("")  # A buffered event's entry is acked already.
 
 
 class Stored(Struct, gc=False):
@@ -32,7 +32,7 @@ class Stored(Struct, gc=False):
         return cls(None, due, ref.tries, "", ref.key, ref.kind, ref.subject, event.id, event.body)
 
     def event(self, sink: str) -> Event:
-        ref = EventRef(_NO_TICKET, self.key, 1, sink, self.kind, self.tries, self.subject)
+        ref = EventRef(_NO_TAG, self.key, 1, sink, self.kind, self.tries, self.subject)
         ref.is_urgent = self.kind != ATTEMPT
         size = len(self.body) + 1
         return Event(ref, self.event_id, self.body, size, size)

@@ -80,7 +80,7 @@ class SqsConsumer:
         return self._calls.fileno()
 
     def wake_at(self) -> float:
-        return NEVER  # Each beat is soon enough for its timers.
+        return NEVER  # Each heartbeat is soon enough for its timers.
 
     def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
         calls = self._calls

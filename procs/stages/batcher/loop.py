@@ -17,8 +17,8 @@ from pipeline.flow import NEVER, quarantine
 from pipeline.flow.batching import BatchQueue
 from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.window import Window
-from pipeline.flow.work import Ack, Outcome, Rejection, Result, Retry, Ticket
-from pipeline.telemetry.model import Beat, WindowState
+from pipeline.flow.work import Ack, DeliveryTag, Outcome, Rejection, Result, Retry
+from pipeline.telemetry.model import Heartbeat, WindowState
 from procs.runtime.child import Child
 from procs.runtime.frames import Signals, ToBatcher, ToCollector, ToShard
 from procs.runtime.wiring import Push, Wiring
@@ -58,13 +58,13 @@ class Batcher:
     def sources(self) -> Iterable[Any]:
         return self._inbox.socket, *self._saver.filenos()
 
-    def describe(self, beat: Beat) -> None:
+    def describe(self, heartbeat: Heartbeat) -> None:
         window = self._window
-        beat.window = WindowState(
+        heartbeat.window = WindowState(
             len(window.held), window.limit, window.bytes, window.byte_limit, window.exhausted
         )
-        beat.depth = self._reader.membership.depth
-        beat.is_saving = self._saver.has_checked and not self._saver.outage
+        heartbeat.depth = self._reader.membership.depth
+        heartbeat.is_saving = self._saver.has_checked and not self._saver.outage
 
     def step(self, now: float) -> float | None:
         draining = self._child.drain_began <= now
@@ -141,7 +141,7 @@ class Batcher:
     def _take_credit(self, credit: ToBatcher, now: float) -> None:
         self._reader.credit(credit, now)
         if self._quarantine.count_barriers(credit.barriers):
-            self._child.beat(suspects=[])
+            self._child.heartbeat(suspects=[])
         news = {s: n for s, n in credit.circuits.items() if n > self._circuits.get(s, 0)}
         if news:
             self._circuits |= news
@@ -169,7 +169,7 @@ class Batcher:
         if not (erasures := self._reader.membership.erasures):
             return entries
         if erased := {e.message_id for e in entries if erasures.covers(e.tenant_id, e.message_id)}:
-            self._report.finished += [Ack(Ticket(message_id)) for message_id in erased]
+            self._report.finished += [Ack(DeliveryTag(message_id)) for message_id in erased]
             self._child.counts["entries_erased",] += len(erased)
         return [entry for entry in entries if entry.message_id not in erased]
 
@@ -213,13 +213,13 @@ class Batcher:
             else:
                 held.add([(message.id, message)])
         for retry in retries:
-            if held.is_culprit(retry.ticket.message_id):
+            if held.is_culprit(retry.tag.message_id):
                 result = Result(Outcome.UNDELIVERABLE, quarantine.REASON)
                 self._report.outcomes.append((result, [retry.whole_ref()]))
             else:
-                held.add([(retry.ticket.message_id, retry)])
+                held.add([(retry.tag.message_id, retry)])
         if suspects := held.next_suspects(plan.shards * plan.delivery, now):
-            self._child.beat(suspects=[message_id for message_id, _ in suspects])
+            self._child.heartbeat(suspects=[message_id for message_id, _ in suspects])
             self._send_retries([item for _, item in suspects if isinstance(item, Retry)])
             entries = self._parse([item for _, item in suspects if isinstance(item, Message)])
             self._saver.save(entries, Signals(flush=True, barrier=True))

@@ -71,7 +71,7 @@ class Membership:
         self._any_dead |= renewal.any_dead
         self._any_switches |= renewal.any_switches
         for name, ids in renewal.new_peers.items():
-            drop_judged(self._broker, name, ids, self._child.beat_if_due)
+            drop_judged(self._broker, name, ids, self._child.heartbeat_if_due)
         self.due_at = now + self._interval
         if self._any_switches:
             with self._optional("logging enablings and disablings"):

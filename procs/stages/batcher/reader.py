@@ -13,7 +13,7 @@ from pipeline.flow import NEVER
 from pipeline.flow.circuit import Circuit
 from pipeline.flow.parked import RetryWindow
 from pipeline.flow.window import Window
-from pipeline.flow.work import ERASED, Ack, Outcome, Result, Retry, Ticket
+from pipeline.flow.work import ERASED, Ack, DeliveryTag, Outcome, Result, Retry
 from procs.runtime.child import RETRY_INTERVAL, Child
 from procs.runtime.frames import ToBatcher, ToCollector
 from procs.stages.batcher.membership import Membership
@@ -34,7 +34,7 @@ class Reader:
         self._stream = StreamReader(self._broker)
         self.membership = Membership(child, self._broker)
         self._thread = ThreadPoolExecutor(1)
-        self._retry_windows: dict[str, RetryWindow[Ticket]] = {}
+        self._retry_windows: dict[str, RetryWindow[DeliveryTag]] = {}
         self._put_back_due = True
         self._read_at = -NEVER
         self._rest_until = -NEVER
@@ -51,10 +51,10 @@ class Reader:
         return max(min(times), self._rest_until)
 
     def credit(self, credit: ToBatcher, now: float) -> None:
-        self._window.release(credit.tickets)
+        self._window.release(credit.tags)
         for sink, retries in self._retry_windows.items():
             if retries.held:
-                retries.release(credit.tickets, now)
+                retries.release(credit.tags, now)
             if sink in credit.parked:
                 retries.note_parked(credit.parked[sink], now)
             if sink in credit.unsent:
@@ -104,7 +104,7 @@ class Reader:
     def _sinks(self) -> list[str]:
         return [*self._plan.sinks, *self.membership.orphans]
 
-    def _retries_of(self, sink: str) -> RetryWindow[Ticket]:
+    def _retries_of(self, sink: str) -> RetryWindow[DeliveryTag]:
         if sink not in self._retry_windows:
             plan = self._plan
             lines = plan.sinks[sink].triggers.items if sink in plan.sinks else 1
@@ -116,7 +116,7 @@ class Reader:
         takeover = self.membership.take_over(now)
         self._note_trimmed(takeover.trimmed)
         # Whatever Redis says this node has, beyond what it holds, is read again.
-        retries = [ticket for window in self._retry_windows.values() for ticket in window.held]
+        retries = [tag for window in self._retry_windows.values() for tag in window.held]
         unheld = renewal.pending > len(self._window.held) - len(retries)
         if any(takeover.entries.values()) or (unheld and not self._stream.is_rewound):
             self._stream.rewind()
@@ -133,12 +133,12 @@ class Reader:
         queue = ParkedEntries(self._broker, sink, ignore_backoff=orphaned)
         taken = self._retries_of(sink).read(queue, now, (min(count, self._batch.size), size))
         self._window.hold(taken.sizes)
-        self._ack_trimmed([ticket for ticket, retry in taken.items.items() if not retry], report)
+        self._ack_trimmed([tag for tag, retry in taken.items.items() if not retry], report)
         retries = [retry for retry in taken.items.values() if retry]
         if erasures := self.membership.erasures:
-            erased = {retry.ticket: retry for retry in retries if erasures.covers_retry(retry)}
+            erased = {retry.tag: retry for retry in retries if erasures.covers_retry(retry)}
             report.outcomes += [(ERASED, [retry.whole_ref()]) for retry in erased.values()]
-            retries = [retry for retry in retries if retry.ticket not in erased]
+            retries = [retry for retry in retries if retry.tag not in erased]
         if taken.items and not retries:
             self._retries_of(sink).note_void()
         if orphaned and retries:
@@ -159,17 +159,17 @@ class Reader:
     def _hold(self, page: Page, report: ToCollector, now: float) -> list[Message]:
         if page.group_made:
             self._child.log.info("group_created", group=self._broker.settings.group)
-        sizes = {Ticket(message.id): len(message.body) for message in page.messages}
+        sizes = {DeliveryTag(message.id): len(message.body) for message in page.messages}
         others = (*(r.message_id for r in page.rejections), *page.trimmed, *page.foreign)
-        sizes |= dict.fromkeys(map(Ticket, others), 0)
+        sizes |= dict.fromkeys(map(DeliveryTag, others), 0)
         # A rewound read also returns what the node still holds.
-        held = {ticket.message_id for ticket in sizes.keys() & self._window.held.keys()}
+        held = {tag.message_id for tag in sizes.keys() & self._window.held.keys()}
         for message_id in held:
-            del sizes[Ticket(message_id)]
+            del sizes[DeliveryTag(message_id)]
         self._window.hold(sizes)
         report.rejections += [r for r in page.rejections if r.message_id not in held]
-        report.finished += [Ack(Ticket(id_)) for id_ in page.foreign if id_ not in held]
-        self._ack_trimmed([Ticket(id_) for id_ in page.trimmed if id_ not in held], report)
+        report.finished += [Ack(DeliveryTag(id_)) for id_ in page.foreign if id_ not in held]
+        self._ack_trimmed([DeliveryTag(id_) for id_ in page.trimmed if id_ not in held], report)
 
         if sizes:
             self._child.counts["entries_read",] += len(sizes)
@@ -178,9 +178,9 @@ class Reader:
         self._read_at = now if page.more else now + pause
         return [m for m in page.messages if m.id not in held] if held else page.messages
 
-    def _ack_trimmed(self, tickets: list[Ticket], report: ToCollector) -> None:
-        report.finished += [Ack(ticket, ticket.key) for ticket in tickets]
-        self._note_trimmed([ticket.message_id for ticket in tickets])
+    def _ack_trimmed(self, tags: list[DeliveryTag], report: ToCollector) -> None:
+        report.finished += [Ack(tag, tag.key) for tag in tags]
+        self._note_trimmed([tag.message_id for tag in tags])
 
     def _note_trimmed(self, message_ids: list[str]) -> None:
         for message_id in message_ids:

@@ -106,7 +106,7 @@ class Saver:
         self._check_at = time.monotonic() + _CHECK_INTERVAL
         if not self.has_checked:
             self.has_checked = True
-            self._child.beat()  # The source waits for it.
+            self._child.heartbeat()  # The source waits for it.
 
     def _report(self, now: float) -> None:
         child = self._child

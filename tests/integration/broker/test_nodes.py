@@ -13,7 +13,7 @@ from pipeline.entry.parsing import parse
 from pipeline.errors import FencedError, LostWritesError
 from pipeline.flow.fanin import Settlement
 from pipeline.flow.record import Progress
-from pipeline.flow.work import Ack, Rejection, Ticket
+from pipeline.flow.work import Ack, DeliveryTag, Rejection
 from tests.support.broker import end, read_and_judge, take
 from tests.support.entries import make, successes, to_bytes
 from tests.support.waiting import eventually
@@ -40,7 +40,7 @@ def test_a_node_that_was_taken_over_can_change_nothing(join, shared_redis):
         with pytest.raises(FencedError):
             step()
     assert [row[0] for row in read_and_judge(heir)] == [held[0]]
-    assert [retry.ticket.key for retry in take(heir, "s")] == [parked[1]]
+    assert [retry.tag.key for retry in take(heir, "s")] == [parked[1]]
     assert not shared_redis.client.keys("*taken:n1") and list(survey(heir).nodes) == ["n2"]
 
 
@@ -113,7 +113,7 @@ def test_an_entry_that_was_settled_meanwhile_is_not_judged_for_another(new_peer,
     held = read(stuck, 2)
     own = read(other, 1)
     overdue = eventually(lambda: ask_turn(other, own[0]).overdue)
-    settle(stuck, Settlement([Ack(Ticket(id_)) for id_ in held]))
+    settle(stuck, Settlement([Ack(DeliveryTag(id_)) for id_ in held]))
     judge_overdue(other, Judge(other, ALERTS), overdue, lax=False)
     assert raised(other) == []
 

@@ -23,27 +23,27 @@ def line(join, shared_redis):
         broker, alerts=AlertSettings(consecutive_failures=1), ordered=["a", "b"]
     )
     assert [sorted(record.waits_at) for _, _, record in judged] == [[], ["a", "b"], ["a", "b"], []]
-    for ticket, key, _ in judged[1:3]:
-        end(broker, ticket, key, a=OWED)
+    for tag, key, _ in judged[1:3]:
+        end(broker, tag, key, a=OWED)
     assert not take(broker, "a")
-    return broker, [(ticket, key) for ticket, key, _ in judged]
+    return broker, [(tag, key) for tag, key, _ in judged]
 
 
 def keys_taken(broker):
-    return [retry.ticket.key for retry in take(broker, "a")]
+    return [retry.tag.key for retry in take(broker, "a")]
 
 
 def test_an_ack_lets_the_next_go_and_only_that(line, shared_redis):
     broker, (first, second, third, other) = line
     settled = settle(broker, Settlement(acks=[Ack(*first), Ack(*other)]), has_lines=True)
     (retry,) = take(broker, "a")
-    assert retry.ticket.key == second[1] and settled.woken == {"a": True}
-    end(broker, retry.ticket, second[1], 0, a=Progress(owed=2, tries=1))
+    assert retry.tag.key == second[1] and settled.woken == {"a": True}
+    end(broker, retry.tag, second[1], 0, a=Progress(owed=2, tries=1))
     (retry,) = take(broker, "a")
-    end(broker, retry.ticket, second[1], a=Progress())
+    end(broker, retry.tag, second[1], a=Progress())
     (retry,) = take(broker, "a")
-    assert retry.ticket.key == third[1]
-    end(broker, retry.ticket, third[1], a=Progress())
+    assert retry.tag.key == third[1]
+    end(broker, retry.tag, third[1], a=Progress())
     assert not shared_redis.client.keys("*line:*")
 
 

@@ -32,7 +32,7 @@ def test_settling_twice_after_a_lost_reply_changes_nothing(join, shared_redis):
     settle(broker, settlement)
     assert not take(broker, "s")
     for _ in range(2):
-        end(broker, retry.ticket, retry.ticket.key, s=Progress(1, 2, "", "spent"))
+        end(broker, retry.tag, retry.tag.key, s=Progress(1, 2, "", "spent"))
     assert (shared_redis.dead_reasons(), shared_redis.length()) == (["bad", "spent"], 0)
 
 
@@ -43,9 +43,9 @@ def test_sinks_retry_apart_and_the_last_one_ends_the_entry(join, shared_redis):
     end(broker, id_, key, a=Progress(owed=1), b=Progress(owed=1))
     assert read_and_judge(broker) == []  # A restart does not read what is parked.
     (a,), (b,) = (take(broker, sink) for sink in "ab")
-    end(broker, a.ticket, key, a=Progress(1, 9, "", "a is spent"))
+    end(broker, a.tag, key, a=Progress(1, 9, "", "a is spent"))
     assert (shared_redis.pending(), shared_redis.dead_reasons()) == (1, [])
-    end(broker, b.ticket, key, b=Progress())
+    end(broker, b.tag, key, b=Progress())
     assert (shared_redis.pending(), shared_redis.dead_reasons()) == (0, ["a is spent"])
 
 
@@ -99,8 +99,8 @@ def test_a_replay_is_no_copy_of_a_message_that_another_group_keeps(join, shared_
 def test_a_copy_of_an_acked_entry_is_one_until_the_record_expires(join, shared_redis):
     broker = join(dedup_ttl=600)
     shared_redis.publish([make(1)])
-    ((ticket, key, _),) = read_and_judge(broker)
-    settle(broker, Settlement([Ack(ticket, key)]))
+    ((tag, key, _),) = read_and_judge(broker)
+    settle(broker, Settlement([Ack(tag, key)]))
     shared_redis.publish([make(1)])
     assert [finding for _, _, finding in read_and_judge(broker)] == ["copy"]
     assert 500_000 < inspect(broker, key).ttl <= 600_000
@@ -109,12 +109,12 @@ def test_a_copy_of_an_acked_entry_is_one_until_the_record_expires(join, shared_r
 def test_a_retry_that_is_settled_twice_is_queued_once_and_keeps_its_last_reply(join, shared_redis):
     broker = join()
     shared_redis.publish([make(1)])
-    ((ticket, key, _),) = read_and_judge(broker)
-    end(broker, ticket, key, s=Progress(1, 1, "HTTP 503"))
+    ((tag, key, _),) = read_and_judge(broker)
+    end(broker, tag, key, s=Progress(1, 1, "HTTP 503"))
     (first,) = take(broker, "s")
-    end(broker, first.ticket, key, s=Progress(1, 1))
+    end(broker, first.tag, key, s=Progress(1, 1))
     (second,) = take(broker, "s")
-    end(broker, first.ticket, key, s=Progress(1, 1))
+    end(broker, first.tag, key, s=Progress(1, 1))
     assert not take(broker, "s") and second.progress == Progress(1, 1, "HTTP 503")
 
 
@@ -122,30 +122,30 @@ def test_a_rejection_that_is_settled_twice_is_one_dead_letter(join, shared_redis
     broker = join()
     shared_redis.publish([make(1)])
     shared_redis.client.xgroup_create("logmq", "audit", 0)  # It keeps the message on the stream.
-    ((ticket, _, _),) = read_and_judge(broker)
+    ((tag, _, _),) = read_and_judge(broker)
     for _ in range(2):
-        settle(broker, Settlement(rejections=[Rejection(ticket.message_id, "bad")]))
+        settle(broker, Settlement(rejections=[Rejection(tag.message_id, "bad")]))
     assert shared_redis.dead_reasons() == ["bad"]
 
 
 def test_a_retry_whose_record_is_lost_starts_over(join, shared_redis):
     broker = join()
     shared_redis.publish([make(1)])
-    ((ticket, key, _),) = read_and_judge(broker)
-    end(broker, ticket, key, s=Progress(owed=1))
+    ((tag, key, _),) = read_and_judge(broker)
+    end(broker, tag, key, s=Progress(owed=1))
     (retry,) = take(broker, "s")
     shared_redis.client.delete(f"{broker.prefix}r:{key}")
-    end(broker, retry.ticket, key, s=Progress())
-    assert read_and_judge(broker) == [(ticket, key, None)]
+    end(broker, retry.tag, key, s=Progress())
+    assert read_and_judge(broker) == [(tag, key, None)]
 
 
 def test_a_parked_entry_that_a_new_group_reads_is_parked_again(join, shared_redis):
     broker = join()
     shared_redis.publish([make(1)])
-    ((ticket, key, _),) = read_and_judge(broker)
-    end(broker, ticket, key, s=Progress(owed=1))
+    ((tag, key, _),) = read_and_judge(broker)
+    end(broker, tag, key, s=Progress(owed=1))
     shared_redis.client.xgroup_destroy("logmq", "logmq")
-    assert read_and_judge(broker) == [(ticket, key, "parked")]
+    assert read_and_judge(broker) == [(tag, key, "parked")]
     assert read_and_judge(broker) == [] and len(take(broker, "s")) == 1
 
 
@@ -153,10 +153,10 @@ def test_only_the_retries_that_a_node_lost_go_back_and_they_keep_their_tries(joi
     broker = join()
     shared_redis.publish(successes(3))
     read = read_and_judge(broker)
-    for (ticket, key, _), tries in zip(read, (0, 5, 2), strict=True):
-        end(broker, ticket, key, s=Progress(1, tries))
+    for (tag, key, _), tries in zip(read, (0, 5, 2), strict=True):
+        end(broker, tag, key, s=Progress(1, tries))
     held, *_ = take(broker, "s")
-    put_back_all_but(broker, [held.ticket])
+    put_back_all_but(broker, [held.tag])
     assert [retry.progress.tries for retry in take(broker, "s")] == [2, 5]
 
 
@@ -164,9 +164,9 @@ def test_a_settlement_of_any_size_is_settled_whole(join, shared_redis):
     broker = join()
     shared_redis.publish(successes(3300))
     read = read_and_judge(broker, count=3300)
-    acks = [Ack(ticket, key) for ticket, key, _ in read[:2100]]
-    passes = [Pass(ticket, key, {"s": Progress(owed=1)}, {}) for ticket, key, _ in read[2100:3200]]
-    rejections = [Rejection(ticket.message_id, "bad") for ticket, _, _ in read[3200:]]
+    acks = [Ack(tag, key) for tag, key, _ in read[:2100]]
+    passes = [Pass(tag, key, {"s": Progress(owed=1)}, {}) for tag, key, _ in read[2100:3200]]
+    rejections = [Rejection(tag.message_id, "bad") for tag, _, _ in read[3200:]]
     settled = settle(broker, Settlement(acks, passes, rejections))
     assert (settled.acked, len(settled.letters)) == (2100, 100)
     assert len(take(broker, "s", Wanted(2000, 10**9))) == shared_redis.length() == 1100

@@ -27,8 +27,8 @@ def park(request, own, tmp_path):
         for number, (tries, delay) in enumerate(items):
             request.getfixturevalue("shared_redis").publish([BODIES[number]])
             rules = AlertSettings(consecutive_failures=int(number in alerts))
-            ((ticket, key, _),) = read_and_judge(broker, alerts=rules)
-            end(broker, ticket, key, delay, s=Progress(owed=1, tries=tries))
+            ((tag, key, _),) = read_and_judge(broker, alerts=rules)
+            end(broker, tag, key, delay, s=Progress(owed=1, tries=tries))
         return ParkedEntries(broker, "s")
 
     def in_buffer(*items, alerts=()):

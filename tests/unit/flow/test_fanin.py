@@ -3,7 +3,7 @@ from random import Random
 from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.flow.record import Progress
 from pipeline.flow.retry import RetryPolicy
-from pipeline.flow.work import EventRef, Outcome, Result, Ticket
+from pipeline.flow.work import DeliveryTag, EventRef, Outcome, Result
 
 
 def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
@@ -13,7 +13,7 @@ def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
     def hear(outcome, sink, kind, tries=0):
         fan_in.add(
             Result(outcome, outcome.name),
-            [EventRef(Ticket("1-0"), "k", 6, sink, kind, tries, "")],
+            [EventRef(DeliveryTag("1-0"), "k", 6, sink, kind, tries, "")],
             settlement,
         )
 
@@ -22,7 +22,7 @@ def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
     hear(Outcome.ACCEPTED, "flaky", 4)
     hear(Outcome.DEFERRED, "slow", 1, tries=2)
     hear(Outcome.REFUSED, "spent", 1, tries=2)
-    assert not settlement.tickets()
+    assert not settlement.tags()
     hear(Outcome.ACCEPTED, "fine", 1)
     assert settlement.passes[0].sinks == {
         "flaky": Progress(owed=3, tries=1, reply="FAILED"),
@@ -33,19 +33,19 @@ def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
     assert settlement.passes[0].delays.keys() == {"flaky", "spent"}
 
 
-def conclude(ticket, *results):
+def conclude(tag, *results):
     fan_in = FanIn(RetryPolicy(9, 1, 300, Random(1)))
     settlement = Settlement()
     for n, result in enumerate(results):
-        fan_in.add(result, [EventRef(ticket, "k", len(results), "s", 2**n, 0, "")], settlement)
+        fan_in.add(result, [EventRef(tag, "k", len(results), "s", 2**n, 0, "")], settlement)
     return settlement
 
 
 def test_an_accepted_retry_is_no_ack_since_other_sinks_may_wait():
-    settlement = conclude(Ticket("1-0", "k", "s", "a1"), Result(Outcome.ACCEPTED, "ok"))
+    settlement = conclude(DeliveryTag("1-0", "k", "s", "a1"), Result(Outcome.ACCEPTED, "ok"))
     assert not settlement.acks and settlement.passes[0].sinks == {"s": Progress(reply="ok")}
 
 
 def test_the_longest_retry_after_of_a_pass_holds():
     failures = [Result(Outcome.FAILED, "", retry_after) for retry_after in (0, 90, 30)]
-    assert conclude(Ticket("1-0"), *failures).passes[0].delays == {"s": 90}
+    assert conclude(DeliveryTag("1-0"), *failures).passes[0].delays == {"s": 90}

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from pipeline.flow.retry import RetryPolicy
-from pipeline.flow.work import EventRef, Outcome, Result, Ticket
+from pipeline.flow.work import DeliveryTag, EventRef, Outcome, Result
 
 
 @pytest.mark.parametrize(
@@ -12,7 +12,7 @@ from pipeline.flow.work import EventRef, Outcome, Result, Ticket
 )
 def test_backoff_doubles_with_jitter_and_yields_to_retry_after(tries, retry_after, low, high):
     policy = RetryPolicy(20, 1, 300, Random(1))
-    ref = EventRef(Ticket("1-0"), "k", 1, "s", 1, tries - 1, "")
+    ref = EventRef(DeliveryTag("1-0"), "k", 1, "s", 1, tries - 1, "")
     delays = {
         policy.next_try(ref, Result(Outcome.FAILED, "", retry_after)).delay for _ in range(20)
     }
@@ -20,6 +20,6 @@ def test_backoff_doubles_with_jitter_and_yields_to_retry_after(tries, retry_afte
 
 
 def test_throttling_backs_off_but_spends_no_try():
-    ref = EventRef(Ticket("1-0"), "k", 1, "s", 1, 3, "")
+    ref = EventRef(DeliveryTag("1-0"), "k", 1, "s", 1, 3, "")
     next_try = RetryPolicy(3, 1, 300).next_try(ref, Result(Outcome.THROTTLED, "", 40))
     assert (next_try.tries, next_try.delay, next_try.given_up) == (3, 40, "")

@@ -7,13 +7,13 @@ from pipeline.settings.schema import Settings
 from procs.runtime.child import Child
 
 
-@pytest.mark.parametrize("unread_beats", [0, 1])
-def test_the_supervisors_end_is_an_order_to_stop(unread_beats):
+@pytest.mark.parametrize("unread_heartbeats", [0, 1])
+def test_the_supervisors_end_is_an_order_to_stop(unread_heartbeats):
     supervisors, own = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with own:
         child = Child(SimpleNamespace(settings=Settings()), "shard", 0, own)
-        for _ in range(unread_beats):
-            child.beat()
+        for _ in range(unread_heartbeats):
+            child.heartbeat()
         supervisors.close()
         child.take_order()
     assert child.stopping
