@@ -1,4 +1,4 @@
-"""Events that reached a sink although their send was reported as failed."""
+"""Remembers events that reached a sink although their send was reported as failed."""
 
 from collections.abc import Iterable
 from itertools import takewhile
@@ -7,22 +7,23 @@ from pipeline.flow.retry import MAX_RETRY_AFTER
 
 
 class LateArrivals:
-    """The retry of such an event is accepted without being sent again."""
+    """A set of event ids. A transport accepts the retry of such an event without sending it."""
 
     def __init__(self) -> None:
-        self._times: dict[str, float] = {}  # by event id, the oldest first
+        # `expire` relies on the oldest time coming first.
+        self._times_by_event_id: dict[str, float] = {}
 
     def __contains__(self, event_id: str) -> bool:
-        return event_id in self._times
+        return event_id in self._times_by_event_id
 
     def add(self, event_ids: Iterable[str], now: float) -> None:
-        self._times.update(dict.fromkeys(event_ids, now))
+        self._times_by_event_id.update(dict.fromkeys(event_ids, now))
 
     def remove(self, event_ids: Iterable[str]) -> None:
         for event_id in event_ids:
-            self._times.pop(event_id, None)
+            self._times_by_event_id.pop(event_id, None)
 
     def expire(self, now: float) -> None:
-        """Some are never retried here, since they are dropped or another node takes them."""
-        times = self._times
+        """Forgets events whose retry is overdue: they were dropped, or another node took them."""
+        times = self._times_by_event_id
         self.remove(list(takewhile(lambda id_: times[id_] + MAX_RETRY_AFTER < now, times)))

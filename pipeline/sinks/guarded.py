@@ -1,4 +1,4 @@
-"""Keeps an error of one sink's library from ending the process that serves them all."""
+"""Keeps an error in one sink's client library from ending the process that serves all sinks."""
 
 import os
 from collections.abc import Sequence
@@ -10,15 +10,20 @@ from pipeline.sinks.interface import Sent, SinkSettings, Transport
 
 
 class GuardedTransport:
-    """When its transport raises, the open sends fail, and the next send opens a new one."""
+    """Wraps a sink's transport.
+
+    If the transport raises, all sends in flight fail, and the next send opens a new transport.
+    """
 
     def __init__(self, settings: SinkSettings, requests: int) -> None:
         self._settings = settings
         self._requests = requests
         self._transport: Transport | None = None
-        self._open: dict[int, list[Event]] = {}  # by id()
+        # These batches are in flight. The key is the id() of the list.
+        self._batches_by_id: dict[int, list[Event]] = {}
         self._failed: list[Sent] = []
-        # A loop registers one descriptor for good, so this one becomes a copy of each transport's.
+        # The event loop registers `_fd` only once. So `_fd` keeps its number, and dup2 points it at
+        # the current transport's descriptor, or at `_never_ready` while there is no transport.
         self._never_ready = os.eventfd(0, os.EFD_CLOEXEC)
         self._fd = os.dup(self._never_ready)
         try:
@@ -38,7 +43,7 @@ class GuardedTransport:
         if not batches:
             return
         for batch in batches:
-            self._open[id(batch)] = batch
+            self._batches_by_id[id(batch)] = batch
         try:
             (self._transport or self._reopen()).start(batches, now)
         except Exception as error:
@@ -51,7 +56,7 @@ class GuardedTransport:
         except Exception as error:
             self._fail(error)
         for batch, _ in sent:
-            self._open.pop(id(batch), None)
+            self._batches_by_id.pop(id(batch), None)
         if self._failed:
             sent = self._failed + sent
             self._failed = []
@@ -70,11 +75,11 @@ class GuardedTransport:
         return self._transport
 
     def _fail(self, error: Exception) -> None:
-        if isinstance(error, MemoryError):  # It harms the whole process, which must start again.
-            raise error
-        words = describe(error) if self._transport else f"cannot open the sink: {describe(error)}"
-        result = Result(Outcome.FAILED, words)
-        self._failed += [(batch, result) for batch in self._open.values()]
+        if isinstance(error, MemoryError):
+            raise error  # A lack of memory affects the whole process, which must be restarted.
+        reason = describe(error) if self._transport else f"cannot open the sink: {describe(error)}"
+        result = Result(Outcome.FAILED, reason)
+        self._failed += [(batch, result) for batch in self._batches_by_id.values()]
         self._transport = None
-        self._open = {}
+        self._batches_by_id = {}
         os.dup2(self._never_ready, self._fd, inheritable=False)

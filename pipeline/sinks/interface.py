@@ -9,53 +9,72 @@ from pipeline.common.section import MIB, Bytes, Count, Seconds, Timeout, require
 from pipeline.events.routes import Route
 from pipeline.flow.work import Event, Outcome, Result
 
+# A `Sent` is a batch whose send has ended, and the result of that send.
 Sent = tuple[list[Event], Result]
 TIMED_OUT = Result(Outcome.FAILED, "timeout", is_overload=True)
-REPLY_SHOWN = 200  # bytes of a refusal's words
+# A result quotes at most this much of a sink's refusal.
+MAX_SHOWN_REPLY_BYTES = 200
 
 
 class Transport(Protocol):
-    """No method blocks, and none raises for what the sink does: that is a result."""
+    """Sends batches of events to one sink.
+
+    No method blocks. When the sink fails or refuses, the transport reports a result and does not
+    raise.
+    """
 
     def start(self, batches: Sequence[list[Event]], now: float) -> None: ...
 
     def collect(self, now: float) -> list[Sent]:
-        """The sends that have ended. Each batch that was started comes back once."""
+        """Returns the sends that have ended. Each batch that was started is returned once."""
 
     def fileno(self) -> int:
-        """Readable when `collect` has work to do."""
+        """Returns a descriptor that is readable when `collect` has work to do."""
 
     def wake_at(self) -> float:
-        """When to call `collect` even if nothing is readable."""
+        """Returns the time at which to call `collect` even if the descriptor is not readable."""
 
     def close_idle(self) -> None:
         """Closes at least the connections that have not been used since the last call."""
 
 
 class Advice(Struct, frozen=True):
+    """What to tell an operator about a bottleneck, and the setting that lifts it, if any."""
+
     setting: str | None
     words: str
 
 
 class Sizing(Struct, frozen=True):
-    """What a transport can do. The derived sizes and the advice follow from it."""
+    """Describes what a transport can do. The derived sizes and the advice follow from this."""
 
-    client: str  # its name in `status`
-    rate: int  # the requests a second of one process with a core to itself
-    batch_lines: int = 1  # unless set
-    threads: int | None = None  # if a request takes a thread: the most worth having in a process
-    serial: bool = False  # whether it makes one write at a time, on this host
-    one_process: bool = False  # whether a retry must go to the process that made the first send
+    # `status` shows this name.
+    client: str
+    # One process with a core to itself can make about this many requests a second.
+    rate: int
+    # This applies if the sink's settings leave `batch_lines` out.
+    batch_lines: int = 1
+    # If each request needs a thread, a process gains nothing from more than this many at once.
+    threads: int | None = None
+    # A serial transport makes one write at a time, to something on this host.
+    serial: bool = False
+    # A transport that remembers earlier sends must run in one process, so that it gets their
+    # retries.
+    one_process: bool = False
     when_slow: Advice = Advice("concurrency", "raise its concurrency or batch_lines")
     when_cpu_bound: Advice | None = None
 
 
 class SinkSettings(Route, frozen=True, tag_field="type"):
-    """The keys that every type has. A subclass adds its own, and its `tag` is its `type`."""
+    """The settings that every type of sink has.
+
+    A subclass adds its own, and its `tag` is the value of `type` that selects it.
+    """
 
     timeout: Timeout = 5
-    concurrency: Count | None = None  # None: derived
-    rate_limit: Annotated[float, Meta(ge=0, le=10**9)] = 0  # 0: off
+    # If `concurrency` is None, logmq derives it. A `rate_limit` of 0 means no limit.
+    concurrency: Count | None = None
+    rate_limit: Annotated[float, Meta(ge=0, le=10**9)] = 0
     when_full: Literal["defer", "block", "drop"] = "defer"
     buffer: Literal["memory", "disk"] = "memory"
     buffer_reliable: bool = True
@@ -67,22 +86,26 @@ class SinkSettings(Route, frozen=True, tag_field="type"):
 
     @classmethod
     def defaults(cls, table: Mapping[str, object]) -> Mapping[str, object]:
-        """Those that differ from its parent's, or that depend on the keys in `table`."""
+        """Returns the defaults that this type overrides, given the keys that `table` sets."""
         return {}
 
     @property
     def opens_incidents(self) -> bool:
+        """Returns whether an alert opens an incident at this sink, as it does at a pager."""
         return False
 
     def sizing(self) -> Sizing:
         raise NotImplementedError
 
     def open(self, requests: int) -> Transport:
-        """A transport for so many requests at once. Import a client library here, not before."""
+        """Returns a transport that can make `requests` requests at once.
+
+        Import a client library in this method, so that only a node that uses it pays to load it.
+        """
         raise NotImplementedError
 
     def warnings(self) -> list[str]:
-        """What is valid, but unlikely to work well."""
+        """Returns warnings about settings that are valid, but unlikely to work well."""
         return []
 
     def require_single_events(self, where: str) -> None:

@@ -1,4 +1,4 @@
-"""The types of sink. Nothing else in logmq names one."""
+"""Lists the types of sink. No other module needs to know which types exist."""
 
 from pipeline.sinks.email.settings import EmailSettings
 from pipeline.sinks.file import FileSettings
@@ -17,8 +17,8 @@ _TYPES = (
 TYPES: dict[str, type[SinkSettings]] = {str(t.__struct_config__.tag): t for t in _TYPES}
 DEFAULT_TYPE = "http"
 
-# Programs rely on `check --json` giving every sink these keys. So a type that lacks one prints it
-# with this value, and accepts it with this value.
+# Programs rely on `check --json` printing these keys for every sink. So a type of sink that lacks
+# one of the keys prints the value below, and accepts that same value in its settings.
 SHARED_DEFAULTS: dict[str, object] = {
     "url": "",
     "url_file": "",

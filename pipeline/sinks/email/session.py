@@ -84,7 +84,7 @@ class Session(smtplib.SMTP):
             self._log_in()
 
     def getreply(self) -> tuple[int, bytes]:
-        self._send.use(self.sock)
+        self._send.set_socket(self.sock)
         return super().getreply()
 
     def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:

@@ -12,7 +12,7 @@ from pipeline.errors import first_line
 from pipeline.events.messages import Message
 from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.email.session import Server, Session
-from pipeline.sinks.interface import REPLY_SHOWN, TIMED_OUT
+from pipeline.sinks.interface import MAX_SHOWN_REPLY_BYTES, TIMED_OUT
 from pipeline.sinks.threaded import Send, ThreadedTransport
 
 Mailbox = tuple[str, str]  # a name and an address
@@ -90,7 +90,7 @@ class EmailTransport(ThreadedTransport[Send]):
     def _refusal(self, code: int, words: bytes | str, is_about_the_mail: bool) -> Result:
         said = self._server.without_secrets(words.encode() if isinstance(words, str) else words)
         text = " ".join(said.decode(errors="replace").split())
-        reply = f"SMTP {code}: {clipped(text, REPLY_SHOWN)}"
+        reply = f"SMTP {code}: {clipped(text, MAX_SHOWN_REPLY_BYTES)}"
         if is_about_the_mail and code >= 500:
             return Result(Outcome.TOO_LARGE if code == _TOO_LARGE else Outcome.REFUSED, reply)
         return Result(Outcome.FAILED, reply, is_overload=code == _BUSY)

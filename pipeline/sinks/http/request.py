@@ -19,7 +19,7 @@ from pipeline.common.section import MASK
 from pipeline.common.text import clipped
 from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.http.signing import Signer
-from pipeline.sinks.interface import REPLY_SHOWN, ndjson
+from pipeline.sinks.interface import MAX_SHOWN_REPLY_BYTES, ndjson
 
 # Past this much of a reply's body, the status stands and the connection is closed.
 REPLY_CAP = 64 * 1024
@@ -96,9 +96,9 @@ class Endpoint:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
         if not is_2xx:
-            return result_of(status, retry_after, clipped(text, REPLY_SHOWN))
+            return result_of(status, retry_after, clipped(text, MAX_SHOWN_REPLY_BYTES))
         is_busy = bool(_BUSY.search(text))
-        reply = f"HTTP {status}: {clipped(text, REPLY_SHOWN)}"
+        reply = f"HTTP {status}: {clipped(text, MAX_SHOWN_REPLY_BYTES)}"
         return Result(Outcome.THROTTLED if is_busy else Outcome.FAILED, reply, is_overload=is_busy)
 
     def signature(self, batch: list[Event], body: bytes) -> dict[str, str]:

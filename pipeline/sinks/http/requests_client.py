@@ -101,7 +101,7 @@ def _watched(pool: Any) -> type:
                 self.connect()
             post.is_unanswered_on_kept_connection = self.is_kept
             self.is_kept = True
-            post.use(self.sock)
+            post.set_socket(self.sock)
             super().request(*args, **kwargs)
 
         def send(self, data: bytes) -> None:

@@ -45,7 +45,7 @@ def test_a_full_disk_is_a_failed_send():
 def test_a_fifo_stays_open_and_is_a_failed_send_without_a_reader(tmp_path):
     os.mkfifo(path := tmp_path / "fifo")
     send = sender(FileSettings("s", path=str(path)))
-    assert send(b"1") == Result(Outcome.FAILED, f"{path}: it has no reader")
+    assert send(b"1") == Result(Outcome.FAILED, f"{path}: no process is reading from this pipe")
     for _ in range(2):
         with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
             assert send(b"2", b"3").outcome is Outcome.ACCEPTED
