@@ -1,1 +1,1 @@
-"""The HTTP sink, with its two clients."""
+"""The HTTP sink, with its three clients: direct, curl and requests."""

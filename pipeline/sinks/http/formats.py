@@ -1,4 +1,4 @@
-"""What Slack, Discord and PagerDuty take in place of the envelope, and how they refuse it."""
+"""Builds request bodies for Slack, Discord and PagerDuty, and recognises their refusals."""
 
 import html
 import re
@@ -12,56 +12,67 @@ from pipeline.events.messages import RECOVERED, Message
 from pipeline.flow.work import Event
 
 PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
-_NO_EMBEDS = 1 << 2
+_SUPPRESS_EMBEDS = 1 << 2
 _DISCORD_PATH = re.compile(r"/api(?:/v[0-7])?(?=/webhooks/\d+/)")
 _REFUSAL = re.compile(
     rb"""\s*(?:
         \{.*?"ok"\s*:\s*false                                   # Slack's API
       | [a-z]+(?:_[a-z]+)+\s*\Z                                 # Slack's webhooks: no_service
       | \{.*?"status"\s*:\s*"(?:invalid|throttle|error|fail)    # PagerDuty
-      | <!doctype\s+html | <html                                # a page, and no webhook at all
+      | <!doctype\s+html | <html                                # a web page: the URL is no webhook
     )""",
     re.DOTALL | re.IGNORECASE | re.VERBOSE,
 )
 
 
 def slack(event: Event) -> bytes:
-    """Slack reads markup only between < and >, and with `parse` off it links no bare URL."""
+    """Returns the body of a Slack message.
+
+    A tenant's text must not become a mention or a link. Slack reads those only between < and >,
+    which are escaped here, and with `parse` off it does not link a bare URL.
+    """
     message = Message(event.id, event.body)
-    text = "\n".join([f"*{message.title(_code)}*", *message.lines(_code)])
-    quiet = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
-    return msgspec.json.encode({"text": html.escape(text, quote=False)} | quiet)
+    text = "\n".join([f"*{message.title(_code_span)}*", *message.lines(_code_span)])
+    no_pings_or_previews = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
+    return msgspec.json.encode({"text": html.escape(text, quote=False)} | no_pings_or_previews)
 
 
 def discord(event: Event) -> bytes:
     message = Message(event.id, event.body)
-    text = "\n".join([f"**{message.title(_code)}**", *message.lines(_code)])
-    quiet = {"allowed_mentions": {"parse": []}, "flags": _NO_EMBEDS}
-    return msgspec.json.encode({"content": text} | quiet)
+    text = "\n".join([f"**{message.title(_code_span)}**", *message.lines(_code_span)])
+    no_pings_or_previews = {"allowed_mentions": {"parse": []}, "flags": _SUPPRESS_EMBEDS}
+    return msgspec.json.encode({"content": text} | no_pings_or_previews)
 
 
-def confirmed(url: str) -> str:
-    """Without `wait`, Discord answers 204 even for a message that it does not save."""
+def with_wait(url: str) -> str:
+    """Adds `wait=true` to a Discord URL.
+
+    Without it, Discord answers 204 even for a message that it does not save.
+    """
     parts = urlsplit(url)
     query = [pair for pair in parts.query.split("&") if pair and not pair.startswith("wait=")]
     return parts._replace(query="&".join([*query, "wait=true"])).geturl()
 
 
-def versioned(url: str) -> str:
-    """Discord serves a URL without a version as v6, whose Retry-After is in milliseconds."""
+def with_api_version(url: str) -> str:
+    """Points a Discord webhook URL at API v10, if it names an old version or none.
+
+    Discord serves a URL without a version as v6, whose Retry-After is in milliseconds.
+    """
     parts = urlsplit(url)
     return parts._replace(path=_DISCORD_PATH.sub("/api/v10", parts.path, count=1)).geturl()
 
 
 def is_refusal(body: bytes) -> bool:
-    """Whether the start of a 2xx reply's body says that the message was not taken."""
+    """Returns whether the body of a 2xx reply starts by saying that the message was refused."""
     return bool(_REFUSAL.match(body))
 
 
 def pagerduty(routing_key: str, event: Event) -> bytes:
-    """One incident for each destination."""
+    """Returns the body of a PagerDuty event. All alerts of a destination share one incident."""
     message = Message(event.id, event.body)
-    # The envelope's ids may be redacted. A replay from a buffer has no others.
+    # The ids in `ref` come first, since those in the envelope may be redacted. An event that is
+    # replayed from a disk buffer has only the envelope's.
     destination = event.ref.destination or destination_key(message.tenant, message.destination)
     incident = f"{message.field('deployment_id')}\n{destination}".encode()
     call: dict[str, object] = {
@@ -71,12 +82,12 @@ def pagerduty(routing_key: str, event: Event) -> bytes:
     }
     if message.topic != RECOVERED:
         facts = message.facts()
-        where = [
+        details = [
             f"{name.lower()} {facts[name]}" for name in ("Host", "Last reply") if name in facts
         ]
         call["client"] = "logmq"
         call["payload"] = {
-            "summary": "; ".join([message.title(), *where]),
+            "summary": "; ".join([message.title(), *details]),
             "source": facts.get("Host") or facts.get("Destination") or "logmq",
             "severity": "critical" if message.topic.endswith(".disabled") else "error",
             "class": message.topic,
@@ -85,6 +96,9 @@ def pagerduty(routing_key: str, event: Event) -> bytes:
     return msgspec.json.encode(call)
 
 
-def _code(text: str) -> str:
-    """Neither service reads markup in a code span, and only a backtick ends one."""
+def _code_span(text: str) -> str:
+    """Wraps text in a code span, in which Slack and Discord read no markup.
+
+    Only a backtick can end the span, so backticks in the text become apostrophes.
+    """
     return f"`{text.replace('`', chr(39)) or ' '}`"

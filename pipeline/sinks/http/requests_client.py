@@ -1,4 +1,4 @@
-"""HTTP by `requests`, on a pool of threads."""
+"""An HTTP client on the `requests` library, which runs each request on a thread of a pool."""
 
 import contextlib
 import http.client
@@ -18,23 +18,27 @@ from requests.adapters import HTTPAdapter
 from pipeline.common.tls import client_context
 from pipeline.errors import first_line
 from pipeline.flow.work import Outcome, Result
-from pipeline.sinks.http.request import REPLY_CAP, Endpoint, parse_retry_after
+from pipeline.sinks.http.request import MAX_REPLY_BYTES, Endpoint, parse_retry_after
 from pipeline.sinks.interface import TIMED_OUT, Sent
 from pipeline.sinks.threaded import Send, ThreadedTransport
 
 _CHUNK = 16 * 1024
-_REFUSAL = re.compile(rb"(^|\r\n\r\n)HTTP/\S+ [3-9]")
+_REFUSAL_STATUS_LINE = re.compile(rb"(^|\r\n\r\n)HTTP/\S+ [3-9]")
 
+# `_thread.post` is the request that the current thread is making. The hooks in urllib3 read it.
 _thread = threading.local()
 
 
 class _Post(Send):
     needs_new_connection = False
-    is_unanswered_on_kept_connection = False
-    early_reply = b""  # what came while the body was still being sent
+    is_unanswered_on_reused_connection = False
+    # This holds what the server sent while the request's body was still being written.
+    early_reply = b""
 
 
-class _Prefixed(io.RawIOBase):
+class _PrefixedReader(io.RawIOBase):
+    """Reads `prefix`, and then goes on with `rest`."""
+
     def __init__(self, prefix: bytes, rest: io.BufferedReader) -> None:
         self._prefix = io.BytesIO(prefix)
         self._rest = rest
@@ -47,60 +51,66 @@ class _Prefixed(io.RawIOBase):
 
 
 class _FinalResponse(http.client.HTTPResponse):
-    """Skips every interim reply, as curl does. Its parent skips only 100."""
+    """Skips every 1xx reply, as curl does. HTTPResponse itself skips only 100."""
 
     def begin(self) -> None:
         if early := _thread.post.early_reply:
-            self.fp = io.BufferedReader(_Prefixed(early, self.fp))
+            self.fp = io.BufferedReader(_PrefixedReader(early, self.fp))
         super().begin()
-        _thread.post.is_unanswered_on_kept_connection = False
+        _thread.post.is_unanswered_on_reused_connection = False
         while self.status < 200:
             self.headers = None  # type: ignore[assignment]
             super().begin()
 
 
 def _send_unless_refused(sock: socket.socket, data: bytes, post: _Post) -> None:
-    """A server may refuse a request by its head, and then close or just not read the body."""
+    """Writes `data`, but stops with BrokenPipeError if the server refuses the request meanwhile.
+
+    A server may refuse a request after reading only its headers. It may then close the connection,
+    or just stop reading, and a plain `sendall` would fail or hang without seeing the refusal.
+    """
     poller = select.poll()
     rest = memoryview(data)
     timeout = sock.gettimeout()
     poller.register(sock, select.POLLIN | select.POLLOUT)
     sock.setblocking(False)
     try:
-        while rest and not _REFUSAL.search(post.early_reply):
-            ((_, events),) = poller.poll()  # The deadline shuts the socket.
+        while rest and not _REFUSAL_STATUS_LINE.search(post.early_reply):
+            # This needs no timeout, since `Send.abort` shuts the socket down at the deadline.
+            ((_, events),) = poller.poll()
             with contextlib.suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                if events & select.POLLIN and len(post.early_reply) < REPLY_CAP:
-                    post.early_reply += (reply := sock.recv(_CHUNK))
+                if events & select.POLLIN and len(post.early_reply) < MAX_REPLY_BYTES:
+                    reply = sock.recv(_CHUNK)
+                    post.early_reply += reply
                     if not reply:
                         break
                 else:
                     rest = rest[sock.send(rest[:_CHUNK]) :]
     except OSError:
-        pass  # The reply, or the error, is read next.
+        pass  # urllib3 reads next, and finds either the reply or the error.
     finally:
         sock.settimeout(timeout)
     if rest:
-        raise BrokenPipeError  # urllib3 then reads the reply.
+        raise BrokenPipeError  # urllib3 ignores this error, and goes on to read the reply.
 
 
-def _watched(pool: Any) -> type:
-    """A pool class whose connections show the thread's post what happens to them."""
+def _tracking_pool_class(pool: Any) -> type:
+    """Returns a subclass of a urllib3 pool whose connections report to `_thread.post`."""
 
     class Connection(pool.ConnectionCls):  # type: ignore[misc]
         response_class = _FinalResponse
-        is_kept = False
+        is_reused = False
 
         def connect(self) -> None:
-            self.is_kept = False
+            self.is_reused = False
             super().connect()
 
         def request(self, *args: Any, **kwargs: Any) -> None:
             post = _thread.post
             if self.sock is None:
                 self.connect()
-            post.is_unanswered_on_kept_connection = self.is_kept
-            self.is_kept = True
+            post.is_unanswered_on_reused_connection = self.is_reused
+            self.is_reused = True
             post.set_socket(self.sock)
             super().request(*args, **kwargs)
 
@@ -120,8 +130,8 @@ def _watched(pool: Any) -> type:
 
 
 _POOLS = {
-    "http": _watched(urllib3.HTTPConnectionPool),
-    "https": _watched(urllib3.HTTPSConnectionPool),
+    "http": _tracking_pool_class(urllib3.HTTPConnectionPool),
+    "https": _tracking_pool_class(urllib3.HTTPSConnectionPool),
 }
 
 
@@ -141,13 +151,14 @@ class _Adapter(HTTPAdapter):
         return manager
 
     def cert_verify(self, *args: Any, **options: Any) -> None:
-        """The context verifies. This would add certifi's roots to it."""
+        """Does nothing. The SSL context verifies, and the base method would add certifi's roots."""
 
 
 class RequestsTransport(ThreadedTransport[_Post]):
     def __init__(self, endpoint: Endpoint, threads: int) -> None:
         self._endpoint = endpoint
-        # With no Session there are no cookies, redirects, proxy variables or netrc.
+        # The adapter is used without a Session, so cookies, redirects, proxy variables and .netrc
+        # are all ignored.
         self._adapter = _Adapter(endpoint, threads)
         self._template = requests.Request("POST", endpoint.url).prepare()
         self._closed_idle_at = 0.0
@@ -157,7 +168,7 @@ class RequestsTransport(ThreadedTransport[_Post]):
     def collect(self, now: float) -> list[Sent]:
         sent = []
         for post, result in self._ended(now):
-            if not post.is_unanswered_on_kept_connection:
+            if not post.is_unanswered_on_reused_connection:
                 sent.append((post.batch, result))
                 continue
             if result is TIMED_OUT and post.deadline - self._timeout > self._closed_idle_at:
@@ -181,9 +192,12 @@ class RequestsTransport(ThreadedTransport[_Post]):
         _thread.post = post
         try:
             proxies = {"all": endpoint.proxy} if endpoint.proxy else {}
-            with self._adapter.send(request, True, endpoint.timeout, proxies=proxies) as reply:
+            with self._adapter.send(
+                request, stream=True, timeout=endpoint.timeout, proxies=proxies
+            ) as reply:
                 start = _read_body(reply)
-                if post.early_reply:  # Its request was cut short, so it cannot be used again.
+                # The request may be only half written, so its connection cannot be reused.
+                if post.early_reply:
                     post.abort()
                 wait = parse_retry_after(reply.headers.get("Retry-After", ""), time.time())
                 return endpoint.result(reply.status_code, wait, start)
@@ -192,18 +206,21 @@ class RequestsTransport(ThreadedTransport[_Post]):
 
 
 def _read_body(reply: requests.Response) -> bytes:
-    """Returns its start. Once there is a status, a body cut short does not undo it."""
+    """Reads a reply's body, and returns its first chunk.
+
+    A body that is cut short is not an error, since the reply's status still counts.
+    """
     start = b""
     received = 0
     with contextlib.suppress(urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError):
-        while received <= REPLY_CAP and (chunk := reply.raw.read(8192)):
+        while received <= MAX_REPLY_BYTES and (chunk := reply.raw.read(8192)):
             start = start or chunk
-            received = received + len(chunk)
+            received += len(chunk)
     return start
 
 
 def _failure(error: BaseException) -> Result:
-    """Gives the root cause alone: the outer errors quote the URL."""
+    """Returns a result that names only the root cause, since the outer errors quote the URL."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return (

@@ -16,17 +16,18 @@ from pipeline.sinks.http.request import Endpoint
 from pipeline.sinks.http.signing import Signer, standard_key
 from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
 
-_OWN_HEADERS = ("content-length", "transfer-encoding", "webhook-id", "webhook-signature",
-                "webhook-timestamp", "x-outpost-signature")  # fmt: skip
+_RESERVED_HEADERS = ("content-length", "transfer-encoding", "webhook-id", "webhook-signature",
+                     "webhook-timestamp", "x-outpost-signature")  # fmt: skip
 _URL = re.compile(r"(?=[!-~]+\Z)(?i:https?)://(?:[^/?#@\[\]\\]*@)*([^/?#]*)(?:[/?#].*)?")
-_INCIDENTS = "alert.destination."
+_INCIDENT_TOPIC_PREFIX = "alert.destination."
 # The rates are round figures from docs/performance.md.
 _DIRECT = Sizing("direct", rate=40_000)
 _CURL = Sizing("curl", rate=20_000)
 _REQUESTS = Sizing(
     "requests",
     rate=1_500,
-    threads=64,  # More only contend for the interpreter.
+    # More threads would only contend for the GIL.
+    threads=64,
     when_cpu_bound=Advice("client", "install the extra `fast`, or raise procs.delivery"),
 )
 _LIBRARIES = {"direct": "httptools", "curl": "pycurl"}
@@ -61,10 +62,15 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         return self.format == "pagerduty"
 
     def takes(self, topic: str) -> bool:
-        """A pager gets only what `recovered` can close, and always that."""
+        """Returns whether the sink gets events of this topic.
+
+        A pager gets only alerts that `recovered` can resolve. It always gets `recovered`, whatever
+        its `topics` say.
+        """
         if not self.opens_incidents:
             return super().takes(topic)
-        return topic == RECOVERED or (topic.startswith(_INCIDENTS) and super().takes(topic))
+        can_be_resolved = topic.startswith(_INCIDENT_TOPIC_PREFIX)
+        return topic == RECOVERED or (can_be_resolved and super().takes(topic))
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -78,7 +84,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
 
     def validate(self, where: str) -> None:
         super().validate(where)
-        _check_url(_in_ascii(self.url), f"{where}.url")
+        _check_url(_percent_encoded(self.url), f"{where}.url")
         self._check_format(where)
         if self.proxy:
             _check_proxy(self.proxy, f"{where}.proxy")
@@ -93,7 +99,8 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
                 f'{where}.secret: expected whsec_ and base64; signature = "outpost" takes any text',
             )
         require(
-            self.signature != "outpost" or self.secrets, f"{where}.secret: the signature needs one"
+            self.signature != "outpost" or self.secrets,
+            f'{where}.secret: signature = "outpost" needs a secret',
         )
         if self.ca_file:
             check_ca_file(self.ca_file, f"{where}.ca_file")
@@ -110,7 +117,8 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         )
         require(
             any(self.takes(topic) for topic in TOPICS if topic != RECOVERED),
-            f"{where}.topics: none opens an incident; only an {_INCIDENTS}* does",
+            f"{where}.topics: none of these topics opens an incident; "
+            f"include an {_INCIDENT_TOPIC_PREFIX}* topic other than {RECOVERED}",
         )
 
     def masks(self) -> dict[str, object]:
@@ -151,31 +159,41 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         return RequestsTransport(endpoint, requests)
 
     def _endpoint(self) -> Endpoint:
-        url = _in_ascii(self.url)
+        url = _percent_encoded(self.url)
         render = None
         if self.format == "slack":
-            url = formats.versioned(url)
+            url = formats.with_api_version(url)
             render = formats.slack  # Discord takes this format too.
         elif self.format == "pagerduty":
             render = partial(formats.pagerduty, self.routing_key)
         elif self.format == "discord":
-            url = formats.confirmed(formats.versioned(url))
+            url = formats.with_wait(formats.with_api_version(url))
             render = formats.discord
         signer = Signer(self.signature, self.secrets) if self.secrets else None
-        is_batched = (self.batch_lines or 1) > 1
         return Endpoint(
-            url, self.headers, signer, self.ca_file, self.proxy, self.timeout, is_batched,
-            render, [self.routing_key], formats.is_refusal if render else None,
-        )  # fmt: skip
+            url,
+            headers=self.headers,
+            signer=signer,
+            ca_file=self.ca_file,
+            proxy=self.proxy,
+            timeout=self.timeout,
+            is_batched=(self.batch_lines or 1) > 1,
+            render=render,
+            secrets=[self.routing_key],
+            is_refusal=formats.is_refusal if render else None,
+        )
 
 
-def _in_ascii(url: str) -> str:
-    """Percent-encodes other letters, as browsers and Outpost do."""
+def _percent_encoded(url: str) -> str:
+    """Percent-encodes the characters outside ASCII, as browsers and Outpost do."""
     return "".join(c if c.isascii() or not c.isprintable() else quote(c) for c in url)
 
 
 def _check_url(url: str, where: str) -> None:
-    """Stricter than any client, since one that cannot parse a URL could not even start."""
+    """Raises SettingsError for a URL that any of the clients might fail to parse.
+
+    The check is stricter than the clients are, since a client could not even start with such a URL.
+    """
     match = _URL.fullmatch(url)
     require(
         match,
@@ -201,7 +219,7 @@ def _check_header(name: str, value: str, where: str) -> None:
         re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII),
         f"{where}: a name holds a character that HTTP does not allow",
     )
-    require(name.lower() not in _OWN_HEADERS, f"{where}: logmq sets {name} itself")
+    require(name.lower() not in _RESERVED_HEADERS, f"{where}: logmq sets {name} itself")
     require(
         re.fullmatch(r"[!-~]([ -~]*[!-~])?", value),
         f"{where}.{name}: expected printable ASCII with no space at either end",

@@ -1,4 +1,4 @@
-"""Request signatures: Standard Webhooks 1.0, and Outpost's."""
+"""Signs requests, by the scheme of Standard Webhooks 1.0 or by Outpost's."""
 
 import base64
 import hmac
@@ -8,7 +8,7 @@ from hashlib import blake2b
 
 
 def standard_key(secret: str) -> bytes | None:
-    """The key in a `whsec_` secret, or None if it is not one."""
+    """Returns the key in a `whsec_` secret, or None if the secret does not have that form."""
     if not secret.startswith("whsec_"):
         return None
     text = secret.removeprefix("whsec_").rstrip("=")
@@ -20,11 +20,11 @@ def standard_key(secret: str) -> bytes | None:
 
 class Signer:
     def __init__(self, scheme: str, secrets: Sequence[str]) -> None:
-        self._standard = scheme == "standard"
-        self._keys = [(self._standard and standard_key(s)) or s.encode() for s in secrets]
+        self._is_standard = scheme == "standard"
+        self._keys = [(self._is_standard and standard_key(s)) or s.encode() for s in secrets]
 
     def headers(self, event_ids: Sequence[str], body: bytes) -> dict[str, str]:
-        if self._standard:
+        if self._is_standard:
             return _standard_headers(self._keys, event_ids, body, int(time.time()))
         return _outpost_headers(self._keys, body)
 
@@ -32,7 +32,10 @@ class Signer:
 def _standard_headers(
     keys: Sequence[bytes], event_ids: Sequence[str], body: bytes, timestamp: int
 ) -> dict[str, str]:
-    """A batch's id follows from its events, so it too is the same on every try."""
+    """Returns the Standard Webhooks headers.
+
+    A batch's id is a hash of its events' ids, so the same batch has the same id on every try.
+    """
     message_id = event_ids[0]
     if len(event_ids) > 1:
         message_id = f"batch_{blake2b(' '.join(event_ids).encode(), digest_size=16).hexdigest()}"

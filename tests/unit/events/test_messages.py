@@ -100,4 +100,4 @@ def test_a_tenants_text_stays_text_and_fits(tenant, to, code, verdict):
     ("query", "asked"), [("", "wait=true"), ("?thread_id=7&wait=false", "thread_id=7&wait=true")]
 )
 def test_discord_is_asked_to_confirm(query, asked):
-    assert formats.confirmed(f"https://d.example/h{query}") == f"https://d.example/h?{asked}"
+    assert formats.with_wait(f"https://d.example/h{query}") == f"https://d.example/h?{asked}"

@@ -1,1 +1,1 @@
-"""HTTP written straight to kept sockets, at under half of libcurl's cost for a request."""
+"""logmq's own HTTP client. It writes straight to keep-alive sockets, at under half curl's cost."""

@@ -1,4 +1,4 @@
-"""Many requests at once on one thread, each on a connection of its own."""
+"""Makes many requests at once on one thread, each on a connection of its own."""
 
 import select
 import socket
@@ -20,11 +20,14 @@ class DirectTransport:
         self._endpoint = endpoint
         self._dialer = Dialer(endpoint)
         self._epoll = select.epoll()
-        self._owners: dict[int, Connection] = {}  # by file descriptor
-        self._idle: dict[Connection, None] = {}  # The last goes first, so the rest can be closed.
-        self._deadlines: dict[Connection, float] = {}  # of the open requests, the soonest first
+        self._connections_by_fd: dict[int, Connection] = {}
+        # This is used as a stack. The latest connection is reused first, so that spare ones stay
+        # idle and get closed.
+        self._idle: dict[Connection, None] = {}
+        # This holds the connections with a request in flight, in order of deadline.
+        self._deadlines: dict[Connection, float] = {}
         self._dials: dict[Connection, Dial] = {}
-        self._dial_at: dict[Connection, float] = {}
+        self._resume_dial_at: dict[Connection, float] = {}
         self._sent: list[Sent] = []
 
     def fileno(self) -> int:
@@ -33,7 +36,7 @@ class DirectTransport:
     def wake_at(self) -> float:
         if self._sent:
             return -NEVER
-        return min([next(iter(self._deadlines.values()), NEVER), *self._dial_at.values()])
+        return min([next(iter(self._deadlines.values()), NEVER), *self._resume_dial_at.values()])
 
     def start(self, batches: Sequence[list[Event]], now: float) -> None:
         deadline = now + self._endpoint.timeout
@@ -46,25 +49,26 @@ class DirectTransport:
                 self._deadlines[connection] = deadline
                 self._write(connection, self._request(batch), now)
             else:
-                self._start_on_new(batch, now)
+                self._start_on_new_connection(batch, now)
 
     def collect(self, now: float) -> list[Sent]:
-        for fd, events in self._epoll.poll(0, len(self._owners) or 1):
-            connection = self._owners[fd]
+        for fd, events in self._epoll.poll(0, len(self._connections_by_fd) or 1):
+            connection = self._connections_by_fd[fd]
             if connection in self._dials:
-                self._dial(connection, now)
+                self._advance_dial(connection, now)
             elif connection in self._deadlines:
                 if events != select.EPOLLOUT:
                     connection.read()
                 if connection.unsent:
                     self._write_more(connection, now)
-                elif connection.is_answered or connection.problem:
+                elif connection.is_answered or connection.close_reason:
                     self._end(connection, now)
-            # On an idle one, only TLS's own messages are in order.
-            elif connection in self._idle and (connection.read() or connection.problem):
+            # An idle connection should get nothing but TLS's own messages, such as session tickets.
+            # If data or end-of-file arrives, it is closed.
+            elif connection in self._idle and (connection.read() or connection.close_reason):
                 self._close(connection)
-        for connection in [c for c, at in self._dial_at.items() if at <= now]:
-            self._dial(connection, now)
+        for connection in [c for c, at in self._resume_dial_at.items() if at <= now]:
+            self._advance_dial(connection, now)
         if next(iter(self._deadlines.values()), NEVER) <= now:
             self._time_out(now)
         sent = self._sent
@@ -77,30 +81,31 @@ class DirectTransport:
         for connection in (*self._idle, *self._deadlines):
             connection.is_used = False
 
-    def _start_on_new(self, batch: list[Event], now: float) -> None:
+    def _start_on_new_connection(self, batch: list[Event], now: float) -> None:
         connection = Connection()
         connection.batch = batch
         self._deadlines[connection] = now + self._endpoint.timeout
         connection.unsent = memoryview(self._request(batch))
         self._dials[connection] = self._dialer.dial(partial(self._watch, connection))
-        self._dial(connection, now)
+        self._advance_dial(connection, now)
 
-    def _dial(self, connection: Connection, now: float) -> None:
-        self._dial_at.pop(connection, None)
+    def _advance_dial(self, connection: Connection, now: float) -> None:
+        self._resume_dial_at.pop(connection, None)
         try:
             if (at := next(self._dials[connection])) < NEVER:
-                self._dial_at[connection] = at
+                self._resume_dial_at[connection] = at
         except StopIteration as dialed:
             del self._dials[connection]
             connection.sock = dialed.value
             self._write(connection, connection.unsent, now)
-        except (OSError, ValueError) as error:  # The second is for a name that TLS cannot carry.
-            connection.problem = first_line(error)
+        # TLS raises ValueError for a host name that it cannot encode.
+        except (OSError, ValueError) as error:
+            connection.close_reason = first_line(error)
             self._end(connection, now)
 
     def _watch(self, connection: Connection, sock: socket.socket, events: int) -> None:
-        """Closing the socket takes it out of the set."""
-        self._owners[sock.fileno()] = connection
+        """Sets the epoll events to wait for on a socket. Closing the socket unregisters it."""
+        self._connections_by_fd[sock.fileno()] = connection
         try:
             self._epoll.modify(sock, events)
         except FileNotFoundError:
@@ -118,21 +123,25 @@ class DirectTransport:
         connection.write(request)
         if connection.unsent:
             self._epoll.modify(connection.sock, select.EPOLLIN | select.EPOLLOUT)
-        elif connection.problem:
+        elif connection.close_reason:
             self._end(connection, now)
 
     def _write_more(self, connection: Connection, now: float) -> None:
         if connection.is_answered and connection.status >= 300:
-            connection.problem = "it was refused before its end"
-        if not connection.problem:
+            connection.close_reason = "the server refused the request before it was fully sent"
+        if not connection.close_reason:
             connection.write(connection.unsent)
         if not connection.unsent:
             self._epoll.modify(connection.sock, select.EPOLLIN)
-        if connection.problem or (connection.is_answered and not connection.unsent):
+        if connection.close_reason or (connection.is_answered and not connection.unsent):
             self._end(connection, now)
 
     def _end(self, connection: Connection, now: float) -> None:
-        """Once there is a status, a body cut short does not undo it."""
+        """Records a request's result, and then keeps or closes its connection.
+
+        If a status has arrived, it counts even if the body was then cut short. A request that got
+        no status on a reused connection has no result yet, and is repeated on a new connection.
+        """
         status = connection.status
         batch = connection.batch
         if 200 <= status < 300 and not self._endpoint.is_refusal:
@@ -140,25 +149,25 @@ class DirectTransport:
         elif status >= 200:
             wait = parse_retry_after(connection.retry_after.decode("latin-1"), time.time())
             self._sent.append((batch, self._endpoint.result(status, wait, connection.body_start)))
-        elif not connection.is_kept:
-            self._sent.append((batch, Result(Outcome.FAILED, connection.problem)))
-        if not connection.problem:
+        elif not connection.is_reused:
+            self._sent.append((batch, Result(Outcome.FAILED, connection.close_reason)))
+        if not connection.close_reason:
             del self._deadlines[connection]
             connection.keep()
             self._idle[connection] = None
             return
         self._close(connection)
-        if status < 200 and connection.is_kept:
-            self._start_on_new(batch, now)
+        if status < 200 and connection.is_reused:
+            self._start_on_new_connection(batch, now)
 
     def _time_out(self, now: float) -> None:
         for connection in [c for c, deadline in self._deadlines.items() if deadline <= now]:
             batch = connection.batch
             self._close(connection)
-            if connection.is_kept and connection.status < 200:
+            if connection.is_reused and connection.status < 200:
                 for idle in list(self._idle):
                     self._close(idle)
-                self._start_on_new(batch, now)
+                self._start_on_new_connection(batch, now)
             else:
                 self._sent.append((batch, TIMED_OUT))
 
@@ -167,5 +176,5 @@ class DirectTransport:
             dial.close()
         self._idle.pop(connection, None)
         self._deadlines.pop(connection, None)
-        self._dial_at.pop(connection, None)
+        self._resume_dial_at.pop(connection, None)
         connection.close()
