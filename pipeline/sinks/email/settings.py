@@ -16,13 +16,14 @@ _SIZING = Sizing(
     "smtp",
     rate=300,
     threads=4,
-    one_process=True,  # It remembers which recipients have a mail that others refused.
+    # The transport remembers who already has a mail, so that a retry goes only to the others.
+    one_process=True,
     when_slow=Advice("topics", "give it fewer topics or tenants"),
 )
 _URL = re.compile(r"(?i:smtps?)://(?:[^/?#:\s]+:[^/?#\s]+@)?([^/?#@]*)/?")
 _ADDRESS = r"[\w!#$%&'*+/=?^`{|}~-]+(?:\.[\w!#$%&'*+/=?^`{|}~-]+)*@[\w-]+(?:\.[\w-]+)*"
 _MAILBOX = re.compile(rf'(?a:({_ADDRESS}))|(".*"|[^<>]*?) *<(?a:({_ADDRESS}))>')
-_MOST_RECIPIENTS = 100  # All servers take so many.
+_MAX_RECIPIENTS = 100  # RFC 5321 requires every server to accept this many.
 
 
 class EmailSettings(SinkSettings, frozen=True, tag="email"):
@@ -50,7 +51,7 @@ class EmailSettings(SinkSettings, frozen=True, tag="email"):
         )
         expected = "expected an address in ASCII, such as ops@example.com or Ops <ops@example.com>"
         require(mailbox(self.sender), f"{where}.from: {expected}")
-        require(0 < len(self.to) <= _MOST_RECIPIENTS, f"{where}.to: list 1 to 100 addresses")
+        require(0 < len(self.to) <= _MAX_RECIPIENTS, f"{where}.to: list 1 to 100 addresses")
         for index, text in enumerate(self.to):
             require(mailbox(text), f"{where}.to[{index}]: {expected}")
         if self.ca_file:
@@ -71,13 +72,19 @@ class EmailSettings(SinkSettings, frozen=True, tag="email"):
         user, _, password = map(unquote_to_bytes, login.partition(":"))
         parts = urlsplit(f"//{address}")
         is_tls = self.url.lower().startswith("smtps")
+        host = parts.hostname or ""
         port = parts.port or (465 if is_tls else 25)
-        server = Server(parts.hostname or "", port, is_tls, self.ca_file, user, password)
-        return EmailTransport(server, sender, to, requests, self.timeout)
+        server = Server(
+            host, port, is_tls=is_tls, ca_file=self.ca_file, user=user, password=password
+        )
+        return EmailTransport(server, sender, to, threads=requests, timeout=self.timeout)
 
 
 def mailbox(text: str) -> tuple[str, str] | None:
-    """Its name, which may be empty, and its address."""
+    """Parses "ops@example.com" or "Ops <ops@example.com>" into a display name and an address.
+
+    The name may be empty. Returns None if the text has neither form.
+    """
     match = _MAILBOX.fullmatch(text) if text.isprintable() else None
     if not match:
         return None

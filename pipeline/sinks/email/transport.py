@@ -15,11 +15,12 @@ from pipeline.sinks.email.session import Server, Session
 from pipeline.sinks.interface import MAX_SHOWN_REPLY_BYTES, TIMED_OUT
 from pipeline.sinks.threaded import Send, ThreadedTransport
 
-Mailbox = tuple[str, str]  # a name and an address
+# A mailbox is a display name and an address, as `formataddr` takes them.
+Mailbox = tuple[str, str]
 _POLICY = email.policy.SMTP.clone(cte_type="7bit")
 _BUSY = 421
 _TOO_LARGE = 552
-_REMEMBERED = 10_000
+_MAX_PARTLY_DELIVERED = 10_000
 
 
 class EmailTransport(ThreadedTransport[Send]):
@@ -30,56 +31,71 @@ class EmailTransport(ThreadedTransport[Send]):
         self._server = server
         self._sender = sender[1]
         self._to = list(dict.fromkeys(address for _, address in to))
-        # EmailMessage spoils these when it folds them: it drops the quotes around a long name, and
-        # encodes the commas between addresses.
+        # The address headers are written here, since EmailMessage corrupts them when it folds long
+        # lines: it drops the quotes around a long name, and encodes the commas between addresses.
         recipients = ",\r\n ".join(map(formataddr, to))
         self._address_headers = f"From: {formataddr(sender)}\r\nTo: {recipients}\r\n".encode()
-        # By event, the recipients that have it, while others are still to get it.
-        self._reached: dict[str, set[str]] = {}
+        # While some recipients have yet to accept a mail, this holds those who already have it.
+        self._delivered_to_by_event_id: dict[str, set[str]] = {}
 
     def _send(self, send: Send) -> Result:
         try:
             with contextlib.closing(Session(self._server, send, self._timeout)) as session:
                 session.begin()
                 result = self._mail(session, send.batch[0])
-                with contextlib.suppress(OSError):  # The mail stands, so this waits for no answer.
+                # The result is already known, so QUIT does not wait for a reply and may fail.
+                with contextlib.suppress(OSError):
                     session.putcmd("quit")
                 return result
         except smtplib.SMTPResponseException as error:
             is_about_the_mail = isinstance(error, smtplib.SMTPDataError)
             return self._refusal(error.smtp_code, error.smtp_error, is_about_the_mail)
         except ssl.SSLError as error:
-            hint = "; that port may want smtp://" * (error.reason == "WRONG_VERSION_NUMBER")
+            is_not_tls = error.reason == "WRONG_VERSION_NUMBER"
+            hint = "; that port does not seem to speak TLS, so try smtp://" if is_not_tls else ""
             return Result(Outcome.FAILED, first_line(error) + hint)
         except OSError as error:
-            is_late = isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError)
-            return TIMED_OUT if is_late else Result(Outcome.FAILED, first_line(error))
+            is_timeout = isinstance(error, TimeoutError) or isinstance(
+                error.__context__, TimeoutError
+            )
+            return TIMED_OUT if is_timeout else Result(Outcome.FAILED, first_line(error))
 
     def _mail(self, session: Session, event: Event) -> Result:
-        """One recipient's refusal keeps it from no other. If that may pass, it is a failed send."""
-        reached = self._reached.get(event.id, set())
-        to = [address for address in self._to if address not in reached]
+        """Sends the mail to the recipients who do not have it yet.
+
+        If the server refuses one recipient, the others still get the mail. A temporary refusal
+        fails the send, so that it is retried for that recipient. A permanent refusal fails the send
+        only if nobody has got the mail.
+        """
+        delivered_to = self._delivered_to_by_event_id.get(event.id, set())
+        to = [address for address in self._to if address not in delivered_to]
         try:
             refused = session.sendmail(self._sender, to, self._compose(event))
         except smtplib.SMTPRecipientsRefused as error:
             refused = error.recipients
             to = []
-        reached |= set(to) - refused.keys()
-        self._reached.pop(event.id, None)
+        delivered_to |= set(to) - refused.keys()
+        self._delivered_to_by_event_id.pop(event.id, None)
         if not refused:
             return Result(Outcome.ACCEPTED, "mailed")
-        address, (code, words) = min(refused.items(), key=lambda item: _is_final(*item[1]))
-        failure = self._refusal(code, f"{address}: ".encode() + words, is_about_the_mail=False)
-        if _is_final(code, words) and reached:
+        # A temporary refusal is picked over a permanent one.
+        address, (code, server_text) = min(
+            refused.items(), key=lambda item: _is_permanent(*item[1])
+        )
+        failure = self._refusal(
+            code, f"{address}: ".encode() + server_text, is_about_the_mail=False
+        )
+        if _is_permanent(code, server_text) and delivered_to:
             return Result(Outcome.ACCEPTED, f"mailed to the others; {failure.reply}")
-        if reached and len(self._reached) < _REMEMBERED:
-            self._reached[event.id] = reached
+        if delivered_to and len(self._delivered_to_by_event_id) < _MAX_PARTLY_DELIVERED:
+            self._delivered_to_by_event_id[event.id] = delivered_to
         return failure
 
     def _compose(self, event: Event) -> bytes:
         message = Message(event.id, event.body)
         mail = EmailMessage(_POLICY)
-        # A header's parser would decode "=?", and could so bring a line break back.
+        # The email package would decode "=?" as an encoded word, and a tenant's text could use that
+        # to put a line break into the header.
         mail["Subject"] = f"[logmq] {message.title()}".replace("=?", "= ?")
         mail["Date"] = formatdate(usegmt=True)
         mail["Message-ID"] = f"<{event.id}@{self._sender.rpartition('@')[2]}>"
@@ -87,15 +103,20 @@ class EmailTransport(ThreadedTransport[Send]):
         mail.set_content("\n".join([f"{message.title()}.", "", *message.lines()]))
         return self._address_headers + mail.as_bytes()
 
-    def _refusal(self, code: int, words: bytes | str, is_about_the_mail: bool) -> Result:
-        said = self._server.without_secrets(words.encode() if isinstance(words, str) else words)
-        text = " ".join(said.decode(errors="replace").split())
+    def _refusal(self, code: int, server_text: bytes | str, is_about_the_mail: bool) -> Result:
+        masked = self._server.without_secrets(
+            server_text.encode() if isinstance(server_text, str) else server_text
+        )
+        text = " ".join(masked.decode(errors="replace").split())
         reply = f"SMTP {code}: {clipped(text, MAX_SHOWN_REPLY_BYTES)}"
         if is_about_the_mail and code >= 500:
             return Result(Outcome.TOO_LARGE if code == _TOO_LARGE else Outcome.REFUSED, reply)
         return Result(Outcome.FAILED, reply, is_overload=code == _BUSY)
 
 
-def _is_final(code: int, words: bytes) -> bool:
-    """RFC 5321 4.5.3.1.10 says to take 552 for too many recipients as if it were 452."""
-    return code >= 500 and not (code == _TOO_LARGE and b"recipients" in words.lower())
+def _is_permanent(code: int, server_text: bytes) -> bool:
+    """Returns whether a retry would be refused too.
+
+    A 552 for too many recipients is temporary: RFC 5321 4.5.3.1.10 says to treat it as 452.
+    """
+    return code >= 500 and not (code == _TOO_LARGE and b"recipients" in server_text.lower())

@@ -10,7 +10,7 @@ _SIZING = Sizing(
     rate=12_000,
     one_process=True,
     when_slow=Advice("concurrency", "raise its concurrency"),
-    when_cpu_bound=Advice(None, "one process serves it, so add a node"),
+    when_cpu_bound=Advice(None, "a RabbitMQ sink uses only one process, so add a node"),
 )
 
 
@@ -21,7 +21,8 @@ class RabbitSettings(SinkSettings, frozen=True, tag="rabbitmq"):
     url_file: str = ""
     ca_file: str = ""
     exchange: str = ""
-    routing_key: str | None = None  # None: the event's topic
+    # If this is None, each event's topic is its routing key.
+    routing_key: str | None = None
 
     def validate(self, where: str) -> None:
         super().validate(where)
@@ -29,7 +30,8 @@ class RabbitSettings(SinkSettings, frozen=True, tag="rabbitmq"):
         self.require_single_events(where)
         require(
             self.exchange or self.routing_key,
-            f"{where}.exchange: name one; or, for the default exchange, a queue in routing_key",
+            f"{where}.exchange: name an exchange; or, to use the default exchange, "
+            "set routing_key to the name of a queue",
         )
         check_amqp_name(self.exchange, f"{where}.exchange")
         check_amqp_name(self.routing_key or "", f"{where}.routing_key")
@@ -44,5 +46,9 @@ class RabbitSettings(SinkSettings, frozen=True, tag="rabbitmq"):
         from pipeline.sinks.rabbitmq.transport import RabbitTransport
 
         return RabbitTransport(
-            self.url, self.ca_file, self.exchange, self.routing_key, self.timeout
+            url=self.url,
+            ca_file=self.ca_file,
+            exchange=self.exchange,
+            routing_key=self.routing_key,
+            timeout=self.timeout,
         )

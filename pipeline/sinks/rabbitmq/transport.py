@@ -1,11 +1,14 @@
-"""Publishes many events at once on one channel. Each counts once RabbitMQ has confirmed it.
+"""Publishes many events at once on one channel. An event is accepted when RabbitMQ confirms it.
 
-Under an alarm RabbitMQ stops reading, and later takes all that was written. So the connection is
-kept, nothing more is written, and the retry of what was written only waits for its confirm.
+During a memory or disk alarm, RabbitMQ stops reading from the connection, and afterwards it takes
+all that was written. Publishing an event again would make a duplicate. So the transport keeps the
+connection and publishes nothing more, and the retry of a published event only waits for its
+confirm.
 
 RabbitMQ refuses a message that is too large, or whose topic is forbidden, by closing the channel.
-The others on it then go unconfirmed, though they may have been queued. So a message goes alone if
-it is the largest yet, or the first with its routing key.
+The other messages on the channel then get no confirm, although they may have been queued, and their
+retries would be duplicates too. So a message that is the largest so far, or the first with its
+routing key, is published alone, as a trial.
 """
 
 import re
@@ -24,13 +27,14 @@ from pipeline.sinks.rabbitmq.session import CONFIRMED, Message, Session
 
 _TOO_LARGE = re.compile(r"is larger than .*max size (\d+)")
 _FORBIDDEN_TOPIC = re.compile(r"access to topic '(.*?)' in exchange")
-_ALARM_PATIENCE = 2.0  # A shorter alarm fails no send.
+_TIMEOUT_DURING_ALARM = 2.0  # An alarm that ends sooner than this fails no send.
 
 
 class _Send(Struct, eq=False):
     batch: list[Event]
-    began: float
-    is_on_kept_link: bool  # Then it is made again on a new one, if it gets no answer.
+    started_at: float
+    # A reused connection may have died while idle. If so, the send is repeated on a new one.
+    is_on_reused_link: bool
 
 
 class RabbitTransport:
@@ -46,16 +50,18 @@ class RabbitTransport:
         self._session: Session | None = None
         self._alarm = ""
         self._is_used = False
-        self._open: dict[Message, _Send] = {}  # the oldest first
+        # The oldest send comes first.
+        self._in_flight: dict[Message, _Send] = {}
         self._sent: list[Sent] = []
         self._unpublished: dict[Message, None] = {}
-        self._unanswered = 0
-        self._blocked: dict[str, Message] = {}  # by event id: published, but its send has ended
-        self._late = LateArrivals()
-        # RabbitMQ has answered for messages this large, and with these routing keys.
-        self._largest = 0
-        self._known_keys = set[str]()
-        self._is_trying = False
+        self._unconfirmed_count = 0
+        # These were published, but an alarm outlasted their send. Their confirm may still come.
+        self._blocked_by_event_id: dict[str, Message] = {}
+        self._late_arrivals = LateArrivals()
+        # RabbitMQ has answered trials of this size and with these routing keys.
+        self._largest_known_size = 0
+        self._known_routing_keys = set[str]()
+        self._is_trial_in_flight = False
 
     def fileno(self) -> int:
         return self._wakeup.fileno()
@@ -63,122 +69,140 @@ class RabbitTransport:
     def wake_at(self) -> float:
         if self._sent:
             return -NEVER
-        return next((send.began + self._patience() for send in self._open.values()), NEVER)
+        return next(
+            (send.started_at + self._current_timeout() for send in self._in_flight.values()), NEVER
+        )
 
     def start(self, batches: Sequence[list[Event]], now: float) -> None:
-        is_kept = bool(self._session and self._session.has_answered)
+        is_reused = bool(self._session and self._session.has_answered)
         for batch in batches:
             (event,) = batch
             self._is_used = True
-            if event.id in self._late:
-                self._late.remove([event.id])
+            if event.id in self._late_arrivals:
+                self._late_arrivals.remove([event.id])
                 self._sent.append((batch, CONFIRMED))
                 continue
-            if (message := self._blocked.pop(event.id, None)) is None:
+            message = self._blocked_by_event_id.pop(event.id, None)
+            if message is None:
                 key = topic_of(event.body) if self._routing_key is None else self._routing_key
-                self._unpublished[message := Message(event, key, len(event.body))] = None
-            self._open[message] = _Send(batch, now, is_kept)
+                message = Message(event, key, len(event.body))
+                self._unpublished[message] = None
+            self._in_flight[message] = _Send(batch, now, is_reused)
         self._publish()
 
     def collect(self, now: float) -> list[Sent]:
         self._wakeup.clear()
         if session := self._session:
-            has_ended = session.has_ended()  # It is read first, so that no answer is missed.
+            # This is read before the answers, so that an answer just before the end is not missed.
+            has_ended = session.has_ended()
             while session.answers:
                 self._note_answer(*session.answers.popleft(), now)
             self._watch_alarm(session.link.alarm, now)
-            oldest = next(iter(self._open.values()), None)
-            if has_ended or (oldest and oldest.began + self._timeout <= now):
-                self._give_up(session, now, has_ended=has_ended)
+            oldest = next(iter(self._in_flight.values()), None)
+            if has_ended or (oldest and oldest.started_at + self._timeout <= now):
+                self._abandon_session(session, now, has_ended=has_ended)
             self._publish()
         sent = self._sent
         self._sent = []
         return sent
 
     def close_idle(self) -> None:
-        if self._session and not (self._is_used or self._open or self._unanswered or self._alarm):
+        if self._session and not (
+            self._is_used or self._in_flight or self._unconfirmed_count or self._alarm
+        ):
             self._session.link.close()
             self._session = None
         self._is_used = False
-        self._late.expire(time.monotonic())
+        self._late_arrivals.expire(time.monotonic())
 
-    def _patience(self) -> float:
-        return min(self._timeout, _ALARM_PATIENCE) if self._alarm else self._timeout
+    def _current_timeout(self) -> float:
+        return min(self._timeout, _TIMEOUT_DURING_ALARM) if self._alarm else self._timeout
 
     def _publish(self) -> None:
-        if not self._unpublished or self._alarm or self._is_trying:
+        if not self._unpublished or self._alarm or self._is_trial_in_flight:
             return
         messages = list(self._unpublished)
-        if untried := [message for message in messages if self._is_untried(message)]:
-            if self._unanswered:
+        if need_trial := [message for message in messages if self._needs_trial(message)]:
+            if self._unconfirmed_count:
                 return
-            messages = [max(untried, key=lambda m: m.size)]
-            self._is_trying = True
+            messages = [max(need_trial, key=lambda m: m.size)]
+            self._is_trial_in_flight = True
         for message in messages:
             del self._unpublished[message]
-        self._unanswered += len(messages)
+        self._unconfirmed_count += len(messages)
         if not self._session:
             self._session = Session(self._url, self._ca_file, self._exchange, self._wakeup.set)
         self._session.publish(messages)
 
-    def _is_untried(self, message: Message) -> bool:
-        return message.size > self._largest or message.routing_key not in self._known_keys
+    def _needs_trial(self, message: Message) -> bool:
+        return (
+            message.size > self._largest_known_size
+            or message.routing_key not in self._known_routing_keys
+        )
 
     def _note_answer(self, message: Message, result: Result, now: float) -> None:
-        self._unanswered -= 1
-        if self._is_trying:
-            self._largest = max(self._largest, message.size)
-            self._is_trying = False
-            self._known_keys.add(message.routing_key)
-        if send := self._open.pop(message, None):
+        self._unconfirmed_count -= 1
+        if self._is_trial_in_flight:
+            self._largest_known_size = max(self._largest_known_size, message.size)
+            self._is_trial_in_flight = False
+            self._known_routing_keys.add(message.routing_key)
+        if send := self._in_flight.pop(message, None):
             self._sent.append((send.batch, result))
-        elif self._blocked.pop(message.event.id, None) and result is CONFIRMED:
-            self._late.add([message.event.id], now)
+        elif self._blocked_by_event_id.pop(message.event.id, None) and result is CONFIRMED:
+            self._late_arrivals.add([message.event.id], now)
 
     def _watch_alarm(self, alarm: str, now: float) -> None:
         if self._alarm and not alarm:
-            for send in self._open.values():  # Only now can RabbitMQ read them.
-                send.began = now
+            # RabbitMQ can read these only now, so their timeouts start again.
+            for send in self._in_flight.values():
+                send.started_at = now
         self._alarm = alarm
         if not alarm:
             return
-        # It spends no try, since it is RabbitMQ that asks for none to be made.
+        # THROTTLED does not count as a try, since it is RabbitMQ that asks logmq to wait.
         result = Result(Outcome.THROTTLED, f"blocked by RabbitMQ's alarm: {alarm}")
-        for message in [m for m, s in self._open.items() if s.began + self._patience() <= now]:
-            self._sent.append((self._open.pop(message).batch, result))
+        for message in [
+            m for m, s in self._in_flight.items() if s.started_at + self._current_timeout() <= now
+        ]:
+            self._sent.append((self._in_flight.pop(message).batch, result))
             if message in self._unpublished:
                 del self._unpublished[message]
             else:
-                self._blocked[message.event.id] = message
+                self._blocked_by_event_id[message.event.id] = message
 
-    def _give_up(self, session: Session, now: float, *, has_ended: bool) -> None:
-        """Ends every open send, or starts it again if the failure says nothing about it."""
+    def _abandon_session(self, session: Session, now: float, *, has_ended: bool) -> None:
+        """Closes a session that has ended or timed out, and deals with its sends in flight.
+
+        A send is repeated at once if another message caused the failure, or if a reused connection
+        was lost. Every other send fails.
+        """
         link = session.link
-        sends = self._open
+        sends = self._in_flight
         link.close()
         self._session = None
-        self._open = {}
+        self._in_flight = {}
         self._unpublished = {}
-        self._blocked = {}
+        self._blocked_by_event_id = {}
         self._alarm = ""
-        self._unanswered = 0
-        self._is_trying = False
+        self._unconfirmed_count = 0
+        self._is_trial_in_flight = False
         cause = str(link.error()).removeprefix(f"{link.name}: ") if has_ended else ""
         too_large = _TOO_LARGE.search(cause)
         forbidden = _FORBIDDEN_TOPIC.search(cause)
-        if too_large or forbidden:  # What RabbitMQ allows may have changed.
-            self._largest = 0
-            self._known_keys = set()
-        again = []
+        if too_large or forbidden:
+            # RabbitMQ's limits may have changed, so the earlier trials no longer count.
+            self._largest_known_size = 0
+            self._known_routing_keys = set()
+        to_repeat = []
         for message, send in sends.items():
             if too_large and message.size > int(too_large[1]):
                 self._sent.append((send.batch, Result(Outcome.TOO_LARGE, cause)))
             elif forbidden and message.routing_key == forbidden[1]:
                 self._sent.append((send.batch, Result(Outcome.REFUSED, cause)))
-            elif too_large or forbidden or (send.is_on_kept_link and not link.code):
-                again.append(send.batch)
+            elif too_large or forbidden or (send.is_on_reused_link and not link.code):
+                to_repeat.append(send.batch)
             else:
                 self._sent.append(
                     (send.batch, Result(Outcome.FAILED, cause) if cause else TIMED_OUT)
                 )
-        self.start(again, now)
+        self.start(to_repeat, now)

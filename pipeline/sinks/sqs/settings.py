@@ -4,7 +4,7 @@ from pipeline.clients.sqs_address import check_sqs
 from pipeline.common.section import MASK
 from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
 
-# Up to ten sends share a call, and so a thread.
+# Up to ten sends share one call, so 320 sends at once need only 32 threads.
 _SIZING = Sizing(
     "sqs", rate=5_000, threads=320, when_slow=Advice("concurrency", "raise its concurrency")
 )

@@ -1,4 +1,4 @@
-"""Sends events to an SQS queue, several to a call, each with a result of its own."""
+"""Sends events to an SQS queue, up to ten in one call. Each event gets its own result."""
 
 from collections.abc import Sequence
 from hashlib import blake2b
@@ -12,30 +12,33 @@ from pipeline.sinks.interface import TIMED_OUT, Sent
 from pipeline.sinks.threaded import Send, ThreadedTransport
 
 _QUEUED = Result(Outcome.ACCEPTED, "queued")
-_MOST_THREADS = 32
+_MAX_THREADS = 32
 
 
 class _Call(Send):
     def __init__(self, batch: list[Event], deadline: float) -> None:
         super().__init__(batch, deadline)
-        self.results: dict[int, Result] = {}  # by index, where it is not the call's own
+        # The key is an event's index in `batch`. An event that is not here gets the call's result.
+        self.results: dict[int, Result] = {}
 
 
 class SqsTransport(ThreadedTransport[_Call]):
     def __init__(self, keys: SqsKeys, requests: int, timeout: float) -> None:
-        threads = min(requests, _MOST_THREADS)
+        threads = min(requests, _MAX_THREADS)
         self._queue = SqsQueue(keys, "sinks[]", threads=threads, timeout=timeout)
         super().__init__(_Call, threads, timeout)
         self._is_fifo = keys.url.endswith(".fifo")
-        self._batches: dict[int, list[Event]] = {}  # by the id() of each one's event
+        # `collect` must return the very lists that `start` was given. Each holds one event, and the
+        # key is that event's id().
+        self._batches_by_event: dict[int, list[Event]] = {}
 
     def start(self, batches: Sequence[list[Event]], now: float) -> None:
-        self._batches.update({id(batch[0]): batch for batch in batches})
+        self._batches_by_event.update({id(batch[0]): batch for batch in batches})
         super().start(list(in_calls((event, event.size) for (event,) in batches)), now)
 
     def collect(self, now: float) -> list[Sent]:
         return [
-            (self._batches.pop(id(event)), call.results.get(index, result))
+            (self._batches_by_event.pop(id(event)), call.results.get(index, result))
             for call, result in self._ended(now)
             for index, event in enumerate(call.batch)
         ]
@@ -47,9 +50,9 @@ class SqsTransport(ThreadedTransport[_Call]):
         entries = [self._entry(event) for event in call.batch]
         for index, error in enumerate(self._queue.call_for_each("send_message_batch", entries)):
             call.results[index] = self._result(error) if error else _QUEUED
-            if call.is_aborted:  # The rest are retried, so they must not be sent now too.
-                break
-        return TIMED_OUT  # It stands only for those that have no result of their own.
+            if call.is_aborted:
+                break  # The other events will be retried, so they must not be sent now too.
+        return TIMED_OUT  # This applies only to events that have no result in `call.results`.
 
     def _result(self, error: LogmqError) -> Result:
         reply = str(error).removeprefix(f"{self._queue.name}: ")
@@ -60,7 +63,8 @@ class SqsTransport(ThreadedTransport[_Call]):
         return Result(Outcome.FAILED, reply)
 
     def _entry(self, event: Event) -> dict[str, object]:
-        # SQS refuses these two characters. In JSON they can stand only in a string.
+        # SQS refuses these two characters. JSON can hold them only inside a string, where an escape
+        # means the same.
         text = event.body.decode().replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
         if not self._is_fifo:
             return {"MessageBody": text}

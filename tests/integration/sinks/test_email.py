@@ -78,8 +78,8 @@ def test_it_greets_with_a_full_name_or_an_address(own, monkeypatch, request, nam
     server = own(MailServer())
     for function in ("gethostname", "getfqdn"):
         monkeypatch.setattr(socket, function, lambda: name)
-    session._full_name.cache_clear()
-    request.addfinalizer(session._full_name.cache_clear)
+    session._fully_qualified_name.cache_clear()
+    request.addfinalizer(session._fully_qualified_name.cache_clear)
     connect(f"smtp://127.0.0.1:{server.port}")()
     assert server.greetings == [greeting]
 
