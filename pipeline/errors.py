@@ -1,7 +1,8 @@
-"""Expected failures. Each has a one-line message, free of secrets, and an exit code.
+"""The failures that logmq expects. Each has an exit code and a one-line message with no secrets.
 
-The adapter that knows a dependency gives each of its failures a kind, and the loops act on that
-alone. Whatever is not a LogmqError is a bug: it ends the process, which is restarted.
+The adapter for a dependency translates each of its failures into one of these classes, and the
+processes act on the class alone. Any exception that is not a LogmqError is a bug: it ends the
+process, and the supervisor restarts it.
 """
 
 
@@ -10,17 +11,20 @@ class LogmqError(Exception):
 
 
 class EntryError(LogmqError):
-    """One entry's fault. It is dead-lettered alone, and the rest go on."""
+    """One entry is at fault. That entry is dead-lettered, and the others go on."""
 
 
 class OutageError(LogmqError):
-    """A dependency cannot serve now. The service waits and tries again; a command exits."""
+    """A dependency is unavailable. The service waits and tries again, and a command exits."""
 
     exit_code = 69
 
 
 class NeedsPersonError(OutageError):
-    """An outage that waiting will not end. It is waited out all the same, but says what to do."""
+    """An outage that will last until a person acts, such as a missing grant.
+
+    The service retries as in any outage, but the message also says what to do.
+    """
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(f"{cause}; {remedy}")
@@ -28,17 +32,17 @@ class NeedsPersonError(OutageError):
 
 
 class StoreOutageError(OutageError):
-    """The store's, in a step that otherwise needs only Redis."""
+    """The log store is unavailable, in a step whose outages are otherwise blamed on Redis."""
 
 
 class FencedError(LogmqError):
-    """Redis no longer lists this node, so what the stages hold may belong to another."""
+    """This node's lease is gone from Redis, so another node may have taken over its entries."""
 
     exit_code = 75
 
 
 class LostWritesError(LogmqError):
-    """Redis lacks writes that it had confirmed, so what was built on them must be done again."""
+    """Redis has lost confirmed writes, as in a failover. Work based on them must be redone."""
 
     exit_code = 76
 

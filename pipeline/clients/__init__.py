@@ -1,1 +1,1 @@
-"""RabbitMQ and SQS, as far as a source and a sink use them alike."""
+"""The client code for RabbitMQ and SQS that the sources and the sinks share."""

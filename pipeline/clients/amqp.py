@@ -16,27 +16,31 @@ from pipeline.clients.failures import describe
 from pipeline.common.addresses import mask_url
 from pipeline.errors import NeedsPersonError, OutageError, first_line
 
-# pika gives a silent connection up after 25 to 50 s. Sooner would cost deliveries in a mere stall.
+# With this heartbeat, pika closes a silent connection after 25 to 50 s. A shorter one would close
+# it during a mere stall, and RabbitMQ would count a redelivery for every unacked message.
 _HEARTBEAT = 20
 _CONNECT_TIMEOUT = 8.0
+# The first key that occurs in a failure's cause picks the advice.
 _REMEDIES = {
     "ACCESS_REFUSED - Login": "correct the user and password in {where}.url",
-    "ACCESS_REFUSED": "grant that to the user in {where}.url",
+    "ACCESS_REFUSED": "grant that permission to the user in {where}.url",
     "could not negotiate": "set auth_mechanism in {where}.url to one that RabbitMQ offers",
     "its TLS settings": "restore the files that {where}.ca_file and {where}.url name",
-    "NOT_ALLOWED": "correct the virtual host in {where}.url, or let its user in",
+    "NOT_ALLOWED": "correct the virtual host in {where}.url, or give the user access to it",
     "NOT_FOUND - no queue": "create it, or correct {where}.queue; logmq declares nothing",
     "NOT_FOUND - no exchange": "create it, or correct its name; logmq declares nothing",
-    "CERTIFICATE_VERIFY_FAILED": "renew its certificate, or set {where}.ca_file",
+    "CERTIFICATE_VERIFY_FAILED": "renew the server's certificate, or set {where}.ca_file",
 }
 
-logging.getLogger("pika").setLevel(logging.CRITICAL + 1)  # Its failures are all reported here.
+# logmq reports every failure itself, so pika's own log is turned off.
+logging.getLogger("pika").setLevel(logging.CRITICAL + 1)
 
 
 class Link:
-    """It is used once: when the channel or the connection ends, the owner makes another.
+    """A connection and its channel. When either ends, the owner must make a new Link.
 
-    `on_open`, `on_end`, `on_alarm` and what is given to `call` run on the link's thread.
+    `on_open`, `on_end`, `on_alarm` and the actions passed to `call` run on the link's thread.
+    `where` names the section of the settings, for use in messages.
     """
 
     def __init__(
@@ -54,29 +58,34 @@ class Link:
         self._on_end = on_end
         self._on_alarm = on_alarm
         self._channel: Channel | None = None
-        self.cause = ""  # why it ended, or is about to
-        self.code = 0  # RabbitMQ's, if it closed the channel
-        self.alarm = ""  # why RabbitMQ reads nothing from this connection, while that lasts
+        # This says why the link has ended, or is about to end.
+        self.cause = ""
+        # If RabbitMQ closed the channel, this is its reply code.
+        self.code = 0
+        # While an alarm blocks the connection, this is the reason that RabbitMQ gave.
+        self.alarm = ""
         self._bug: BaseException | None = None
         self._has_ended = threading.Event()
         self._loop = IOLoop()
         threading.Thread(target=self._run, args=(url, ca_file), daemon=True).start()
 
     def has_ended(self, wait: float = 0) -> bool:
+        """Returns whether the link has ended. Raises the error that crashed its thread, if any."""
         ended = self._has_ended.wait(wait)
         if self._bug:
             raise self._bug
         return ended
 
     def error(self) -> OutageError:
+        """Returns the error that explains why the link ended."""
         cause = f"{self.name}: {self.cause}"
-        for mark, remedy in _REMEDIES.items():
-            if mark in self.cause:
+        for fragment, remedy in _REMEDIES.items():
+            if fragment in self.cause:
                 return NeedsPersonError(cause.rstrip("."), remedy.format(where=self._where))
         return OutageError(cause)
 
     def call(self, action: Callable[[Channel], object]) -> None:
-        """Does nothing unless the channel is open by then."""
+        """Runs `action` on the link's thread, or skips it if the channel is not open by then."""
 
         def if_open() -> None:
             if self._channel and self._channel.is_open:
@@ -85,7 +94,7 @@ class Link:
         self._loop.add_callback_threadsafe(if_open)
 
     def close(self, cause: str = "closed") -> None:
-        """After what was given to `call`."""
+        """Closes the connection, after the actions already passed to `call` have run."""
         self._loop.add_callback_threadsafe(lambda: self._close(cause))
 
     def _run(self, url: str, ca_file: str) -> None:
@@ -106,7 +115,11 @@ class Link:
             self.cause = f"cannot load its TLS settings: {describe(error)}"
             return False
         connection = pika.SelectConnection(
-            parameters, self._open_channel, self._end, self._end, self._loop
+            parameters,
+            on_open_callback=self._open_channel,
+            on_open_error_callback=self._end,
+            on_close_callback=self._end,
+            custom_ioloop=self._loop,
         )
         self._connection = connection
         connection.add_on_connection_blocked_callback(self._note_alarm)
@@ -127,7 +140,7 @@ class Link:
         self._connection.channel(on_open_callback=opened).add_on_close_callback(self._lose_channel)
 
     def _check_open(self) -> None:
-        """pika's own timeouts leave out the name lookup."""
+        """Gives up if the channel is not open yet. pika's timeouts do not cover the name lookup."""
         if not self._channel:
             self._close(f"no answer in {_CONNECT_TIMEOUT:.0f} s")
 
@@ -146,7 +159,7 @@ class Link:
         self._loop.stop()
 
 
-class _Login(pika.PlainCredentials):
+class _Credentials(pika.PlainCredentials):
     """Signs in by the first of the URL's mechanisms that the server offers."""
 
     def __init__(self, address: AmqpAddress) -> None:
@@ -163,7 +176,7 @@ class _Login(pika.PlainCredentials):
             case "AMQPLAIN":
                 pieces: list[bytes] = []
                 data.encode_table(pieces, {"LOGIN": self.username, "PASSWORD": self.password})
-                return "AMQPLAIN", b"".join(pieces[1:])  # The table goes without its length.
+                return "AMQPLAIN", b"".join(pieces[1:])  # AMQPLAIN omits the table's length.
         return None, None
 
 
@@ -177,7 +190,7 @@ def _parameters(url: str, ca_file: str) -> pika.ConnectionParameters:
         address.host,
         address.port,
         address.vhost,
-        _Login(address),
+        _Credentials(address),
         heartbeat=_HEARTBEAT,
         socket_timeout=_CONNECT_TIMEOUT / 2,
         client_properties={"connection_name": "logmq"},
@@ -186,7 +199,7 @@ def _parameters(url: str, ca_file: str) -> pika.ConnectionParameters:
 
 
 def _root_cause(error: Any) -> str:
-    """pika wraps an error in several of its own."""
+    """Returns the text of the innermost error, which pika wraps in several of its own."""
     while not isinstance(error, str | OSError):
         if isinstance(error, exceptions.AuthenticationError):
             return "could not negotiate a way to sign in"

@@ -1,4 +1,4 @@
-"""The form of a RabbitMQ URL."""
+"""Parses and checks RabbitMQ URLs."""
 
 import re
 import ssl
@@ -11,7 +11,8 @@ from pipeline.common.section import require, require_extra
 from pipeline.common.tls import check_ca_file, client_context
 from pipeline.errors import SettingsError
 
-MAX_NAME_BYTES = 255  # of a queue, an exchange or a routing key
+# AMQP limits the name of a queue or an exchange, and a routing key, to this length.
+MAX_NAME_BYTES = 255
 _MECHANISMS = ("PLAIN", "AMQPLAIN", "EXTERNAL")
 
 
@@ -22,8 +23,10 @@ class AmqpAddress(Struct, frozen=True):
     user: str
     password: str
     tls: bool
-    options: dict[str, str]  # As in Go's client, one that logmq does not know is ignored.
-    mechanisms: tuple[str, ...]  # for signing in, the preferred first
+    # These come from the URL's query. An unknown option is ignored, as in Go's client.
+    options: dict[str, str]
+    # These are the SASL mechanisms to sign in with, in order of preference.
+    mechanisms: tuple[str, ...]
 
     def tls_context(self, ca_file: str) -> ssl.SSLContext:
         context = client_context(self.options.get("cacertfile") or ca_file)
@@ -33,15 +36,20 @@ class AmqpAddress(Struct, frozen=True):
 
 
 def amqp_address(url: str) -> AmqpAddress:
-    """Raises ValueError for a URL that is not valid."""
+    """Parses a URL. Raises ValueError if it is not valid."""
     parts = urlsplit(url)
     options = parse_qsl(parts.query)
     asked = [value.upper() for key, value in options if key == "auth_mechanism"]
-    # These are signs of a password that was not encoded, whose start would be taken for the host.
-    is_cut = (
+    # If a password holds an unencoded / ? or #, the URL is split there, and the start of the login
+    # is taken for the host. A stray @ or a fragment gives that away.
+    has_unencoded_password = (
         "@" in parts.path or parts.fragment or re.search(r"(^|&)(?!\w+file=)[^&]*@", parts.query)
     )
-    if not re.match("(?i)amqps?://", url) or is_cut or not set(asked) <= set(_MECHANISMS):
+    if (
+        not re.match("(?i)amqps?://", url)
+        or has_unencoded_password
+        or not set(asked) <= set(_MECHANISMS)
+    ):
         raise ValueError("malformed")
     tls = parts.scheme == "amqps"
     return AmqpAddress(

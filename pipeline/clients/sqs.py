@@ -1,4 +1,4 @@
-"""Calls to one SQS queue. They block, and any thread may make them."""
+"""Makes calls to one SQS queue. The calls block, and any thread may make them."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,30 +14,31 @@ from pipeline.errors import EntryError, LogmqError
 T = TypeVar("T")
 BatchEntry = dict[str, object]
 
-MOST_AT_ONCE = 10  # messages in one call
-# A queue may allow a MiB, but none allows less than this for a whole call.
-_BYTES_AT_ONCE = 256 * 1024
-_UNCONFIRMED = {"Message": "the reply does not confirm it; is that server SQS?"}
+# SQS takes at most this many messages in one call.
+MOST_AT_ONCE = 10
+# Some queues allow 1 MiB in a call, but every queue allows this much.
+_MAX_CALL_BYTES = 256 * 1024
+_UNCONFIRMED = {"Message": "the reply does not confirm the message; is that server SQS?"}
 
 
 class SqsQueue:
-    """Its calls raise OutageError, whatever the SDK raises."""
+    """One queue. Whatever the AWS SDK raises, its methods raise as a LogmqError."""
 
     def __init__(self, keys: SqsKeys, where: str, *, threads: int, timeout: float) -> None:
         self.name = f"the SQS queue {keys.url}"
         self.errors = SqsErrors(self.name, where)
         self._client = SqsClient(keys, self.errors, threads, timeout)
         self._given_url = keys.url
-        self._folder, _, self.queue_name = urlsplit(keys.url).path.rpartition("/")
+        self._account_path, _, self.queue_name = urlsplit(keys.url).path.rpartition("/")
 
     @cached_property
     def url(self) -> str:
-        """A URL with no account in it names a queue of the caller's own."""
-        return self._given_url if self._folder else self.url_of(self.queue_name)
+        """Returns the queue's full URL. If the given URL has no account, SQS is asked for it."""
+        return self._given_url if self._account_path else self.url_of(self.queue_name)
 
     def url_of(self, name: str) -> str:
-        """Of a queue in the same account as this one."""
-        account = re.search(r"/(\d{12})$", self._folder)
+        """Returns the URL of the named queue in the same account as this queue."""
+        account = re.search(r"/(\d{12})$", self._account_path)
         owner = {"QueueOwnerAWSAccountId": account[1]} if account else {}
         with self.errors.translated():
             return str(self._call("get_queue_url", QueueName=name, **owner)["QueueUrl"])
@@ -48,10 +49,11 @@ class SqsQueue:
     def call_for_each(
         self, operation: str, entries: Sequence[BatchEntry], url: str = ""
     ) -> Iterator[LogmqError | None]:
-        """Makes one call on several messages, and yields each one's error, if any, in order.
+        """Makes one batch call, and yields an error or None for each message, in order.
 
-        It is an EntryError if that message is at fault. Where SQS refuses the whole call for one
-        message, each goes again alone, as it is asked for.
+        An EntryError means that the message itself is at fault. If SQS refuses the whole call
+        because of one message, each message is sent again alone. Those calls are made only as the
+        caller iterates, so the caller can stop them.
         """
         numbered = [entry | {"Id": str(index)} for index, entry in enumerate(entries)]
         try:
@@ -84,16 +86,16 @@ class SqsQueue:
             with self.errors.translated(is_about_messages="Entries" in parameters):
                 return getattr(self._client.get(), operation)(**parameters)
         except LoginError:
-            self._client.note_refusal()
+            self._client.note_credentials_refused()
             raise
 
 
 def in_calls(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
-    """Groups messages, each given with its size, so that one call can carry each group."""
+    """Takes (message, size) pairs, and yields groups of messages that each fit in one call."""
     group: list[T] = []
     total = 0
     for item, size in sized:
-        if group and (len(group) == MOST_AT_ONCE or total + size > _BYTES_AT_ONCE):
+        if group and (len(group) == MOST_AT_ONCE or total + size > _MAX_CALL_BYTES):
             yield group
             group = []
             total = 0

@@ -1,4 +1,4 @@
-"""Where an SQS queue is, and how to sign in."""
+"""Checks an SQS queue's settings, and works out its region and endpoint."""
 
 import os
 import re
@@ -13,11 +13,11 @@ _URL = re.compile(r"https?://([^/]+)(?:/[\w.-]+)*/[\w-]{1,80}(?:\.fifo)?", re.AS
 _ENDPOINT = re.compile(r"https?://([^/]+)(?:/[!-~]*)?")
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
 _PUBLIC_HOST = re.compile(rf"(?:sqs\.{_REGION}|(?:{_REGION}\.)?queue)\.amazonaws\.com(?:\.cn)?")
-_FIRST_REGIONS_HOST = "queue.amazonaws.com"
+_LEGACY_US_EAST_1_HOST = "queue.amazonaws.com"
 
 
 class SqsKeys(Protocol):
-    """The settings that a source and a sink of this type both have."""
+    """The settings that the SQS source and the SQS sink have in common."""
 
     @property
     def url(self) -> str: ...
@@ -46,7 +46,7 @@ def check_sqs(keys: SqsKeys, where: str) -> None:
     )
     require(
         re.fullmatch(r"([A-Za-z0-9]+(-[A-Za-z0-9]+)*)?", keys.region),
-        f"{where}.region: expected one such as eu-west-1",
+        f"{where}.region: expected a region such as eu-west-1",
     )
     require(
         bool(keys.access_key_id) == bool(keys.secret_access_key),
@@ -58,15 +58,22 @@ def check_sqs(keys: SqsKeys, where: str) -> None:
 
 
 def region_of(keys: SqsKeys) -> str | None:
-    """None leaves it to botocore, which alone among the SDKs does not read AWS_REGION."""
+    """Returns the region from the settings, the URL or AWS_REGION, or None to let botocore pick.
+
+    AWS_REGION is read here because botocore, unlike the other AWS SDKs, ignores it.
+    """
     host = urlsplit(keys.url).hostname or ""
     named = re.search(rf"(?:^|\.)({_REGION})\.", host)
-    implied = named[1] if named else "us-east-1" if host == _FIRST_REGIONS_HOST else None
+    implied = named[1] if named else "us-east-1" if host == _LEGACY_US_EAST_1_HOST else None
     return keys.region or implied or os.environ.get("AWS_REGION") or None
 
 
 def endpoint_of(keys: SqsKeys) -> str | None:
-    """The SDK would send even a VPC endpoint's URL, or another server's, to the public one."""
+    """Returns the endpoint to call, or None for AWS's public endpoint.
+
+    The SDK ignores the host in a queue's URL. Without an explicit endpoint, it would call the
+    public one even for a URL that names a VPC endpoint or another server.
+    """
     url = urlsplit(keys.url)
     is_public = _PUBLIC_HOST.fullmatch(url.hostname or "")
     return keys.endpoint or (None if is_public else f"{url.scheme}://{url.netloc}")

@@ -1,7 +1,7 @@
 """Keeps a botocore client whose credentials are current.
 
-botocore reads a credentials file once. So the client is made again when one of the SDK's files
-changes, and when its credentials have been refused.
+botocore reads a credentials file only once. So the client is rebuilt when one of the SDK's files
+changes, and when AWS has refused its credentials.
 """
 
 import logging
@@ -21,9 +21,11 @@ from pipeline.clients.sqs_errors import SqsErrors
 from pipeline.common.tls import trusted_roots
 
 _FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
-_LEAST_AGE = 2.0  # A refused client is kept this long, so that failing calls stay cheap.
+# A client is kept for this many seconds even if it is refused, since a rebuild is costly.
+_MIN_CLIENT_AGE = 2.0
 
-logging.getLogger("botocore").setLevel(logging.CRITICAL + 1)  # Its failures are all reported here.
+# logmq reports every failure itself, so botocore's own log is turned off.
+logging.getLogger("botocore").setLevel(logging.CRITICAL + 1)
 
 
 class SqsClient:
@@ -36,39 +38,44 @@ class SqsClient:
             read_timeout=timeout,
             max_pool_connections=threads,
             parameter_validation=False,
-            # The second is for a kept connection that was dropped.
+            # The second attempt covers a keep-alive connection that the server has dropped.
             retries={"mode": "standard", "total_max_attempts": 2},
         )
-        self._loader = botocore.loaders.create_loader()  # It keeps what is slow to load.
+        # The loader caches the service models, which are slow to load, across rebuilds.
+        self._loader = botocore.loaders.create_loader()
         self._client: Any = None
         self._credentials: Any = None
-        self._versions: list[object] = []
+        self._file_versions: list[object] = []
         self._made_at = 0.0
 
     def get(self) -> Any:
-        """It may look for credentials on the network, so it is not made before the first call."""
+        """Returns a client with current credentials.
+
+        The client is first built here and not in `__init__`, since the search for credentials may
+        block on the network.
+        """
         with self._lock:
-            versions = [_version(os.environ.get(name, path)) for name, path in _FILES.items()]
-            if self._client is None or versions != self._versions:
+            versions = [_file_version(os.environ.get(name, path)) for name, path in _FILES.items()]
+            if self._client is None or versions != self._file_versions:
                 self._make()
-                self._versions = versions
+                self._file_versions = versions
                 self._made_at = time.monotonic()
             client = self._client
             credentials = self._credentials
         with self._errors.signing_in():
             if credentials is None:
                 raise exceptions.NoCredentialsError
-            credentials.get_frozen_credentials()  # This renews those that expire.
+            credentials.get_frozen_credentials()  # This renews credentials that are expiring.
         return client
 
-    def note_refusal(self) -> None:
+    def note_credentials_refused(self) -> None:
         with self._lock:
-            if time.monotonic() - self._made_at >= _LEAST_AGE:
+            if time.monotonic() - self._made_at >= _MIN_CLIENT_AGE:
                 self._client = None
 
     def close_idle(self) -> None:
         if client := self._client:
-            client.close()  # It opens new connections as it needs them.
+            client.close()  # The client stays usable, and reconnects when it needs to.
 
     def _make(self) -> None:
         keys = self._keys
@@ -84,20 +91,26 @@ class SqsClient:
         client = session.create_client(
             "sqs", endpoint_url=endpoint_of(keys), verify=file or folder, config=self._config
         )
-        client.meta.events.register_first("needs-retry.sqs.SendMessageBatch", _never_after_timeout)
+        client.meta.events.register_first(
+            "needs-retry.sqs.SendMessageBatch", _prevent_retry_after_timeout
+        )
         self._client = client
         self._credentials = credentials
 
 
-def _version(path: str) -> object:
+def _file_version(path: str) -> object:
+    """Returns a value that changes whenever the file does, or None if there is no file."""
     try:
         found = Path(os.path.expandvars(path)).expanduser().stat()
-    except (OSError, RuntimeError):  # The second is for a user without a home.
+    except (OSError, RuntimeError):  # RuntimeError means that the user has no home folder.
         return None
     return found.st_ino, found.st_size, found.st_ctime_ns
 
 
-def _never_after_timeout(caught_exception: Exception | None = None, **_: object) -> None:
-    """The caller has given the send up by then, and will make its own retry."""
+def _prevent_retry_after_timeout(caught_exception: Exception | None = None, **_: object) -> None:
+    """Stops botocore from retrying a send whose reply timed out.
+
+    By then logmq has reported the send as failed and will retry it, so that would be a duplicate.
+    """
     if isinstance(caught_exception, exceptions.ReadTimeoutError):
         raise caught_exception
