@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from pipeline.common.globs import misunderstood
+from pipeline.common.globs import suspicious_globs
 from pipeline.common.section import Count, CountOrOff, Seconds, Section
 from pipeline.errors import SettingsError
 
@@ -88,7 +88,7 @@ class AlertSettings(Section, frozen=True):
         earlier: list[defaultdict[str, list[Override]]] = [defaultdict(list), defaultdict(list)]
         for index, rule in enumerate(self.rules):
             name = f"alerts.rules[{index}]"
-            for glob in misunderstood([*rule.tenants, *rule.destinations]):
+            for glob in suspicious_globs([*rule.tenants, *rule.destinations]):
                 yield f"{name}: {glob!r} is a glob, where only * ? and [] are special"
             if not (rule.tenants and rule.destinations):
                 yield f"{name} matches nothing: its tenants or destinations is an empty list"

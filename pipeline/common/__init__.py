@@ -1,1 +1,1 @@
-"""What several parts of the pipeline use. It imports none of them."""
+"""Utilities that several parts of the pipeline share. This package imports none of those parts."""

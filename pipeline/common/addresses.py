@@ -1,4 +1,4 @@
-"""URLs and listening addresses. An error never quotes a URL: it may hold a password."""
+"""Checks and masks URLs and addresses. No error quotes a URL, since it may hold a password."""
 
 import ipaddress
 import re
@@ -14,13 +14,13 @@ def mask_url(url: str, *, keep_path: bool = True) -> str:
     if not url:
         return ""
     scheme, _, rest = url.partition("://")
-    rest, asked, query = rest.partition("?")
+    rest, question_mark, query = rest.partition("?")
     if "@" in query or not rest:
         return MASK
     user, _, rest = rest.rpartition("@")
     if not keep_path and "/" in rest:
         rest = f"{rest.partition('/')[0]}/{MASK}"
-    return f"{scheme}://{MASK + '@' if user else ''}{rest}{'?' + MASK if asked else ''}"
+    return f"{scheme}://{MASK + '@' if user else ''}{rest}{'?' + MASK if question_mark else ''}"
 
 
 def host_and_port(address: str, where: str) -> tuple[str, int]:
@@ -38,7 +38,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_host_and_port(text: str) -> bool:
-    """As in a URL, where the port may be left out."""
+    """Returns whether `text` is a valid host with an optional port, as a URL would give them."""
     label = r"[\w-]{1,63}"
     host = rf"\[([\w:.]+)(?:%25\w+)?\]|({label}(?:\.{label})*\.?)"
     match = re.fullmatch(rf"(?:{host})(?::(\d{{0,5}}))?", text, re.ASCII)

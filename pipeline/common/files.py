@@ -1,4 +1,4 @@
-"""What the file system does not do by itself."""
+"""Helpers for files that may be replaced while open, or damaged by a power cut."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,11 @@ from pipeline.errors import SettingsError
 
 
 def inode_of(path: Path) -> int | None:
-    """It changes when a file is removed or replaced, which one who holds it open is not told."""
+    """Returns the inode at a path, or None if there is no file.
+
+    A process that holds a file open is not told when the file is removed or replaced. Comparing
+    inodes is how it finds out.
+    """
     try:
         return path.stat().st_ino
     except OSError:
@@ -15,12 +19,12 @@ def inode_of(path: Path) -> int | None:
 
 
 def is_still(path: Path, inode: int | None) -> bool:
-    """False too for a file that was gone already when its inode was noted."""
+    """Returns whether the path still leads to `inode`. An inode of None never matches."""
     return inode is not None and inode_of(path) == inode
 
 
 def sync_folder(path: Path) -> None:
-    """A new file is not safe until its folder is."""
+    """Syncs a folder. Until then, a power cut can lose a new file even if that was synced."""
     folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
@@ -29,7 +33,7 @@ def sync_folder(path: Path) -> None:
 
 
 def end_without_zeros(fd: int) -> int:
-    """A power cut can leave a file's last write as zeros. Returns the size without them."""
+    """Returns a file's size without its trailing zero bytes, which a power cut can leave."""
     end = os.fstat(fd).st_size
     while end:
         start = max(0, end - 2**16)
@@ -40,6 +44,7 @@ def end_without_zeros(fd: int) -> int:
 
 
 def read_text(path: Path, what: str) -> str:
+    """Reads a UTF-8 file that the settings name. Raises SettingsError, starting with `what`."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:

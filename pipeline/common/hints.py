@@ -1,21 +1,25 @@
-"""The commands that messages tell a person to run, each worded to reach the node that is meant."""
+"""Builds the commands that messages suggest, with the options needed to reach this node."""
 
 import shlex
 from collections.abc import Sequence
 
-# A process serves one node, and a forked child inherits these.
+# These can be global because a process serves only one node. A forked child inherits them.
 _program = "logmq"
 _options: Sequence[str] = ()
 
 
 def set_up(options: Sequence[str], *, needs_sudo: bool) -> None:
+    """Sets the options, such as --state-dir, that every suggested command will carry."""
     global _program, _options
     _program = "sudo logmq" if needs_sudo else "logmq"
     _options = options
 
 
 def hint(words: str, *operands: str) -> str:
-    """`words` are ready for a shell already. An operand may be any text."""
+    """Returns a command to paste into a shell, such as `logmq destinations enable -- shop des_4`.
+
+    `words` must already be quoted for the shell. The operands may be any text, and are quoted here.
+    """
     return " ".join(
         [_program, words, *map(shlex.quote, [*_options, *(["--", *operands] if operands else [])])]
     )

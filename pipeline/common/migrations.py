@@ -1,4 +1,4 @@
-"""Brings a database to the schema of this release, for the log stores and the disk buffers."""
+"""Migrates a log store or a disk buffer to the schema of this release."""
 
 from contextlib import AbstractContextManager
 from importlib.resources import files
@@ -8,26 +8,28 @@ from pipeline.errors import LogmqError
 
 
 class Database(Protocol):
-    name: str  # for messages
+    # Messages call the database by this name.
+    name: str
 
     def version(self) -> int:
-        """How many steps have been applied."""
+        """Returns how many steps have been applied."""
 
     def migrating(self) -> AbstractContextManager[None]:
-        """A transaction that keeps any other migration out."""
+        """Returns a transaction that locks out any other migration."""
 
     def apply(self, step: str, version: int) -> None:
         """Runs a step's SQL, and records the version that it reaches."""
 
 
 class Schema:
-    """The numbered files in the folder `schema` of a package."""
+    """A list of migration steps, read from the numbered files in a package's `schema` folder."""
 
     def __init__(self, package: str) -> None:
         steps = sorted((files(package) / "schema").iterdir(), key=lambda step: step.name)
         self.steps = [step.read_text() for step in steps]
 
     def version_of(self, db: Database) -> int:
+        """Returns the database's version. Raises LogmqError if a newer release wrote it."""
         if (found := db.version()) > len(self.steps):
             raise LogmqError(
                 f"{db.name} has schema version {found}, and this release reads up to "
@@ -39,6 +41,6 @@ class Schema:
         if self.version_of(db) == len(self.steps):
             return
         with db.migrating():
-            # Another process may have got here first.
+            # The version is read again under the lock, since another process may have migrated.
             for done in range(self.version_of(db), len(self.steps)):
                 db.apply(self.steps[done], done + 1)

@@ -1,4 +1,7 @@
-"""A section of the settings. Each part of logmq defines its own, and checks and masks it."""
+"""The base class and the value types for sections of the settings.
+
+Each part of logmq defines its own section, which validates itself and masks its own secrets.
+"""
 
 import importlib.util
 from typing import Annotated, ClassVar
@@ -21,15 +24,24 @@ Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z")]
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
-    """A key `x` with a twin `x_file` is a secret, which that file may hold instead."""
+    """One table of the settings.
 
-    PATHS: ClassVar[tuple[str, ...]] = ()  # the keys that name a file
+    If a section has both `x` and `x_file`, then `x` is a secret, and `x_file` may name a file to
+    read it from.
+    """
+
+    # These are the keys whose values are file paths.
+    PATHS: ClassVar[tuple[str, ...]] = ()
 
     def validate(self, where: str) -> None:
-        """Checks what the types cannot say. An error names the key, and never quotes a secret."""
+        """Checks what the types cannot express, and raises SettingsError.
+
+        `where` is the section's name, such as "sinks[0]". An error names the key, and never quotes
+        a secret.
+        """
 
     def masks(self) -> dict[str, object]:
-        """The keys that may hold a secret, each with what to print in its place."""
+        """Returns the keys that may hold a secret, each with the value to print in its place."""
         return {}
 
 

@@ -1,7 +1,8 @@
 """Writes whole lines to a pipe, socket, terminal or file that several processes write to.
 
-A pipe keeps a write whole only up to PIPE_BUF, so writers take turns under a lock on the output
-itself. It is a POSIX record lock: a child does not inherit it, and it ends with its process.
+A write to a pipe is atomic only up to PIPE_BUF bytes, so a writer first locks the output itself.
+The lock is a POSIX record lock, which a child does not inherit, and which is released if its
+process dies.
 """
 
 import contextlib
@@ -15,14 +16,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-# In seconds. A writer pauses after each turn, for longer than the others wait between their tries.
-_TURN = 0.1
-_PAUSE = 0.005
-_TRY_INTERVAL = 0.002
+# These are in seconds. After it releases the lock, a writer pauses for longer than the others wait
+# between their tries, so that one of them gets the lock next.
+_MAX_HOLD = 0.1
+_PAUSE_AFTER_HOLD = 0.005
+_RETRY_INTERVAL = 0.002
 _NEWLINE = ord("\n")
 
-# For each output, whether its last line is unfinished. Children inherit this memory, so the next
-# writer can end a line whose own writer was killed.
+# This has a flag for each output, which is set while the output's last line is unfinished. Forked
+# children share the memory, so if a writer is killed in mid-line, the next writer can end that
+# line.
 _is_mid_line = mmap.mmap(-1, mmap.PAGESIZE)
 # A record lock belongs to a whole process, so its threads need a lock of their own.
 _thread_locks: dict[tuple[int, int], threading.Lock] = {}
@@ -40,33 +43,41 @@ class SharedOutput:
         self._poller = select.poll()
         self._poller.register(fd, select.POLLOUT)
 
-    def write(self, lines: bytes, gives_up: Callable[[], bool]) -> int:
-        """Returns how many bytes it wrote. It gives up only between lines. Raises OSError."""
+    def write(self, lines: bytes, should_give_up: Callable[[], bool]) -> int:
+        """Writes the lines, and returns how many bytes it wrote. Raises OSError.
+
+        The write stops early if `should_give_up` returns True, but never in the middle of a line.
+        """
         done = 0
         while True:
             with self._lock() as is_held:
                 if is_held:
-                    done = self._take_turn(lines, done)
-            if done == len(lines) or gives_up():
+                    done = self._write_while_locked(lines, done)
+            if done == len(lines) or should_give_up():
                 return done
-            time.sleep(_PAUSE if is_held else _TRY_INTERVAL)
+            time.sleep(_PAUSE_AFTER_HOLD if is_held else _RETRY_INTERVAL)
 
-    def _take_turn(self, lines: bytes, start: int) -> int:
-        ends_at = time.monotonic() + _TURN
+    def _write_while_locked(self, lines: bytes, start: int) -> int:
+        """Writes whole lines from offset `start` for up to _MAX_HOLD. Returns the new offset."""
+        ends_at = time.monotonic() + _MAX_HOLD
         while start < len(lines) and (left := ends_at - time.monotonic()) > 0:
             if not self._poller.poll(left * 1000):
                 break
             if _is_mid_line[self._slot]:
                 self._write_all(memoryview(b"\n"))
                 continue
-            fitting = lines.rfind(b"\n", start, start + select.PIPE_BUF)
-            end = max(fitting, lines.index(b"\n", start)) + 1
+            last_newline_that_fits = lines.rfind(b"\n", start, start + select.PIPE_BUF)
+            end = max(last_newline_that_fits, lines.index(b"\n", start)) + 1
             self._write_all(memoryview(lines)[start:end])
             start = end
         return start
 
     def _write_all(self, rest: memoryview) -> None:
-        """It writes no more at once than a writable pipe takes, so the mark is right at a kill."""
+        """Writes all of `rest`, and keeps the mid-line flag up to date.
+
+        Each write is at most PIPE_BUF bytes, which a writable pipe takes whole. So the flag is
+        right even if the process is killed while it waits for the pipe.
+        """
         while True:
             if len(rest) > select.PIPE_BUF:
                 _is_mid_line[self._slot] = True
@@ -79,7 +90,10 @@ class SharedOutput:
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[bool]:
-        """It never waits, since the holder may be a process that is stopped."""
+        """Tries to take the lock, and yields whether it did.
+
+        It never waits, since the holder may be a process that has been stopped.
+        """
         if not self._thread_lock.acquire(blocking=False):
             yield False
             return
@@ -90,7 +104,10 @@ class SharedOutput:
             self._thread_lock.release()
 
     def _set_lock(self, operation: int) -> bool:
-        """Returns False if another process holds it. An output without locks is written anyway."""
+        """Locks or unlocks the output. Returns False only if another process holds the lock.
+
+        So an output that does not support locks is still written to.
+        """
         try:
             if self._needs_lock:
                 fcntl.lockf(self._fd, operation)

@@ -12,20 +12,21 @@ from pipeline.common.files import inode_of, is_still
 from pipeline.common.migrations import Schema
 from pipeline.errors import EntryError, NeedsPersonError, OutageError
 
-_OLDEST = (3, 32)  # the first to take 32,766 values in a statement
+# This is the first version that allows 32,766 parameters in a statement.
+_MIN_SQLITE_VERSION = (3, 32)
 _BUSY_TIMEOUT = 2.0
-_PATIENT_TIMEOUT = 30.0
-_WRITING = (
+_LONG_BUSY_TIMEOUT = 30.0
+_WRITER_PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # With NORMAL, a commit may be lost when the power fails.
     "secure_delete = ON",
 )
-_QUICK_TO_VACUUM = 64 * 2**20
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_NO_ACCESS = "let logmq's user write to it and to its folder"
+_QUICK_VACUUM_BYTES = 64 * 2**20
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_NO_ACCESS = "let logmq's user write to the file and to its folder"
 _REMEDIES = {
-    sqlite3.SQLITE_FULL: "free some of its disk",
-    sqlite3.SQLITE_IOERR: "its disk is full or failing; free or mend it",
+    sqlite3.SQLITE_FULL: "free some space on its disk",
+    sqlite3.SQLITE_IOERR: "its disk is full or failing; free some space, or repair the disk",
     sqlite3.SQLITE_READONLY: _NO_ACCESS,
     sqlite3.SQLITE_CANTOPEN: _NO_ACCESS,
     sqlite3.SQLITE_PERM: _NO_ACCESS,
@@ -41,7 +42,11 @@ class DamagedError(NeedsPersonError):
 
 @contextlib.contextmanager
 def classified(what: str) -> Iterator[None]:
-    """Gives SQLite's failures their kinds. Misuse of the module has no code, and stays a bug."""
+    """Translates SQLite's errors into logmq's. `what` names the file in the message.
+
+    An error without a SQLite code comes from misuse of the sqlite3 module. That is a bug, so it is
+    raised unchanged.
+    """
     try:
         yield
     except (sqlite3.IntegrityError, sqlite3.DataError) as error:
@@ -50,7 +55,7 @@ def classified(what: str) -> Iterator[None]:
         if not (code := getattr(error, "sqlite_errorcode", 0) & 0xFF):
             raise
         cause = f"{what}: {error}"
-        if code in _DAMAGE:
+        if code in _DAMAGE_CODES:
             raise DamagedError(cause) from None
         if code in _REMEDIES:
             raise NeedsPersonError(cause, _REMEDIES[code]) from None
@@ -58,9 +63,10 @@ def classified(what: str) -> Iterator[None]:
 
 
 class SqliteFile:
-    """Every commit is synced. Unless `writable`, the file must exist and is only read.
+    """A connection on which every commit is synced.
 
-    `pragmas` run before the schema is made, and `when_new` only in a file that is empty.
+    Unless `writable` is set, the file must exist and is only read. `pragmas` run before the schema
+    is migrated. The pragmas in `when_new` run first, and only if the file is empty.
     """
 
     def __init__(
@@ -72,7 +78,7 @@ class SqliteFile:
         pragmas: Sequence[str] = (),
         when_new: Sequence[str] = (),
     ) -> None:
-        if sqlite3.sqlite_version_info < _OLDEST:
+        if sqlite3.sqlite_version_info < _MIN_SQLITE_VERSION:
             cause = f"this Python has SQLite {sqlite3.sqlite_version}"
             raise NeedsPersonError(cause, "logmq needs 3.32 or later")
         self.name = str(path)
@@ -85,11 +91,11 @@ class SqliteFile:
         self.execute = self._db.execute
         self.execute_many = self._db.executemany
         self.execute_script = self._db.executescript
-        own = _WRITING if writable else ("query_only = ON",)
+        mode_pragmas = _WRITER_PRAGMAS if writable else ("query_only = ON",)
         try:
             schema.version_of(self)
             is_new = not self.value("PRAGMA page_count")
-            for pragma in (*(when_new if is_new else ()), *pragmas, *own):
+            for pragma in (*(when_new if is_new else ()), *pragmas, *mode_pragmas):
                 self.execute(f"PRAGMA {pragma}")
             if writable:
                 schema.migrate(self)
@@ -103,32 +109,35 @@ class SqliteFile:
         self._db.close()
 
     def close_after(self, seconds: float) -> None:
-        """Until then it keeps its locks, and must not be used."""
+        """Closes the connection after a delay. It keeps its locks, but must not be used again."""
         self.is_closed = True
         timer = threading.Timer(seconds, self._db.close)
         timer.daemon = True
         timer.start()
 
     def is_in_place(self) -> bool:
-        """False once its files are removed or replaced. SQLite would go on writing to them."""
+        """Returns False once the file, its -wal or its -shm has been removed or replaced.
+
+        SQLite does not notice that, and would go on writing to the old files.
+        """
         return self._inodes[0] is not None and self._find_inodes() == self._inodes
 
     def is_removed(self) -> bool:
-        """Whether that is so of the file itself, and not only of its log."""
+        """Returns whether the database file itself has been removed or replaced."""
         return not is_still(self._path, self._inodes[0])
 
     def empty_log(self) -> None:
-        """Moves what the write-ahead log holds into the file, so that the file alone is whole."""
-        with contextlib.suppress(sqlite3.Error):  # Then the log keeps it.
+        """Checkpoints the write-ahead log, so that the database file is complete by itself."""
+        with contextlib.suppress(sqlite3.Error):  # After a failure, the data is safe in the log.
             self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def empty_log_at_once(self) -> bool:
-        """Returns False if it would have to wait for another connection."""
-        return self._at_once("PRAGMA wal_checkpoint(TRUNCATE)") == 0
+        """Works like `empty_log`, but returns False rather than wait for another connection."""
+        return self._pragma_without_waiting("PRAGMA wal_checkpoint(TRUNCATE)") == 0
 
     def remove_log(self) -> bool:
-        """Empties it and goes on without one. Returns False if another has the file open."""
-        return self._at_once("PRAGMA journal_mode = DELETE") == "delete"
+        """Checkpoints and leaves WAL mode. Returns False if another connection is open."""
+        return self._pragma_without_waiting("PRAGMA journal_mode = DELETE") == "delete"
 
     def bytes_free(self) -> int:
         return int(self.value("PRAGMA freelist_count") * self.value("PRAGMA page_size"))
@@ -138,37 +147,41 @@ class SqliteFile:
         return size - self.bytes_free()
 
     def can_shrink(self) -> bool:
-        """Whether it can give free pages back without being rewritten."""
+        """Returns whether free pages can be returned to the file system without a VACUUM."""
         return bool(self.value("PRAGMA auto_vacuum"))
 
     def vacuum(self) -> None:
-        """Rewrites it, as a file that can shrink. Nothing else can write meanwhile."""
+        """Rewrites the file so that it can shrink from now on. This blocks all other writers."""
         self.execute("PRAGMA auto_vacuum = INCREMENTAL")
         self.execute("VACUUM")
 
     def scrub(self, *, at_any_size: bool) -> str | None:
-        """Returns what it had to leave, in words.
+        """Removes the traces of deleted rows. Returns a description of any that remain, or None.
 
-        A delete zeroes its row, but not the copies that moving it between pages has left. Only
-        VACUUM clears those, and nothing else can write meanwhile.
+        A delete zeroes its row, but not the stale copies that SQLite left when it moved the row
+        between pages. Only VACUUM clears those, and it blocks all other writers. So a large file is
+        vacuumed only with `at_any_size`.
         """
         self.be_patient()
-        if is_whole := at_any_size or self.bytes_in_use() <= _QUICK_TO_VACUUM:
+        should_vacuum = at_any_size or self.bytes_in_use() <= _QUICK_VACUUM_BYTES
+        if should_vacuum:
             self.vacuum()
-        # This one fails at once if the service is making a checkpoint of its own.
-        give_up_at = time.monotonic() + _PATIENT_TIMEOUT
+        # A checkpoint ignores the busy timeout if the service is making a checkpoint too, so it is
+        # retried here.
+        give_up_at = time.monotonic() + _LONG_BUSY_TIMEOUT
         while self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
             if time.monotonic() > give_up_at:
                 return f"old pages in {self.name}-wal, which a reader holds; run this again"
             time.sleep(0.02)
-        remedy = "--vacuum rewrites it, and holds its writer up meanwhile"
-        return None if is_whole else f"stray copies in unused parts of {self.name}; {remedy}"
+        remedy = "--vacuum rewrites the file, and blocks writes to it meanwhile"
+        return None if should_vacuum else f"stray copies in unused parts of {self.name}; {remedy}"
 
     def be_patient(self) -> None:
-        """For a command that waits its turn beside the service."""
-        self.execute(f"PRAGMA busy_timeout = {_PATIENT_TIMEOUT * 1000:.0f}")
+        """Waits longer for locks from now on. This suits a command that runs beside the service."""
+        self.execute(f"PRAGMA busy_timeout = {_LONG_BUSY_TIMEOUT * 1000:.0f}")
 
     def define(self, *functions: Callable[[bytes], str]) -> None:
+        """Makes each function callable from SQL, under its Python name."""
         for function in functions:
             self._db.create_function(function.__name__, 1, function, deterministic=True)
 
@@ -200,8 +213,8 @@ class SqliteFile:
             self.execute(statement)
         self.execute(f"PRAGMA user_version = {version}")
 
-    def _at_once(self, pragma: str) -> object:
-        """Its value, or None if the file is locked."""
+    def _pragma_without_waiting(self, pragma: str) -> object:
+        """Runs a pragma with no busy timeout. Returns its value, or None if the file is locked."""
         usual = self.value("PRAGMA busy_timeout")
         self.execute("PRAGMA busy_timeout = 0")
         try:

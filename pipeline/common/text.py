@@ -1,19 +1,19 @@
-"""Other people's text, on a terminal or in a message."""
+"""Formats text for a terminal or a message, including text that logmq cannot trust."""
 
 
 def printable(text: str) -> str:
-    """Escapes what a terminal would act on, or hide."""
+    """Escapes the characters that a terminal would act on or hide."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def clipped(text: str, most_bytes: int) -> str:
-    """One printable line."""
-    data = printable(text[: most_bytes + 1]).encode()
-    if len(data) <= most_bytes:
+def clipped(text: str, max_bytes: int) -> str:
+    """Returns the text as one printable line, cut with "..." to at most `max_bytes`."""
+    data = printable(text[: max_bytes + 1]).encode()
+    if len(data) <= max_bytes:
         return data.decode()
-    return data[: most_bytes - 3].decode(errors="ignore") + "..."
+    return data[: max_bytes - 3].decode(errors="ignore") + "..."
 
 
 def duration(seconds: float) -> str:

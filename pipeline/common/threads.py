@@ -1,4 +1,4 @@
-"""Runs blocking calls on threads, so that none can hold a loop up."""
+"""Runs blocking calls on threads, so that they cannot stall an event loop."""
 
 import contextlib
 import os
@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 def in_background(call: Callable[[], T]) -> Future[T]:
-    """For a call with no timeout of its own, such as a name lookup. No exit waits for it."""
+    """Starts a call on a daemon thread, so the process can exit even if the call hangs.
+
+    This suits a call that has no timeout of its own, such as a name lookup.
+    """
     future: Future[T] = Future()
 
     def run() -> None:
@@ -26,7 +29,7 @@ def in_background(call: Callable[[], T]) -> Future[T]:
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:
-    """Past that time, the call is abandoned."""
+    """Returns the call's result, or raises TimeoutError and leaves the call running."""
     future = in_background(call)
     if not wait([future], seconds).done:
         raise TimeoutError(f"no answer in {seconds:g} s")
@@ -34,7 +37,7 @@ def within(seconds: float, call: Callable[[], T]) -> T:
 
 
 class Wakeup:
-    """How a thread wakes a loop: it is readable from `set` until `clear`."""
+    """A descriptor with which a thread wakes an event loop. It is readable from `set` to `clear`."""
 
     def __init__(self) -> None:
         self._fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
@@ -51,13 +54,15 @@ class Wakeup:
 
 
 class Threads(Generic[T]):
+    """A thread pool whose finished calls an event loop can poll for."""
+
     def __init__(self, count: int) -> None:
         self._pool = ThreadPoolExecutor(count)
         self._ended: deque[Future[T]] = deque()
         self._wakeup = Wakeup()
 
     def fileno(self) -> int:
-        """Readable when a call has ended."""
+        """Returns a descriptor that is readable when a call has ended."""
         return self._wakeup.fileno()
 
     def start(self, call: Callable[[], T]) -> Future[T]:
@@ -66,10 +71,11 @@ class Threads(Generic[T]):
         return future
 
     def run(self, call: Callable[[], None]) -> None:
-        """Waits for the call, which runs after those that were started before it."""
+        """Queues a call behind those already started, and waits for it."""
         self._pool.submit(call).result()
 
     def ended(self) -> list[Future[T]]:
+        """Returns the futures that have finished since the last call."""
         self._wakeup.clear()
         return [self._ended.popleft() for _ in range(len(self._ended))]
 

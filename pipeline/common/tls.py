@@ -1,4 +1,4 @@
-"""Whom logmq trusts, which is the same for every client that it has."""
+"""Decides which certificate authorities to trust. All of logmq's TLS clients trust the same."""
 
 import contextlib
 import os
@@ -15,7 +15,10 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICAT
 
 
 def trusted_roots(ca_file: str) -> tuple[str, None]:
-    """A file of authorities, and no folder. `ca_file` takes the place of the system's."""
+    """Returns the (cafile, capath) to trust: `ca_file` if it is set, or else the system's roots.
+
+    The roots are always in one file, so capath is always None.
+    """
     if ca_file:
         return ca_file, None
     system = ssl.get_default_verify_paths()
@@ -24,7 +27,10 @@ def trusted_roots(ca_file: str) -> tuple[str, None]:
 
 
 def file_in_memory(data: bytes) -> tuple[int, str]:
-    """For a library that takes only a path. Returns the descriptor to close, and that path."""
+    """Puts data in a memory file, for a library that takes only a path.
+
+    Returns the descriptor, which the caller may close when it is done, and the path.
+    """
     fd = os.memfd_create("logmq-tls")
     os.fchmod(fd, 0o600)
     with open(fd, "wb", closefd=False) as file:
@@ -34,16 +40,18 @@ def file_in_memory(data: bytes) -> tuple[int, str]:
 
 @cache
 def _system_roots(file: str | None, folders: str, _pid: int) -> str:
-    """Each process reads them once, so a reload finds new ones.
+    """Returns the path of one file that holds all of the system's roots.
 
-    As in Go, every file in the folders counts. OpenSSL would see only those named by their hash,
-    and libpq takes no folder at all.
+    As in Go, every file in the folders counts. They are merged here because OpenSSL would see only
+    the files that are named by their hash, and libpq takes no folder at all.
+
+    `_pid` is part of the cache's key, so that the processes started by a reload find new roots.
     """
-    listed = _read(Path(file)) if file else b""
+    bundle = _read(Path(file)) if file else b""
     paths = [path for folder in folders.split(":") if folder for path in Path(folder).glob("*")]
     found = {certificate for path in paths for certificate in _CERTIFICATE.findall(_read(path))}
-    more = list(filter(_is_valid, found.difference(_CERTIFICATE.findall(listed))))
-    return file_in_memory(b"\n".join([listed, *more]))[1] if more else file or certifi.where()
+    extra = list(filter(_is_valid, found.difference(_CERTIFICATE.findall(bundle))))
+    return file_in_memory(b"\n".join([bundle, *extra]))[1] if extra else file or certifi.where()
 
 
 def _read(path: Path) -> bytes:
@@ -53,7 +61,7 @@ def _read(path: Path) -> bytes:
 
 
 def _is_valid(certificate: bytes) -> bool:
-    """OpenSSL would refuse a whole file for one that is not."""
+    """Returns whether OpenSSL can load a certificate. One bad one would fail the whole file."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificate.decode())
         return True
@@ -62,13 +70,16 @@ def _is_valid(certificate: bytes) -> bool:
 
 def trust(context: ssl.SSLContext, ca_file: str) -> ssl.SSLContext:
     context.load_verify_locations(*trusted_roots(ca_file))
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The issuing authority is enough.
+    # With this flag, `ca_file` may hold just the intermediate authority that issued the
+    # certificate.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     context.verify_mode = ssl.CERT_REQUIRED
     return context
 
 
 def client_context(ca_file: str) -> ssl.SSLContext:
-    # Not create_default_context, whose strictness differs from curl's and between Pythons.
+    # create_default_context is avoided, since its checks differ from curl's, and between versions
+    # of Python.
     return trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ca_file)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pipeline.common.globs import matcher, misunderstood
+from pipeline.common.globs import matcher, suspicious_globs
 from pipeline.common.section import Name, Section, require
 from pipeline.events.envelope import FIELDS, TOPICS
 
@@ -52,7 +52,7 @@ def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
         for key in ("topics", "tenants", "destinations"):
             if not (globs := getattr(route, key)):
                 yield f"sink {route.name} gets nothing: its {key} is an empty list"
-            for glob in misunderstood(globs):
+            for glob in suspicious_globs(globs):
                 yield (
                     f"sink {route.name}: in {key}, {glob!r} is a glob, where only * ? and [] are "
                     "special; to leave some out, give them a sink and make this one a fallback"
