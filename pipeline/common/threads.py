@@ -37,7 +37,7 @@ def within(seconds: float, call: Callable[[], T]) -> T:
 
 
 class Wakeup:
-    """A descriptor with which a thread wakes an event loop. It is readable from `set` to `clear`."""
+    """A descriptor that lets a thread wake an event loop. It is readable from `set` to `clear`."""
 
     def __init__(self) -> None:
         self._fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)

@@ -1,1 +1,1 @@
-"""Entries: checking one, and reading many from a file or a connection."""
+"""Parses and checks entries, and reads them from files and connections."""

@@ -8,12 +8,13 @@ from msgspec import Raw
 from pipeline.entry import surrogates
 from pipeline.entry.parsing import DESTINATION_FIELDS, decode_parts
 
-_AS_THEY_CAME = ("event", "attempt")
-_SECRETS = ("credentials", "delivery_metadata")
+_UNTOUCHED_PARTS = ("event", "attempt")
+_SECRET_FIELDS = ("credentials", "delivery_metadata")
 _MAY_HOLD_SECRETS = re.compile(rb'"(destination|credentials|delivery_metadata)"', re.IGNORECASE)
-# Searching a body of another shape costs Python's time for each member, so it has limits.
-_DEEPEST = 8
-_LARGEST = 16 * 2**20
+# A body that is not shaped like an entry is searched member by member in Python. That is slow, so
+# the search has limits.
+_MAX_SEARCH_DEPTH = 8
+_MAX_SEARCH_BYTES = 16 * 2**20
 
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_array = msgspec.json.Decoder(list[Raw]).decode
@@ -21,7 +22,10 @@ _encode = msgspec.json.Encoder().encode
 
 
 def strip(body: bytes) -> bytes:
-    """A good body parses to the same entry afterwards. One that is not JSON stays whole."""
+    """Returns the body without credentials.
+
+    A valid body still parses to the same entry. A body that is not JSON is returned unchanged.
+    """
     try:
         return _encode(decode_parts(body))
     except (ValueError, RecursionError):
@@ -37,26 +41,41 @@ def _strip(text: bytes) -> bytes:
     try:
         return _encode(decode_parts(text))
     except msgspec.ValidationError:
-        return text if len(text) > _LARGEST else _search(text.strip(), _DEEPEST)
+        return (
+            text
+            if len(text) > _MAX_SEARCH_BYTES
+            else _strip_nested(text.strip(), _MAX_SEARCH_DEPTH)
+        )
 
 
-def _search(value: bytes, depth: int) -> bytes:
-    """For an entry that lacks a part, or that its sender has wrapped in something."""
+def _strip_nested(value: bytes, depth: int) -> bytes:
+    """Removes credentials from any JSON value, down to `depth` levels.
+
+    This handles an entry that lacks a part, or that its sender has wrapped in an array or an
+    object.
+    """
     if not (depth and value.startswith((b"[", b"{")) and _MAY_HOLD_SECRETS.search(value)):
         return value
     if value.startswith(b"["):
-        return b"[%b]" % b",".join(_search(bytes(item), depth - 1) for item in _decode_array(value))
+        return b"[%b]" % b",".join(
+            _strip_nested(bytes(item), depth - 1) for item in _decode_array(value)
+        )
     kept = {}
     for name, member in _decode_object(value).items():
         if name.lower() == "destination":
-            kept[name] = Raw(_destination(bytes(member)))
-        elif name.lower() not in _SECRETS:
-            kept[name] = member if name in _AS_THEY_CAME else Raw(_search(bytes(member), depth - 1))
+            kept[name] = Raw(_strip_destination(bytes(member)))
+        elif name.lower() not in _SECRET_FIELDS:
+            kept[name] = (
+                member if name in _UNTOUCHED_PARTS else Raw(_strip_nested(bytes(member), depth - 1))
+            )
     return _encode(kept)
 
 
-def _destination(value: bytes) -> bytes:
-    """One of a wrong type keeps that type, so that the entry is still refused for it."""
+def _strip_destination(value: bytes) -> bytes:
+    """Keeps only the fields of a destination that are safe to store.
+
+    An array or a string is emptied but keeps its type, so the entry is refused for the same reason.
+    """
     if value.startswith(b"{"):
         return _encode({k: v for k, v in _decode_object(value).items() if k in DESTINATION_FIELDS})
     return {b"[": b"[]", b'"': b'""'}.get(value[:1], value)

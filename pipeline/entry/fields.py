@@ -1,4 +1,4 @@
-"""Optional fields of a saved event or attempt, as text. One that is absent or null is empty."""
+"""Reads optional fields of a saved event or attempt as text. An absent or null field gives ""."""
 
 from typing import TypeVar
 
@@ -33,7 +33,7 @@ def code_of(attempt: bytes) -> str:
 
 
 def reply_of(attempt: bytes) -> str:
-    """The body of `response_data`, or all of it if it has none."""
+    """Returns `response_data.body`, or all of `response_data` if that has no body."""
     data = _decode(attempt, _Attempt).response_data
     body = _decode(bytes(data), _Response).body if bytes(data).startswith(b"{") else _NULL
     return _as_text(data if body == _NULL else body)
@@ -47,7 +47,7 @@ def _decode(text: bytes, kind: type[T]) -> T:
 
 
 def _as_text(value: Raw) -> str:
-    """As PostgreSQL gives it, which has no NUL."""
+    """Returns a JSON value as text. NUL becomes U+FFFD, to match what PostgreSQL gives."""
     token = bytes(value)
     if token.startswith(b'"'):
         return _decode(token, str).replace("\0", "\ufffd")

@@ -14,6 +14,7 @@ from pipeline.errors import EntryError
 # An array or indented text is read whole, so it has a limit. NDJSON is streamed and has none.
 MAX_DOCUMENT_BYTES = 256 * 2**20
 _NOT_SPACE = re.compile(r"\S")
+# A line may be longer than its entry by this much: a byte order mark and a line ending.
 LINE_SLACK = len(codecs.BOM_UTF8) + len(b"\r\n")
 
 
@@ -22,36 +23,40 @@ def clean_line(line: bytes) -> bytes:
 
 
 def read_entries(file: IO[bytes], max_entry_bytes: int) -> Iterator[bytes]:
-    """Yields each body. Raises EntryError, naming the line or item, at the first bad one."""
-    for place, body in _split(file, max_entry_bytes):
+    """Yields each body. Raises EntryError, naming the line or item, at the first invalid body."""
+    for position, body in _split(file, max_entry_bytes):
         try:
             parsing.check(body, max_entry_bytes)
         except EntryError as error:
-            raise EntryError(f"{place}: {error}") from None
+            raise EntryError(f"{position}: {error}") from None
         yield body
 
 
 def _split(file: IO[bytes], max_entry_bytes: int) -> Iterator[tuple[str, bytes]]:
-    longest = max_entry_bytes + LINE_SLACK
-    first = True
-    for number, line in enumerate(iter(lambda: file.readline(longest + 1), b""), start=1):
+    """Yields each body with its position, such as "line 3" or "item 2"."""
+    max_line_bytes = max_entry_bytes + LINE_SLACK
+    is_first = True
+    for number, line in enumerate(iter(lambda: file.readline(max_line_bytes + 1), b""), start=1):
         body = clean_line(line)
-        if first and (body.startswith(b"[") or (body.startswith(b"{") and body[-1:] in b"{[,:")):
-            yield from _split_document(_with_rest(line.removeprefix(codecs.BOM_UTF8), file), number)
+        # If the first line opens an array, or leaves an object open, the file is not NDJSON.
+        if is_first and (body.startswith(b"[") or (body.startswith(b"{") and body[-1:] in b"{[,:")):
+            yield from _split_document(_read_rest(line.removeprefix(codecs.BOM_UTF8), file), number)
             return
-        if len(line) > longest:
+        if len(line) > max_line_bytes:
             raise EntryError(f"line {number}: {parsing.too_large(max_entry_bytes)}")
         if body:
-            first = False
+            is_first = False
             yield f"line {number}", body
 
 
-def _with_rest(start: bytes, file: IO[bytes]) -> bytes:
+def _read_rest(start: bytes, file: IO[bytes]) -> bytes:
     parts = [start]
     size = len(start)
-    while part := file.read(2**20):  # One read reserves all that it asks for.
+    # `read` allocates as much as it is asked for, so the file is read in small steps.
+    while part := file.read(2**20):
         parts.append(part)
-        if (size := size + len(part)) > MAX_DOCUMENT_BYTES:
+        size += len(part)
+        if size > MAX_DOCUMENT_BYTES:
             raise EntryError(
                 f"an array or indented JSON is limited to {MAX_DOCUMENT_BYTES} bytes; use NDJSON"
             )
@@ -76,13 +81,13 @@ def _split_document(document: bytes, line: int) -> Iterator[tuple[str, bytes]]:
 
 
 def _split_indented(text: str, line: int) -> Iterator[tuple[str, bytes]]:
-    """One object after another, as `jq .` prints them."""
+    """Splits text that holds one indented object after another, as `jq .` prints them."""
     find_end = json.JSONDecoder(parse_int=str).raw_decode
-    counted = 0
+    counted_to = 0
     end = 0
     while found := _NOT_SPACE.search(text, end):
         start = found.start()
-        line = line + text.count("\n", counted, start)
-        counted = start
+        line += text.count("\n", counted_to, start)
+        counted_to = start
         _, end = find_end(text, start)
         yield f"line {line}", text[start:end].encode()

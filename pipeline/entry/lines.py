@@ -1,14 +1,16 @@
-"""Cuts a byte stream into lines, in bounded memory."""
+"""Splits a byte stream into lines, in bounded memory."""
 
 from msgspec import Struct
 
 
 class Overlong(Struct):
+    """A line that was longer than the limit. Only its first bytes are kept."""
+
     head: bytes
 
 
 class LineSplitter:
-    """A line past `limit` is given once, as its head, and the rest of it is skipped."""
+    """Returns a line longer than `limit` once, as an Overlong, and skips the rest of it."""
 
     HEAD = 64 * 1024
 
@@ -27,7 +29,7 @@ class LineSplitter:
         return lines
 
     def finish(self) -> list[bytes | Overlong]:
-        """Ends the line in hand."""
+        """Ends the unfinished line, and returns it unless it is empty."""
         line = bytes(self.partial)
         self._skipping = False
         self.partial.clear()

@@ -1,4 +1,4 @@
-"""What can still be said about a body that may be no valid entry."""
+"""Extracts what it can from a body that may not be a valid entry."""
 
 import json
 import re
@@ -16,7 +16,7 @@ class _Ids(msgspec.Struct):
     destination_id: Any = None
 
 
-class _Named(msgspec.Struct):
+class _EntryIds(msgspec.Struct):
     event: _Ids | None = None
     attempt: _Ids | None = None
 
@@ -27,13 +27,13 @@ class _Envelope(msgspec.Struct):
 
 
 def identify(body: bytes) -> dict[str, str]:
-    """Whichever of tenant_id, destination_id and attempt_id it has as text."""
+    """Returns whichever of tenant_id, destination_id and attempt_id the body has as strings."""
     try:
-        named = msgspec.json.decode(surrogates.hide_lone_surrogates(body), type=_Named)
+        ids = msgspec.json.decode(surrogates.hide_lone_surrogates(body), type=_EntryIds)
     except (ValueError, RecursionError):
         return {}
-    event = named.event or _Ids()
-    attempt = named.attempt or _Ids()
+    event = ids.event or _Ids()
+    attempt = ids.attempt or _Ids()
     found = {
         "tenant_id": attempt.tenant_id or event.tenant_id or "",
         "destination_id": attempt.destination_id,
@@ -43,41 +43,50 @@ def identify(body: bytes) -> dict[str, str]:
 
 
 def key_of(body: bytes) -> str | None:
-    """Of the record that it has, if it was judged."""
+    """Returns the key that the entry's record would have, or None if the body lacks the ids."""
     found = identify(body)
     has_ids = "tenant_id" in found and "attempt_id" in found
     return entry_key(found["tenant_id"], found["attempt_id"]) if has_ids else None
 
 
 def identify_event(body: bytes) -> dict[str, str]:
-    """The same, of an event, as far as `redact` has left them."""
+    """Works like `identify`, but on an event. `redact` may have replaced some of the ids."""
     try:
         envelope = msgspec.json.decode(surrogates.hide_lone_surrogates(body), type=_Envelope)
     except (ValueError, RecursionError):
         return {}
-    found = identify(bytes(envelope.data))  # It has the shape of an entry.
+    found = identify(bytes(envelope.data))  # An event's `data` is shaped like an entry.
     return found if found.get("tenant_id") else found | {"tenant_id": envelope.tenant_id}
 
 
 def owner_of(body: bytes) -> str | None:
-    """Its tenant. None if it is so far from an entry that it may be anyone's."""
+    """Returns the body's tenant, or "" for an entry that has no tenant.
+
+    Returns None if the body is so unlike an entry that it could belong to any tenant.
+    """
     found = identify(body)
     return found.get("tenant_id") or ("" if found.get("attempt_id") else None)
 
 
 def is_of_tenant(body: bytes, tenant_id: str) -> bool:
-    """A body without an owner counts if it names the tenant as an entry would, even in a string."""
+    """Returns whether a body belongs to the tenant.
+
+    If `owner_of` cannot tell, the body is searched for `"tenant_id": "<id>"`. The escaped form
+    counts too, since a sender may have put the whole entry into a JSON string.
+    """
     if (owner := owner_of(body)) is not None:
         return owner == tenant_id
-    plain = [json.dumps(tenant_id, ensure_ascii=only) for only in (True, False)]
+    plain = [json.dumps(tenant_id, ensure_ascii=ascii_only) for ascii_only in (True, False)]
     forms = [*plain, *(json.dumps(name, ensure_ascii=False)[1:-1] for name in plain)]
     names = b"|".join(re.escape(name.encode()) for name in forms)
     return bool(re.search(rb'"tenant_id\\?"\s*:\s*(%b)' % names, body))
 
 
 def without_credentials(body: bytes) -> bytes | None:
-    """The body on one line, less all that may not leave the broker. None if it has not the shape of
-    an entry, since credentials could then be anywhere in it."""
+    """Returns the body on one line, with only the fields that may leave the broker.
+
+    Returns None if the body is not shaped like an entry, since credentials could then be anywhere.
+    """
     try:
         body.decode()
         parts = decode_parts(surrogates.hide_lone_surrogates(body))
@@ -87,6 +96,6 @@ def without_credentials(body: bytes) -> bytes | None:
 
 
 def as_body(entry: Entry) -> bytes:
-    """A body that parses to the same entry, and holds no credentials."""
+    """Returns a body that parses to the same entry, and holds no credentials."""
     parts = (entry.event, entry.attempt, entry.destination)
     return b'{"event":%b,"attempt":%b,"destination":%b}' % parts

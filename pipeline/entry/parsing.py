@@ -1,4 +1,4 @@
-"""An entry: one delivery attempt, checked, with its payloads still the bytes that came in."""
+"""Parses and checks an entry. Its payloads are not decoded, and keep the bytes that came in."""
 
 import re
 from hashlib import blake2b
@@ -12,8 +12,8 @@ from pipeline.entry.times import is_unset, parse_ns
 from pipeline.errors import EntryError
 
 MAX_ID_BYTES = 256
-# Between joined ids. An id of Outpost's may hold one, which is then written as NUL: no store takes
-# an id with that, so joined ids cannot collide.
+# This joins ids into a key. Outpost allows a tab inside an id, and such a tab is written as NUL. No
+# valid id holds a NUL, so two different pairs of ids never give the same key.
 SEPARATOR = "\t"
 _NUL = "\0"
 
@@ -22,7 +22,7 @@ ID_NAMES = ("tenant_id", "destination_id", "attempt_id")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _ABSENT = Raw(b"null")
 _IS_FAILURE = {"success": False, "failed": True, "uncertain": True}
-_MOST_ATTEMPTS = 2**53
+_MAX_ATTEMPT_NUMBER = 2**53
 _LF, _CR = b"\n\r"
 
 
@@ -37,19 +37,20 @@ class Entry(Struct, array_like=True, gc=False):
     attempt_number: int
     eligible_for_retry: bool
     time_us: int
-    # The attempt's place in a streak: its time in ns, never later than the broker took it.
+    # This orders the attempt in its streak. It is the attempt's time, but never later than the time
+    # at which the broker took the entry.
     order_ns: int
     event: bytes
     attempt: bytes
     destination: bytes
 
     def ids(self) -> dict[str, str]:
-        """For the logs."""
+        """Returns the ids as fields for a log line."""
         return {name: getattr(self, name) for name in ID_NAMES}
 
 
 class _Destination(Struct, omit_defaults=True, gc=False):
-    """The fields that may leave the broker. Credentials are skipped by the parser."""
+    """The fields that may leave the broker. The parser skips all others, such as credentials."""
 
     id: Raw = _ABSENT
     tenant_id: Raw = _ABSENT
@@ -88,11 +89,12 @@ decode_parts = msgspec.json.Decoder(_Body).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_attempt = msgspec.json.Decoder(_Attempt).decode
 _encode = msgspec.json.Encoder().encode
-_new_key_digest = blake2b(digest_size=16).copy  # A copy costs less than a new one.
+# Copying a blake2b object is cheaper than making a new one.
+_new_key_digest = blake2b(digest_size=16).copy
 
 
 def entry_key(tenant_id: str, attempt_id: str) -> str:
-    """Names an attempt's record in Redis, and starts the id of each of its events."""
+    """Returns the key of an attempt's record in Redis. The ids of its events start with it too."""
     digest = _new_key_digest()
     digest.update(destination_key(tenant_id, attempt_id).encode())
     return digest.hexdigest()
@@ -105,13 +107,13 @@ def destination_key(tenant_id: str, destination_id: str) -> str:
 
 
 def split_ids(joined: str) -> list[str]:
-    """Of a destination's key, which an attempt's id may follow."""
+    """Splits a destination's key, or a subject, back into its ids."""
     tenant_id, destination_id, *rest = joined.split(SEPARATOR, 2)
     return [tenant_id.replace(_NUL, SEPARATOR), destination_id.replace(_NUL, SEPARATOR), *rest]
 
 
 def subject_of(entry: Entry) -> str:
-    """Its tenant, destination and attempt."""
+    """Returns the entry's subject: its tenant, destination and attempt ids, joined."""
     return f"{destination_key(entry.tenant_id, entry.destination_id)}{SEPARATOR}{entry.attempt_id}"
 
 
@@ -120,6 +122,7 @@ def ids_of(subject: str) -> dict[str, str]:
 
 
 def as_disabled(entry: Entry, when: str) -> Entry:
+    """Returns a copy of the entry in which `destination.disabled_at` is `when`."""
     hidden = surrogates.hide_lone_surrogates(entry.destination)
     destination = msgspec.json.decode(hidden, type=_Destination)
     destination.disabled_at = Raw(_encode(when))
@@ -127,6 +130,7 @@ def as_disabled(entry: Entry, when: str) -> Entry:
 
 
 def too_large(limit: int) -> str:
+    """Returns the message for an entry that exceeds the size limit."""
     return f"the entry is larger than broker.max_entry_bytes ({limit})"
 
 
@@ -140,8 +144,11 @@ def check(body: bytes, max_bytes: int) -> None:
 def parse(
     body: bytes, message_id: str = "", taken_ms: int = 0, lax: bool = False, as_sent: bool = False
 ) -> Entry:
-    """`taken_ms` is when the broker took the entry. With `lax`, any text is an id or a status, as
-    in Outpost. With `as_sent`, its destination gets no ids.
+    """Returns the entry in a body.
+
+    `taken_ms` is the time at which the broker took the entry. With `lax`, ids and statuses are
+    checked as loosely as Outpost checks them, and an unknown status is a failure. The destination's
+    `id` and `tenant_id` are filled in if they are missing, unless `as_sent` is set.
 
     Raises EntryError, which names the field or limit and never quotes a value.
     """
@@ -153,6 +160,7 @@ def parse(
     try:
         entry = _parse(body, message_id, taken_ms, lax, as_sent)
     except EntryError:
+        # The cause may be a lone surrogate. Those are rare, so they are looked for only now.
         hidden = surrogates.hide_lone_surrogates(body)
         if hidden == body:
             raise
@@ -160,7 +168,8 @@ def parse(
         entry.event, entry.attempt, entry.destination = map(
             surrogates.restore_lone_surrogates, (entry.event, entry.attempt, entry.destination)
         )
-    if _LF in body or _CR in body:  # In valid JSON these stand only between tokens.
+    # In valid JSON, a line break can only be white space between tokens, so it can be removed.
+    if _LF in body or _CR in body:
         entry.event, entry.attempt, entry.destination = (
             text.translate(None, b"\r\n")
             for text in (entry.event, entry.attempt, entry.destination)
@@ -180,20 +189,23 @@ def _parse(body: bytes, message_id: str, taken_ms: int, lax: bool, as_sent: bool
         raise EntryError(explain(error, part)) from None
 
     tenant_id = attempt.tenant_id or event.tenant_id or ""
+    # One check of all the ids together settles the usual case, and is faster than four.
     ids = f"{event.id}{attempt.id}{attempt.destination_id}{tenant_id}"
-    plain = len(ids) <= MAX_ID_BYTES and ids.isascii() and ids.isprintable()
-    is_usual = plain and event.id and attempt.id and attempt.destination_id
-    if not (is_usual or (lax and attempt.id and _NUL not in ids)):
+    is_short_ascii = len(ids) <= MAX_ID_BYTES and ids.isascii() and ids.isprintable()
+    is_clearly_valid = is_short_ascii and event.id and attempt.id and attempt.destination_id
+    if not (is_clearly_valid or (lax and attempt.id and _NUL not in ids)):
         _check_each_id(event, attempt, tenant_id)
 
     failed = _IS_FAILURE.get(attempt.status.lower(), lax or None)
     if failed is None:
         raise EntryError('attempt.status: expected "success", "failed" or "uncertain"')
 
-    # The broker's clock counts whole ms; their end keeps the order of finer times within one.
+    # The broker's clock counts whole ms. The cap is the end of that ms, so that attempts with finer
+    # times inside it keep their order.
     latest_ns = taken_ms * 1_000_000 + 999_999
     try:
-        time_ns = latest_ns if (time := attempt.time) is None or is_unset(time) else parse_ns(time)
+        time = attempt.time
+        time_ns = latest_ns if time is None or is_unset(time) else parse_ns(time)
     except ValueError:
         raise EntryError("attempt.time: expected RFC 3339 with an offset") from None
 
@@ -206,6 +218,7 @@ def _parse(body: bytes, message_id: str, taken_ms: int, lax: bool, as_sent: bool
         if destination.tenant_id == _ABSENT:
             destination.tenant_id = Raw(_encode(tenant_id))
 
+    # This runs for every entry, so the arguments are positional, which is faster.
     return Entry(
         message_id,
         len(body),
@@ -214,7 +227,9 @@ def _parse(body: bytes, message_id: str, taken_ms: int, lax: bool, as_sent: bool
         attempt.destination_id,
         event.id,
         failed,
-        number if type(number) is int and 0 <= number <= _MOST_ATTEMPTS else _whole(number),
+        number
+        if type(number) is int and 0 <= number <= _MAX_ATTEMPT_NUMBER
+        else _as_attempt_number(number),
         event.eligible_for_retry is True,
         time_ns // 1000,
         time_ns if 0 <= time_ns <= latest_ns else max(0, min(time_ns, latest_ns)),
@@ -224,17 +239,19 @@ def _parse(body: bytes, message_id: str, taken_ms: int, lax: bool, as_sent: bool
     )
 
 
-def _whole(number: int | float | str | None) -> int:
+def _as_attempt_number(number: int | float | str | None) -> int:
+    """Converts 12.0, "12" or "12.0" to 12, and a missing number to 1."""
     if number is None:
         return 1
     if isinstance(number, str) and re.fullmatch(r"[0-9]{1,16}(\.0+)?", number):
         number = int(number.partition(".")[0])
-    if isinstance(number, str) or not 0 <= number <= _MOST_ATTEMPTS or number % 1:
+    if isinstance(number, str) or not 0 <= number <= _MAX_ATTEMPT_NUMBER or number % 1:
         raise EntryError("attempt.attempt_number: expected a whole number, 0 or more")
     return int(number)
 
 
 def explain(error: Exception, part: str) -> str:
+    """Rewords a decoder's error for the sender. `part` names the part that was being decoded."""
     if isinstance(error, msgspec.ValidationError):
         problem, _, path = str(error).partition(" - at `$")
         where = (part + path.rstrip("`")).removeprefix("entry.")

@@ -1,4 +1,4 @@
-"""RFC 3339 text to and from whole numbers since the epoch."""
+"""Converts between RFC 3339 text and whole numbers since the epoch."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -11,21 +11,21 @@ _LATEST = datetime.max.replace(tzinfo=UTC) - EPOCH
 _WHOLE_SECOND = re.compile(
     r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d):([0-5]\d|60)([Zz]|[+-]\d\d(?::?[0-5]\d)?)", re.ASCII
 )
-_SECOND_LENGTH = len("2026-03-01T09:00:01")
+_LENGTH_BEFORE_FRACTION = len("2026-03-01T09:00:01")
 
 
 def parse_ns(text: str) -> int:
-    """Nanoseconds since the epoch. Raises ValueError unless `text` is RFC 3339 with an offset."""
+    """Returns nanoseconds since the epoch. Raises ValueError unless `text` is RFC 3339."""
     head, dot, rest = text.partition(".")
     offset = rest.lstrip("0123456789")
     fraction = rest.removesuffix(offset)
-    if dot and not (fraction and len(head) == _SECOND_LENGTH):
+    if dot and not (fraction and len(head) == _LENGTH_BEFORE_FRACTION):
         raise ValueError("not RFC 3339")
     return _whole_second_ns(head + offset) + int(fraction[:9].ljust(9, "0"))
 
 
 def is_unset(text: str) -> bool:
-    """Whether it is Go's zero time, which is how a sender in Go writes one that it never set."""
+    """Returns whether `text` is Go's zero time, which Go writes for a time that was never set."""
     return text.startswith("0001") and parse_ns(text) == _EARLIEST // timedelta(seconds=1) * 10**9
 
 
@@ -34,7 +34,7 @@ def _whole_second_ns(text: str) -> int:
     match = _WHOLE_SECOND.fullmatch(text)
     if match is None:
         raise ValueError("not RFC 3339")
-    # The second is added apart, since datetime has no leap second.
+    # The seconds are added separately, since datetime refuses a leap second (:60).
     minute = datetime.fromisoformat(match[1] + match[3].upper())
     return ((minute - EPOCH) // timedelta(seconds=1) + int(match[2])) * 10**9
 
@@ -45,18 +45,21 @@ def format_ms(ms: int) -> str:
 
 
 def format_us(us: int) -> str:
-    """An offset can put a time just outside the years 1 to 9999. It is shown as the nearest."""
+    """Returns RFC 3339 text in UTC.
+
+    An offset can put a valid time just outside the years 1 to 9999. Such a time is clamped.
+    """
     moment = EPOCH + min(max(timedelta(microseconds=us), _EARLIEST), _LATEST)
     return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def message_ms(message_id: str) -> int:
-    """When the broker took a message: the first half of its stream id."""
+    """Returns the time at which the broker took a message, which starts its stream id."""
     return int(message_id.partition("-")[0])
 
 
 def message_time(message_id: str) -> str:
-    """That moment in RFC 3339. Neighbours on the stream mostly share it."""
+    """Returns `message_ms` in RFC 3339. The text is cached, as many messages share one ms."""
     return _format_digits(message_id.partition("-")[0])
 
 
