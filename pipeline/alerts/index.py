@@ -1,7 +1,9 @@
-"""Finds the first rule that matches a destination, without trying each of thousands.
+"""Finds the first rule that matches a destination, without trying each of thousands of rules.
 
-Whatever a glob matches contains each run of plain text in that glob. So a rule is filed under one
-such run for each of its globs, and only the rules under the runs that an id contains are tried.
+An id can match a glob only if it contains each of the glob's literals, the runs of plain text
+between its wildcards. So each rule is indexed under the rarest literal of each of its globs, and a
+lookup tries only the rules under the literals that the id contains. For example, a rule for the
+tenants `*_eu_*` is indexed under `_eu_`, and is never tried for the tenant `shop_us_1`.
 """
 
 import re
@@ -13,33 +15,40 @@ from pipeline.alerts.settings import Override
 
 _TENANT = 0
 _DESTINATION = 1
-_EDGE = "\0"  # It stands for an id's start and end, which makes a run there rarer.
+# This marks the start and the end of an id. So the literal of `eu*` is not found in `shop_eu`.
+_EDGE = "\0"
 
 
 class RuleIndex:
     def __init__(self, rules: Sequence[Override]) -> None:
         self._globs = [(rule.tenants, rule.destinations) for rule in rules]
-        self._places: tuple[dict[str, list[int]], ...] = ({}, {})  # by field, then by run
-        uses = Counter(run for both in self._globs for own in both for g in own for run in _runs(g))
-        uses[""] = 1 + uses.total()  # Every id contains that one.
-        for place, both in enumerate(self._globs):
-            rarest = [[min(_runs(glob), key=uses.__getitem__) for glob in own] for own in both]
-            field = min(_TENANT, _DESTINATION, key=lambda f: sum(uses[run] for run in rarest[f]))
-            for run in rarest[field]:
-                self._places[field].setdefault(run, []).append(place)
-        self._lengths = [{len(run) for run in places} for places in self._places]
+        # Tenants and destinations each have a table from a literal to the indexes of its rules.
+        self._tables: tuple[dict[str, list[int]], ...] = ({}, {})
+        all_globs = (glob for fields in self._globs for globs in fields for glob in globs)
+        uses = Counter(literal for glob in all_globs for literal in _literals(glob))
+        uses[""] = 1 + uses.total()  # Every id contains the empty literal, so it is a last resort.
+        for index, fields in enumerate(self._globs):
+            rarest = [
+                [min(_literals(glob), key=uses.__getitem__) for glob in globs] for globs in fields
+            ]
+            # A rule must match both ids, so it is indexed only by the field with rarer literals.
+            field = min(_TENANT, _DESTINATION, key=lambda f: sum(uses[text] for text in rarest[f]))
+            for literal in rarest[field]:
+                self._tables[field].setdefault(literal, []).append(index)
+        self._lengths = [{len(literal) for literal in table} for table in self._tables]
 
     def first(self, tenant_id: str, destination_id: str) -> int | None:
+        """Returns the index of the first rule that matches, or None."""
         ids = (tenant_id, destination_id)
         candidates = set[int]()
-        for id_, places, lengths in zip(ids, self._places, self._lengths, strict=True):
+        for id_, table, lengths in zip(ids, self._tables, self._lengths, strict=True):
             text = f"{_EDGE}{id_}{_EDGE}"
-            runs = [text[at : at + n] for n in lengths for at in range(len(text) - n + 1)]
-            for run in places.keys() & runs:
-                candidates.update(places[run])
-        for place in sorted(candidates):
-            if all(map(_matches, ids, self._globs[place])):
-                return place
+            substrings = [text[at : at + n] for n in lengths for at in range(len(text) - n + 1)]
+            for literal in table.keys() & substrings:
+                candidates.update(table[literal])
+        for index in sorted(candidates):
+            if all(map(_matches, ids, self._globs[index])):
+                return index
         return None
 
 
@@ -47,7 +56,11 @@ def _matches(id_: str, globs: Sequence[str]) -> bool:
     return any(fnmatchcase(id_, glob) for glob in globs)
 
 
-def _runs(glob: str) -> list[str]:
-    """What lies between its first [ and its last ] is left out, since it may be a set."""
+def _literals(glob: str) -> list[str]:
+    """Returns the runs of plain text in a glob, or [""] if it has none.
+
+    Everything from the first [ to the last ] is treated as a wildcard, since it may be a set.
+    """
     plain = re.sub(r"\[.*\]", "*", glob, flags=re.DOTALL)
-    return [run for run in re.split(r"[*?]", f"{_EDGE}{plain}{_EDGE}") if run.strip(_EDGE)] or [""]
+    pieces = re.split(r"[*?]", f"{_EDGE}{plain}{_EDGE}")
+    return [piece for piece in pieces if piece.strip(_EDGE)] or [""]

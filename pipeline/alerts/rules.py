@@ -1,4 +1,7 @@
-"""The rules that each destination is judged by, in the form in which the ledger is given them."""
+"""Works out the alert rules for each destination, in the form that the Lua scripts read.
+
+The scripts read the fields of these structs by name.
+"""
 
 from functools import lru_cache
 
@@ -8,24 +11,31 @@ from pipeline.alerts.index import RuleIndex
 from pipeline.alerts.settings import AlertSettings
 from pipeline.entry.parsing import SEPARATOR, Entry, destination_key
 
-_REMEMBERED = 2**15  # destinations
+_CACHED_DESTINATIONS = 2**15
 
 
-class Level(Struct, frozen=True):
-    threshold: int  # in percent
-    failures: int  # the streak that reaches it
+class Threshold(Struct, frozen=True):
+    """A streak of `failures` reaches `threshold` percent of `consecutive_failures`."""
+
+    threshold: int
+    failures: int
 
 
 class Rate(Struct, frozen=True):
+    """The failure-rate rule. It applies once the window holds at least `least` attempts."""
+
     percent: float
     window_ms: int
-    least: int  # attempts
+    least: int
 
 
 class Rules(Struct, frozen=True, omit_defaults=True):
     max: int
-    counted: int  # how far a streak is counted: `failing_for` must know if there is one at all
-    levels: list[Level]  # lowest first
+    # A streak is counted up to this length. That is `max`, or 1 if only `failing_for` is on, since
+    # that rule needs to know whether there is a streak.
+    counted: int
+    # The lowest threshold comes first.
+    levels: list[Threshold]
     auto_disable: bool
     exhausted_window_ms: int
     failing_for_ms: int | None = None
@@ -33,19 +43,25 @@ class Rules(Struct, frozen=True, omit_defaults=True):
 
 
 class Rulebook:
-    """A destination's *place* is its index in `settings` and in `rules`."""
+    """Holds one set of rules for [alerts], followed by one for each of [[alerts.rules]].
+
+    `place(tenant_id, destination_id)` returns a destination's index in `settings` and in `rules`.
+    """
 
     def __init__(self, alerts: AlertSettings) -> None:
         self.settings = alerts.variants()
         self.rules = [_make_rules(variant) for variant in self.settings]
         self._index = RuleIndex(alerts.rules)
-        self.place = lru_cache(_REMEMBERED)(self._find_place)
+        self.place = lru_cache(_CACHED_DESTINATIONS)(self._find_index)
 
     def rules_for(self, tenant_id: str, destination_id: str) -> Rules:
         return self.rules[self.place(tenant_id, destination_id)]
 
     def exhausted_scope(self, entry: Entry) -> str:
-        """For a failure past its last retry, the scope that gets one alert in a window."""
+        """Returns the key by which `exhausted_retries` alerts are limited to one in a window.
+
+        Returns "" unless the attempt's number is past `retry_limit` and its event may be retried.
+        """
         if not entry.eligible_for_retry:
             return ""
         alerts = self.settings[self.place(entry.tenant_id, entry.destination_id)]
@@ -54,21 +70,23 @@ class Rulebook:
         scope = destination_key(entry.tenant_id, entry.destination_id)
         return f"{scope}{SEPARATOR}{entry.event_id}" if alerts.exhausted_scope == "event" else scope
 
-    def _find_place(self, tenant_id: str, destination_id: str) -> int:
+    def _find_index(self, tenant_id: str, destination_id: str) -> int:
         found = self._index.first(tenant_id, destination_id)
         return 0 if found is None else found + 1
 
 
 def _make_rules(alerts: AlertSettings) -> Rules:
-    most = alerts.consecutive_failures
-    levels = [Level(t, -(-t * most // 100)) for t in sorted({*alerts.thresholds, 100}) if most]
+    max_failures = alerts.consecutive_failures
+    percents = sorted({*alerts.thresholds, 100}) if max_failures else []
+    # The number of failures is rounded up: 50 % of 5 failures is reached at 3.
+    thresholds = [Threshold(percent, -(-percent * max_failures // 100)) for percent in percents]
     rate = Rate(alerts.failure_rate, round(alerts.rate_window * 1000), alerts.rate_min_attempts)
     return Rules(
-        most,
-        most or int(alerts.failing_for > 0),
-        levels,
-        alerts.auto_disable,
-        round(alerts.exhausted_window * 1000),
-        round(alerts.failing_for * 1000) if alerts.failing_for else None,
-        rate if rate.percent else None,
+        max=max_failures,
+        counted=max_failures or int(alerts.failing_for > 0),
+        levels=thresholds,
+        auto_disable=alerts.auto_disable,
+        exhausted_window_ms=round(alerts.exhausted_window * 1000),
+        failing_for_ms=round(alerts.failing_for * 1000) if alerts.failing_for else None,
+        rate=rate if rate.percent else None,
     )

@@ -16,13 +16,14 @@ from pipeline.errors import SettingsError
 Thresholds = tuple[Annotated[int, Meta(ge=1, le=100)], ...]
 Scope = Literal["event", "destination"]
 Percent = Annotated[float, Meta(ge=0, le=100)]
-Window = Annotated[float, Meta(ge=1, le=30 * 86400)]  # After that a destination is forgotten.
+# A window cannot exceed 30 days, since an idle destination is forgotten after that long.
+Window = Annotated[float, Meta(ge=1, le=30 * 86400)]
 
 _ALWAYS_IN_DIGEST = 6  # keys
 
 
 class Override(Section, frozen=True, omit_defaults=True):
-    """One of [[alerts.rules]]. None leaves a key as [alerts] has it."""
+    """One of [[alerts.rules]]. A key that is None keeps its value from [alerts]."""
 
     tenants: tuple[str, ...] = ("*",)
     destinations: tuple[str, ...] = ("*",)
@@ -38,6 +39,7 @@ class Override(Section, frozen=True, omit_defaults=True):
     rate_min_attempts: Count | None = None
 
     def changes(self) -> dict[str, Any]:
+        """Returns the keys of [alerts] that this rule overrides, with their new values."""
         keys = AlertSettings.__struct_fields__
         return {
             key: value for key, value in asdict(self).items() if key in keys and value is not None
@@ -58,7 +60,7 @@ class AlertSettings(Section, frozen=True):
     rules: tuple[Override, ...] = ()
 
     def variants(self) -> list["AlertSettings"]:
-        """These settings, and then what each rule makes of them."""
+        """Returns these settings, followed by a copy for each rule with its overrides applied."""
         return [self, *(replace(self, **rule.changes()) for rule in self.rules)]
 
     def check_beside(self, older_nodes: list[str]) -> None:
@@ -81,32 +83,42 @@ class AlertSettings(Section, frozen=True):
         return blake2b(msgspec.json.encode(keys), digest_size=8).hexdigest()
 
     def warnings(self) -> Iterator[str]:
-        """For rules that are valid, but cannot do what was meant."""
+        """Yields warnings about rules that are valid, but cannot do what was meant."""
         for rate in sorted({a.failure_rate for a in self.variants() if 0 < a.failure_rate < 1}):
             yield f"alerts: failure_rate is in percent: {rate:g} is 1 attempt in {100 / rate:.0f}"
-        # The earlier rules, by each of their globs for tenants, and for destinations.
+        # The earlier rules are indexed by glob: one dict for tenants, and one for destinations.
         earlier: list[defaultdict[str, list[Override]]] = [defaultdict(list), defaultdict(list)]
         for index, rule in enumerate(self.rules):
             name = f"alerts.rules[{index}]"
             for glob in suspicious_globs([*rule.tenants, *rule.destinations]):
-                yield f"{name}: {glob!r} is a glob, where only * ? and [] are special"
+                yield f"{name}: {glob!r} is a glob, in which only * ? and [] are special"
             if not (rule.tenants and rule.destinations):
                 yield f"{name} matches nothing: its tenants or destinations is an empty list"
             elif any(_covers(other, rule) for other in _may_cover(rule, earlier)):
                 yield f"{name} is never used, since the first rule that matches wins; move it up"
-            for filed, globs in zip(earlier, (rule.tenants, rule.destinations), strict=True):
+            for rules_by_glob, globs in zip(
+                earlier, (rule.tenants, rule.destinations), strict=True
+            ):
                 for glob in globs:
-                    filed[glob].append(rule)
+                    rules_by_glob[glob].append(rule)
 
 
 def _may_cover(rule: Override, earlier: Sequence[Mapping[str, list[Override]]]) -> list[Override]:
-    """To try every earlier rule would take minutes for some thousands."""
+    """Returns a short list of earlier rules that includes any rule that covers this one.
+
+    A covering rule must list either "*" or this rule's first glob. Comparing with every earlier
+    rule would take minutes when there are thousands.
+    """
     firsts = zip(earlier, (rule.tenants[0], rule.destinations[0]), strict=True)
-    choices = [(filed["*"], filed[glob]) for filed, glob in firsts]
+    choices = [(rules_by_glob["*"], rules_by_glob[glob]) for rules_by_glob, glob in firsts]
     for_all, for_first = min(choices, key=lambda lists: sum(map(len, lists)))
     return for_all + for_first
 
 
 def _covers(rule: Override, other: Override) -> bool:
+    """Returns whether `rule` plainly matches everything that `other` does."""
     pairs = (rule.tenants, other.tenants), (rule.destinations, other.destinations)
-    return all("*" in own or {*its} <= {*own} for own, its in pairs)
+    return all(
+        "*" in globs_of_rule or {*globs_of_other} <= {*globs_of_rule}
+        for globs_of_rule, globs_of_other in pairs
+    )

@@ -7,21 +7,26 @@ from msgspec import Struct
 
 from pipeline.entry.times import format_ms
 
-Details = dict[str, object]  # the fields that an alert adds to its event's `data`
-Recorded = Mapping[str, Any]  # the facts of each alert, under the name of its kind
+# Details are the fields that an alert adds to its event's `data`.
+Details = dict[str, object]
+# A recorded verdict maps the name of each alert's kind to the facts of that alert.
+Recorded = Mapping[str, Any]
 
 
 class Kind(Struct, frozen=True):
-    """All but `details` is part of a stored format, and never changes."""
+    """A kind of alert. `bit`, `topic` and `name` are part of stored formats, and never change."""
 
-    bit: int  # Records hold sets of these, and event ids end in one. 1 is the attempt's own event.
+    # A record holds a set of kinds as a bit mask, and an event's id ends in its kind's bit. The
+    # value 1 is taken by the attempt's own event.
+    bit: int
     topic: str
-    name: str  # what judge.lua raises it as, and its key in a record
+    # The Lua scripts record the alert's facts under this name.
+    name: str
     details: Callable[[Recorded], Details] = lambda recorded: {}
 
 
-def _level(recorded: Recorded) -> Details:
-    # Lua writes keys in no order, and a repeated event must have the same bytes.
+def _consecutive_failures(recorded: Recorded) -> Details:
+    # The keys are put in a fixed order, since Lua's varies and a repeat must have the same bytes.
     facts = recorded["level"]
     return {"consecutive_failures": {key: facts[key] for key in ("current", "max", "threshold")}}
 
@@ -47,14 +52,14 @@ def _seconds(ms: int) -> float:
 
 
 def percent(part: int, whole: int) -> float:
-    """To one decimal, which is left out if it is 0."""
+    """Returns a percentage to one decimal, as an int if it is whole: 33.3, but 50."""
     value = round(100 * part / whole, 1)
     return value if value % 1 else int(value)
 
 
-# In the order in which one entry's alerts are sent.
+# One entry's alerts are sent in this order.
 KINDS = (
-    Kind(2, "alert.destination.consecutive_failure", "level", _level),
+    Kind(2, "alert.destination.consecutive_failure", "level", _consecutive_failures),
     Kind(32, "alert.destination.failing", "failing", _failing),
     Kind(64, "alert.destination.failure_rate", "rate", _rate),
     Kind(4, "alert.destination.disabled", "disabled_at", _disabled),
@@ -72,9 +77,10 @@ Verdict = list[Alert]
 
 
 def disabled_at(recorded: Recorded) -> str | None:
-    """For the `destination` in the events of the entry that disabled it.
+    """Returns `destination.disabled_at` for the events of the entry that disabled it, or None.
 
-    Those of a record without a `reason` may have been sent with none, and must keep their bytes.
+    A record without a `reason` is from an older release, which sent those events without the time.
+    It gives None, since a repeated event must have the same bytes.
     """
     return format_ms(recorded["disabled_at"]) if "reason" in recorded else None
 

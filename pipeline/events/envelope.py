@@ -1,4 +1,4 @@
-"""An event's id, topic and bytes."""
+"""Builds an event's id and its JSON envelope."""
 
 from json.encoder import encode_basestring as quoted
 
@@ -7,8 +7,10 @@ import msgspec
 from pipeline.alerts.verdict import KINDS, Details
 from pipeline.entry.parsing import Entry
 
-ATTEMPT = 1  # the kind of the event that every entry has; alerts have the other bits
-ATTEMPT_TOPICS = ("attempt.success", "attempt.failed")  # by whether it failed
+# This is the kind of the event that every entry gets. The other bits are kinds of alert.
+ATTEMPT = 1
+# Index this with an entry's `failed`.
+ATTEMPT_TOPICS = ("attempt.success", "attempt.failed")
 TOPICS = (*ATTEMPT_TOPICS, *(kind.topic for kind in KINDS))
 FIELDS = ("id", "topic", "time", "tenant_id", "deployment_id", "data")
 
@@ -18,7 +20,7 @@ def event_id(key: str, kind: int) -> str:
 
 
 def topic_of_id(event_id: str) -> str | None:
-    """Of an alert."""
+    """Returns the topic of the alert that has this event id, or None if it is not an alert."""
     return next((kind.topic for kind in KINDS if event_id.endswith(f"_{kind.bit}")), None)
 
 
@@ -44,13 +46,13 @@ class Envelopes:
 
 
 def topic_of(body: bytes) -> str:
-    return _in_head(body, 1)
+    return _leading_field(body, 1)
 
 
 def time_of(body: bytes) -> str:
-    return _in_head(body, 2)
+    return _leading_field(body, 2)
 
 
-def _in_head(body: bytes, field: int) -> str:
-    """One of the first fields of an event that `build` made, without parsing it."""
-    return body[:200].split(b'"')[4 * field + 3].decode()
+def _leading_field(body: bytes, index: int) -> str:
+    """Returns one of the first string fields of an event from `build`, without parsing JSON."""
+    return body[:200].split(b'"')[4 * index + 3].decode()

@@ -1,4 +1,7 @@
-"""An event in words, for a person. It is read from the envelope, so that redaction holds."""
+"""Describes an event for a person, in chat, mail or a pager.
+
+Every fact is read from the event's envelope, so whatever was redacted there stays hidden.
+"""
 
 import shlex
 from collections.abc import Callable
@@ -12,7 +15,7 @@ from pipeline.common.text import clipped, duration
 from pipeline.entry.surrogates import replace_lone_surrogates
 from pipeline.events.envelope import ATTEMPT_TOPICS, topic_of_id
 
-# What a sink for people gets unless it says otherwise. Such services take few requests at once.
+# These are the defaults for chat, pager and email sinks. Such services take few requests at once.
 FOR_PEOPLE: dict[str, object] = {
     "topics": ["alert.destination.*"],
     "ordered": True,
@@ -20,14 +23,16 @@ FOR_PEOPLE: dict[str, object] = {
 }
 RECOVERED = "alert.destination.recovered"
 
-# In bytes. Together they keep a message within the least that any service allows, 2,000.
-_ID = 256
-_NAME = 100
-_WORD = 60
-_COMMAND = 500
+# These limits are in bytes. Together they keep a message within 2,000, which is Discord's limit and
+# the lowest of any service.
+_MAX_ID = 256
+_MAX_NAME = 100
+_MAX_WORD = 60
+_MAX_COMMAND = 500
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
-Quote = Callable[[str], str]  # marks a tenant's text as such
+# A Quote wraps text that came from a tenant, so that the service reads no markup in it.
+Quote = Callable[[str], str]
 
 
 class Message:
@@ -36,7 +41,7 @@ class Message:
         self.topic = topic_of_id(event_id) or self.field("topic")
 
     def field(self, path: str) -> str:
-        """A string or a number of the envelope, as text; otherwise empty."""
+        """Returns the string or number at a dotted path in the envelope, as text, or else ""."""
         try:
             value = self._body
             for name in path.split("."):
@@ -57,34 +62,37 @@ class Message:
 
     @cached_property
     def host(self) -> str:
-        """The rest of a URL may hold a secret."""
+        """Returns only the host of the destination's URL, since the rest may hold a secret."""
         try:
             return urlsplit(self.field("data.destination.config.url")).hostname or ""
         except ValueError:
             return ""
 
     def title(self, quote: Quote = str) -> str:
-        tenant = f" of tenant {quote(_shown(self.tenant, _NAME))}" if self.tenant else ""
-        name = quote(_shown(self.destination or "[redacted]", _NAME))
-        return f"Destination {name}{tenant} {self._what()}"
+        tenant = f" of tenant {quote(_safe_text(self.tenant, _MAX_NAME))}" if self.tenant else ""
+        name = quote(_safe_text(self.destination or "[redacted]", _MAX_NAME))
+        return f"Destination {name}{tenant} {self._what_happened()}"
 
     def facts(self) -> dict[str, str]:
         facts = {
-            "Tenant": _shown(self.tenant, _ID),
-            "Destination": _shown(self.destination, _ID),
-            "Host": _shown(self.host, _NAME),
-            "Type": "" if self.host else _shown(self.field("data.destination.type"), _WORD),
-            "Last reply": _shown(self.field("data.attempt.code"), _WORD),
-            "At": _shown(self.field("data.attempt.time") or self.field("time"), _WORD),
-            "Attempt": _shown(self.field("data.attempt.id"), _NAME),
-            "Deployment": _shown(self.field("deployment_id"), _WORD),
+            "Tenant": _safe_text(self.tenant, _MAX_ID),
+            "Destination": _safe_text(self.destination, _MAX_ID),
+            "Host": _safe_text(self.host, _MAX_NAME),
+            "Type": "" if self.host else _safe_text(self.field("data.destination.type"), _MAX_WORD),
+            "Last reply": _safe_text(self.field("data.attempt.code"), _MAX_WORD),
+            "At": _safe_text(self.field("data.attempt.time") or self.field("time"), _MAX_WORD),
+            "Attempt": _safe_text(self.field("data.attempt.id"), _MAX_NAME),
+            "Deployment": _safe_text(self.field("deployment_id"), _MAX_WORD),
         }
         return {label: value for label, value in facts.items() if value}
 
     def commands(self) -> dict[str, str]:
-        """What to run next. A command that could not be shown as it is, is left out."""
+        """Returns the commands to run next, by label.
+
+        A command is left out if it would have to be cut or escaped, since it would then not work.
+        """
         ids = self.tenant, self.destination
-        is_plain = all(_shown(id_, _WORD) == id_ and not {*id_} & {*"`'"} for id_ in ids)
+        is_plain = all(_safe_text(id_, _MAX_WORD) == id_ and not {*id_} & {*"`'"} for id_ in ids)
         if (
             not (is_plain and self.destination)
             or "[redacted]" in ids
@@ -94,17 +102,17 @@ class Message:
         tenant, destination = map(shlex.quote, ids)
         commands = {"See why": hint(f"logs --tenant={tenant} --destination={destination}")}
         if self.topic.endswith(".disabled"):
-            commands["Once it is mended"] = hint("destinations enable", *ids)
+            commands["Once it is fixed"] = hint("destinations enable", *ids)
         return {
             label: text
             for label, text in commands.items()
-            if _shown(text, _COMMAND) == text and "`" not in text
+            if _safe_text(text, _MAX_COMMAND) == text and "`" not in text
         }
 
     def lines(self, quote: Quote = str) -> list[str]:
         return [f"{name}: {quote(text)}" for name, text in (self.facts() | self.commands()).items()]
 
-    def _what(self) -> str:
+    def _what_happened(self) -> str:
         def number(path: str) -> str:
             text = self.field(f"data.{path}")
             return text if text.replace(".", "", 1).isdecimal() and len(text) < 20 else "?"
@@ -114,9 +122,9 @@ class Message:
 
         match self.topic.rpartition(".")[2]:
             case "consecutive_failure":
-                current, most = (number(f"consecutive_failures.{k}") for k in ("current", "max"))
+                current, limit = (number(f"consecutive_failures.{k}") for k in ("current", "max"))
                 times = "once" if current == "1" else f"{current} times in a row"
-                return f"has failed {times}; the limit is {most}"
+                return f"has failed {times}; the limit is {limit}"
             case "failing":
                 return f"has failed every attempt for {span('failing.seconds')}"
             case "failure_rate":
@@ -134,6 +142,6 @@ class Message:
                 return "failed an attempt"
 
 
-def _shown(text: str, most_bytes: int) -> str:
-    """Mail programs and pagers make a link of any URL."""
-    return clipped(text.replace("://", "[:]//"), most_bytes)
+def _safe_text(text: str, max_bytes: int) -> str:
+    """Clips text, and breaks any URL in it, since mail programs and pagers would make a link."""
+    return clipped(text.replace("://", "[:]//"), max_bytes)

@@ -13,7 +13,11 @@ _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def redact(text: bytes, paths: Sequence[Sequence[str]]) -> bytes:
-    """Replaces the value at each path. In an array, a number picks one item and a name all."""
+    """Replaces the value at each path with "[redacted]".
+
+    In an array, a number picks one item, and a name applies to every item. So `a.0.b` redacts `b`
+    in the first item of `a`, and `a.b` redacts it in all of them.
+    """
     text = hide_lone_surrogates(text)
     for path in paths:
         text = _redact(text, path)
@@ -29,7 +33,7 @@ def _redact(value: bytes, path: Sequence[str]) -> bytes:
         if value.startswith(b"["):
             return _redact_array(value, path)
     except (ValueError, RecursionError):
-        return REDACTED  # What cannot be searched may hold the secret.
+        return REDACTED  # A value that cannot be parsed may hold the secret, so all of it goes.
     return value
 
 

@@ -20,7 +20,7 @@ class Route(Section, frozen=True):
 
     @property
     def keeps_incidents(self) -> bool:
-        """Whether an alert opens an incident there, and `recovered` resolves it."""
+        """Returns whether an alert opens an incident at this sink, which `recovered` resolves."""
         return False
 
     def takes(self, topic: str) -> bool:
@@ -45,7 +45,7 @@ class Route(Section, frozen=True):
 
 
 def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
-    """Warnings for filters that are valid, but would give a sink nothing or not what was meant."""
+    """Yields warnings about filters that are valid, but probably do not do what was meant."""
     catch_alls = [r for r in routes if not r.fallback and takes_everyone(r)]
     taken = [topic for topic in TOPICS if any(r.takes(topic) for r in catch_alls)]
     for route in routes:
@@ -54,15 +54,20 @@ def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
                 yield f"sink {route.name} gets nothing: its {key} is an empty list"
             for glob in suspicious_globs(globs):
                 yield (
-                    f"sink {route.name}: in {key}, {glob!r} is a glob, where only * ? and [] are "
-                    "special; to leave some out, give them a sink and make this one a fallback"
+                    f"sink {route.name}: in {key}, {glob!r} is a glob, in which only * ? and [] "
+                    "are special; to exclude some events, route them to another sink and make "
+                    "this sink a fallback"
                 )
         wanted = set(filter(route.takes, TOPICS))
         if route.fallback and wanted and wanted <= set(taken):
-            yield f"sink {route.name} gets nothing: it is a fallback, and others take all it wants"
+            yield (
+                f"sink {route.name} gets nothing: it is a fallback, and other sinks take every "
+                "event that it matches"
+            )
     if routes and all(route.fallback for route in routes):
         yield "every sink is a fallback, so each gets every event that it matches"
 
 
 def takes_everyone(route: Route) -> bool:
+    """Returns whether the route matches every tenant and every destination."""
     return "*" in route.tenants and "*" in route.destinations

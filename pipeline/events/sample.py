@@ -1,4 +1,4 @@
-"""A made-up alert, for trying a sink."""
+"""Builds a made-up alert, for testing a sink."""
 
 import secrets
 
@@ -17,7 +17,7 @@ _DESTINATION = "made-up"
 
 
 def sample_alert(sink: Route, deployment_id: str, now_ms: int, *, recovered: bool) -> Event:
-    """As the sink would get it, whatever its filters say. Each has a new id."""
+    """Returns an alert with a new id, redacted for the sink. The sink's filters are ignored."""
     id_ = f"test_{secrets.token_hex(6)}"
     time = format_ms(now_ms)
     status, code = ("success", "200") if recovered else ("failed", "503")
@@ -32,10 +32,10 @@ def sample_alert(sink: Route, deployment_id: str, now_ms: int, *, recovered: boo
             "config": {"url": "https://test.example/"},
         },
     }
-    level = {"current": 50, "max": 100, "threshold": 50}
-    verdict = {"recovered": True} if recovered else {"level": level}
-    owed = sum(kind.bit for kind in KINDS if kind.name in verdict)
-    record = Record(now_ms, raised=dict(verdict), sinks={sink.name: Progress(owed)})
+    streak = {"current": 50, "max": 100, "threshold": 50}
+    verdict = {"recovered": True} if recovered else {"level": streak}
+    kind_bits = sum(kind.bit for kind in KINDS if kind.name in verdict)
+    record = Record(now_ms, raised=dict(verdict), sinks={sink.name: Progress(kind_bits)})
     retry = Retry(
         DeliveryTag("", entry_key(_TENANT, id_), sink.name), msgspec.json.encode(entry), record
     )

@@ -1,1 +1,1 @@
-"""Questions about what was saved, as the commands and the read API both ask them."""
+"""Queries about saved attempts and alerts, shared by the commands and the read API."""

@@ -1,4 +1,4 @@
-"""The rows that answer each question, as `--json` and the API give them."""
+"""Builds the rows that answer each query, in the form that `--json` and the API give."""
 
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
@@ -30,10 +30,14 @@ def attempt_json(row: Row) -> bytes:
 
 
 def stats(store: Reader, query: Query, by: Grouping) -> Iterator[dict[str, object]]:
-    """In time order, or else the most failed first. The store is done with when it returns."""
+    """Returns a row for each group: in time order for periods, and otherwise most failures first.
+
+    The store is read before this returns, so the caller may close it before it reads the rows.
+    """
     is_time = by in PERIODS_US
     names = STAT_KEYS[by] + STAT_COUNTS
     tallies = store.tally(query, by)
+    # The sort is stable, so the last field decides first and the earlier ones break ties.
     for field in ("key",) if is_time else ("key", "attempts", "failed"):
         tallies.sort(key=attrgetter(field), reverse=field != "key")
 
@@ -48,12 +52,15 @@ def stats(store: Reader, query: Query, by: Grouping) -> Iterator[dict[str, objec
 def alerts(
     broker: "Broker", given: Mapping[str, Any], before: str = ""
 ) -> "Iterator[tuple[str, RaisedAlert]]":
-    """Newest first, each with its place. `given` has the values that ALERT_FILTERS read."""
+    """Yields the matching alerts, newest first, each after its position in the history.
+
+    `given` holds the parsed values of ALERT_FILTERS, by name.
+    """
     from pipeline.broker.ledger import history  # The Redis client is slow to import.
 
     tenant = given.get("tenant")
     destination = given.get("destination")
     since_ms = -(-(given.get("since") or 0) // 1000)
-    for place, alert in history.newest_first(broker, since_ms, before):
+    for position, alert in history.newest_first(broker, since_ms, before):
         if tenant in (None, alert.tenant_id) and destination in (None, alert.destination_id):
-            yield place, alert
+            yield position, alert

@@ -1,4 +1,4 @@
-"""Pages of an answer, and the cursors that lead from one to the next."""
+"""Splits an answer into pages, with a cursor that leads from each page to the next."""
 
 import base64
 import re
@@ -11,23 +11,24 @@ from msgspec import Meta
 from pipeline.questions.parameters import Parameter
 
 USUAL_ROWS = 100
-MOST_ROWS = 1000
-_MOST_BYTES = 8 * 2**20
+MAX_ROWS = 1000
+_MAX_PAGE_BYTES = 8 * 2**20
 
 _Int64 = Annotated[int, Meta(ge=-(2**62), le=2**62)]
-# By route, where a page ended: a place in the store or the history, or a rank and its snapshot.
-_POSITIONS: dict[str, Any] = {
+# A cursor holds the position at which a page ended, and its type depends on the route. It is a
+# row's position in the store, an alert's id in the history, or a rank and the name of a snapshot.
+_POSITION_TYPES: dict[str, Any] = {
     "attempts": tuple[_Int64, _Int64 | str],
     "alerts": Annotated[str, Meta(pattern=r"\A[0-9]{1,19}-[0-9]{1,19}\Z")],
     "stats": tuple[Annotated[int, Meta(ge=0, le=2**62)], str],
 }
-_POSITIONS["destinations"] = _POSITIONS["stats"]
+_POSITION_TYPES["destinations"] = _POSITION_TYPES["stats"]
 BAD_CURSOR = "expected the `next` of an earlier page from this route"
 
 
 def _read_limit(value: str) -> int:
-    if not (re.fullmatch(r"[0-9]{1,9}", value) and 1 <= int(value) <= MOST_ROWS):
-        raise ValueError(f"expected a whole number from 1 to {MOST_ROWS}")
+    if not (re.fullmatch(r"[0-9]{1,9}", value) and 1 <= int(value) <= MAX_ROWS):
+        raise ValueError(f"expected a whole number from 1 to {MAX_ROWS}")
     return int(value)
 
 
@@ -36,19 +37,23 @@ def page_parameters(route: str) -> tuple[Parameter, Parameter]:
         try:
             text = base64.b64decode(value + "=" * (-len(value) % 4), b"-_", validate=True)
             (position,) = msgspec.json.decode(text, type=dict[str, msgspec.Raw]).values()
-            position = msgspec.json.decode(position, type=_POSITIONS[route])
+            position = msgspec.json.decode(position, type=_POSITION_TYPES[route])
             if _cursor(route, position) == value:
                 return position
         except (ValueError, RecursionError):
             pass
         raise ValueError(BAD_CURSOR)
 
-    limit = {"type": "integer", "minimum": 1, "maximum": MOST_ROWS, "default": USUAL_ROWS}
+    limit = {"type": "integer", "minimum": 1, "maximum": MAX_ROWS, "default": USUAL_ROWS}
     return (
         Parameter(
-            "limit", _read_limit, "N", "At most this many. Large rows end a page early.", limit
+            "limit",
+            _read_limit,
+            "N",
+            "Return at most this many rows. A page of large rows may have fewer.",
+            limit,
         ),
-        Parameter("cursor", read_cursor, "CURSOR", "The `next` of the page before."),
+        Parameter("cursor", read_cursor, "CURSOR", "The `next` value of the previous page."),
     )
 
 
@@ -58,19 +63,22 @@ def page(
     limit: int,
     encode: Callable[[Any], bytes] = msgspec.json.encode,
 ) -> bytes:
-    """Each row comes with its position. One more than the limit is read, to see if it ends here."""
-    taken: list[bytes] = []
+    """Returns one page as JSON, from (position, row) pairs.
+
+    One row past the end of the page is read, to find out whether there is a next page.
+    """
+    encoded: list[bytes] = []
     size = 0
-    last = None
+    last_position = None
     cursor = None
     for position, row in rows:
-        if len(taken) == limit or size > _MOST_BYTES:
-            cursor = _cursor(route, last)
+        if len(encoded) == limit or size > _MAX_PAGE_BYTES:
+            cursor = _cursor(route, last_position)
             break
-        taken.append(encode(row))
-        size = size + len(taken[-1])
-        last = position
-    return b'{"data":[%b],"next":%b}' % (b",".join(taken), msgspec.json.encode(cursor))
+        encoded.append(encode(row))
+        size += len(encoded[-1])
+        last_position = position
+    return b'{"data":[%b],"next":%b}' % (b",".join(encoded), msgspec.json.encode(cursor))
 
 
 def _cursor(route: str, position: object) -> str:

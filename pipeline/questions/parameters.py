@@ -1,4 +1,4 @@
-"""What a question takes: each is a flag of a command, and a query parameter of the API."""
+"""The parameters of queries. Each is both a command's flag and a query parameter of the API."""
 
 import contextlib
 import re
@@ -11,7 +11,8 @@ from pipeline.questions.moments import span as span
 from pipeline.store.interface import Grouping, Query
 
 _CODE = r"[0-9x]{3}"
-# No attempt has such a code, so each would match nothing, in silence.
+# This matches lists, ranges and patterns such as 500,503 or >=500 or 50x. They are refused, since
+# they would otherwise be taken as one literal code, and silently match nothing.
 _NOT_ONE_CODE = re.compile(
     rf"[0-9x]*x[0-9x]*|{_CODE}(\W+{_CODE})+|{_CODE} *[,|].*|.*[,|] *{_CODE}"
     rf"|[<>=! ]+{_CODE} *|{_CODE}[+ ]+|[0-9]{{1,2}}[*?]+"
@@ -21,28 +22,34 @@ _TEXT = {"type": "string", "pattern": r"^[^\x00]*$"}
 
 class Parameter(NamedTuple):
     name: str
-    read: Callable[[str], Any]  # raises ValueError, which says what it expected
+    # `read` parses a value, or raises a ValueError that says what it expected.
+    read: Callable[[str], Any]
     metavar: str
     help: str
-    schema: Mapping[str, object] = _TEXT  # as JSON Schema
+    # The API's description gives this as the parameter's JSON Schema.
+    schema: Mapping[str, object] = _TEXT
 
     def read_from_url(self, raw: str) -> Any:
-        """A + stands for a space. But in a time that was typed into a URL, it starts an offset."""
-        as_meant = unquote_plus(raw, errors="surrogateescape")
+        """Decodes and parses a value from a query string.
+
+        There, a + stands for a space. But a person who types 2026-03-01T11:00+02:00 into a URL
+        means an offset. So a time is read both ways, and refused if that gives two different times.
+        """
+        with_spaces = unquote_plus(raw, errors="surrogateescape")
         if self.read is not moment or "+" not in raw:
-            return self.read(as_meant)
+            return self.read(with_spaces)
         readings = []
-        for value in (as_meant, unquote(raw)):
+        for value in (with_spaces, unquote(raw)):
             with contextlib.suppress(ValueError):
                 readings.append(moment(value))
-        # Whoever escaped another character would have escaped an offset's + too.
+        # A client that escaped any other character would have escaped an offset's + too.
         if len(readings) > 1 and "%" not in raw and readings[0] != readings[1]:
-            raise ValueError("its + may be a space or an offset; write T or %2B in its place")
-        return readings[0] if readings else moment(as_meant)
+            raise ValueError("the + could mean a space or an offset; write T or %2B in its place")
+        return readings[0] if readings else moment(with_spaces)
 
 
 def text(value: str) -> str:
-    """To be matched against ids, which are UTF-8."""
+    """Returns the value, or raises ValueError for text that no stored id could hold."""
     try:
         value.encode()
     except UnicodeEncodeError:
@@ -53,6 +60,7 @@ def text(value: str) -> str:
 
 
 def codes(value: str) -> tuple[str, ...]:
+    """Returns the codes to match: one code, or the hundred codes of a class such as 5xx."""
     if re.fullmatch(r"[1-5]xx", value, re.IGNORECASE):
         return tuple(f"{value[0]}{rest:02}" for rest in range(100))
     if not value.strip() or _NOT_ONE_CODE.fullmatch(value.lower()):
@@ -69,27 +77,27 @@ def _choice(name: str, words: tuple[str, ...], help_: str) -> Parameter:
     return Parameter(name, read, "|".join(words), help_, {"type": "string", "enum": list(words)})
 
 
-TENANT = Parameter("tenant", text, "ID", "Only this tenant's; empty for those that have none.")
-DESTINATION = Parameter("destination", text, "ID", "Only this destination's.")
+TENANT = Parameter("tenant", text, "ID", "Filter by tenant; an empty ID means no tenant.")
+DESTINATION = Parameter("destination", text, "ID", "Filter by destination.")
 SINCE = Parameter(
-    "since", moment, "WHEN", "From then on: 15m, 7d, a date or time (UTC), or Unix time."
+    "since", moment, "WHEN", "Start at this time: 15m, 7d, a date or time (UTC), or Unix time."
 )
 ATTEMPT_FILTERS = (
     TENANT,
     DESTINATION,
-    Parameter("event", text, "ID", "Only this event's."),
-    _choice("status", ("success", "failed"), "Only those that ended so."),
-    Parameter("code", codes, "CODE", "Only with this code or class: 503, 5xx, timeout."),
-    Parameter("topic", text, "TOPIC", "Only of events with this topic."),
+    Parameter("event", text, "ID", "Filter by event."),
+    _choice("status", ("success", "failed"), "Filter by the attempt's status."),
+    Parameter("code", codes, "CODE", "Filter by code or class: 503, 5xx, timeout."),
+    Parameter("topic", text, "TOPIC", "Filter by the event's topic."),
     SINCE,
-    Parameter("until", moment, "WHEN", "Before this moment."),
+    Parameter("until", moment, "WHEN", "End just before this time."),
 )
 ALERT_FILTERS = (TENANT, DESTINATION, SINCE)
-BY = _choice("by", get_args(Grouping), "What to count by.")
+BY = _choice("by", get_args(Grouping), "What to group the attempts by.")
 
 
 def as_query(given: Mapping[str, Any]) -> Query:
-    """Of the values that ATTEMPT_FILTERS read, by name."""
+    """Builds a store query from the parsed values of ATTEMPT_FILTERS, by name."""
     status = given.get("status")
     return Query(
         tenant_id=given.get("tenant"),

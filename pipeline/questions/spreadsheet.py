@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens as it is meant: in UTF-8, and with no cell that it would run."""
+"""Writes CSV that a spreadsheet reads as UTF-8, and in which no cell runs as a formula."""
 
 import csv
 import re
@@ -12,10 +12,10 @@ from pipeline.store.interface import Row
 
 ATTEMPT_HEADER = ("time", "status", "code", "tenant_id", "destination_id", "event_id", "topic",
                   "attempt_id", "reply")  # fmt: skip
-_REPLY_BYTES = 1000
+_MAX_REPLY_BYTES = 1000
 _FORMULA_STARTS = (*"=+-@", *"\uff1d\uff0b\uff0d\uff20")
 _PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-# They are no text, and a terminal that shows the file would act on them.
+# These control characters are escaped, since a terminal that prints the file would act on them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
@@ -28,28 +28,34 @@ def attempt_cells(row: Row) -> tuple[str, ...]:
         status,
         code_of(row.attempt),
         *about,
-        _start_of(reply),
+        _truncated(reply),
     )
 
 
 def write(out: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    out.write("\ufeff")  # Without it, Excel reads the file in the system's code page.
+    # Without a byte order mark, Excel reads the file in the system's code page.
+    out.write("\ufeff")
     csv.writer(out).writerow(header)
     # All text is quoted, since some spreadsheets also split at a semicolon.
-    csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in rows)
+    csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_escaped, row) for row in rows)
 
 
-def _start_of(reply: str) -> str:
-    data = reply[: _REPLY_BYTES + 1].encode()
-    if len(data) <= _REPLY_BYTES:
+def _truncated(reply: str) -> str:
+    data = reply[: _MAX_REPLY_BYTES + 1].encode()
+    if len(data) <= _MAX_REPLY_BYTES:
         return reply
-    return data[: _REPLY_BYTES - 3].decode(errors="ignore") + "..."
+    return data[: _MAX_REPLY_BYTES - 3].decode(errors="ignore") + "..."
 
 
-def _inert(cell: object) -> object:
+def _escaped(cell: object) -> object:
+    """Escapes control characters, and puts a ' before text that would run as a formula."""
     if not isinstance(cell, str):
         return cell
     text = _CONTROLS.sub(lambda control: printable(control[0]), cell)
-    # A spreadsheet may skip what it does not show.
-    first = next((char for char in text if char.isprintable() and char != " "), "")
-    return f"'{text}" if first in _FORMULA_STARTS and not _PLAIN_NUMBER.fullmatch(text) else text
+    # A spreadsheet may skip spaces and invisible characters when it looks for a formula.
+    first_visible = next((char for char in text if char.isprintable() and char != " "), "")
+    return (
+        f"'{text}"
+        if first_visible in _FORMULA_STARTS and not _PLAIN_NUMBER.fullmatch(text)
+        else text
+    )
