@@ -1,4 +1,4 @@
-"""Each adapter gives a real failure of its dependency the right kind."""
+"""Each adapter translates a real failure of its dependency into the right class of error."""
 
 import contextlib
 import sqlite3

@@ -32,7 +32,7 @@ def tls_redis(own, pem):
 
 @pytest.fixture(params=["direct", "curl", "requests", "redis"])
 def is_trusted(request, ours, own, new_sink):
-    """Whether the client takes a server that has our certificate for `name`."""
+    """Returns a function that says whether the client trusts our certificate for `name`."""
 
     def by_http(ca_file="", name="127.0.0.1"):
         url = new_sink(tls=ours.server(name)).url

@@ -41,7 +41,7 @@ class HttpTarget:
     def stall(self):
         self._sink.answer = HANG
 
-    def mend(self):
+    def repair(self):
         self._sink.answer = 200
         self._sink.hang_up()
 
@@ -63,12 +63,12 @@ class FileTarget:
         self._lock = self._own(self._path.open("ab"))
         fcntl.flock(self._lock, fcntl.LOCK_EX)
 
-    def mend(self):
+    def repair(self):
         self._lock.close() if self._lock else self._path.rmdir()
 
 
 class MailTarget:
-    """A mail is no envelope, so each stands for the event whose id it has."""
+    """A mail does not hold the event's JSON, so `received` finds the body by its Message-ID."""
 
     def __init__(self, own):
         self._server = own(MailServer(login=("me", SECRET)))
@@ -86,14 +86,14 @@ class MailTarget:
     def stall(self):
         self._relay.mutes_all = True
 
-    def mend(self):
+    def repair(self):
         self._server.answer = "250 OK"
         self._relay.mutes_all = False
         self._relay.cut()
 
 
 class QueueTarget:
-    """Behind a relay, which is what fails and stalls."""
+    """A queue behind a TCP relay. The relay is muted to stall, and the queue deleted to fail."""
 
     def __init__(self, own, queue):
         self._queue = queue
@@ -113,7 +113,7 @@ class QueueTarget:
     def stall(self):
         self._relay.mutes_all = True
 
-    def mend(self):
+    def repair(self):
         self._queue.declare()
         self._relay.mutes_all = False
         self._relay.cut()
@@ -173,7 +173,7 @@ def test_a_failure_is_a_result_that_holds_no_secret_and_it_recovers(target, read
     send = sender(read(target.table).sinks[0])
     result = send(BODIES[0])
     assert result.outcome is Outcome.FAILED and result.reply and SECRET not in result.reply
-    target.mend()
+    target.repair()
     assert send(BODIES[1]).outcome is Outcome.ACCEPTED and target.received() == [BODIES[1]]
 
 
@@ -183,7 +183,7 @@ def test_no_call_waits_for_a_stalled_sink(target, read):
     transport.start([batch_of(BODIES[0])], time.monotonic())
     for _ in range(10):
         assert transport.collect(time.monotonic()) == []
-    target.mend()
+    target.repair()
     assert len(eventually(lambda: transport.collect(time.monotonic()))) == 1
 
 

@@ -44,7 +44,7 @@ def test_it_logs_in_over_verified_tls(own, tmp_path, scheme, way, password):
     assert (wrong.outcome, wrong.reply[:8], len(server.mails)) == (Outcome.FAILED, "SMTP 535", 1)
 
 
-def test_only_a_relay_on_loopback_may_show_another_names_certificate(own, tmp_path):
+def test_only_a_relay_on_loopback_may_have_a_certificate_for_another_name(own, tmp_path):
     certificates = Certificates(tmp_path)
     relay = own(MailServer(starttls=certificates.server("mail.example")))
     tunnel = own(MailServer(tls=certificates.server("mail.example")))
@@ -55,7 +55,7 @@ def test_only_a_relay_on_loopback_may_show_another_names_certificate(own, tmp_pa
     assert reply(f"smtp://localhost:{relay.port}") == "mailed"
     assert reply(f"smtps://127.0.0.1:{tunnel.port}", ca_file=certificates.root) == "mailed"
     assert "VERIFY_FAILED" in reply(f"smtps://127.0.0.1:{tunnel.port}")
-    # This is loopback too, but not by its name.
+    # 127.1 reaches loopback, but logmq does not recognise it, so it stands in for a remote host.
     assert "VERIFY_FAILED" in reply(f"smtp://127.1:{relay.port}")
     assert "mismatch" in reply(f"smtp://127.1:{relay.port}", ca_file=certificates.root)
 
@@ -103,7 +103,7 @@ def test_display_names_arrive_as_they_were_written(own):
 
 def test_a_password_goes_in_the_clear_only_to_loopback(own):
     server = own(MailServer(login=("me", "secret")))
-    # This is loopback too, but not by its name.
+    # 127.1 reaches loopback, but logmq does not recognise it, so it stands in for a remote host.
     assert "no STARTTLS" in connect(f"smtp://me:secret@127.1:{server.port}")().reply
     assert not server.logins
     assert connect(f"smtp://me:secret@127.0.0.1:{server.port}")().outcome is Outcome.ACCEPTED
@@ -131,7 +131,7 @@ def test_replies_to_a_mail(own, code, outcome):
     assert (result.outcome, result.reply) == (outcome, f"SMTP {code}: no, thanks")
 
 
-def test_one_recipients_refusal_keeps_it_from_no_other_and_repeats_it_to_none(own):
+def test_when_one_recipient_is_refused_the_others_get_the_mail_exactly_once(own):
     server = own(MailServer())
     send = connect(f"smtp://127.0.0.1:{server.port}")
     server.refusals = {"boss@x.example": "450 later"}
@@ -150,6 +150,6 @@ def test_one_recipients_refusal_keeps_it_from_no_other_and_repeats_it_to_none(ow
 
 @pytest.mark.parametrize("scheme", ["smtp", "smtps"])
 def test_a_silent_server_is_a_timeout(own, scheme):
-    line = own(Relay(own(MailServer()).port))
-    line.mutes_all = True
-    assert connect(f"{scheme}://127.0.0.1:{line.port}", timeout=0.3)() == TIMED_OUT
+    relay = own(Relay(own(MailServer()).port))
+    relay.mutes_all = True
+    assert connect(f"{scheme}://127.0.0.1:{relay.port}", timeout=0.3)() == TIMED_OUT

@@ -49,7 +49,8 @@ def test_a_fifo_stays_open_and_is_a_failed_send_without_a_reader(tmp_path):
     for _ in range(2):
         with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
             assert send(b"2", b"3").outcome is Outcome.ACCEPTED
-            assert (reader.read(99), reader.read(99)) == (b"2\n3\n", None)  # None is not the end.
+            # The second read gives None (no data yet), and not b"" (end-of-file).
+            assert (reader.read(99), reader.read(99)) == (b"2\n3\n", None)
         assert send(b"4").outcome is Outcome.FAILED
 
 
@@ -70,7 +71,7 @@ def test_a_write_that_ends_after_its_timeout_is_not_repeated(tmp_path):
     assert sorted((tmp_path / "out").read_bytes().split()) == [b"1", b"1", b"2", b"3"]
 
 
-def test_a_batch_that_outlasts_its_timeout_on_a_pipe_goes_on_where_it_was(tmp_path):
+def test_a_batch_that_times_out_on_a_pipe_resumes_where_it_stopped(tmp_path):
     os.mkfifo(path := tmp_path / "fifo")
     lines = [b"%d" % n * 30_000 for n in range(10)]
     with os.fdopen(os.open(path, os.O_RDWR), "rb") as reader:

@@ -105,8 +105,8 @@ def test_a_batch_is_signed_whole_with_each_secret(new_sink, client):
     assert (first.body, first.headers["content-type"]) == (b"1\n2\n", "application/x-ndjson")
     assert first.headers["webhook-id"] == again.headers["webhook-id"]
     for secret in (OLD, NEW):
-        stamp = first.headers["webhook-timestamp"]
-        moment = datetime.fromtimestamp(int(stamp), UTC)
+        timestamp = first.headers["webhook-timestamp"]
+        moment = datetime.fromtimestamp(int(timestamp), UTC)
         signature = Webhook(secret).sign(first.headers["webhook-id"], moment, "1\n2\n")
         assert signature in first.headers["webhook-signature"].split()
 
@@ -127,7 +127,7 @@ def test_a_large_body_goes_over_tls(new_sink, client, tmp_path):
 
 
 def warm(client, url, count, sink, **settings):
-    """Returns a function that sends so many at once, on as many connections as are then kept."""
+    """Opens `count` keep-alive connections. Returns a function that sends n requests at once."""
     transport = HttpSettings("s", url=url, client=client, **settings).open(count)
 
     def send(count):
@@ -254,8 +254,8 @@ def test_a_proxy_that_is_down_is_named_and_the_sink_is_not(new_sink):
 
 
 def test_a_refusal_shows_the_start_of_its_body_without_secrets(new_sink, client):
-    words = b"no such webhook\r\n /T0K3N-in-path?key=s3cr3t-key Bearer t0ken-1 \x1b[2J\xff"
-    sink = new_sink(Answer(404, body=words + b"." * 9000))
+    body_start = b"no such webhook\r\n /T0K3N-in-path?key=s3cr3t-key Bearer t0ken-1 \x1b[2J\xff"
+    sink = new_sink(Answer(404, body=body_start + b"." * 9000))
     url = f"{sink.url}/webhook/T0K3N-in-path?key=s3cr3t-key"
     headers = {"A": "Bearer t0ken-1"}
     send = connect(url=url, client=client, headers=headers)

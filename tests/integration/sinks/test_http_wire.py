@@ -66,10 +66,11 @@ def test_a_refused_tunnel_is_a_failure_that_shows_no_password(connect):
     assert "407" in said and "hunter2" not in said
 
 
-def test_addresses_that_refuse_or_are_silent_are_passed_over(own, monkeypatch):
+def test_addresses_that_refuse_or_are_silent_are_skipped(own, monkeypatch):
     sink = own(RawSink())
     silent = own(socket.create_server(("127.0.0.1", 0), backlog=0))
-    own(socket.create_connection(silent.getsockname()))  # With its queue full, it answers no more.
+    # This fills the listener's backlog, so that it answers no further connection.
+    own(socket.create_connection(silent.getsockname()))
     ports = [spare_port(), silent.getsockname()[1], sink.port]
     found = [socket.getaddrinfo("127.0.0.1", port, 0, socket.SOCK_STREAM)[0] for port in ports]
 

@@ -1,4 +1,4 @@
-"""What is particular to the RabbitMQ and SQS sinks."""
+"""Tests the behaviour that only the RabbitMQ and SQS sinks have."""
 
 import json
 
@@ -40,10 +40,10 @@ def test_a_message_too_large_for_rabbitmq_fails_alone(rabbit):
 
 def test_a_kept_connection_that_is_cut_or_silent_costs_no_try(own, rabbit):
     queue = rabbit.new_queue()
-    line = own(Relay(rabbit.port))
-    url = rabbit.url_at(line.port)
+    relay = own(Relay(rabbit.port))
+    url = rabbit.url_at(relay.port)
     send = sender(RabbitSettings(name="s", url=url, routing_key=queue.name, timeout=2))
-    for fault in (line.cut, line.mute, line.cut):
+    for fault in (relay.cut, relay.mute, relay.cut):
         assert send(event("t")).outcome is Outcome.ACCEPTED
         fault()
     assert queue.waiting() == 3

@@ -25,8 +25,8 @@ class CountingRelay(Relay):
 
 def test_under_an_alarm_it_keeps_one_connection_and_publishes_each_event_once(own, rabbit):
     queue = rabbit.new_queue()
-    line = own(CountingRelay(rabbit.port))
-    sink = RabbitSettings("s", url=rabbit.url_at(line.port), routing_key=queue.name, timeout=10)
+    relay = own(CountingRelay(rabbit.port))
+    sink = RabbitSettings("s", url=rabbit.url_at(relay.port), routing_key=queue.name, timeout=10)
     transport = sink.open(10)
 
     def send(*names):
@@ -41,10 +41,10 @@ def test_under_an_alarm_it_keeps_one_connection_and_publishes_each_event_once(ow
             transport.close_idle()
             transport.close_idle()
     assert send(*"be") == send(*"cd") == [(Outcome.ACCEPTED, "confirmed")]
-    assert sorted(queue.take()) == [event(name) for name in "abcde"] and line.connections == 1
+    assert sorted(queue.take()) == [event(name) for name in "abcde"] and relay.connections == 1
 
 
-def test_a_message_that_closes_the_channel_multiplies_no_other(rabbit):
+def test_a_message_that_closes_the_channel_causes_no_duplicates(rabbit):
     queue = rabbit.new_queue()
     queue.bind(queue.name)
     rabbit.evaluate(
@@ -74,7 +74,7 @@ def reply_from(url, queue, **settings):
         ("", "?auth_mechanism=amqplain"),
     ],
 )
-def test_a_url_that_gos_client_takes(rabbit, old, new):
+def test_a_url_that_the_go_client_accepts_works(rabbit, old, new):
     url = rabbit.url.replace(old, new) if old else rabbit.url + new
     assert reply_from(url, rabbit.new_queue()) == "confirmed"
 

@@ -1,4 +1,4 @@
-"""What Slack, Discord and PagerDuty answer, through each HTTP client."""
+"""Tests how each HTTP client reads the replies of Slack, Discord and PagerDuty."""
 
 import time
 

@@ -56,8 +56,8 @@ def test_no_line_splits_another(tmp_path, kind):
     else:
         ends = os.pipe() if kind == "pipe" else [end.detach() for end in socket.socketpair()]
         (tmp_path / "out").symlink_to("/dev/stdout")
-    words = [sys.executable, "-c", PRELUDE + MANY_WRITERS, tmp_path / "out"]
-    with os.fdopen(ends[0], "rb") as reader, subprocess.Popen(words, stdout=ends[1]) as writers:
+    command = [sys.executable, "-c", PRELUDE + MANY_WRITERS, tmp_path / "out"]
+    with os.fdopen(ends[0], "rb") as reader, subprocess.Popen(command, stdout=ends[1]) as writers:
         os.close(ends[1])
         if kind == "file":
             writers.wait()
@@ -78,10 +78,10 @@ flush_logs(60)
 """
 
 
-def test_a_writer_that_is_stuck_in_a_line_holds_up_no_log_and_its_death_spoils_no_other_line():
+def test_a_writer_stuck_in_mid_line_blocks_no_logging_and_its_death_corrupts_no_other_line():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    words = [sys.executable, "-c", PRELUDE + STUCK_WRITER]
-    with subprocess.Popen(words, **pipes, process_group=0) as writers:
+    command = [sys.executable, "-c", PRELUDE + STUCK_WRITER]
+    with subprocess.Popen(command, **pipes, process_group=0) as writers:
         try:
             assert select.select([writers.stdout], [], [], 60)[0]
             os.write(writers.stdin.fileno(), b"\n")

@@ -33,7 +33,7 @@ def queue(sqs):
 
 @pytest.fixture
 def sink(queue, gate, write_key):
-    """It takes its credentials and its region from the SDK's chain."""
+    """Returns a factory for a sink that gets its credentials and region from the AWS SDK."""
     return lambda timeout=60: SqsSettings(
         "s", url=queue.url, endpoint=gate.endpoint, timeout=timeout
     )
@@ -104,7 +104,7 @@ def test_a_200_that_confirms_nothing_is_no_success(sink, gate, write_key, reply)
     assert sender(sink())().outcome is Outcome.FAILED and gate.actions == ["SendMessageBatch"]
 
 
-def test_a_call_that_times_out_is_not_made_again_behind_the_retry(sink, gate, write_key):
+def test_the_sdk_does_not_retry_a_call_that_timed_out(sink, gate, write_key):
     write_key("id")
     send = sender(sink(timeout=1))
     done = threading.Event()

@@ -21,14 +21,14 @@ ID = st.text("ab*[]", max_size=3)
 )
 def test_it_finds_what_trying_each_rule_finds(rules, destinations):
     found = RuleIndex(rules)
-    for tenant, to in destinations:
+    for tenant, destination in destinations:
         matching = (
-            place
-            for place, rule in enumerate(rules)
+            position
+            for position, rule in enumerate(rules)
             if any(fnmatchcase(tenant, glob) for glob in rule.tenants)
-            and any(fnmatchcase(to, glob) for glob in rule.destinations)
+            and any(fnmatchcase(destination, glob) for glob in rule.destinations)
         )
-        assert found.first(tenant, to) == next(matching, None)
+        assert found.first(tenant, destination) == next(matching, None)
 
 
 def test_of_a_thousand_rules_only_a_few_are_tried(monkeypatch):

@@ -39,7 +39,7 @@ def test_a_body_never_grows():
         ENTRY["destination"] | {"unknown": ENTRY["event"]},
     ],
 )
-def test_a_bad_body_that_is_json_loses_them_too_and_is_refused_as_before(wrong):
+def test_an_invalid_entry_loses_its_credentials_and_is_refused_for_the_same_reason(wrong):
     body = b" " + to_bytes(wrong)
     reasons = []
     for each in (body, strip(body)):

@@ -46,7 +46,7 @@ def test_one_indented_entry_is_a_file():
     ],
     ids=["line", "item", "array", "comma", "large", "utf-16"],
 )
-def test_a_bad_file_names_the_place(text, message):
+def test_the_error_for_a_bad_file_names_the_line_or_item(text, message):
     with pytest.raises(EntryError, match=message):
         list(read_entries(io.BytesIO(text), 1000))
 

@@ -22,7 +22,7 @@ def test_absent_and_null_fields_get_their_defaults():
         assert json.loads(entry.destination) == {"id": "d", "tenant_id": ""}
 
 
-def test_the_tenant_falls_back_on_the_events():
+def test_the_tenant_defaults_to_that_of_the_event():
     entry = make("a", tenant=None)
     entry["event"]["tenant_id"] = "from-event"
     assert parse(to_bytes(entry)).tenant_id == "from-event"
@@ -97,15 +97,15 @@ def test_a_bad_entry_names_its_fault_and_no_value(body, reason):
 
 
 @given(st.integers(0, len(MINIMAL)), st.binary(max_size=6), st.integers(0, 5))
-def test_damage_is_refused_or_still_json(place, junk, cut):
+def test_damage_is_refused_or_still_json(offset, junk, cut):
     try:
-        entry = parse(MINIMAL[:place] + junk + MINIMAL[place + cut :])
+        entry = parse(MINIMAL[:offset] + junk + MINIMAL[offset + cut :])
     except EntryError:
         return
     assert json.loads(entry.attempt)["id"] == entry.attempt_id
 
 
-def test_a_future_time_is_saved_but_ordered_as_the_brokers():
+def test_a_future_time_is_saved_but_ordered_by_the_brokers_clock():
     entry = parse(to_bytes(make("a", time="9999-01-01T00:00:00Z")), "5-0", 5)
     assert entry.order_ns == 5_999_999 and entry.time_us > 10**17
 

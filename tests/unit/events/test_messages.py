@@ -45,7 +45,7 @@ def test_it_says_what_happened_where_and_what_to_do():
 @pytest.mark.parametrize(
     ("folder", "count"), [("/srv/it's here", 2), ("/" + "d" * 320, 2), ("/d" * 300, 0), ("/a`b", 0)]
 )
-def test_its_commands_name_the_node_whole_or_are_left_out(request, folder, count):
+def test_a_suggested_command_is_shown_whole_or_left_out(request, folder, count):
     request.addfinalizer(lambda: hints.set_up([], needs_sudo=False))
     hints.set_up([f"--state-dir={folder}"], needs_sudo=True)
     event = alert(DISABLED, tenant="t" * 60, to="d" * 60, code="c" * 99, url="http://" + "h" * 200)
@@ -81,7 +81,8 @@ def test_odd_fields_are_left_out(code, shown):
 
 @given(HOSTILE, HOSTILE, HOSTILE, st.sampled_from([LEVEL, DISABLED]))
 def test_a_tenants_text_stays_text_and_fits(tenant, to, code, verdict):
-    tenant, to = (id_.replace("\ud83d", "?") for id_ in (tenant, to))  # No id holds one.
+    # A valid id never holds a lone surrogate.
+    tenant, to = (id_.replace("\ud83d", "?") for id_ in (tenant, to))
     event = alert(verdict, tenant=tenant, to=to, code=code, url=f"https://{code}/")
     slack = json.loads(formats.slack(event))
     discord = json.loads(formats.discord(event))

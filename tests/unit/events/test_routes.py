@@ -17,11 +17,11 @@ ALERTS = ("alert.*",)
         ([Route("a", fallback=True)], "every sink is a fallback"),
     ],
 )
-def test_a_route_that_cannot_be_meant_is_a_warning(routes, words):
+def test_a_route_that_is_probably_a_mistake_causes_a_warning(routes, words):
     (warning,) = unlikely_routes(routes)
     assert words in warning
 
 
 @pytest.mark.parametrize("other", [{"topics": ALERTS}, {"tenants": ("eu-*", "[!x]?")}])
-def test_a_fallback_with_something_left_to_get_is_not(other):
+def test_a_fallback_that_can_get_some_events_causes_no_warning(other):
     assert not list(unlikely_routes([Route("a", **other), Route("b", fallback=True)]))

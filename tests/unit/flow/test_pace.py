@@ -1,4 +1,4 @@
-"""The pace against many kinds of sink, in simulated time."""
+"""Tests the pacing rules against many kinds of sink, in simulated time."""
 
 import heapq
 from math import ceil
@@ -24,35 +24,39 @@ TICK = 0.001
 
 
 class Run(NamedTuple):
-    accepted: list  # the times, by process
-    sent: list  # the times
-    limits: list  # the time and the grant, at each turn
+    # This has a list for each process, of the times at which its requests were accepted.
+    accepted: list
+    # These are the times at which requests were sent.
+    sent: list
+    # This has a (time, grant) pair for each call to the pacer.
+    grants: list
 
 
 def simulate(sink, seconds, *, concurrency=1000, processes=2, seed=0, rate_limit=0):
-    """Each process has a backlog without end, and wakes on a whole millisecond."""
+    """Runs processes that each have an endless backlog, and wake at most once a millisecond."""
     pace = Pace.of(concurrency, rate_limit, processes)
-    dice = Random(seed)
+    random = Random(seed)
     run = Run([[] for _ in range(processes)], [], [])
     replies = [[] for _ in range(processes)]
     wake_at = [0] * processes
     while (now := min(wake_at)) < seconds:
-        own = replies[me := wake_at.index(now)]
-        ask = Ask(me, refusal="429")
-        while own and own[0][0] <= now:
-            _, sent_at, is_accepted = heapq.heappop(own)
+        process = wake_at.index(now)
+        pending = replies[process]
+        ask = Ask(process, refusal="429")
+        while pending and pending[0][0] <= now:
+            _, sent_at, is_accepted = heapq.heappop(pending)
             (ask.accepted if is_accepted else ask.refused).append(sent_at)
-        ask.in_flight = len(own)
-        ask.wanted = ceil(concurrency / processes) - len(own)
+        ask.in_flight = len(pending)
+        ask.wanted = ceil(concurrency / processes) - len(pending)
         grant = pace.ask(ask, now)
         for _ in range(grant.count):
-            accepts, takes = sink(now, dice)
-            takes += dice.uniform(0, TICK)
-            heapq.heappush(own, (now + min(takes, TIMEOUT), now, accepts and takes < TIMEOUT))
-        run.accepted[me].extend([now] * len(ask.accepted))
+            accepts, takes = sink(now, random)
+            takes += random.uniform(0, TICK)
+            heapq.heappush(pending, (now + min(takes, TIMEOUT), now, accepts and takes < TIMEOUT))
+        run.accepted[process].extend([now] * len(ask.accepted))
         run.sent.extend([now] * grant.count)
-        run.limits.append((now, grant))
-        wake_at[me] = max(min([grant.ask_at, *(r[0] for r in own[:1])]), now + TICK)
+        run.grants.append((now, grant))
+        wake_at[process] = max(min([grant.ask_at, *(r[0] for r in pending[:1])]), now + TICK)
     return run
 
 
@@ -60,7 +64,8 @@ def during(start, end, value, otherwise):
     return lambda now: value if start <= now < end else otherwise
 
 
-# The sink, the seconds, what it can accept a second, and its requests for each at best.
+# Each row has the sink, the seconds to simulate, the requests that the sink can accept a second,
+# and the fewest requests that one acceptance can cost.
 KINDS = {
     "queue": (lambda: queue(16, even(0.1)), 60, 160, 1),
     "uneven queue": (lambda: queue(16, uneven(0.1)), 60, 160, 1),
@@ -106,7 +111,8 @@ def test_it_sends_what_the_sink_can_take_and_little_more(kind):
     run = simulate(make(), seconds)
     accepted = sum(map(len, run.accepted))
     assert seconds * capacity / accepted < 1.2
-    assert (len(run.sent) - 1000) / accepted / requests < 1.2  # beside the first flight
+    # The first 1,000 requests are left out, since they are sent before any reply has arrived.
+    assert (len(run.sent) - 1000) / accepted / requests < 1.2
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -124,7 +130,7 @@ def test_a_small_concurrency_is_not_lost_to_failures_that_are_not_load(seed):
     ],
 )
 def test_it_says_what_limits_it(sink, cause, limits):
-    _, grant = simulate(sink, 10, concurrency=500).limits[-1]
+    _, grant = simulate(sink, 10, concurrency=500).grants[-1]
     assert grant.cause == cause and grant.limit in limits
 
 
@@ -134,11 +140,11 @@ def test_a_rate_limit_holds_over_all_processes(rate):
     assert 0.97 * 10 * rate <= len(run.sent) <= 10 * rate + 1 + 0.02 * rate
     in_a_second = ceil(1.05 * rate)
     assert all(b - a > 1 for a, b in zip(run.sent, run.sent[in_a_second + 1 :], strict=False))
-    assert run.limits[-1][1].cause == "rate_limit"
+    assert run.grants[-1][1].cause == "rate_limit"
 
 
 @pytest.mark.parametrize(("workers", "rate_limit"), [(1, 0), (2, 0), (5, 0), (1000, 20)])
-def test_no_process_is_left_without_a_turn(workers, rate_limit):
+def test_no_process_is_starved(workers, rate_limit):
     run = simulate(pool(workers, even(0.02)), 20, processes=4, rate_limit=rate_limit)
     counts = list(map(len, run.accepted))
     assert min(counts) > sum(counts) / 16
@@ -146,6 +152,6 @@ def test_no_process_is_left_without_a_turn(workers, rate_limit):
 
 def test_refusals_of_the_same_few_entries_do_not_slow_the_rest():
     pace = Pace.of(100)
-    for turn in range(500):
-        grant = pace.ask(Ask(0, wanted=1, refused=[turn], repeats=turn > 0), turn + 0.01)
+    for second in range(500):
+        grant = pace.ask(Ask(0, wanted=1, refused=[second], repeats=second > 0), second + 0.01)
     assert (grant.limit, grant.rate, grant.refusing_since) == (99, None, 0)
