@@ -61,7 +61,7 @@ def _read(path: Path) -> bytes:
 
 
 def _is_valid(certificate: bytes) -> bool:
-    """Returns whether OpenSSL can load a certificate. One bad one would fail the whole file."""
+    """Returns whether OpenSSL can load a certificate. An invalid one would fail the whole file."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=certificate.decode())
         return True
