@@ -178,7 +178,7 @@ def test_outposts_streak_is_carried_on_without_its_alerts_and_then_deleted(broke
 
 
 def test_a_streak_that_outpost_kept_after_an_enable_is_not_carried_on(broker, client, keys):
-    client.sadd(keys.streak, *range(100, 110))
+    client.sadd(keys.streak, *(f"old-{n}" for n in range(10)))
     assert judge(broker, attempts("ffff")) == DISABLING
 
 
