@@ -7,7 +7,7 @@ PATH=$PATH:/usr/sbin
 has() {
     case $1 in
     python) "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null ;;
-    redis) command -v redis-server ;;
+    redis) command -v redis-server && command -v redis-cli ;;
     postgresql) command -v initdb || ls /usr/lib/postgresql/*/bin/initdb 2>/dev/null ;;
     syslog-ng) syslog-ng --version 2>/dev/null | grep -w http ;;
     rabbitmq) ls /usr/lib/rabbitmq/bin/rabbitmq-server 2>/dev/null ;;

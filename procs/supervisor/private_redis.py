@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import socket
 import subprocess
 from collections.abc import Callable
 from functools import partial
@@ -26,13 +25,24 @@ from procs.supervisor.process import HANG_TIMEOUT, describe_exit
 _STOP_TIMEOUT = 10.0
 
 
+def _find_program(name: str) -> Path:
+    program = shutil.which(name)
+    if program is None:
+        raise OutageError(f"{name} is not on PATH; install it, or set redis.url")
+    return Path(program).absolute()
+
+
+def _find_cli() -> Path:
+    """Returns the redis-cli that was installed with redis-server, or else the one on PATH."""
+    beside_server = _find_program("redis-server").resolve().with_name("redis-cli")
+    return beside_server if os.access(beside_server, os.X_OK) else _find_program("redis-cli")
+
+
 def start_server(
     settings: Settings, folder: Path, address: Path, log: IO[bytes], **how: Any
 ) -> subprocess.Popen[bytes]:
     """`how` is more arguments for Popen. A relative `address` is in the folder."""
-    program = shutil.which("redis-server")
-    if program is None:
-        raise OutageError("redis-server is not on PATH; install it, or set redis.url")
+    program = _find_program("redis-server")
     host_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     options = {
         "port": 0,
@@ -51,7 +61,7 @@ def start_server(
     # Redis 8 exits if LANG is not installed.
     how.setdefault("env", os.environ | {"LC_ALL": "C"})
     return subprocess.Popen(
-        [Path(program).absolute(), *arguments],
+        [program, *arguments],
         cwd=folder,
         stdin=subprocess.DEVNULL,
         stdout=log,
@@ -83,7 +93,10 @@ class PrivateRedis:
         self._log_file = state.redis / "redis.log"
         self._process: subprocess.Popen[bytes] | None = None
         self._log = make_logger("supervisor", settings.log.level)
-        self._connection: socket.socket | None = None  # It outlasts the socket's file.
+        # Only redis-cli can save the data once the folder is removed, so it is required up front.
+        self._cli = _find_cli()
+        # This is set once Redis listens and has made its files.
+        self._socket_fd: int | None = None
         self._rewriter: LogRewriter | None = None
         self._history = CrashHistory()
         self.cpu = 0.0  # the share of a core, lately
@@ -121,7 +134,7 @@ class PrivateRedis:
 
     def has_lost_files(self) -> bool:
         """It would go on acknowledging writes to them."""
-        return self._connection is not None and not redis_files.are_present(self._state.redis)
+        return self._socket_fd is not None and not redis_files.are_present(self._state.redis)
 
     def supervise(self, now: float, *, in_outage: bool) -> str | None:
         """Restarts it when it dies or hangs, and then returns the cause."""
@@ -132,7 +145,7 @@ class PrivateRedis:
         cause = self.failure()
         if cause is None:
             self._sample_cpu(self._process.pid, now)
-            self._connect()
+            self._hold_socket()
             if self._rewriter:
                 self._rewriter.step(now)
         if cause is None and self._is_hung(now, in_outage):
@@ -141,38 +154,37 @@ class PrivateRedis:
             self._process.wait()
         if cause:
             self._process = None
-            self._disconnect()
+            self._release_socket()
             self._start_at = now + self._history.crashed(now - self._started_at, in_outage=False)
         return cause
 
     def stop(self, is_impatient: Callable[[], bool] = lambda: False) -> None:
         if self._process is None:
             return
-        if self._connection and self.has_lost_files():
+        if self._socket_fd is not None and self.has_lost_files():
             try:
-                redis_files.write_again(self._state.redis, self._connection)
+                redis_files.restore_from_server(
+                    self._state.redis, self._cli, self._socket_fd, max_silence=HANG_TIMEOUT
+                )
             except OSError as error:
                 self._log.error("redis_data_lost", error=str(error))
             self._process.kill()
-        elif self._connection and self._rewriter and self._process.poll() is None:
+        elif self._socket_fd is not None and self._rewriter and self._process.poll() is None:
             self._rewriter.finish(is_impatient)
-        self._disconnect()
+        self._release_socket()
         stop_server(self._process)
 
     def _warn_of_log(self, error: str) -> None:
         self._log.warning("redis_log_not_rewritten", error=error)
 
-    def _connect(self) -> None:
-        if self._connection is None and redis_files.are_present(self._state.redis):
-            self._connection = socket.socket(socket.AF_UNIX)
-            self._connection.settimeout(HANG_TIMEOUT)
-            if self._connection.connect_ex(str(self._state.redis_socket)):
-                self._disconnect()
+    def _hold_socket(self) -> None:
+        if self._socket_fd is None and redis_files.are_present(self._state.redis):
+            self._socket_fd = redis_files.open_socket_file(self._state.redis_socket)
 
-    def _disconnect(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
+    def _release_socket(self) -> None:
+        if self._socket_fd is not None:
+            os.close(self._socket_fd)
+        self._socket_fd = None
         if self._rewriter:
             self._rewriter.close()
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import socket
+import subprocess
 import time
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from pipeline.broker.connection import Broker
 from pipeline.common.files import end_without_zeros, sync_folder
 
 _LOGS = "appendonlydir/*.incr.aof"
-_MARK_BYTES = 40
 _BLOCK = 2**20
 
 
@@ -71,25 +71,73 @@ def _await_rewrite(client: Any) -> bool:
     return bool(info["aof_last_bgrewrite_status"] == "ok")
 
 
-def write_again(folder: Path, server: socket.socket) -> None:
-    """Asks for its data as a replica would, since it can no longer write to its own folder."""
+def restore_from_server(folder: Path, redis_cli: Path, socket_fd: int, max_silence: float) -> None:
+    """Makes the folder again from the memory of a Redis whose files were removed. Raises OSError.
+
+    Redis cannot save into a working directory that is gone, so redis-cli fetches a snapshot.
+    `socket_fd` is from `open_socket_file`. Redis is left paused, and the caller must end it.
+    """
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
-    with server.makefile("rb") as reply, (folder / "copy").open("wb") as copy:
-        for command in (b"CLIENT PAUSE 3600000 WRITE", b"REPLCONF capa eof rdb-only 1", b"SYNC"):
-            server.sendall(command + b"\r\n")
-            while (line := reply.readline()) == b"\n":
-                pass
-            if not line.startswith((b"+", b"$EOF:")):
-                raise OSError(f"it answered {line!r}")
-        tail = b""
-        while tail != line[5 : 5 + _MARK_BYTES]:
-            if not (data := reply.read1()):
-                raise OSError("it closed the connection")
-            copy.write((tail + data)[:-_MARK_BYTES])
-            tail = (tail + data)[-_MARK_BYTES:]
-        copy.flush()
-        os.fsync(copy)
+    snapshot = folder / "copy"
+    snapshot.write_bytes(b"")
+
+    def run_cli(*arguments: str | Path) -> None:
+        with subprocess.Popen(
+            [redis_cli, "-e", "-s", _address_of(socket_fd), *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[socket_fd],
+            start_new_session=True,  # Ctrl-C must not cut the snapshot short.
+        ) as cli:
+            output = _await_cli(cli, snapshot, max_silence)
+        if cli.returncode:
+            last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
+            raise OSError(f"redis-cli failed: {last_line}")
+
+    # A write that Redis acknowledged after the snapshot would be lost.
+    run_cli("CLIENT", "PAUSE", "3600000", "WRITE")
+    run_cli("--rdb", snapshot)
+    with snapshot.open("rb") as file:
+        os.fsync(file)
     shutil.rmtree(folder / "appendonlydir", ignore_errors=True)
-    (folder / "copy").rename(folder / "appendonly.aof")  # Redis starts from that.
+    # Redis loads a lone file of this name as the base of a new append-only log.
+    snapshot.rename(folder / "appendonly.aof")
     sync_folder(folder)
+
+
+def open_socket_file(path: Path) -> int | None:
+    """Returns a descriptor that reaches Redis even after its socket file is removed.
+
+    Returns None if no server listens there yet. The file may be that of a Redis that was killed.
+    """
+    try:
+        fd = os.open(path, os.O_PATH)
+    except OSError:
+        return None
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(_address_of(fd)) == 0:
+            return fd
+    os.close(fd)
+    return None
+
+
+def _address_of(socket_fd: int) -> str:
+    return f"/proc/self/fd/{socket_fd}"
+
+
+def _await_cli(cli: subprocess.Popen[bytes], snapshot: Path, max_silence: float) -> bytes:
+    """Returns what redis-cli printed. Kills it if the snapshot stalls, as it has no timeout."""
+    size = 0
+    try:
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return cli.communicate(timeout=max_silence)[0]
+            size_before = size
+            size = snapshot.stat().st_size
+            if size == size_before:
+                raise OSError(f"Redis sent nothing for {max_silence:.0f} s")
+    finally:
+        cli.kill()
