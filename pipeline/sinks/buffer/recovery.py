@@ -14,19 +14,20 @@ from pipeline.sinks.buffer.disk import DiskBuffer
 from pipeline.sinks.buffer.pages import read_rows
 from pipeline.sinks.buffer.rows import Stored
 
-_UNREAD = ".unread"  # ends a file's name until its events are moved, so that a restart goes on
+# A file keeps this suffix until all its events are moved, so that a restart resumes the recovery.
+_UNREAD = ".unread"
 _ROWS_PER_STEP = 200
 
 
 def set_damaged_aside(path: Path) -> Path:
-    """Returns the name that it will be kept under."""
+    """Renames a damaged buffer for recovery, and returns the path that it will have afterwards."""
     kept = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
     _rename(path, Path(f"{kept}{_UNREAD}"))
     return kept
 
 
 def copy_removed(disk: DiskBuffer) -> None:
-    """A file can still be read for as long as it is open."""
+    """Copies a removed buffer for recovery. The file stays readable for as long as it is open."""
     folder = disk.path.parent
     folder.parent.mkdir(mode=0o700, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -35,9 +36,12 @@ def copy_removed(disk: DiskBuffer) -> None:
 
 
 class Recovery:
+    """Moves the events of a sink's unread files in steps, so that sending goes on meanwhile."""
+
     def __init__(self, path: Path) -> None:
         self._files = sorted(path.parent.glob(f"{glob.escape(path.name)}.*[0-9]{_UNREAD}"))
         self._rows: Iterator[Stored] | None = None
+        # These rows were read, and wait here for the next step if the new buffer refuses them.
         self._unwritten: list[Stored] = []
         self.moved = 0
 
@@ -46,7 +50,7 @@ class Recovery:
         return not self._files
 
     def step(self, disk: DiskBuffer) -> list[Stored]:
-        """Returns the rows that it added."""
+        """Moves the next few rows into `disk`, and returns them."""
         file = self._files[0]
         self._rows = self._rows or read_rows(file)
         if not self._unwritten:

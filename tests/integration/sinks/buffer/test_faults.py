@@ -71,6 +71,30 @@ def test_any_one_zeroed_page_costs_only_the_events_on_it(new_rig, tmp_path, size
         rig.driver.close(rig.now)
 
 
+def test_a_damaged_frame_of_the_log_costs_only_the_events_on_it(tmp_path, own):
+    """`sqlite3 .recover` finds none of these events."""
+    bodies = numbered(1000, 600)
+    disk = own(DiskBuffer(tmp_path / "s", create=True))
+    disk.add([Stored(None, READY, 0, "", "key", 1, "é", "id", body) for body in bodies])
+    log = (tmp_path / "s-wal").read_bytes()
+    start = log.index(bodies[100])
+    (tmp_path / "copy-wal").write_bytes(log[:start] + bytes(100) + log[start + 100 :])
+    found = {row.body for row in read_rows(shutil.copy(tmp_path / "s", tmp_path / "copy"))}
+    assert found == set(bodies) - {bodies[100]}
+
+
+def test_a_damaged_header_does_not_bring_back_the_pages_that_were_sent(tmp_path):
+    """`sqlite3 .recover --ignore-freelist` brings back about half of the sent events."""
+    bodies = numbered(1000, 600)
+    path = tmp_path / "s"
+    write_buffer(path, bodies)
+    with contextlib.closing(DiskBuffer(path, create=True)) as disk:
+        disk._db.execute("PRAGMA secure_delete = OFF")
+        disk.remove(range(1, 801))
+    path.write_bytes(bytes(4096) + path.read_bytes()[4096:])
+    assert {row.body for row in read_rows(path)} == set(bodies[800:])
+
+
 def test_a_recovery_that_is_cut_short_goes_on_at_the_next_start(new_rig, tmp_path):
     bodies = numbered(1000, 10)
     path = tmp_path / "s.sqlite"
