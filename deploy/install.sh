@@ -1,5 +1,5 @@
 #!/bin/sh
-# What `make install` runs. It upgrades in place, and never touches existing settings or state.
+# `make install` runs this script, which upgrades in place and keeps existing settings and state.
 set -eu
 umask 022
 venv=$DESTDIR$PREFIX
@@ -8,7 +8,7 @@ venv=$DESTDIR$PREFIX
 # A stale build folder would put deleted modules back in the package.
 rm -rf build/lib
 "$venv/bin/python" -m pip install --quiet -c constraints.txt ".[$EXTRAS]"
-# A staged script must name the interpreter at its final place.
+# With DESTDIR, the installed scripts must still name the interpreter by its final path.
 grep -lIr "$venv" "$venv/bin" "$venv/pyvenv.cfg" | while read -r file; do
     sed -i "s|$venv|$PREFIX|g" "$file"
 done

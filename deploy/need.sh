@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the named programs with the system's package manager where they are missing.
-# No service of theirs is started or enabled. With --or-skip, a user who is not root is only told.
+# The script starts and enables none of their services. With --or-skip, if the user is not root or
+# the host has no known package manager, the script only lists what is missing.
 set -eu
 PATH=$PATH:/usr/sbin
 

@@ -12,12 +12,16 @@ from pipeline.flow.rewrites import LogState, RewriteSchedule
 
 _STOP_TIMEOUT = 10.0
 _SILENCE_TIMEOUT = 3.0
-_ASK = b"INFO commandstats persistence memory\r\nQUIT\r\n"
+_INFO_REQUEST = b"INFO commandstats persistence memory\r\nQUIT\r\n"
 _FIELD = re.compile(rb"^(\w+):(?:calls=)?(\w+)", re.MULTILINE)
 
 
 class LogRewriter:
-    """`step` never waits for Redis, since the supervisor must outlast one that hangs."""
+    """Polls Redis's INFO, and sends BGREWRITEAOF when the schedule says so.
+
+    The supervisor must go on while Redis hangs, and it forks, so it has no threads. redis-py would
+    block it, and redis-cli would cost a process for each poll. So this uses a non-blocking socket.
+    """
 
     def __init__(
         self, folder: Path, address: Path, warn: Callable[[str], None], *, is_stale: bool
@@ -32,8 +36,8 @@ class LogRewriter:
         self._failures = 0
 
     def step(self, now: float, *, is_stopping: bool = False) -> None:
-        """Reads the answer to the last question, and asks the next."""
-        if not self._has_reply():
+        """Reads the reply to the last INFO and sends the next, without waiting for Redis."""
+        if not self._read_reply():
             return
         log = _parse(self._reply)
         self._reply = b""
@@ -44,17 +48,20 @@ class LogRewriter:
                 self._fail(f"Redis could not rewrite it; see {self._folder}/redis.log")
             elif self._schedule.is_due(log, now, is_stopping=is_stopping):
                 rewrite = self._has_room(log, now)
-        if self._send(b"BGREWRITEAOF\r\n" + _ASK if rewrite else _ASK) and rewrite:
+        if (
+            self._send(b"BGREWRITEAOF\r\n" + _INFO_REQUEST if rewrite else _INFO_REQUEST)
+            and rewrite
+        ):
             self._schedule.begin(now)
 
     def finish(self, is_impatient: Callable[[], bool] = lambda: False) -> None:
         """Waits, for a bounded time, until the log holds no finished entry."""
         began = time.monotonic()
         heard_at = began
-        # The first answer may be older than the last ack.
-        enough = self._answers + 2
+        # Redis may have sent the first answer before the last ack, so two are needed.
+        answers_needed = self._answers + 2
         failures = self._failures
-        while not (self._answers >= enough and self._schedule.is_clean):
+        while not (self._answers >= answers_needed and self._schedule.is_clean):
             now = time.monotonic()
             answers = self._answers
             if is_impatient() or self._failures > failures:
@@ -72,7 +79,7 @@ class LogRewriter:
         self._connection = None
 
     def _has_room(self, log: LogState, now: float) -> bool:
-        """Redis exits when its disk is full, so a rewrite must not fill it."""
+        """Returns whether the disk has room for a rewrite. Redis exits if the disk fills up."""
         with contextlib.suppress(OSError):  # The supervisor notices a folder that is gone.
             if shutil.disk_usage(self._folder).free > 2 * log.cost + log.appended:
                 return True
@@ -94,8 +101,8 @@ class LogRewriter:
             self.close()
         return self._connection is not None
 
-    def _has_reply(self) -> bool:
-        """Redis closes the connection at the end of its reply."""
+    def _read_reply(self) -> bool:
+        """Reads what has arrived, and returns False until Redis closes the connection."""
         try:
             while self._connection and (data := self._connection.recv(2**16)):
                 self._reply += data
@@ -108,7 +115,7 @@ class LogRewriter:
 
 
 def _parse(reply: bytes) -> LogState | None:
-    """None if Redis did not answer, or is still loading."""
+    """Returns the state of the log, or None if Redis did not answer or is still loading."""
     info = dict(_FIELD.findall(reply))
     if info.get(b"loading") != b"0" or not reply.endswith(b"+OK\r\n"):
         return None

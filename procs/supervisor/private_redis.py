@@ -39,9 +39,9 @@ def _find_cli() -> Path:
 
 
 def start_server(
-    settings: Settings, folder: Path, address: Path, log: IO[bytes], **how: Any
+    settings: Settings, folder: Path, address: Path, log: IO[bytes], **popen_options: Any
 ) -> subprocess.Popen[bytes]:
-    """`how` is more arguments for Popen. A relative `address` is in the folder."""
+    """Starts a redis-server in `folder`. A relative `address` puts its socket in that folder."""
     program = _find_program("redis-server")
     host_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     options = {
@@ -50,7 +50,8 @@ def start_server(
         "unixsocketperm": 660,
         "appendonly": "yes",
         "appendfsync": "always",
-        "aof-use-rdb-preamble": "no",  # That form keeps the bytes of deleted entries.
+        # The RDB format keeps the bytes of deleted stream entries.
+        "aof-use-rdb-preamble": "no",
         "save": "",
         "maxmemory": settings.redis.max_memory or host_memory // 4,
         "maxmemory-policy": "noeviction",
@@ -58,17 +59,17 @@ def start_server(
         "loglevel": "warning",
     }
     arguments = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    # Redis 8 exits if LANG is not installed.
-    how.setdefault("env", os.environ | {"LC_ALL": "C"})
+    # Redis 8 exits if the locale in LANG is not installed.
+    popen_options.setdefault("env", os.environ | {"LC_ALL": "C"})
     return subprocess.Popen(
         [program, *arguments],
         cwd=folder,
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,
-        start_new_session=True,  # Ctrl-C must not stop it before the last ack.
+        start_new_session=True,  # Ctrl-C must not stop Redis before the last ack.
         preexec_fn=partial(die_with, os.getpid()),
-        **how,
+        **popen_options,
     )
 
 
@@ -77,7 +78,7 @@ def stop_server(process: subprocess.Popen[bytes]) -> None:
     try:
         process.wait(_STOP_TIMEOUT)
     except subprocess.TimeoutExpired:
-        process.kill()  # Every write is synced already.
+        process.kill()  # A kill loses nothing, because Redis has synced every write.
         process.wait()
 
 
@@ -98,8 +99,9 @@ class PrivateRedis:
         # This is set once Redis listens and has made its files.
         self._socket_fd: int | None = None
         self._rewriter: LogRewriter | None = None
-        self._history = CrashHistory()
-        self.cpu = 0.0  # the share of a core, lately
+        self._crashes = CrashHistory()
+        # Redis used this share of a core between the last two samples.
+        self.cpu = 0.0
         self._cpu_seconds = 0.0
         self._sampled_at = 0.0
         self._started_at = 0.0
@@ -125,7 +127,7 @@ class PrivateRedis:
         self._silent_since = NEVER
 
     def failure(self) -> str | None:
-        """Why it is no longer running, if it is not."""
+        """Returns why Redis has ended, or None if it has not."""
         if self._process is None or (code := self._process.poll()) is None:
             return None
         with contextlib.suppress(OSError):
@@ -133,11 +135,11 @@ class PrivateRedis:
         return describe_exit(code)
 
     def has_lost_files(self) -> bool:
-        """It would go on acknowledging writes to them."""
+        """Returns whether Redis's files were removed. Redis would go on acknowledging writes."""
         return self._socket_fd is not None and not redis_files.are_present(self._state.redis)
 
     def supervise(self, now: float, *, in_outage: bool) -> str | None:
-        """Restarts it when it dies or hangs, and then returns the cause."""
+        """Restarts Redis after it dies or hangs. Returns the cause when it notices either."""
         if now >= self._start_at:
             self.start(now)
         if self._process is None:
@@ -155,7 +157,8 @@ class PrivateRedis:
         if cause:
             self._process = None
             self._release_socket()
-            self._start_at = now + self._history.crashed(now - self._started_at, in_outage=False)
+            backoff = self._crashes.crashed(now - self._started_at, in_outage=False)
+            self._start_at = now + backoff
         return cause
 
     def stop(self, is_impatient: Callable[[], bool] = lambda: False) -> None:
@@ -189,6 +192,7 @@ class PrivateRedis:
             self._rewriter.close()
 
     def _sample_cpu(self, pid: int, now: float) -> None:
+        # Fields 14 and 15 are the ticks in user and in system mode. Field 2 may hold spaces.
         user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         seconds = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
         self.cpu = round(max(0, seconds - self._cpu_seconds) / (now - self._sampled_at), 3)
@@ -196,7 +200,11 @@ class PrivateRedis:
         self._sampled_at = now
 
     def _is_hung(self, now: float, in_outage: bool) -> bool:
-        """The children's outage may be a long load or a full disk, so it is asked before a kill."""
+        """Returns whether Redis gives no answer at all.
+
+        The children also report an outage during a long load or on a full disk, where a kill would
+        not help. So the supervisor asks Redis itself.
+        """
         self._silent_since = min(self._silent_since, now) if in_outage else NEVER
         if now - self._silent_since < HANG_TIMEOUT / 2:
             return False

@@ -1,4 +1,4 @@
-"""The private Redis's append-only files: mending, rewriting and making them again."""
+"""The private Redis's append-only files: repairing, rewriting and restoring them."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from pipeline.broker.connection import Broker
 from pipeline.common.files import end_without_zeros, sync_folder
 
 _LOGS = "appendonlydir/*.incr.aof"
-_BLOCK = 2**20
+_BLOCK_BYTES = 2**20
 
 
 def are_present(folder: Path) -> bool:
@@ -23,15 +23,18 @@ def are_present(folder: Path) -> bool:
 
 
 def has_appended(folder: Path) -> bool:
-    """Whether anything was written since the last rewrite."""
+    """Returns whether Redis has logged any write since the last rewrite."""
     return any(path.stat().st_size for path in folder.glob(_LOGS))
 
 
 def mend(folder: Path) -> int:
-    """Clears up after a crash, and returns how many zeros it cut off.
+    """Repairs the files after a crash, and returns how many zero bytes it cut off the logs.
 
     A power cut leaves zeros where a write was not yet synced, and so not yet acknowledged. Redis
-    mends a command that is cut short, but refuses these.
+    drops a last command that is cut short, but refuses to load a log that ends in zeros.
+
+    `redis-check-aof --fix` is not safe to run unattended. It cuts a log at the first damage, even
+    in the middle, and so discards every acknowledged write after that point.
     """
     # A rewrite that was killed leaves a copy of the entries, which Redis never removes.
     for path in folder.glob("temp-rewriteaof-*.aof"):
@@ -46,29 +49,37 @@ def mend(folder: Path) -> int:
 
 
 def rewrite(folder: Path, broker: Broker) -> bool:
-    """Leaves in them only what Redis holds now, and zeroes the old ones. Returns whether it did."""
+    """Has Redis rewrite its files with only what it holds now, and zeroes the old files.
+
+    Returns whether the rewrite succeeded.
+    """
     with contextlib.ExitStack() as stack, broker.commands() as client:
-        _await_rewrite(client)  # One that is under way may have begun too soon.
+        # A rewrite that is under way may have begun before the latest deletions.
+        _await_rewrite(client)
         paths = [path for path in folder.glob("appendonlydir/*") if path.suffix in (".aof", ".rdb")]
         old = [stack.enter_context(path.open("r+b")) for path in paths]
-        with contextlib.suppress(redis.ResponseError):  # It has just begun one itself.
+        # Redis refuses if it has just begun a rewrite by itself, which serves as well.
+        with contextlib.suppress(redis.ResponseError):
             client.bgrewriteaof()
         is_done = _await_rewrite(client)
         for file in old:
-            if not (status := os.fstat(file.fileno())).st_nlink:
-                for start in range(0, status.st_size, _BLOCK):
-                    file.write(bytes(min(_BLOCK, status.st_size - start)))
+            status = os.fstat(file.fileno())
+            is_deleted = status.st_nlink == 0
+            if is_deleted:
+                for start in range(0, status.st_size, _BLOCK_BYTES):
+                    file.write(bytes(min(_BLOCK_BYTES, status.st_size - start)))
                 file.flush()
                 os.fsync(file)
     return is_done
 
 
 def _await_rewrite(client: Any) -> bool:
-    while (info := client.info("persistence"))["aof_rewrite_in_progress"] or info[
-        "aof_rewrite_scheduled"
-    ]:
+    """Waits until no rewrite is running or scheduled, and returns whether the last succeeded."""
+    while True:
+        info = client.info("persistence")
+        if not (info["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]):
+            return bool(info["aof_last_bgrewrite_status"] == "ok")
         time.sleep(0.05)
-    return bool(info["aof_last_bgrewrite_status"] == "ok")
 
 
 def restore_from_server(folder: Path, redis_cli: Path, socket_fd: int, max_silence: float) -> None:
