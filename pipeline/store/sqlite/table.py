@@ -1,4 +1,4 @@
-"""What the writer and the reader both know of the file."""
+"""What the writer and the reader both need to know about the file's tables."""
 
 from contextlib import AbstractContextManager
 from hashlib import blake2b
@@ -11,7 +11,7 @@ from pipeline.common.sqlite import SqliteFile, classified
 SCHEMA = Schema(__package__)
 TENANT_BITS = 23
 ATTEMPT_TABLES = ("new_attempts", "old_attempts")
-# Each segment's `number`, newest first, at one seek for each.
+# This subquery lists each segment's `number`, newest first, with one index seek for each.
 SEGMENTS = """(
     WITH RECURSIVE every (number) AS (
         SELECT max(segment) FROM entries
@@ -40,7 +40,7 @@ def last_id(db: SqliteFile) -> int:
 
 
 def index_attempts(db: SqliteFile, after: int, last: int) -> None:
-    """Of the rows that were just added, whose ids lie above `after` and up to `last`."""
+    """Adds the new rows, with ids above `after` and up to `last`, to the index of attempts."""
     db.execute(
         "INSERT OR FAIL INTO new_attempts SELECT fingerprint, id FROM entries WHERE id > ?",
         (after,),
@@ -51,9 +51,10 @@ def index_attempts(db: SqliteFile, after: int, last: int) -> None:
 
 
 def fingerprint(attempt_id: str, tenant_id: str) -> int:
-    """Only narrows a search, so collisions are harmless. Part of the stored format.
+    """Returns an attempt's key in the index of attempts. The hash is part of the stored format.
 
-    The tenant has the low bits, so that one range holds an attempt id under every tenant.
+    A fingerprint only narrows a search, so collisions are harmless. The tenant decides the low
+    bits, so one range of fingerprints holds an attempt id under every tenant.
     """
     digest = _new_digest()
     digest.update(attempt_id.encode())

@@ -26,17 +26,17 @@ from pipeline.store.sqlite.table import (
 
 _SEGMENT_ROWS = 4096
 _FIELDS = 2 + len(SAVED_FIELDS)
-# One statement inserts many rows, so SQLite works on them without the interpreter's lock. There are
-# few sizes, so that few statements are ever prepared. OR FAIL spares SQLite a journal for each
-# statement: the transaction is rolled back whole anyway.
+# One statement inserts many rows, so SQLite works on them without holding the GIL. The statements
+# come in few sizes, so few are ever prepared. OR FAIL spares SQLite a journal for each statement,
+# which it does not need because a failure rolls the whole transaction back.
 _INSERTS = {
     rows: f"INSERT OR FAIL INTO entries (segment, fingerprint, {COLUMNS}) VALUES "
     + ", ".join([f"({', '.join('?' * _FIELDS)})"] * rows)
     for rows in (1000, 500, 250, 100, 50, 25, 10, 5, 2, 1)
 }
-# As a join, since IN would first sort the list into a table. CROSS fixes the order of the loops.
+# This is a join because IN would first sort the list into a table. CROSS JOIN fixes the loop order.
 _FIND_SAVED = " UNION ALL ".join(
-    f"""SELECT attempt_id, tenant_id FROM json_each(:prints)
+    f"""SELECT attempt_id, tenant_id FROM json_each(:fingerprints)
     CROSS JOIN {table} ON {table}.fingerprint = value CROSS JOIN entries ON entries.id = entry"""
     for table in ATTEMPT_TABLES
 )
@@ -65,7 +65,8 @@ class SqliteWriter:
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
                     raise
-                raise EntryError(str(error)) from None  # A trigger may fail so on one row.
+                # A trigger can raise this general error for a single row.
+                raise EntryError(str(error)) from None
         if not self._db.is_in_place():
             self._reopen()
             self.save(entries, commit=commit)
@@ -96,11 +97,13 @@ class SqliteWriter:
             self._db.be_patient()
             for (segment,) in self._db.execute(f"SELECT number FROM {SEGMENTS}").fetchall():
                 while rows := self._db.execute(_TENANTS_ROWS, (segment, tenant_id)).fetchall():
-                    with self._db.transaction():  # Retention may have given an id away since.
+                    # Retention may have deleted a row since the SELECT, and another tenant's new
+                    # row may have its id.
+                    with self._db.transaction():
                         delete = "DELETE FROM entries WHERE id = ? AND tenant_id = ?"
                         self._db.execute_many(delete, [(row[0], tenant_id) for row in rows])
                     yield [Erased(*row[1:]) for row in rows]
-                    while self._shrinker.give_back(self._db):
+                    while self._shrinker.release_pages(self._db):
                         yield []
 
     def scrub(self, *, at_any_size: bool) -> str | None:
@@ -139,21 +142,23 @@ class SqliteWriter:
         index_attempts(self._db, last, last + len(fresh))
 
     def _unsaved(self, entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
-        """The first copy of each attempt that is not in the table, with its fingerprint."""
-        prints = [fingerprint(e.attempt_id, e.tenant_id) for e in entries]
-        seen = self._saved_with(prints)
-        marked = zip(prints, entries, strict=True)
-        if not seen and len(set(prints)) == len(prints):  # No copies, as is usual.
-            return list(marked)
+        """Returns the first copy of each attempt that is not in the table, with its fingerprint."""
+        fingerprints = [fingerprint(e.attempt_id, e.tenant_id) for e in entries]
+        seen = self._saved_with(fingerprints)
+        keyed = zip(fingerprints, entries, strict=True)
+        # This is the usual case: the batch has no duplicates.
+        if not seen and len(set(fingerprints)) == len(fingerprints):
+            return list(keyed)
         fresh = []
-        for mark, e in marked:
+        for key, e in keyed:
             if (identity := (e.attempt_id, e.tenant_id)) not in seen:
                 seen.add(identity)
-                fresh.append((mark, e))
+                fresh.append((key, e))
         return fresh
 
-    def _saved_with(self, prints: list[int]) -> set[Identity]:
-        return set(self._db.execute(_FIND_SAVED, {"prints": msgspec.json.encode(prints).decode()}))
+    def _saved_with(self, fingerprints: list[int]) -> set[Identity]:
+        as_json = msgspec.json.encode(fingerprints).decode()
+        return set(self._db.execute(_FIND_SAVED, {"fingerprints": as_json}))
 
     def _insert(self, fresh: list[tuple[int, Entry]], after: int) -> None:
         done = 0
@@ -161,9 +166,9 @@ class SqliteWriter:
             rows = next(size for size in _INSERTS if size <= len(fresh) - done)
             segment = (after + done) // _SEGMENT_ROWS
             values: list[object] = []
-            # sqlite3 binds int and bytearray at once. For bool and bytes it first seeks an adapter.
-            for mark, e in fresh[done : done + rows]:
-                values += (segment, mark, e.time_us, e.tenant_id, e.destination_id, e.event_id,
+            # sqlite3 binds int and bytearray directly, but looks for an adapter for bool and bytes.
+            for key, e in fresh[done : done + rows]:
+                values += (segment, key, e.time_us, e.tenant_id, e.destination_id, e.event_id,
                            e.attempt_id, int(e.failed), bytearray(e.event),
                            bytearray(e.attempt))  # fmt: skip
             if self._db.execute(_INSERTS[rows], values).rowcount < rows:

@@ -32,8 +32,8 @@ def path(tmp_path):
 @pytest.fixture
 def old(path, own, monkeypatch):
     """A writer on a released file that is half empty, and counts as too large for a VACUUM."""
-    monkeypatch.setattr(shrinking, "_QUICK_TO_VACUUM", 0)
-    monkeypatch.setattr(shrinking, "_FIRST_REST", 0)
+    monkeypatch.setattr(shrinking, "_MAX_BYTES_TO_VACUUM", 0)
+    monkeypatch.setattr(shrinking, "_FIRST_BACKOFF", 0)
     monkeypatch.setattr(rebuild, "_STEP_SECONDS", 0.001)
     shutil.copy(RELEASED, path)
     writer = own(store_at(f"sqlite:///{path}").open_writer())
@@ -127,9 +127,9 @@ def test_the_swap_waits_for_a_reader_and_locks_no_one_out(old, path, monkeypatch
         shell.stdin.write(b"SELECT count(*) FROM entries;\n")
         shell.stdin.flush()
         count = int(shell.stdout.readline())
-        monkeypatch.setattr(rebuild, "_SWAP_PATIENCE", -1)
+        monkeypatch.setattr(rebuild, "_SWAP_TIMEOUT", -1)
         assert "keeps it open" in finish(old) and not has_copy(path)
-        monkeypatch.setattr(rebuild, "_SWAP_PATIENCE", 600)
+        monkeypatch.setattr(rebuild, "_SWAP_TIMEOUT", 600)
         assert not finish(old) and has_copy(path)
         old.save(entries([5000]))
         another = subprocess.check_output(["sqlite3", path, "SELECT count(*) FROM entries"])
