@@ -1,1 +1,1 @@
-"""The log store: a writer for the batcher and a reader for commands, in a folder for each type."""
+"""The log store, where entries are saved. Each type of store has a folder."""

@@ -1,7 +1,7 @@
 """Copies one store's rows to another.
 
-It keeps no place of its own, but asks the target which attempts it lacks. So a second run also
-finds rows that were committed out of order, and any target will do.
+A copy keeps no cursor, but asks the target which attempts it lacks. So a second run also finds rows
+that were committed out of order, and a run can resume into any target.
 """
 
 from collections.abc import Iterator
@@ -17,21 +17,24 @@ _BATCH_BYTES = 16 * 2**20
 
 
 class Step(NamedTuple):
-    present: int  # rows that the target had already
+    # The target had this many of the rows already.
+    present: int
     copied: int
-    refused: dict[str, str]  # the reasons, by attempt
+    # This maps each refused attempt to the target's reason.
+    refused: dict[str, str]
 
 
 def copy_rows(source: Reader, target: Target) -> Iterator[Step]:
+    """Copies the rows that the target lacks, and yields the counts of each step."""
     for page in source.contents():
         saved = target.saved_among(list(page.values()))
-        missing = [place for place, attempt in page.items() if attempt not in saved]
+        missing = [position for position, attempt in page.items() if attempt not in saved]
         yield Step(len(page) - len(missing), 0, {})
         batch: list[Entry] = []
-        for places in in_groups(missing, ROWS_AT_ONCE):
-            found = {row.place: row for row in source.rows_at(places)}
-            batch += [found[place].as_entry() for place in places if place in found]
-            if places[-1] == missing[-1] or sum(entry.size for entry in batch) > _BATCH_BYTES:
+        for positions in in_groups(missing, ROWS_AT_ONCE):
+            found = {row.place: row for row in source.rows_at(positions)}
+            batch += [found[position].as_entry() for position in positions if position in found]
+            if positions[-1] == missing[-1] or sum(entry.size for entry in batch) > _BATCH_BYTES:
                 refused = save_all_but_refused(target, batch)
                 yield Step(0, len(batch) - len(refused), refused)
                 batch = []

@@ -1,4 +1,4 @@
-"""What a type of store provides. Each method raises OutageError if it cannot serve now."""
+"""What a type of store provides. Each method raises OutageError if the store cannot serve now."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -13,17 +13,19 @@ from pipeline.errors import LogmqError
 
 SKIPPED = "a trigger or rule skipped the row"
 
-Place = tuple[int, int | str]  # a row's time, and the store's own id, which breaks ties
-Identity = tuple[str, str]  # an attempt's id and its tenant's
+# A row's position in the log is its time in µs, and then the store's own id to break ties.
+Position = tuple[int, int | str]
+# An attempt's identity is its id and its tenant's id.
+Identity = tuple[str, str]
 Grouping = Literal["tenant", "destination", "code", "topic", "hour", "day"]
 
 
 class TooSlowError(LogmqError):
-    """A reader has used up its seconds."""
+    """The reader has run for longer than the `seconds` that it was opened with."""
 
 
 class ForeignPlaceError(LogmqError):
-    """The place is one of another type of store."""
+    """The position came from another type of store, whose row ids have another form."""
 
 
 class Query(Struct, frozen=True):
@@ -33,8 +35,9 @@ class Query(Struct, frozen=True):
     attempt_id: str | None = None
     failed: bool | None = None
     since_us: int | None = None
-    until_us: int | None = None  # exclusive
-    # No index has these two: they are read from each row's JSON.
+    # A row at exactly this time does not match.
+    until_us: int | None = None
+    # No index covers the next two filters, so the store reads them from each row's JSON.
     codes: tuple[str, ...] | None = None
     topic: str | None = None
 
@@ -51,21 +54,36 @@ class Row(Struct, gc=False):
     attempt: bytes
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Position:
         return self.time_us, self.id
 
     def as_entry(self) -> Entry:
-        """Enough to save it again, or to build its event. Of its destination, only ids are kept."""
-        name = f"attempt {self.attempt_id} of {self.tenant_id}"
-        size = len(self.event + self.attempt)
-        ids = self.tenant_id, self.attempt_id, self.destination_id, self.event_id
-        destination = msgspec.json.encode({"id": self.destination_id, "tenant_id": self.tenant_id})
-        texts = self.event, self.attempt, destination
-        return Entry(name, size, *ids, bool(self.failed), 1, False, self.time_us, 0, *texts)
+        """Returns an entry with enough to save the row again, or to build its event.
+
+        The store keeps only the ids of a destination, so the entry has no more of it.
+        """
+        destination = {"id": self.destination_id, "tenant_id": self.tenant_id}
+        return Entry(
+            message_id=f"attempt {self.attempt_id} of {self.tenant_id}",
+            size=len(self.event) + len(self.attempt),
+            tenant_id=self.tenant_id,
+            attempt_id=self.attempt_id,
+            destination_id=self.destination_id,
+            event_id=self.event_id,
+            failed=bool(self.failed),
+            attempt_number=1,
+            eligible_for_retry=False,
+            time_us=self.time_us,
+            order_ns=0,
+            event=self.event,
+            attempt=self.attempt,
+            destination=msgspec.json.encode(destination),
+        )
 
 
 class Tally(NamedTuple):
-    key: tuple[str | int, ...]  # of a time, its first µs
+    # The key of an hour or a day is the time at which it starts, in µs.
+    key: tuple[str | int, ...]
     attempts: int
     failed: int
 
@@ -77,74 +95,85 @@ class Erased(NamedTuple):
 
 
 class Shrinking(NamedTuple):
-    has_more: bool  # whether another step is due at once
-    obstacle: str = ""  # what keeps the store from shrinking, in words
+    # The caller should take the next step at once.
+    has_more: bool
+    # This tells the operator why the store cannot shrink, if it cannot.
+    obstacle: str = ""
 
 
 class Writer(Protocol):
-    """The side that changes it. Opening one creates or migrates the schema."""
+    """Changes a store. Opening a writer creates or migrates the schema."""
 
-    warnings: list[str]  # what an operator should know, though saving works
+    # These tell the operator of risks that do not stop the store from saving.
+    warnings: list[str]
 
     def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
-        """One durable write that skips attempts saved before. Without `commit` it is undone.
+        """Saves the entries in one durable write, and skips attempts that are saved already.
 
-        Raises EntryError, and saves none, for a failure that a row may be the cause of.
+        With `commit` off, the write is rolled back, which tests whether the store accepts the rows.
+        If a row may have caused a failure, this raises EntryError and saves none of the entries.
         """
 
     def check(self) -> None:
-        """Finds an outage while there is nothing to save, and brings `warnings` up to date."""
+        """Tests the store, so that an idle node notices an outage, and updates `warnings`."""
 
     def delete_before(self, time_us: int, limit: int) -> int:
-        """Deletes at most `limit` older rows, and returns how many."""
+        """Deletes at most `limit` rows older than `time_us`, and returns how many it deleted."""
 
     def shrink(self) -> Shrinking:
-        """One short step of giving the space of deleted rows back to the disk."""
+        """Takes one short step toward freeing the disk space of deleted rows."""
 
     def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
-        """Deletes a tenant's rows, a short transaction for each item."""
+        """Deletes a tenant's rows in short transactions, and yields the rows of each."""
 
     def scrub(self, *, at_any_size: bool) -> str | None:
-        """Rids its files of what was deleted. Returns what it had to leave, in words."""
+        """Removes the bytes of deleted rows from the store's files.
+
+        Returns None on success, or else tells the operator where such bytes remain.
+        """
 
     def identity(self) -> str:
-        """Text that is equal for nodes that save to the same place."""
+        """Returns a string that is equal on all nodes that save to the same store."""
 
     def close(self) -> None: ...
 
 
 class Target(Writer, Protocol):
-    """Of `store copy`."""
+    """A writer that `store copy` can copy to."""
 
-    def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]: ...
+    def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]:
+        """Returns the attempts in the list that the store has already."""
 
 
 class Reader(Protocol):
-    """The side that asks. Opening one changes nothing, and no transaction outlasts a step."""
+    """Queries a store. Opening a reader changes nothing, and it keeps no transaction open."""
 
     def search(
-        self, query: Query, limit: int | None = None, before: Place | None = None
+        self, query: Query, limit: int | None = None, before: Position | None = None
     ) -> Iterator[Row]:
-        """Newest first, in constant memory."""
+        """Yields the matching rows older than `before`, newest first, in constant memory."""
 
     def count(self, query: Query) -> int: ...
 
     def tally(self, query: Query, by: Grouping) -> list[Tally]:
-        """In no order."""
+        """Returns the counts of each group of matching rows, in no particular order."""
 
-    def contents(self) -> Iterator[dict[Place, Identity]]:
-        """The rows that are there now, in pages. Those of one time come in the order of places."""
+    def contents(self) -> Iterator[dict[Position, Identity]]:
+        """Yields, in pages, the position and identity of each row that the store has now.
 
-    def rows_at(self, places: Sequence[Place]) -> list[Row]:
-        """Those that are still there, newest first."""
+        Rows with the same time come in the order of their positions, so a copy keeps that order.
+        """
+
+    def rows_at(self, positions: Sequence[Position]) -> list[Row]:
+        """Returns the rows that still exist at these positions, newest first."""
 
     def close(self) -> None: ...
 
 
 class Store(ABC):
-    """A store at a URL. Making one neither connects nor imports the client library."""
+    """A store at a URL. The constructor neither connects nor imports the client library."""
 
-    # Whether a second writer would only wait for the first one's lock.
+    # This is true if a second writer would only wait for the first writer's lock.
     has_one_writer: ClassVar[bool] = False
 
     def __init__(self, url: str) -> None:

@@ -1,4 +1,4 @@
-"""Searching, as far as it is the same in SQLite and PostgreSQL."""
+"""The parts of a search that SQLite and PostgreSQL share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -8,25 +8,32 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pipeline.common.groups import in_groups
-from pipeline.store.interface import ForeignPlaceError, Grouping, Identity, Place, Query, Row
+from pipeline.store.interface import ForeignPlaceError, Grouping, Identity, Position, Query, Row
 
-SAVED_FIELDS = Row.__struct_fields__[1:]  # An entry has each of these under the same name.
+# An `Entry` has each of these fields under the same name.
+SAVED_FIELDS = Row.__struct_fields__[1:]
 COLUMNS = ", ".join(SAVED_FIELDS)
 NEWEST_FIRST = "ORDER BY time_us DESC, id DESC"
-ROWS_AT_ONCE = 50  # A row may be megabytes.
+# Whole rows are fetched only a few at a time, because a row may take megabytes.
+ROWS_AT_ONCE = 50
 CONTENTS_PAGE = 1000
 PERIODS_US = {"hour": 3600 * 10**6, "day": 86400 * 10**6}
 
 
 class Dialect(NamedTuple):
+    """The pieces of SQL that differ between the two databases."""
+
     table: str
-    mark: str  # the driver's placeholder
+    placeholder: str
     modulo: str
     code: str
     topic: str
 
-    def conditions(self, query: Query, tie: Place | None = None) -> tuple[str, list[object]]:
-        """A WHERE clause and its values. With `tie`, only rows of its time and below its id."""
+    def conditions(self, query: Query, tie: Position | None = None) -> tuple[str, list[object]]:
+        """Returns a WHERE clause and its values.
+
+        With `tie`, the clause matches only rows that have that position's time and a lower id.
+        """
         tests = {
             "tenant_id =": query.tenant_id,
             "destination_id =": query.destination_id,
@@ -39,46 +46,53 @@ class Dialect(NamedTuple):
             "id <": tie and tie[1],
             f"{self.topic} =": query.topic,
         }
-        clauses = [f"{test} {self.mark}" for test, value in tests.items() if value is not None]
+        clauses = [
+            f"{test} {self.placeholder}" for test, value in tests.items() if value is not None
+        ]
         values: list[object] = [value for value in tests.values() if value is not None]
         if query.codes:
-            clauses.append(f"{self.code} IN ({self.marks(query.codes)})")
+            clauses.append(f"{self.code} IN ({self.placeholders(query.codes)})")
             values += query.codes
         return " AND ".join(clauses) or "true", values
 
-    def marks(self, values: Sequence[object]) -> str:
-        return ", ".join([self.mark] * len(values))
+    def placeholders(self, values: Sequence[object]) -> str:
+        return ", ".join([self.placeholder] * len(values))
 
     def key(self, by: Grouping) -> str:
-        if us := PERIODS_US.get(by):  # Rounds down before 1970 too.
+        """Returns the SQL expressions to group by."""
+        # SQL's remainder is negative for a time before 1970. Taking it twice rounds down there too.
+        if us := PERIODS_US.get(by):
             return f"time_us - (time_us {self.modulo} {us} + {us}) {self.modulo} {us}"
         keys = {"tenant": "tenant_id", "destination": "tenant_id, destination_id"}
         return (keys | {"code": self.code, "topic": self.topic})[by]
 
 
 class PagedSearch(ABC):
+    """A reader that finds the matching positions in an index, and then fetches their rows."""
+
     _sql: Dialect
 
     def search(
-        self, query: Query, limit: int | None = None, before: Place | None = None
+        self, query: Query, limit: int | None = None, before: Position | None = None
     ) -> Iterator[Row]:
         if before and not isinstance(before[1], int):
             raise ForeignPlaceError
-        for places in in_groups(islice(self._places(query, before), limit or None), ROWS_AT_ONCE):
-            yield from self.rows_at(places)
+        matches = islice(self._positions(query, before), limit or None)
+        for positions in in_groups(matches, ROWS_AT_ONCE):
+            yield from self.rows_at(positions)
 
-    def rows_at(self, places: Sequence[Place]) -> list[Row]:
+    def rows_at(self, positions: Sequence[Position]) -> list[Row]:
         sql = self._sql
-        ids = [row_id for _, row_id in places]
-        select = f"SELECT id, {COLUMNS} FROM {sql.table} WHERE id IN ({sql.marks(ids)})"
+        ids = [row_id for _, row_id in positions]
+        select = f"SELECT id, {COLUMNS} FROM {sql.table} WHERE id IN ({sql.placeholders(ids)})"
         return [Row(*row) for row in self._fetch(f"{select} {NEWEST_FIRST}", ids)]
 
-    def contents(self) -> Iterator[dict[Place, Identity]]:
+    def contents(self) -> Iterator[dict[Position, Identity]]:
         table = self._sql.table
-        mark = self._sql.mark
+        placeholder = self._sql.placeholder
         select = f"""
             SELECT time_us, id, attempt_id, tenant_id FROM {table}
-            WHERE id > {mark} AND id <= {mark} ORDER BY id LIMIT {CONTENTS_PAGE}
+            WHERE id > {placeholder} AND id <= {placeholder} ORDER BY id LIMIT {CONTENTS_PAGE}
         """
         after = 0
         last = self._fetch(f"SELECT coalesce(max(id), 0) FROM {table}", ())[0][0]
@@ -87,8 +101,8 @@ class PagedSearch(ABC):
             after = page[-1][1]
 
     @abstractmethod
-    def _places(self, query: Query, before: Place | None) -> Iterator[Place]:
-        """Newest first."""
+    def _positions(self, query: Query, before: Position | None) -> Iterator[Position]:
+        """Yields the positions of the matching rows older than `before`, newest first."""
 
     @abstractmethod
     def _fetch(self, select: str, values: Sequence[object]) -> list[Any]: ...
@@ -96,17 +110,21 @@ class PagedSearch(ABC):
 
 def in_pages(
     query: Query,
-    fetch: Callable[[Query, Place | None, int], list[Place]],
+    fetch: Callable[[Query, Position | None, int], list[Position]],
     size: int,
-    before: Place | None,
-) -> Iterator[Place]:
-    """Each page is one seek in an index, however many rows came before it or share its time.
+    before: Position | None,
+) -> Iterator[Position]:
+    """Yields the positions that match, newest first, and fetches `size` of them at a time.
 
-    `fetch` gives the newest matches; with a place, only those of its time and below its id.
+    Each fetch is one seek in an index, however many rows came before it or share its time. After a
+    page that ends at time 50 and id 7, this fetches the rows at time 50 with an id below 7, and
+    then the rows before time 50.
+
+    `fetch(query, tie, limit)` returns the newest matches, with `tie` as in `Dialect.conditions`.
     """
     while True:
         page = []
-        if before and _spans(query, before[0]):
+        if before and _includes_time(query, before[0]):
             page = fetch(replace(query, since_us=None, until_us=None), before, size)
         if len(page) < size:
             page += fetch(up_to(query, before[0]) if before else query, None, size - len(page))
@@ -117,11 +135,12 @@ def in_pages(
 
 
 def up_to(query: Query, time_us: int) -> Query:
+    """Returns the query narrowed to rows older than `time_us`."""
     is_sooner = query.until_us is None or time_us < query.until_us
     return replace(query, until_us=time_us) if is_sooner else query
 
 
-def _spans(query: Query, time_us: int) -> bool:
+def _includes_time(query: Query, time_us: int) -> bool:
     since = query.since_us
     until = query.until_us
     return (since is None or since <= time_us) and (until is None or time_us < until)

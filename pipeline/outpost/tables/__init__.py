@@ -1,1 +1,1 @@
-"""Outpost's `events` and `attempts`, as a type of store."""
+"""Outpost's tables `events` and `attempts`, as a store."""

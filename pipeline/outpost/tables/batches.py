@@ -1,4 +1,4 @@
-"""Many rows as the values of one statement: an array for each column."""
+"""Passes many rows to one statement, as an array for each column."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,7 +7,7 @@ _TYPES = {datetime: "timestamptz", int: "int4", bool: "bool"}
 
 
 def batch_of(row_type: type[tuple[object, ...]]) -> str:
-    """SQL for a table named `batch`, with the fields of a named tuple as its columns."""
+    """Returns SQL for a table named `batch`, whose columns are the fields of a named tuple."""
     fields = row_type.__annotations__
     arrays = ", ".join(f"%b::{_TYPES.get(kind, 'text')}[]" for kind in fields.values())
     return f"unnest({arrays}) AS batch ({', '.join(fields)})"

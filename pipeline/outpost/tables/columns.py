@@ -1,4 +1,4 @@
-"""An entry as the values that Outpost's own log service would write."""
+"""Turns an entry into the column values that Outpost's own log service would write."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -14,9 +14,10 @@ from pipeline.entry.parsing import Entry, explain
 from pipeline.entry.times import EPOCH, is_unset, parse_ns
 from pipeline.errors import EntryError
 
-_NO_TIME = datetime(1, 1, 1, tzinfo=UTC)  # Go's zero value
+# Outpost writes Go's zero time where an entry has no time.
+_NO_TIME = datetime(1, 1, 1, tzinfo=UTC)
 _NULL = Raw(b"null")
-_MOST_ATTEMPTS = 2**31 - 1
+_MAX_ATTEMPT_NUMBER = 2**31 - 1
 _GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
 
 
@@ -37,7 +38,7 @@ class Columns(NamedTuple):
     eligible_for_retry: bool
     event_data: str
     event_metadata: str
-    # These two are only for `events`.
+    # The last two values go only to the table `events`.
     own_event_id: str
     matched: str
 
@@ -72,14 +73,15 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def columns_of(entry: Entry) -> Columns:
-    """Raises EntryError for an entry that Outpost could not read either."""
+    """Returns an entry's values. Raises EntryError if Outpost could not read the entry either."""
     event, attempt = _decode(entry)
-    if entry.attempt_number > _MOST_ATTEMPTS:
-        raise EntryError(f"attempt.attempt_number: is above {_MOST_ATTEMPTS}")
+    if entry.attempt_number > _MAX_ATTEMPT_NUMBER:
+        raise EntryError(f"attempt.attempt_number: is above {_MAX_ATTEMPT_NUMBER}")
     metadata = event.metadata
     matched = event.matched_destination_ids
+    # This runs for every entry, so the values go by position, which is faster than by keyword.
     return Columns(
-        _NO_TIME if _is_absent(attempt.time) else _moment(entry.time_us, "attempt"),
+        _NO_TIME if _is_absent(attempt.time) else _as_datetime(entry.time_us, "attempt"),
         entry.attempt_id,
         attempt.event_id or "",
         event.tenant_id or "",
@@ -91,7 +93,7 @@ def columns_of(entry: Entry) -> Columns:
         attempt.manual is True,
         attempt.code or "",
         _as_go_writes(attempt.response_data),
-        _NO_TIME if event.time is None else _moment(_event_us(event.time), "event"),
+        _NO_TIME if event.time is None else _as_datetime(_event_us(event.time), "event"),
         entry.eligible_for_retry,
         str(event.data, "utf-8"),
         _encode_sorted({k: v or "" for k, v in metadata.items()}).decode() if metadata else "{}",
@@ -127,7 +129,7 @@ def _event_us(text: str) -> int:
         raise EntryError("event.time: expected RFC 3339 with an offset") from None
 
 
-def _moment(time_us: int, part: str) -> datetime:
+def _as_datetime(time_us: int, part: str) -> datetime:
     try:
         return EPOCH + timedelta(0, 0, time_us)
     except OverflowError:
@@ -135,7 +137,10 @@ def _moment(time_us: int, part: str) -> datetime:
 
 
 def _as_go_writes(value: Raw) -> str:
-    """Outpost decodes it and encodes it again, which sorts its keys and rounds its numbers."""
+    """Returns `response_data` as Outpost writes it.
+
+    Outpost decodes the JSON and encodes it again, which sorts the keys and rounds the numbers.
+    """
     text = str(value, "utf-8")
     if text == "null":
         return text
@@ -150,10 +155,12 @@ def _as_go_writes(value: Raw) -> str:
 
 
 def _go_number(text: str) -> Raw:
+    """Returns a JSON number as Go prints a float64, so 1.0 becomes 1 and 1e-07 becomes 1e-7."""
     if len(text) < 16 and text.isdigit():
         return Raw(text)
     number = float(text)
-    if isinf(number):  # Outpost would refuse the entry. Its readers would refuse the row.
+    # Outpost's log service would refuse the entry, and its API could not read the row.
+    if isinf(number):
         raise EntryError("attempt.response_data: holds a number that is too large")
     if number and not 1e-6 <= abs(number) < 1e21:
         return Raw(repr(number).replace("e-0", "e-"))

@@ -1,4 +1,4 @@
-"""Searches Outpost's attempts, and makes an entry's JSON of each row."""
+"""Searches Outpost's attempts, and rebuilds an entry's JSON from each row."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -19,7 +19,7 @@ from pipeline.store.interface import (
     ForeignPlaceError,
     Grouping,
     Identity,
-    Place,
+    Position,
     Query,
     Reader,
     Row,
@@ -28,8 +28,9 @@ from pipeline.store.interface import (
 from pipeline.store.postgres.selects import Selects
 from pipeline.store.search import CONTENTS_PAGE, ROWS_AT_ONCE
 
-# An attempt's event is the one of its time. Failing that, it is the first of its id. Ids are the
-# publishers' choice, so one of another tenant is never taken.
+# An attempt is joined to the event with its event id and event time, or else to the earliest event
+# with that id. Publishers choose the ids, so two tenants may share an id, and the tenant must match
+# too.
 _WITH_EVENTS = """
     SELECT a.time, a.id, event_id, a.tenant_id, destination_id, destination_type, a.topic, status,
         attempt_number, manual, code, response_data, event_time, a.eligible_for_retry, event_data,
@@ -66,7 +67,7 @@ class OutpostReader:
         self._selects = selects
 
     def search(
-        self, query: Query, limit: int | None = None, before: Place | None = None
+        self, query: Query, limit: int | None = None, before: Position | None = None
     ) -> Iterator[Row]:
         if before and not (isinstance(before[1], str) and "\0" not in before[1]):
             raise ForeignPlaceError
@@ -78,13 +79,13 @@ class OutpostReader:
         return int(self._fetch(f"SELECT count(*) FROM attempts WHERE {where}", values)[0][0])
 
     def tally(self, query: Query, by: Grouping) -> list[Tally]:
-        (where, values) = _conditions(query)
+        where, values = _conditions(query)
         key = _KEYS[by]
         select = f"SELECT count(*), count(*) FILTER (WHERE {_FAILED}), {key} FROM attempts"
         rows = self._fetch(f"{select} WHERE {where} GROUP BY {key}", values)
         return [Tally(row[2:], *row[:2]) for row in rows]
 
-    def contents(self) -> Iterator[dict[Place, Identity]]:
+    def contents(self) -> Iterator[dict[Position, Identity]]:
         select = "SELECT time, id, tenant_id FROM attempts WHERE time <= %s"
         after = ""
         values = self._fetch("SELECT max(time) FROM attempts", ())[0]
@@ -93,8 +94,8 @@ class OutpostReader:
             after = "AND (time, id) > (%s, %s)"
             values = (values[0], *page[-1][:2])
 
-    def rows_at(self, places: Sequence[Place]) -> list[Row]:
-        keys = [[_moment(time_us) for time_us, _ in places], [id_ for _, id_ in places]]
+    def rows_at(self, positions: Sequence[Position]) -> list[Row]:
+        keys = [[_as_datetime(time_us) for time_us, _ in positions], [id_ for _, id_ in positions]]
         among = "(time, id) IN (SELECT * FROM unnest(%s::timestamptz[], %s::text[]))"
         return [
             as_exact_row(_rows(found)) for found in self._fetch(_WITH_EVENTS.format(among), keys)
@@ -103,13 +104,13 @@ class OutpostReader:
     def close(self) -> None:
         self._selects.close()
 
-    def _newest_first(self, query: Query, size: int, before: Place | None) -> Iterator[Row]:
+    def _newest_first(self, query: Query, size: int, before: Position | None) -> Iterator[Row]:
         where, values = _conditions(query)
         while True:
             below = "AND (time, id) < (%s, %s)" if before else ""
-            place = [_moment(before[0]), before[1]] if before else []
+            position = [_as_datetime(before[0]), before[1]] if before else []
             select = _WITH_EVENTS.format(f"{where} {below} {_NEWEST_FIRST} LIMIT {size}")
-            page = [as_row(_rows(found)) for found in self._fetch(select, [*values, *place])]
+            page = [as_row(_rows(found)) for found in self._fetch(select, [*values, *position])]
             yield from page
             if len(page) < size:
                 return
@@ -123,8 +124,8 @@ def _conditions(query: Query) -> tuple[str, list[object]]:
         "event_id = %s": query.event_id,
         "id = %s": query.attempt_id,
         f"{_FAILED} = %s": query.failed,
-        "time >= %s": _moment(query.since_us),
-        "time < %s": _moment(query.until_us),
+        "time >= %s": _as_datetime(query.since_us),
+        "time < %s": _as_datetime(query.until_us),
         f"{_CODE} = ANY (%s)": query.codes and list(query.codes),
         "topic = %s": query.topic,
     }
@@ -132,7 +133,7 @@ def _conditions(query: Query) -> tuple[str, list[object]]:
     return " AND ".join(given) or "true", list(given.values())
 
 
-def _moment(time_us: int | None) -> datetime | None:
+def _as_datetime(time_us: int | None) -> datetime | None:
     return None if time_us is None else datetime.fromisoformat(format_us(time_us))
 
 

@@ -1,4 +1,4 @@
-"""Outpost's tables as the target of `store copy`. A row that is there already is left alone."""
+"""Writes to Outpost's tables for `store copy`, and leaves existing rows unchanged."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from pipeline.outpost.tables.writer import OutpostWriter
 from pipeline.store.interface import Identity, Target
 from pipeline.store.postgres.writer import seconds_for
 
-# Each table is written in the order of its key, as the service does, so they cannot deadlock.
+# Like the log service, this writes each table in key order, so the two cannot deadlock.
 _INSERT_EVENTS = f"""
     INSERT INTO events ({", ".join(EventRow._fields)})
     SELECT time, id, tenant_id, topic, eligible_for_retry, data, metadata::jsonb,

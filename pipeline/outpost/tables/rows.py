@@ -1,4 +1,4 @@
-"""An attempt's rows in Outpost's two tables, to and from an entry that any store can hold."""
+"""Converts between an attempt's rows in Outpost's two tables and an entry that any store holds."""
 
 import contextlib
 from datetime import datetime, timedelta
@@ -42,7 +42,8 @@ class EventRow(NamedTuple):
     eligible_for_retry: bool
     data: str
     metadata: str
-    matched_destination_ids: str  # as JSON
+    # This holds the array as JSON text.
+    matched_destination_ids: str
 
 
 class Rows(NamedTuple):
@@ -85,13 +86,25 @@ def as_row(rows: Rows) -> Row:
         "code": found.code,
         "response_data": _json(found.response_data),
     }
-    ids = found.tenant_id, found.destination_id, found.event_id, found.id
-    texts = msgspec.json.encode(event), msgspec.json.encode(attempt)
-    return Row(found.id, time_us, *ids, found.status.lower() != "success", *texts)
+    return Row(
+        id=found.id,
+        time_us=time_us,
+        tenant_id=found.tenant_id,
+        destination_id=found.destination_id,
+        event_id=found.event_id,
+        attempt_id=found.id,
+        failed=found.status.lower() != "success",
+        event=msgspec.json.encode(event),
+        attempt=msgspec.json.encode(attempt),
+    )
 
 
 def as_exact_row(rows: Rows) -> Row:
-    """For a copy. Where its entry alone would not give these rows back, it also carries them."""
+    """Returns a row from which `rows_of` can restore exactly these rows, for `store copy`.
+
+    If the entry alone is not enough, as when `code` is NULL, the event's JSON also carries the
+    original rows under the key `outpost_rows`.
+    """
     row = as_row(rows)
     with contextlib.suppress(EntryError):
         if rows_of(row.as_entry()) == _compacted(rows):
@@ -101,31 +114,47 @@ def as_exact_row(rows: Rows) -> Row:
 
 
 def rows_of(saved: Entry) -> Rows:
-    """Of an entry from any store. Raises EntryError for one that Outpost could not read."""
+    """Returns Outpost's rows for an entry from any store.
+
+    Raises EntryError if Outpost could not read the entry.
+    """
     try:
         event = msgspec.json.decode(saved.event, type=_Event)
     except (ValueError, RecursionError):
-        event = _Event()  # Parsing the entry says what is wrong with it.
+        # `parse` will raise a better error below.
+        event = _Event()
     if event.outpost_rows is not UNSET:
         return event.outpost_rows
     entry = parse(b'{"event":%b,"attempt":%b}' % (saved.event, saved.attempt), lax=True)
     columns = columns_of(replace(entry, time_us=saved.time_us))
-    # The entry's JSON may lack these, which every store has beside it.
+    # The entry's JSON may lack these values, but every store keeps them in columns.
     attempt = AttemptRow._make(columns[: len(AttemptRow._fields)])._replace(
         time=datetime.fromisoformat(format_us(saved.time_us)),
         event_id=saved.event_id,
         tenant_id=saved.tenant_id,
     )
-    # A retry has matched destinations only if it was read beside its event's row.
+    # Outpost writes no event row for a retry. A retry has matched destinations only if it was read
+    # from Outpost's tables with an event row, which must then be restored.
     if attempt.attempt_number > 1 and event.matched_destination_ids is None:
         return Rows(attempt, None)
-    about = attempt.event_time, attempt.event_id, attempt.tenant_id, attempt.topic
-    payload = attempt.eligible_for_retry, attempt.event_data, attempt.event_metadata
-    return Rows(attempt, EventRow(*about, *payload, columns.matched))
+    event_row = EventRow(
+        time=attempt.event_time,
+        id=attempt.event_id,
+        tenant_id=attempt.tenant_id,
+        topic=attempt.topic,
+        eligible_for_retry=attempt.eligible_for_retry,
+        data=attempt.event_data,
+        metadata=attempt.event_metadata,
+        matched_destination_ids=columns.matched,
+    )
+    return Rows(attempt, event_row)
 
 
 def _compacted(rows: Rows) -> Rows:
-    """PostgreSQL prints jsonb with spaces, and its keys in an order of its own."""
+    """Returns the rows with their metadata in the form that `columns_of` writes.
+
+    PostgreSQL prints jsonb with spaces, and orders the keys in its own way.
+    """
     attempt, event = rows
     return Rows(
         attempt._replace(event_metadata=_compact(attempt.event_metadata)),
@@ -141,5 +170,5 @@ def _compact(metadata: str) -> str:
 
 
 def _json(text: str | None) -> Raw:
-    """In valid JSON, line breaks stand only between tokens."""
+    """Returns JSON text on one line. Valid JSON has line breaks only between tokens."""
     return Raw((text or "null").encode().translate(None, b"\r\n"))

@@ -1,4 +1,4 @@
-"""Checks that the tables are those that logmq knows. Only Outpost creates and migrates them."""
+"""Checks the version of Outpost's tables. Only Outpost creates and migrates them."""
 
 import contextlib
 
@@ -27,7 +27,7 @@ def open_tables(url: str, *, any_host: bool = False) -> Connection:
 
 
 def check_version(db: Connection) -> list[str]:
-    """Returns warnings."""
+    """Raises NeedsPersonError for an old or dirty schema. Returns a warning for a newer one."""
     exists = db.value("SELECT to_regclass('schema_migrations') IS NOT NULL")
     found = db.rows("SELECT version, dirty FROM schema_migrations") if exists else []
     if not found:
@@ -43,12 +43,12 @@ def check_version(db: Connection) -> list[str]:
 
 
 def holds_tables(url: str) -> bool:
-    """Whether a database is Outpost's, at whatever migration."""
+    """Returns whether the database has Outpost's tables, at any migration."""
     with contextlib.closing(Connection(url, any_host=True)) as db:
         return bool(db.value(_IS_OUTPOSTS))
 
 
 def count_lone_events(url: str) -> int:
-    """Those with no attempt, which no entry can carry to another store."""
+    """Counts the events that have no attempt. No entry can carry them to another store."""
     with contextlib.closing(open_tables(url, any_host=True)) as db:
         return int(Selects(db, None).fetch(_LONE_EVENTS, ())[0][0])

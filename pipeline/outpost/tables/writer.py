@@ -36,7 +36,8 @@ _DELETE_ATTEMPTS = """
         SELECT time, id FROM attempts WHERE time < %s ORDER BY time LIMIT %s
     )
 """
-# An event's time is its publisher's choice, so it stays for as long as any attempt of it does.
+# A publisher chooses an event's time, which may be far older than its attempts. So an event stays
+# for as long as any of its attempts does.
 _DELETE_EVENTS = """
     DELETE FROM events WHERE (time, id) IN (
         SELECT time, id FROM events WHERE time < %s
@@ -66,7 +67,7 @@ class OutpostWriter:
         self.warnings: list[str] = []
 
     def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
-        # One statement may not change a row twice. The first copy wins.
+        # One statement may not change a row twice, so only the first copy of each attempt is kept.
         by_key = {row[:2]: row for row in map(columns_of, reversed(entries))}
         if not (rows := sorted(by_key.values())):
             return
@@ -85,7 +86,8 @@ class OutpostWriter:
         return deleted
 
     def shrink(self) -> Shrinking:
-        return Shrinking(False)  # The server's own vacuum sees to it.
+        # PostgreSQL's autovacuum reclaims the space of deleted rows.
+        return Shrinking(False)
 
     def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
         for table, columns in (("attempts", ", destination_id, event_id, id"), ("events", "")):

@@ -1,6 +1,6 @@
 """A connection to PostgreSQL, with a deadline on every call.
 
-It keeps no state in the session, so a transaction pooler may stand in between.
+logmq keeps no state in the session, so it can connect through a pooler in transaction mode.
 """
 
 import contextlib
@@ -19,9 +19,11 @@ from pipeline.errors import OutageError, SettingsError
 from pipeline.store.postgres.errors import classify
 from pipeline.store.postgres.options import options_for
 
-DEADLINE = 30.0  # for a call that does not give its own
-# An entry is acked on the strength of a commit, whatever the server's default has become. The
-# timeouts make the server let go of the locks of a transaction that logmq has given up on.
+# Every call gets this many seconds, and a caller may ask for more.
+DEADLINE = 30.0
+# An entry is acked once its row is committed, so a commit must be synchronous whatever the server's
+# default is. The timeouts make the server release the locks of a transaction that logmq has given
+# up on. A value that the operator has set to something safe is kept.
 _BEGIN = """
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT set_config(name, value, true) FROM (VALUES
@@ -33,22 +35,22 @@ _BEGIN = """
 
 
 class Connection:
-    """Of several hosts it takes the primary; with `any_host`, another if that is down."""
+    """Connects to the primary of the URL's hosts. With `any_host`, a standby is the fallback."""
 
     def __init__(self, url: str, *, any_host: bool = False) -> None:
         self.name = f"the store at {mask_url(url)}"
         with options_for(url) as options:
-            hosts = str(options.get("host", "")).count(",") + 1
+            host_count = str(options.get("host", "")).count(",") + 1
             try:
-                primary = {"target_session_attrs": "read-write"} if hosts > 1 else {}
-                self._db = self._connect(primary | options, hosts)
+                primary = {"target_session_attrs": "read-write"} if host_count > 1 else {}
+                self._db = self._connect(primary | options, host_count)
             except OutageError:
-                if not (any_host and hosts > 1):
+                if not (any_host and host_count > 1):
                     raise
-                self._db = self._connect(options, hosts)
+                self._db = self._connect(options, host_count)
         self._socket = socket.socket(fileno=os.dup(self._db.fileno()))
         self._has_deadline = False
-        self._is_overdue = False
+        self._has_timed_out = False
 
     @property
     def encoding(self) -> str | None:
@@ -59,7 +61,7 @@ class Connection:
         self._socket.close()
 
     def run(self, statement: str, values: Sequence[object] | None = None) -> int:
-        """Returns how many rows it changed."""
+        """Runs a statement, and returns how many rows it changed."""
         with self.deadline():
             return self._db.execute(statement, values).rowcount
 
@@ -75,6 +77,7 @@ class Connection:
         self, more_seconds: float = 0, *, commit: bool = True, saves_rows: bool = False
     ) -> Iterator[None]:
         with self.deadline(more_seconds, saves_rows=saves_rows):
+            # The server times out at 90 % of the deadline, so that its own error arrives first.
             self._db.execute(_BEGIN.format(ms=round((DEADLINE + more_seconds) * 900)))
             try:
                 yield
@@ -86,7 +89,10 @@ class Connection:
 
     @contextlib.contextmanager
     def deadline(self, more_seconds: float = 0, *, saves_rows: bool = False) -> Iterator[None]:
-        """Covers the calls within it. Keepalives cannot: a proxy answers them itself."""
+        """Puts one deadline on all the calls in the block, and translates their errors.
+
+        TCP keepalives are not enough, because a proxy answers them even when the server is gone.
+        """
         if self._has_deadline:
             yield
             return
@@ -96,7 +102,7 @@ class Connection:
         try:
             yield
         except psycopg.Error as error:
-            if self._is_overdue:
+            if self._has_timed_out:
                 raise OutageError(f"{self.name}: no answer in {timer.interval:.0f} s") from None
             raise classify(error, self.name, saves_rows=saves_rows) from None
         finally:
@@ -112,10 +118,11 @@ class Connection:
             self.close()
             raise
 
-    def _connect(self, options: dict[str, Any], hosts: int) -> psycopg.Connection[Any]:
+    def _connect(self, options: dict[str, Any], host_count: int) -> psycopg.Connection[Any]:
         connect = partial(psycopg.connect, autocommit=True, prepare_threshold=None, **options)
-        try:  # connect_timeout is for each address, and leaves out the name lookup.
-            return within(DEADLINE / 2 * hosts, connect)
+        # libpq's connect_timeout applies to each address, and does not cover the name lookup.
+        try:
+            return within(DEADLINE / 2 * host_count, connect)
         except TimeoutError as error:
             raise OutageError(f"{self.name}: {error}") from None
         except psycopg.ProgrammingError:
@@ -124,6 +131,6 @@ class Connection:
             raise classify(error, self.name) from None
 
     def _give_up(self) -> None:
-        self._is_overdue = True
+        self._has_timed_out = True
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)

@@ -1,4 +1,4 @@
-"""The kind of each of PostgreSQL's failures."""
+"""Translates PostgreSQL's failures into logmq's kinds of error."""
 
 import re
 
@@ -6,9 +6,9 @@ import psycopg
 
 from pipeline.errors import EntryError, NeedsPersonError, OutageError, first_line
 
-# Classes of SQLSTATE that are about the server or the moment, unless a trigger raised them.
+# These classes of SQLSTATE are no fault of the row, unless a trigger raised the error.
 _NOT_ABOUT_A_ROW = ("08", "25", "40", "53", "55", "57", "58", "XX")
-# By the start of the SQLSTATE; the first that matches.
+# Each key is a prefix of the SQLSTATE. The first prefix that matches gives the remedy.
 _REMEDIES = {
     "42501": "grant that to the user in store.url",
     "42": "undo the change to its tables",
@@ -24,7 +24,8 @@ def classify(error: psycopg.Error, name: str, *, saves_rows: bool = False) -> Ex
     message = error.diag.message_primary or first_line(error)
     state = error.sqlstate or ""
     if not state and not isinstance(error, psycopg.OperationalError):
-        return error  # psycopg's own complaint about how it was used
+        # psycopg says that logmq misused it, which is a bug.
+        return error
     in_trigger = "PL/" in (error.diag.context or "") and error.diag.severity_nonlocalized == "ERROR"
     if saves_rows and state and (in_trigger or not state.startswith(_NOT_ABOUT_A_ROW)):
         return EntryError(message)

@@ -1,4 +1,4 @@
-"""What libpq is given to connect with: a URL's options, completed as other clients would."""
+"""Builds libpq's connection options from a URL, with the defaults that other clients apply."""
 
 import configparser
 import contextlib
@@ -14,7 +14,7 @@ from psycopg.pq import Conninfo
 from pipeline.common.tls import file_in_memory, trusted_roots
 from pipeline.errors import SettingsError
 
-# A host that vanishes sends no reset. With these, its connection fails within seconds.
+# A host that vanishes sends no reset. These options make its connection fail within seconds.
 _DEFAULTS = {
     "application_name": "logmq",
     "connect_timeout": 5,
@@ -27,7 +27,7 @@ _SECRET_FILES = {"sslkey": "~/.postgresql/postgresql.key", "passfile": "~/.pgpas
 
 @contextlib.contextmanager
 def options_for(url: str) -> Iterator[dict[str, Any]]:
-    """The files that they name last until the block ends."""
+    """Yields the options for a URL. Temporary files that they name last until the block ends."""
     try:
         given = conninfo_to_dict(url)
     except psycopg.Error:
@@ -37,11 +37,11 @@ def options_for(url: str) -> Iterator[dict[str, Any]]:
         options |= service_options(str(service), "", os.environ) or {}
     options |= given
     with contextlib.ExitStack() as files:
-        yield options | _roots(options) | _private_copies(options, files)
+        yield options | _root_certificate_options(options) | _private_copies(options, files)
 
 
 def service_options(name: str, file: str, env: Mapping[str, str]) -> dict[str, str] | None:
-    """A section of the user's service file. None if it cannot be read."""
+    """Returns a service's options from the service file, or None if they cannot be read."""
     parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
     with contextlib.suppress(configparser.Error, KeyError, ValueError):
         parser.read(file or env.get("PGSERVICEFILE") or _expanded("~/.pg_service.conf"), "utf-8")
@@ -50,7 +50,10 @@ def service_options(name: str, file: str, env: Mapping[str, str]) -> dict[str, s
 
 
 def _from_environment() -> dict[str, Any]:
-    """An empty variable counts as unset, where libpq would refuse it as a bad value."""
+    """Returns the options that the PG* variables set.
+
+    An empty variable counts as unset, although libpq would refuse it as a bad value.
+    """
     found = {}
     for option in Conninfo.get_defaults():
         value = os.environ.get((option.envvar or b"").decode())
@@ -59,8 +62,12 @@ def _from_environment() -> dict[str, Any]:
     return found
 
 
-def _roots(options: Mapping[str, Any]) -> dict[str, Any]:
-    """libpq has no default but a file at home, and its own OpenSSL looks elsewhere for `system`."""
+def _root_certificate_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns options that make libpq trust the system's certificate authorities, if needed.
+
+    By default libpq trusts only ~/.postgresql/root.crt. For `sslrootcert=system`, the OpenSSL that
+    is bundled with libpq looks in the wrong folder.
+    """
     named = options.get("sslrootcert")
     mode = options.get("sslmode")
     if named == "system":
@@ -75,11 +82,15 @@ def _has_root_at_home() -> bool:
 
 
 def _private_copies(options: Mapping[str, Any], files: contextlib.ExitStack) -> dict[str, str]:
-    """libpq takes no key or password from a file that others may read, as a mounted secret is."""
+    """Returns options that name private copies of the key and password files, if needed.
+
+    libpq refuses such a file if other users may read it, which is usual for a mounted secret.
+    """
     copies = {}
-    for key, usual in _SECRET_FILES.items():
-        path = Path(options.get(key) or _expanded(usual))
-        with contextlib.suppress(OSError):  # libpq says what is wrong with it.
+    for key, default_path in _SECRET_FILES.items():
+        path = Path(options.get(key) or _expanded(default_path))
+        # If the file is unreadable, libpq reports that when it connects.
+        with contextlib.suppress(OSError):
             if path.is_file() and path.stat().st_mode & 0o077:
                 fd, copies[key] = file_in_memory(path.read_bytes())
                 files.callback(os.close, fd)

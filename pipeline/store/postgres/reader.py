@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.common.addresses import mask_url
 from pipeline.errors import LogmqError
-from pipeline.store.interface import Grouping, Place, Query, Reader, Tally
+from pipeline.store.interface import Grouping, Position, Query, Reader, Tally
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.selects import Selects
 from pipeline.store.postgres.table import SCHEMA, Versioned
@@ -13,7 +13,9 @@ from pipeline.store.search import NEWEST_FIRST, Dialect, PagedSearch, in_pages
 
 _PAGE = 250
 # PostgreSQL's JSON functions fail the whole statement on a NUL or a lone surrogate.
-_UNREADABLE = r"(?<!\\)((?:\\\\)*)\\u(?:0000|d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)"
+_UNREADABLE_ESCAPE = (
+    r"(?<!\\)((?:\\\\)*)\\u(?:0000|d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)"
+)
 
 
 def connect(url: str, seconds: float | None) -> Reader:
@@ -24,18 +26,23 @@ def connect(url: str, seconds: float | None) -> Reader:
     return PostgresReader(Selects(db, seconds))
 
 
-def _member(column: str, name: str) -> str:
+def _json_member(column: str, name: str) -> str:
+    """Returns SQL for the text of one member of a JSON column, or '' if the member is missing."""
     text = f"convert_from({column}, 'UTF8')"
-    mended = rf"regexp_replace({text}, $${_UNREADABLE}$$, $$\1\\ufffd$$, 'gi')"
+    repaired = rf"regexp_replace({text}, $${_UNREADABLE_ESCAPE}$$, $$\1\\ufffd$$, 'gi')"
     has_escape = rf"strpos({text}, $$\u$$) > 0"
     return (
-        f"coalesce((CASE WHEN {has_escape} THEN {mended} ELSE {text} END)::json ->> '{name}', '')"
+        f"coalesce((CASE WHEN {has_escape} THEN {repaired} ELSE {text} END)::json ->> '{name}', '')"
     )
 
 
 class PostgresReader(PagedSearch):
     _sql = Dialect(
-        "logmq_entries", "%s", "%%", _member("attempt", "code"), _member("event", "topic")
+        table="logmq_entries",
+        placeholder="%s",
+        modulo="%%",
+        code=_json_member("attempt", "code"),
+        topic=_json_member("event", "topic"),
     )
 
     def __init__(self, selects: Selects) -> None:
@@ -46,7 +53,7 @@ class PostgresReader(PagedSearch):
         return int(self._fetch(f"SELECT count(*) FROM logmq_entries WHERE {where}", values)[0][0])
 
     def tally(self, query: Query, by: Grouping) -> list[Tally]:
-        (where, values) = self._sql.conditions(query)
+        where, values = self._sql.conditions(query)
         key = self._sql.key(by)
         select = f"SELECT count(*), count(*) FILTER (WHERE failed), {key} FROM logmq_entries"
         rows = self._fetch(f"{select} WHERE {where} GROUP BY {key}", values)
@@ -55,10 +62,10 @@ class PostgresReader(PagedSearch):
     def close(self) -> None:
         self._selects.close()
 
-    def _places(self, query: Query, before: Place | None) -> Iterator[Place]:
+    def _positions(self, query: Query, before: Position | None) -> Iterator[Position]:
         return in_pages(query, self._page, _PAGE, before)
 
-    def _page(self, query: Query, tie: Place | None, limit: int) -> list[Place]:
+    def _page(self, query: Query, tie: Position | None, limit: int) -> list[Position]:
         where, values = self._sql.conditions(query, tie)
         select = f"SELECT time_us, id FROM logmq_entries WHERE {where}"
         return self._fetch(f"{select} {NEWEST_FIRST} LIMIT {limit}", values)

@@ -1,4 +1,4 @@
-"""A reader's statements. With a deadline, the server itself gives each up in time."""
+"""Runs a reader's statements. The server cancels a statement at the reader's deadline, if any."""
 
 import time
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from pipeline.errors import OutageError
 from pipeline.store.interface import TooSlowError
 from pipeline.store.postgres.connection import Connection
 
-_SCAN_SECONDS = 1770  # more, for what may have to read all of the table
-_BOUND = """
+# A reader without a deadline may scan the whole table, so each statement gets this much extra time.
+_EXTRA_SCAN_SECONDS = 1770
+_SET_LIMITS = """
     SELECT set_config('statement_timeout', %s, true),
         set_config('max_parallel_workers_per_gather', '0', true)
 """
@@ -23,12 +24,13 @@ class Selects:
 
     def fetch(self, select: str, values: Sequence[object]) -> list[Any]:
         if not self._deadline:
-            with self._db.deadline(_SCAN_SECONDS):
+            with self._db.deadline(_EXTRA_SCAN_SECONDS):
                 return self._db.rows(select, values)
         try:
-            if (left := self._deadline - time.monotonic()) > 0:
+            seconds_left = self._deadline - time.monotonic()
+            if seconds_left > 0:
                 with self._db.transaction():
-                    self._db.run(_BOUND, [f"{left * 1000 + 1:.0f}"])
+                    self._db.run(_SET_LIMITS, [f"{seconds_left * 1000 + 1:.0f}"])
                     return self._db.rows(select, values)
         except OutageError:
             if time.monotonic() < self._deadline:

@@ -9,7 +9,8 @@ from pipeline.store.postgres.connection import Connection
 SCHEMA = Schema(__package__)
 
 _MIGRATION_LOCK = int.from_bytes(b"logmq")
-# Not to_regclass, whose cache would miss a table that another node made while this one waited.
+# This avoids to_regclass, whose cache would miss a table that another node created while this node
+# waited for the lock.
 _HAS_VERSION = """
     SELECT count(*) FROM pg_tables
     WHERE tablename = 'logmq_schema' AND schemaname = ANY (current_schemas(false))
@@ -18,7 +19,7 @@ _MAKE_VERSION = "CREATE TABLE logmq_schema AS SELECT 0 AS version, gen_random_uu
 
 
 class Versioned:
-    """A connection as the migrations need it."""
+    """Adapts a connection to the interface that `Schema` runs migrations through."""
 
     def __init__(self, db: Connection) -> None:
         self._db = db

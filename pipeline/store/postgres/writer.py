@@ -10,8 +10,9 @@ from pipeline.store.postgres.table import SCHEMA, Versioned
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
 
 _TYPES = ("int8", "text", "text", "text", "text", "bool", "bytea", "bytea")
-# Nodes insert in one order, so that overlapping batches cannot deadlock. Ids follow arrival, which
-# breaks ties in time, and the first of two copies wins.
+# All nodes insert rows in the order of the unique key, so overlapping batches cannot deadlock. The
+# ids are drawn before that sort, in order of arrival, because they break ties in time. If a batch
+# has an attempt twice, the first copy is saved.
 _INSERT = f"""
     INSERT INTO logmq_entries (id, {COLUMNS}) OVERRIDING SYSTEM VALUE
     SELECT * FROM (
@@ -28,7 +29,8 @@ _SAVED_AMONG = """
         SELECT FROM logmq_entries WHERE attempt_id = attempt_key AND tenant_id = tenant_key OFFSET 0
     )
 """
-# Each step starts at the last one's time, so as not to walk over the rows that it deleted.
+# Each step starts at the time where the last step ended, so it does not scan the deleted rows
+# again.
 _ERASE = f"""
     DELETE FROM logmq_entries WHERE tenant_id = %s AND id = ANY (ARRAY (
         SELECT id FROM logmq_entries WHERE tenant_id = %s AND time_us >= %s
@@ -51,7 +53,7 @@ KEEPS_OLD_ROWS = "PostgreSQL's own files, which keep deleted rows until it reuse
 def connect(url: str) -> Target:
     db = Connection(url)
     with db.closed_on_error():
-        # SQL_ASCII keeps any bytes, so a store that is there already can go on.
+        # SQL_ASCII stores any bytes unchanged, so a store that already exists in it keeps working.
         if db.encoding != "UTF8" and not (db.encoding == "SQL_ASCII" and Versioned(db).version()):
             raise SettingsError(
                 f"store.url: the database is in {db.encoding}, which cannot hold every id; "
@@ -62,7 +64,7 @@ def connect(url: str) -> Target:
 
 
 def seconds_for(entries: Sequence[Entry]) -> float:
-    """A large batch gets a longer deadline."""
+    """Returns the extra seconds that a batch gets to be saved, in proportion to its size."""
     return sum([entry.size for entry in entries]) * _SECONDS_PER_BYTE
 
 
@@ -84,7 +86,9 @@ class PostgresWriter:
     def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
         columns = [[getattr(entry, name) for entry in entries] for name in SAVED_FIELDS]
         with self._db.transaction(seconds_for(entries), commit=commit, saves_rows=True):
-            if self._db.run(_INSERT, columns) < len(entries):  # Most likely they are copies.
+            # Rows that were not inserted are usually duplicates, but a trigger may have skipped
+            # one.
+            if self._db.run(_INSERT, columns) < len(entries):
                 attempts = {(e.attempt_id, e.tenant_id) for e in entries}
                 if self.saved_among(list(attempts)) != attempts:
                     raise EntryError(SKIPPED)
@@ -97,7 +101,8 @@ class PostgresWriter:
             return self._db.run(_DELETE, (time_us, time_us, limit))
 
     def shrink(self) -> Shrinking:
-        return Shrinking(False)  # The server's own vacuum sees to it.
+        # PostgreSQL's autovacuum reclaims the space of deleted rows.
+        return Shrinking(False)
 
     def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
         since = -(2**63)

@@ -14,7 +14,7 @@ from pipeline.common.groups import in_groups
 from pipeline.common.sqlite import SqliteFile
 from pipeline.entry.fields import code_of, topic_of
 from pipeline.errors import LogmqError, OutageError
-from pipeline.store.interface import Grouping, Place, Query, Tally, TooSlowError
+from pipeline.store.interface import Grouping, Position, Query, Tally, TooSlowError
 from pipeline.store.search import NEWEST_FIRST, Dialect, PagedSearch, in_pages, up_to
 from pipeline.store.sqlite.table import (
     ATTEMPT_TABLES,
@@ -25,15 +25,22 @@ from pipeline.store.sqlite.table import (
     fingerprint,
 )
 
-_PAGE = 128  # Every segment may hold one at once.
-# While a statement runs, the write-ahead log can only grow. So none reads more than this many.
+# Pages are small, because a search may hold a page of every segment at once.
+_PAGE = 128
+# The write-ahead log can only grow while a statement runs, so each statement reads few segments.
 _SEGMENTS_AT_ONCE = 8
 _BY_STATUS = "entries INDEXED BY by_status"
 _SEGMENT_AT = "SELECT segment FROM entries WHERE id <= ? ORDER BY id DESC LIMIT 1"
 
 
 class SqliteReader(PagedSearch):
-    _sql = Dialect("entries", "?", "%", "code_of(attempt)", "topic_of(event)")
+    _sql = Dialect(
+        table="entries",
+        placeholder="?",
+        modulo="%",
+        code="code_of(attempt)",
+        topic="topic_of(event)",
+    )
 
     def __init__(self, path: Path, deadline: float) -> None:
         self._path = path
@@ -52,15 +59,15 @@ class SqliteReader(PagedSearch):
             sources = [f"{_BY_STATUS} WHERE"]
             where = f"{where} AND failed IN (0, 1)"
         else:
-            sources = self._in_parts(query)
+            sources = self._from_clauses(query)
         return sum(self._fetch(f"SELECT count(*) FROM {s} {where}", values)[0][0] for s in sources)
 
     def tally(self, query: Query, by: Grouping) -> list[Tally]:
-        (where, values) = self._sql.conditions(query)
+        where, values = self._sql.conditions(query)
         key = self._sql.key(by)
         attempts: Counter[tuple[str | int, ...]] = Counter()
-        failed = attempts.copy()
-        for source in self._in_parts(query):
+        failed: Counter[tuple[str | int, ...]] = Counter()
+        for source in self._from_clauses(query):
             select = f"SELECT count(*), sum(failed), {key} FROM {source} {where} GROUP BY {key}"
             for row in self._fetch(select, values):
                 attempts[row[2:]] += row[0]
@@ -70,13 +77,17 @@ class SqliteReader(PagedSearch):
     def close(self) -> None:
         self._db.close()
 
-    def _in_parts(self, query: Query) -> list[str]:
-        """Sources that have all the matches between them. Each ends where a condition follows."""
+    def _from_clauses(self, query: Query) -> list[str]:
+        """Returns FROM clauses that together cover all the matches, each for one short statement.
+
+        Each clause ends in WHERE or AND, and the caller appends its conditions.
+        """
         if query.attempt_id is not None:
             return [f"{_by_attempt(query.attempt_id)} WHERE"]
         numbers = [number for (number,) in self._fetch(f"SELECT number FROM {SEGMENTS}", ())]
         index = _segmented_index(query)
-        if not index and query.since_us is not None:  # The latest rows lie in few segments.
+        # Recent rows lie in the last few segments, so the earlier segments can be skipped.
+        if not index and query.since_us is not None:
             since = "SELECT min(id) FROM entries WHERE failed IN (0, 1) AND time_us >= ?"
             select = f"SELECT segment FROM entries WHERE id = ({since})"
             first = self._fetch(select, [query.since_us])
@@ -85,18 +96,19 @@ class SqliteReader(PagedSearch):
         parts = in_groups(map(str, numbers), _SEGMENTS_AT_ONCE)
         return [f"{source} WHERE segment IN ({', '.join(part)}) AND" for part in parts]
 
-    def _places(self, query: Query, before: Place | None) -> Iterator[Place]:
-        places = self._by_index(_indexed(query), before)
-        return places if query == _indexed(query) else self._matching(places, query)
+    def _positions(self, query: Query, before: Position | None) -> Iterator[Position]:
+        positions = self._by_index(_indexed(query), before)
+        return positions if query == _indexed(query) else self._matching(positions, query)
 
-    def _matching(self, places: Iterator[Place], query: Query) -> Iterator[Place]:
+    def _matching(self, positions: Iterator[Position], query: Query) -> Iterator[Position]:
+        """Yields the positions whose rows also match the filters that no index covers."""
         where, values = self._sql.conditions(Query(codes=query.codes, topic=query.topic))
-        for page in in_groups(places, _PAGE):
-            select = f"SELECT time_us, id FROM entries WHERE id IN ({self._sql.marks(page)})"
+        for page in in_groups(positions, _PAGE):
+            select = f"SELECT time_us, id FROM entries WHERE id IN ({self._sql.placeholders(page)})"
             ids = [row_id for _, row_id in page]
             yield from self._fetch(f"{select} AND {where} {NEWEST_FIRST}", [*ids, *values])
 
-    def _by_index(self, query: Query, before: Place | None) -> Iterator[Place]:
+    def _by_index(self, query: Query, before: Position | None) -> Iterator[Position]:
         if query.attempt_id is not None:
             return self._in_order(_by_attempt(query.attempt_id), "true", query, before)
         if index := _segmented_index(query):
@@ -107,11 +119,14 @@ class SqliteReader(PagedSearch):
         ]
         return heapq.merge(*runs, reverse=True)
 
-    def _over_segments(self, source: str, query: Query, before: Place | None) -> Iterator[Place]:
-        """Merges the segments' matches. Each is read only once its newest could be the next."""
-        # Segments follow ids. So of rows that share a time, those of a later segment come first,
-        # and none after the segment of `before` is still to come.
-        parts: list[tuple[str, Query, Place | None]] = [("true", query, None)]
+    def _over_segments(
+        self, source: str, query: Query, before: Position | None
+    ) -> Iterator[Position]:
+        """Merges the segments' matches, and reads a segment only once it may have the next row."""
+        # Segment numbers grow with ids. So among rows with the same time, a later segment's rows
+        # come first. In the segments after the one that holds `before`, the rows at its time were
+        # returned already, and only older rows remain.
+        parts: list[tuple[str, Query, Position | None]] = [("true", query, None)]
         if before:
             found = self._fetch(_SEGMENT_AT, [before[1]])
             last = found[0][0] if found else -1
@@ -119,31 +134,33 @@ class SqliteReader(PagedSearch):
                 (f"number > {last}", up_to(query, before[0]), None),
                 (f"number <= {last}", up_to(query, before[0] + 1), before),
             ]
-        # An item is a negated time, segment and id, and the rest of that segment. An id of infinity
-        # marks one that has not been read.
+        # A heap item is the negated time, segment and id of a row, and an iterator over the rest of
+        # that segment. An infinite id stands for a segment that has not been read yet.
         heap = [
             (-time_us, -n, -math.inf, self._in_order(source, f"segment = {n}", part, start))
-            for which, part, start in parts
-            for time_us, n in self._newest_of_segments(source, which, part)
+            for segment_test, part, start in parts
+            for time_us, n in self._newest_of_segments(source, segment_test, part)
             if time_us is not None
         ]
         heapq.heapify(heap)
         while heap:
-            time_us, number, row_id, rest = heapq.heappop(heap)
+            time_us, number, row_id, remaining = heapq.heappop(heap)
             if row_id != -math.inf:
                 yield -time_us, -int(row_id)
-            if place := next(rest, None):
-                heapq.heappush(heap, (-place[0], number, -int(place[1]), rest))
+            if position := next(remaining, None):
+                heapq.heappush(heap, (-position[0], number, -int(position[1]), remaining))
 
-    def _newest_of_segments(self, source: str, which: str, query: Query) -> list[Any]:
+    def _newest_of_segments(self, source: str, segment_test: str, query: Query) -> list[Any]:
         where, values = self._sql.conditions(query)
         newest = f"SELECT max(time_us) FROM {source} WHERE segment = number AND {where}"
-        return self._fetch(f"SELECT ({newest}), number FROM {SEGMENTS} WHERE {which}", values)
+        return self._fetch(
+            f"SELECT ({newest}), number FROM {SEGMENTS} WHERE {segment_test}", values
+        )
 
     def _in_order(
-        self, source: str, part: str, query: Query, before: Place | None
-    ) -> Iterator[Place]:
-        def page(query: Query, tie: Place | None, limit: int) -> list[Place]:
+        self, source: str, part: str, query: Query, before: Position | None
+    ) -> Iterator[Position]:
+        def page(query: Query, tie: Position | None, limit: int) -> list[Position]:
             where, values = self._sql.conditions(query, tie)
             select = f"SELECT time_us, id FROM {source} WHERE {part} AND {where}"
             return self._fetch(f"{select} {NEWEST_FIRST} LIMIT {limit}", values)
@@ -162,6 +179,7 @@ class SqliteReader(PagedSearch):
 
 
 def _indexed(query: Query) -> Query:
+    """Returns the query without the filters that no index covers."""
     return replace(query, codes=None, topic=None)
 
 
@@ -175,6 +193,7 @@ def _segmented_index(query: Query) -> str | None:
 
 
 def _by_attempt(attempt_id: str) -> str:
+    """Returns a FROM clause for the rows that may have this attempt id, under any tenant."""
     low = fingerprint(attempt_id, "")
     test = f"fingerprint BETWEEN {low} AND {low + 2**TENANT_BITS - 1}"
     rows = " UNION ALL ".join(f"SELECT entry FROM {table} WHERE {test}" for table in ATTEMPT_TABLES)
