@@ -1,1 +1,1 @@
-"""Queues on other brokers, which logmq drains beside its stream."""
+"""Queues on other brokers, which logmq drains into its stream. Each type has a folder."""

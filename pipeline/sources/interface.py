@@ -10,21 +10,27 @@ from pipeline.errors import OutageError
 from pipeline.flow.relay import Held
 from pipeline.sources.keys import SourceKeys
 
-SILENCE = 5.0  # A broker that answers nothing for this long is in an outage.
+# A broker that answers nothing for this many seconds is in an outage.
+SILENCE_TIMEOUT = 5.0
 DEPTH_INTERVAL = 1.0
-REST_AFTER_FAULT = 1.0
+BACKOFF_AFTER_FAULT = 1.0
 
 
 class QueueDepth(Struct, frozen=True):
-    backlog: int  # messages that no consumer has
-    consumers: int | None = None  # if the broker says
-    held: int = 0  # messages that some consumer has, if the broker says
-    at: float = 0  # when it was asked, on the monotonic clock
-    is_counted: bool = True  # If not, `backlog` is 0, and `held` is only this consumer's.
+    # This many messages wait for a consumer.
+    backlog: int
+    # This is None if the broker does not count its consumers.
+    consumers: int | None = None
+    # Consumers hold this many unacked messages. It is 0 if the broker does not count them.
+    held: int = 0
+    # logmq asked the broker at this time, on the monotonic clock.
+    at: float = 0
+    # If the broker gives no counts, `backlog` is 0 and `held` covers only this consumer's messages.
+    is_counted: bool = True
 
 
 class Room(Struct, frozen=True):
-    """How much more the source may hold."""
+    """How many more messages, and bytes, the source may hold."""
 
     count: int
     bytes: int
@@ -32,42 +38,50 @@ class Room(Struct, frozen=True):
 
 class Arrivals(Struct):
     messages: list[Held] = []
-    is_fresh_start: bool = False  # The broker took back all that came before these.
+    # The connection was lost, and the broker requeued every message that arrived before these.
+    is_fresh_start: bool = False
 
 
 class Consumer(Protocol):
-    """No method blocks, and none raises for what the broker does: that is `outage`."""
+    """Takes messages from a queue, and acks or rejects them.
+
+    Only `close` may block. No method raises when the broker fails: the consumer sets `outage`.
+    """
 
     outage: OutageError | None
     depth: QueueDepth | None
-    longest_hold: float  # well within the time after which the broker takes a message back
+    # The source acks a message within this many seconds, well before the broker would requeue it.
+    longest_hold: float
 
     @property
     def can_reject(self) -> bool:
-        """Whether a dead-letter queue is known, or said, to take a rejected message."""
+        """Whether a dead-letter queue was found, or the settings say that one exists."""
 
     def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
-        """Once `taking` is off, only what was already on its way still arrives."""
+        """Does the work that is due, and returns the messages that have arrived.
+
+        Once `taking` is off, only messages that were already on their way still arrive.
+        """
 
     def ack(self, messages: Sequence[Held], now: float) -> None: ...
 
     def reject(self, messages: Sequence[Held], now: float) -> None:
-        """To the broker's own dead-letter queue."""
+        """Sends the messages to the broker's own dead-letter queue."""
 
     def take_rejected(self) -> list[Held]:
-        """Those that have gone to that queue since the last call."""
+        """Returns the messages that have gone to the dead-letter queue since the last call."""
 
     def is_quiet(self) -> bool:
-        """Whether nothing more is on its way, in either direction."""
+        """Returns whether no more messages or acks are on their way."""
 
     def fileno(self) -> int:
-        """Readable when `step` has work to do."""
+        """Returns a descriptor that becomes readable when `step` has work to do."""
 
     def wake_at(self) -> float:
-        """When to call `step` even if nothing is readable."""
+        """Returns the time at which to call `step` even if the descriptor is not readable."""
 
     def close(self) -> None:
-        """Waits a moment for the last acks to leave."""
+        """Waits briefly for the last acks to be sent, before the process ends."""
 
 
 class Source(ABC):

@@ -1,8 +1,9 @@
 """Consumes a RabbitMQ queue.
 
-Closing a channel spends a delivery of each message that it holds, so a pause only cancels the
-consumer. A quorum queue also spends one of each message that is on its way at the cancel. So first
-the acks are held back, until the prefetch is used up or the queue is empty.
+RabbitMQ counts each redelivery toward a message's delivery limit, so a pause must cause none.
+Closing the channel would requeue every unacked message, so a pause only cancels the consumer. But a
+quorum queue also requeues the messages that are on their way at the cancel. So the consumer first
+withholds its acks, and cancels once the prefetch is used up or the queue is empty.
 """
 
 import re
@@ -22,29 +23,33 @@ from pipeline.flow import NEVER
 from pipeline.flow.acks import Acks
 from pipeline.flow.relay import Held
 from pipeline.sources.interface import (
+    BACKOFF_AFTER_FAULT,
     DEPTH_INTERVAL,
-    REST_AFTER_FAULT,
-    SILENCE,
+    SILENCE_TIMEOUT,
     Arrivals,
     QueueDepth,
     Room,
 )
 from pipeline.sources.keys import SourceKeys
 
-_MOST_PREFETCH = 65535
-_GATHER_TIME = 0.005  # While messages keep coming, they are collected this often.
+_MAX_PREFETCH = 65535
+# While messages keep coming, the loop collects them this often, and is not woken for each.
+_GATHER_INTERVAL = 0.005
 _CLOSE_TIMEOUT = 1.0
-_LONGEST_PAUSING = 2.0
-_ACK_TIME = 0.5  # A quorum queue loses acks that come just before a close, and confirms none.
+_PAUSE_TIMEOUT = 2.0
+# A quorum queue loses acks that come just before a close, and never confirms an ack. So the
+# consumer waits this long after its last ack before it closes.
+_ACK_GRACE_SECONDS = 0.5
 _DEAD_LETTERS_INTERVAL = 10.0
-# No client can ask for consumer_timeout, which is 30 minutes unless set. Only its error names it.
-_LONGEST_HOLD = 120.0
+# A client cannot ask for RabbitMQ's consumer_timeout, which is 30 minutes by default. The consumer
+# learns a shorter timeout only from the error that RabbitMQ sends when it expires.
+_MAX_HOLD_SECONDS = 120.0
 _TIMED_OUT = re.compile(r"acknowledgement .* timed out. Timeout value used: (\d+) ms")
 
 
 def ask_depth(settings: SourceKeys) -> QueueDepth:
     session = _Session(settings, 1, lambda: None)
-    give_up_at = time.monotonic() + 2 * SILENCE
+    give_up_at = time.monotonic() + 2 * SILENCE_TIMEOUT
     while not (session.depth or session.link.has_ended(0.005) or time.monotonic() > give_up_at):
         pass
     session.link.close("no answer")
@@ -55,17 +60,17 @@ def ask_depth(settings: SourceKeys) -> QueueDepth:
 
 
 class _Session:
-    """One link, and what has come over it. Its private methods run on the link's thread."""
+    """One connection, and what has arrived over it. The private methods run on its thread."""
 
     def __init__(self, settings: SourceKeys, prefetch: int, wake: Callable[[], None]) -> None:
         self._queue = settings.queue
         self._prefetch = prefetch
         self._wake = wake
-        self._room = threading.Condition()
+        self._has_room = threading.Condition()
         self._arrived: list[Held] = []
         self._bytes_left = 0.0
-        self._is_awaited = True
-        self._tag = ""
+        self._should_wake = True
+        self._consumer_tag = ""
         self.depth: QueueDepth | None = None
         self.has_dead_letters = False
         self.dead_letters_asked_at = -NEVER
@@ -81,19 +86,24 @@ class _Session:
         self.link = Link(settings.url, settings.ca_file, "source", self._open, wake)
 
     def take(self, room_bytes: float) -> list[Held]:
-        with self._room:
+        """Returns the messages that have arrived, and counts them against `room_bytes`."""
+        with self._has_room:
             arrived = self._arrived
             self._arrived = []
             self._bytes_left = room_bytes - sum([len(message.body) for message in arrived])
-            self._is_awaited = not arrived
-            if self._bytes_left <= 0:  # The silence is logmq's own.
+            self._should_wake = not arrived
+            # logmq has stopped reading the socket, so the silence is not the broker's fault.
+            if self._bytes_left <= 0:
                 self.heard_at = time.monotonic()
-            self._room.notify()
+            self._has_room.notify()
         return arrived
 
     @property
     def holds_acks(self) -> bool:
-        """Until the cancel is answered, since pika lets an ack overtake it."""
+        """Whether acks must wait, because the consumer is pausing.
+
+        Acks wait until RabbitMQ has answered the cancel, since pika lets an ack overtake a cancel.
+        """
         return self.pausing_since < NEVER or self.is_cancelling
 
     def has_arrivals(self) -> bool:
@@ -115,7 +125,7 @@ class _Session:
         self.is_consuming = False
         self.is_cancelling = True
         self.pausing_since = NEVER
-        self.link.call(lambda channel: channel.basic_cancel(self._tag, self._note_cancel))
+        self.link.call(lambda channel: channel.basic_cancel(self._consumer_tag, self._note_cancel))
 
     def _open(self, channel: Channel) -> None:
         channel.add_on_cancel_callback(lambda _: self.link.close("it cancelled the consumer"))
@@ -128,13 +138,13 @@ class _Session:
     def _note_depth(self, reply: Any) -> None:
         is_first = self.depth is None
         self.heard_at = time.monotonic()
-        counts = reply.method.message_count, reply.method.consumer_count
-        self.depth = QueueDepth(*counts, at=self.asked_at)
+        counts = reply.method
+        self.depth = QueueDepth(counts.message_count, counts.consumer_count, at=self.asked_at)
         if is_first:
             self._wake()
 
     def _look_for(self, queue: str, channel: Channel) -> None:
-        """On a channel of its own, since RabbitMQ closes one that names a missing queue."""
+        """Checks that a queue exists, on a side channel, which RabbitMQ closes if it does not."""
 
         def note_found(_: object) -> None:
             self.has_dead_letters = True
@@ -149,32 +159,34 @@ class _Session:
         side.add_on_close_callback(note_closed)
 
     def _start(self, channel: Channel) -> None:
-        self._tag = channel.basic_consume(self._queue, self._deliver)
+        self._consumer_tag = channel.basic_consume(self._queue, self._deliver)
 
     def _note_cancel(self, _: object) -> None:
         self.is_cancelling = False
         self._wake()
 
     def _deliver(self, _channel: Channel, method: Any, _properties: object, body: bytes) -> None:
-        with self._room:
+        with self._has_room:
             self._arrived.append(Held(method.delivery_tag, body))
             self._bytes_left -= len(body)
             self.delivered_bytes += len(body)
             self.delivered = method.delivery_tag
             self.heard_at = time.monotonic()
-            if self._is_awaited:
-                self._is_awaited = False
+            if self._should_wake:
+                self._should_wake = False
                 self._wake()
-            while self._bytes_left <= 0:  # Prefetch cannot bound bytes, so the socket is left.
-                self._room.wait()
+            # The prefetch count cannot limit bytes, so this thread stops reading until there is
+            # room.
+            while self._bytes_left <= 0:
+                self._has_room.wait()
 
 
 class RabbitConsumer:
-    def __init__(self, settings: SourceKeys, most: Room) -> None:
+    def __init__(self, settings: SourceKeys, capacity: Room) -> None:
         self._settings = settings
-        self._most = most
-        self._prefetch = min(most.count, _MOST_PREFETCH)
-        self.longest_hold = _LONGEST_HOLD
+        self._capacity = capacity
+        self._prefetch = min(capacity.count, _MAX_PREFETCH)
+        self.longest_hold = _MAX_HOLD_SECONDS
         self._wakeup = Wakeup()
         self._session: _Session | None = None
         self._connect_at = -NEVER
@@ -185,7 +197,10 @@ class RabbitConsumer:
 
     @property
     def can_reject(self) -> bool:
-        """AMQP does not say whether a queue has a dead-letter exchange. Without, it destroys."""
+        """Whether a reject is safe. Without a dead-letter exchange, RabbitMQ drops the message.
+
+        AMQP does not tell a client whether a queue has such an exchange.
+        """
         is_found = self._session is not None and self._session.has_dead_letters
         return is_found or self._settings.when_full == "reject"
 
@@ -209,16 +224,18 @@ class RabbitConsumer:
             if timeout := _TIMED_OUT.search(session.link.cause):
                 self._learn_from_timeout(session, int(timeout[1]) / 1000)
             self._session = None
-            self._connect_at = now + REST_AFTER_FAULT
+            self._connect_at = now + BACKOFF_AFTER_FAULT
             return Arrivals(is_fresh_start=True)
         arrived = session.take(room.bytes)
         if depth := session.depth:
             self._watch(session, depth, now)
-            self._steer(session, room, now, taking=taking)
-            if now - session.pausing_since > _LONGEST_PAUSING or self._is_still(session, depth):
+            self._start_or_pause(session, room, now, taking=taking)
+            has_timed_out = now - session.pausing_since > _PAUSE_TIMEOUT
+            if has_timed_out or self._can_cancel_safely(session, depth):
                 session.cancel()
             self._send_acks(session, now)
-        self._gather_at = now + _GATHER_TIME if arrived or session.pausing_since < NEVER else NEVER
+        is_active = arrived or session.pausing_since < NEVER
+        self._gather_at = now + _GATHER_INTERVAL if is_active else NEVER
         return Arrivals(arrived)
 
     def ack(self, messages: Sequence[Held], now: float) -> None:
@@ -249,37 +266,41 @@ class RabbitConsumer:
             session.pausing_since = NEVER
             session.is_cancelling = False
             self._send_acks(session, NEVER)
-            time.sleep(max(0, session.acked_at + _ACK_TIME - time.monotonic()))
+            time.sleep(max(0, session.acked_at + _ACK_GRACE_SECONDS - time.monotonic()))
             session.link.close()
             session.link.has_ended(_CLOSE_TIMEOUT)
 
     def _learn_from_timeout(self, session: _Session, seconds: float) -> None:
-        self.longest_hold = min(_LONGEST_HOLD, seconds / 4)
-        # Messages past the bound in bytes wait unread, where they cannot be acked in time.
-        fitting = self._most.bytes * session.delivered // max(1, session.delivered_bytes)
+        self.longest_hold = min(_MAX_HOLD_SECONDS, seconds / 4)
+        # Messages beyond the byte limit wait unread in the socket, where they cannot be acked in
+        # time. So the prefetch is lowered to the number of average messages that fit.
+        fitting = self._capacity.bytes * session.delivered // max(1, session.delivered_bytes)
         self._prefetch = max(1, min(self._prefetch, fitting or self._prefetch))
 
     def _watch(self, session: _Session, depth: QueueDepth, now: float) -> None:
+        """Polls the queue's depth and the dead-letter queue, and notices a silent broker."""
         dead_letters = self._settings.dead_letter_queue
         if dead_letters and now >= session.dead_letters_asked_at + _DEAD_LETTERS_INTERVAL:
             session.ask_for_dead_letters(dead_letters, now)
         is_answered = depth.at == session.asked_at
         if is_answered and now >= min(session.asked_at + DEPTH_INTERVAL, session.pausing_since):
             session.ask(now)
-        is_silent = not is_answered and now - max(session.heard_at, session.asked_at) > SILENCE
+        silence = now - max(session.heard_at, session.asked_at)
+        is_silent = not is_answered and silence > SILENCE_TIMEOUT
         self.outage = OutageError(f"{session.link.name} does not answer") if is_silent else None
         self.depth = depth
 
-    def _steer(self, session: _Session, room: Room, now: float, *, taking: bool) -> None:
+    def _start_or_pause(self, session: _Session, room: Room, now: float, *, taking: bool) -> None:
         is_pausing = session.is_consuming and not taking
         session.pausing_since = min(session.pausing_since, now) if is_pausing else NEVER
-        # A new consumer has a whole prefetch of its own, whatever the old one still holds.
-        has_room = room.count >= self._most.count - self._prefetch // 2
+        # A new consumer gets a whole prefetch of its own, on top of what the cancelled consumer
+        # holds.
+        has_room = room.count >= self._capacity.count - self._prefetch // 2
         if taking and has_room and not (session.is_consuming or session.is_cancelling):
             session.start()
 
-    def _is_still(self, session: _Session, depth: QueueDepth) -> bool:
-        """Whether it is pausing, and the queue has nothing more to send."""
+    def _can_cancel_safely(self, session: _Session, depth: QueueDepth) -> bool:
+        """Returns whether the consumer is pausing and the queue will send it nothing more."""
         is_used_up = session.delivered - session.acks.taken >= self._prefetch
         is_empty = depth.at >= session.pausing_since and not depth.backlog
         return session.pausing_since < NEVER and (is_used_up or is_empty)

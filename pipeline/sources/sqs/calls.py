@@ -9,17 +9,19 @@ from typing import TypeVar
 from pipeline.common.threads import Threads
 from pipeline.errors import OutageError
 from pipeline.flow import NEVER
-from pipeline.sources.interface import REST_AFTER_FAULT
+from pipeline.sources.interface import BACKOFF_AFTER_FAULT
 
 T = TypeVar("T")
 
-_ERROR_LASTS = 5.0  # past its rest. If no such call was made by then, none is needed any more.
+# An error is forgotten this long after its backoff ends. If no call of that kind was made by then,
+# the consumer no longer needs to make one.
+_ERROR_TTL = 5.0
 
 
 class Calls:
     def __init__(self, threads: int) -> None:
         self._threads = Threads[Callable[[], None]](threads)
-        self._rest_until: defaultdict[str, float] = defaultdict(lambda: -NEVER)
+        self._paused_until: defaultdict[str, float] = defaultdict(lambda: -NEVER)
         self.open = Counter[str]()
         self.errors: dict[str, OutageError] = {}
         self.unanswered_since = NEVER
@@ -27,11 +29,11 @@ class Calls:
     def fileno(self) -> int:
         return self._threads.fileno()
 
-    def may_start(self, kind: str, now: float, most: int) -> bool:
-        return self.open[kind] < most and now >= self._rest_until[kind]
+    def may_start(self, kind: str, now: float, max_open: int) -> bool:
+        return self.open[kind] < max_open and now >= self._paused_until[kind]
 
     def start(self, kind: str, call: Callable[[], T], then: Callable[[T], None]) -> None:
-        """`call` runs on a thread. Unless it raises OutageError, `then` runs in `collect`."""
+        """Runs `call` on a thread. Unless it raises OutageError, `collect` then runs `then`."""
 
         def end(result: T | OutageError) -> None:
             self.open[kind] -= 1
@@ -39,7 +41,7 @@ class Calls:
             if isinstance(result, OutageError):
                 self.fail(kind, result)
                 return
-            if time.monotonic() >= self._rest_until[kind]:
+            if time.monotonic() >= self._paused_until[kind]:
                 self.errors.pop(kind, None)
             then(result)
 
@@ -57,12 +59,12 @@ class Calls:
         for future in self._threads.ended():
             future.result()()
         for kind in [kind for kind in self.errors if not self.open[kind]]:
-            if now > self._rest_until[kind] + _ERROR_LASTS:
+            if now > self._paused_until[kind] + _ERROR_TTL:
                 del self.errors[kind]
 
-    def fail(self, kind: str, error: OutageError, rest: float = REST_AFTER_FAULT) -> None:
+    def fail(self, kind: str, error: OutageError, backoff: float = BACKOFF_AFTER_FAULT) -> None:
         self.errors[kind] = error
-        self.rest(kind, time.monotonic() + rest)
+        self.pause(kind, time.monotonic() + backoff)
 
-    def rest(self, kind: str, until: float) -> None:
-        self._rest_until[kind] = max(self._rest_until[kind], until)
+    def pause(self, kind: str, until: float) -> None:
+        self._paused_until[kind] = max(self._paused_until[kind], until)

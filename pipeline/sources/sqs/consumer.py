@@ -1,4 +1,4 @@
-"""Consumes an SQS queue, and keeps what it holds invisible."""
+"""Consumes an SQS queue, and keeps extending the visibility timeout of the messages it holds."""
 
 import time
 from collections import deque
@@ -14,41 +14,48 @@ from pipeline.errors import EntryError, LogmqError, NeedsPersonError, OutageErro
 from pipeline.flow import NEVER
 from pipeline.flow.relay import Held
 from pipeline.sources.interface import (
+    BACKOFF_AFTER_FAULT,
     DEPTH_INTERVAL,
-    REST_AFTER_FAULT,
-    SILENCE,
+    SILENCE_TIMEOUT,
     Arrivals,
     QueueDepth,
     Room,
 )
 from pipeline.sources.keys import SourceKeys
-from pipeline.sources.sqs.bodies import ENCODED, body_of, for_sending, most_bytes
+from pipeline.sources.sqs.bodies import BASE64_ATTRIBUTE, body_of, for_sending, max_encoded_bytes
 from pipeline.sources.sqs.calls import Calls
 from pipeline.sources.sqs.facts import Facts, ask_facts, find_dead_letters
 
-Errors = list[LogmqError | None]  # of each message in a call
+# A batch call has an item here for each message: its error, or None on success.
+Errors = list[LogmqError | None]
 
-# A poll that is abandoned still takes messages, so a stop or a pause must be able to sit it out.
+# SQS gives messages even to a long poll that was abandoned. So a stop or a pause waits for the open
+# polls, which must be short.
 _POLL_SECONDS = 2
-_MOST_POLLS = 16
-_MOST_CALLS = 8
+_MAX_POLLS = 16
+_MAX_CALLS = 8
 _THREADS = 48
-_POLLS_PER_CATCH = 0.125  # More polls at once are started only while they come back well filled.
-_RECHECK_INTERVAL = 30.0  # for a grant, or for a dead-letter queue
-_MOST_FAILURES = 5  # of one message, to be taken by the dead-letter queue
+# Each poll that returns more than half full raises the number of concurrent polls by this much, and
+# each empty poll lowers it by 1.
+_POLLS_INCREMENT = 0.125
+# The consumer checks this often for a missing permission or dead-letter queue.
+_RECHECK_INTERVAL = 30.0
+# The consumer tries this many times to send a message to the dead-letter queue.
+_MAX_DEAD_LETTER_TRIES = 5
 _CLOSE_TIMEOUT = 1.0
 
 
 class _Tag(Struct, eq=False):
     message_id: str
-    handle: str  # of its latest delivery, since only that one is sure to delete it
+    # This is the receipt handle of the latest delivery. An older handle may not delete the message.
+    handle: str
     failures: int = 0
 
 
 def ask_depth(settings: SourceKeys) -> QueueDepth:
-    queue = SqsQueue(settings, "source", threads=1, timeout=SILENCE)
+    queue = SqsQueue(settings, "source", threads=1, timeout=SILENCE_TIMEOUT)
     try:
-        return within(3 * SILENCE, partial(ask_facts, queue)).depth
+        return within(3 * SILENCE_TIMEOUT, partial(ask_facts, queue)).depth
     except TimeoutError as error:
         raise OutageError(f"{queue.name}: {error}") from None
 
@@ -58,17 +65,18 @@ class SqsConsumer:
 
     def __init__(self, settings: SourceKeys) -> None:
         self._queue = SqsQueue(
-            settings, "source", threads=_THREADS, timeout=_POLL_SECONDS + SILENCE
+            settings, "source", threads=_THREADS, timeout=_POLL_SECONDS + SILENCE_TIMEOUT
         )
         self._calls = Calls(_THREADS)
         self._polls = 1.0
         self._facts: Facts | None = None
-        self._named_dead_letters = settings.dead_letter_queue
-        self._dead_letters = ""
-        self._find_at = -NEVER  # that queue's URL, and when to look again
+        self._dead_letter_queue_name = settings.dead_letter_queue
+        self._dead_letter_url = ""
+        self._find_dead_letters_at = -NEVER
         self._arrived: list[Held] = []
-        self._held: dict[str, _Tag] = {}  # by message id
-        self._hidden_at: dict[_Tag, float] = {}  # when each was last hidden, the earliest first
+        self._held_by_id: dict[str, _Tag] = {}
+        # This has the time at which each message's visibility timeout was last set, earliest first.
+        self._hidden_at: dict[_Tag, float] = {}
         self._to_delete: deque[Held] = deque()
         self._to_reject: deque[Held] = deque()
         self._rejected: list[Held] = []
@@ -80,7 +88,8 @@ class SqsConsumer:
         return self._calls.fileno()
 
     def wake_at(self) -> float:
-        return NEVER  # Each heartbeat is soon enough for its timers.
+        # The process wakes for each heartbeat, which is often enough for this consumer's timers.
+        return NEVER
 
     def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
         calls = self._calls
@@ -91,9 +100,9 @@ class SqsConsumer:
             self._find_dead_letters(now, facts)
             self._extend(now, facts.visibility)
             self._finish(now)
-            if taking and (self._dead_letters or not calls.open["find"]):
+            if taking and (self._dead_letter_url or not calls.open["find"]):
                 self._receive(now, room, facts.visibility)
-        is_silent = now - calls.unanswered_since > _POLL_SECONDS + SILENCE
+        is_silent = now - calls.unanswered_since > _POLL_SECONDS + SILENCE_TIMEOUT
         silence = OutageError(f"{self._queue.name} does not answer") if is_silent else None
         self.outage = next(iter(calls.errors.values()), silence)
         self.can_reject = self._takes_rejects()
@@ -115,13 +124,14 @@ class SqsConsumer:
         return rejected
 
     def is_quiet(self) -> bool:
-        return not (self._calls.open["receive"] or self._held)
+        return not (self._calls.open["receive"] or self._held_by_id)
 
     def close(self) -> None:
         give_up_at = time.monotonic() + _CLOSE_TIMEOUT
         while (self._to_delete or self._calls.open["delete"]) and time.monotonic() < give_up_at:
             time.sleep(0.01)
-            self._calls.collect(now := time.monotonic())
+            now = time.monotonic()
+            self._calls.collect(now)
             self._finish(now)
 
     def _note_facts(self, facts: Facts) -> None:
@@ -129,27 +139,30 @@ class SqsConsumer:
         self._facts = facts
         depth = facts.depth
         if before and before.redrive_target != facts.redrive_target:
-            self._find_at = -NEVER
+            self._find_dead_letters_at = -NEVER
         if depth.is_counted:
             self.depth = depth
         interval = DEPTH_INTERVAL if depth.is_counted else _RECHECK_INTERVAL
-        self._calls.rest("ask", depth.at + interval)
+        self._calls.pause("ask", depth.at + interval)
 
     def _find_dead_letters(self, now: float, facts: Facts) -> None:
         def note(url: str) -> None:
-            self._dead_letters = url
-            self._find_at = now + _RECHECK_INTERVAL
+            self._dead_letter_url = url
+            self._find_dead_letters_at = now + _RECHECK_INTERVAL
 
-        if now >= self._find_at and self._calls.may_start("find", now, 1):
-            name = facts.redrive_target or self._named_dead_letters
+        if now >= self._find_dead_letters_at and self._calls.may_start("find", now, 1):
+            name = facts.redrive_target or self._dead_letter_queue_name
             self._calls.start("find", partial(find_dead_letters, self._queue, name), note)
 
     def _takes_rejects(self) -> bool:
         has_refused = isinstance(self._calls.errors.get("reject"), NeedsPersonError)
-        return bool(self._dead_letters) and not has_refused
+        return bool(self._dead_letter_url) and not has_refused
 
     def _receive(self, now: float, room: Room, visibility: int) -> None:
-        """Messages that are yet to be deleted take room too, in case that keeps failing."""
+        """Starts as many polls as there is room for.
+
+        Messages that wait to be deleted take up room too, in case the deletes keep failing.
+        """
         unfinished = len(self._arrived) + len(self._to_delete) + len(self._to_reject)
         while self._calls.may_start("receive", now, int(self._polls)) and room.bytes > 0:
             count = room.count - unfinished - MOST_AT_ONCE * self._calls.open["receive"]
@@ -159,27 +172,30 @@ class SqsConsumer:
             self._calls.start("receive", call, partial(self._note_messages, now))
 
     def _note_messages(self, asked_at: float, messages: list[Held]) -> None:
-        change = _POLLS_PER_CATCH if len(messages) > MOST_AT_ONCE // 2 else 0 if messages else -1
-        self._polls = min(max(self._polls + change, 1), _MOST_POLLS)
+        if len(messages) > MOST_AT_ONCE // 2:
+            self._polls = min(self._polls + _POLLS_INCREMENT, _MAX_POLLS)
+        elif not messages:
+            self._polls = max(self._polls - 1, 1)
         for message in messages:
-            # One that is still held comes again when SQS stops hiding it, after 12 hours at most.
-            tag = self._held.setdefault(message.tag.message_id, message.tag)
+            # SQS delivers a held message again if its visibility timeout ends, as it must after 12
+            # hours.
+            tag = self._held_by_id.setdefault(message.tag.message_id, message.tag)
             tag.handle = message.tag.handle
             self._note_hidden(tag, time.monotonic())
             if tag is message.tag:
                 self._arrived.append(message)
         if self._facts and not self._facts.depth.is_counted:
             # Without a count, only a poll that finds nothing shows that the queue is empty.
-            self.depth = QueueDepth(0, held=len(self._held), at=asked_at, is_counted=False)
+            self.depth = QueueDepth(0, held=len(self._held_by_id), at=asked_at, is_counted=False)
 
     def _note_hidden(self, tag: _Tag, now: float) -> None:
         self._hidden_at.pop(tag, None)
         self._hidden_at[tag] = now
 
-    def _let_go(self, tag: _Tag) -> None:
-        """Unless it was deleted, it comes again, and is found to be a copy."""
+    def _release(self, tag: _Tag) -> None:
+        """Stops holding a message. If it was not deleted, SQS redelivers it as a duplicate."""
         self._hidden_at.pop(tag, None)
-        self._held.pop(tag.message_id, None)
+        self._held_by_id.pop(tag.message_id, None)
 
     def _start_batch(
         self,
@@ -194,17 +210,19 @@ class SqsConsumer:
             if outages and all(errors):
                 self._calls.fail(kind, outages[0])
             elif outages:
-                self._calls.rest(kind, time.monotonic() + REST_AFTER_FAULT)
+                self._calls.pause(kind, time.monotonic() + BACKOFF_AFTER_FAULT)
             then(errors)
 
-        errors = self._queue.call_for_each(operation, entries, url)  # The thread runs it.
+        # This is a generator, so the call is made only when the thread lists it.
+        errors = self._queue.call_for_each(operation, entries, url)
         self._calls.start(kind, lambda: list(errors), note)
 
     def _extend(self, now: float, visibility: int) -> None:
         times = self._hidden_at
-        while self._calls.may_start("extend", now, _MOST_CALLS):
+        while self._calls.may_start("extend", now, _MAX_CALLS):
             due = takewhile(lambda tag: times[tag] + visibility / 3 <= now, times)
-            if not (tags := list(islice(due, MOST_AT_ONCE))):
+            tags = list(islice(due, MOST_AT_ONCE))
+            if not tags:
                 return
             for tag in tags:
                 self._note_hidden(tag, now)
@@ -212,35 +230,36 @@ class SqsConsumer:
             self._start_batch("extend", "change_message_visibility_batch", entries, lambda _: None)
 
     def _finish(self, now: float) -> None:
-        while self._to_delete and self._calls.may_start("delete", now, _MOST_CALLS):
+        while self._to_delete and self._calls.may_start("delete", now, _MAX_CALLS):
             group = _pop(self._to_delete, MOST_AT_ONCE)
             entries = [_handle(message.tag) for message in group]
             then = partial(self._note_deleted, group, entries)
             self._start_batch("delete", "delete_message_batch", entries, then)
         if not self._takes_rejects():
-            # They arrive anew, without spending a delivery, and now wait in Redis instead.
+            # No dead-letter queue takes these messages. So they go back to the source as new
+            # arrivals, which costs no SQS delivery, and then wait in Redis.
             self._arrived += _pop(self._to_reject, len(self._to_reject))
-        while self._to_reject and self._calls.may_start("reject", now, _MOST_CALLS):
-            self._move()
+        while self._to_reject and self._calls.may_start("reject", now, _MAX_CALLS):
+            self._send_to_dead_letters()
 
     def _note_deleted(self, group: list[Held], entries: list[BatchEntry], errors: Errors) -> None:
         for message, entry, error in zip(group, entries, errors, strict=True):
             if isinstance(error, OutageError) or entry != _handle(message.tag):
                 self._to_delete.append(message)
             else:
-                self._let_go(message.tag)
+                self._release(message.tag)
 
-    def _move(self) -> None:
-        """SQS has no call that rejects, so this sends some to the dead-letter queue."""
-        sized = ((message, most_bytes(message.body)) for message in self._to_reject)
+    def _send_to_dead_letters(self) -> None:
+        """Sends one batch of rejected messages to the dead-letter queue, as SQS cannot reject."""
+        sized = ((message, max_encoded_bytes(message.body)) for message in self._to_reject)
         group = _pop(self._to_reject, len(next(in_calls(sized))))
-        url = self._dead_letters
+        url = self._dead_letter_url
         keys = ("MessageGroupId", "MessageDeduplicationId") if url.endswith(".fifo") else ()
         entries = [for_sending(m.body) | dict.fromkeys(keys, m.tag.message_id) for m in group]
-        then = partial(self._note_moved, group)
-        self._start_batch("reject", "send_message_batch", entries, then, url)
+        then = partial(self._note_dead_lettered, group)
+        self._start_batch("reject", "send_message_batch", entries, then=then, url=url)
 
-    def _note_moved(self, group: list[Held], errors: Errors) -> None:
+    def _note_dead_lettered(self, group: list[Held], errors: Errors) -> None:
         for message, error in zip(group, errors, strict=True):
             message.tag.failures += 1
             if error is None:
@@ -249,10 +268,11 @@ class SqsConsumer:
             elif isinstance(error, NeedsPersonError):
                 self._to_reject.append(message)
                 cause = str(error).removeprefix(f"{self._queue.name}: ")
-                outage = NeedsPersonError(f"the SQS queue {self._dead_letters}", cause)
+                outage = NeedsPersonError(f"the SQS queue {self._dead_letter_url}", cause)
                 self._calls.fail("reject", outage, _RECHECK_INTERVAL)
-            elif isinstance(error, EntryError) or message.tag.failures >= _MOST_FAILURES:
-                self._let_go(message.tag)  # In the end SQS's own redrive moves it.
+            elif isinstance(error, EntryError) or message.tag.failures >= _MAX_DEAD_LETTER_TRIES:
+                # SQS's own redrive policy will move the message after enough redeliveries.
+                self._release(message.tag)
             else:
                 self._to_reject.append(message)
 
@@ -263,7 +283,7 @@ def _poll(queue: SqsQueue, count: int, visibility: int) -> list[Held]:
         MaxNumberOfMessages=count,
         WaitTimeSeconds=_POLL_SECONDS,
         VisibilityTimeout=visibility,
-        MessageAttributeNames=[ENCODED],
+        MessageAttributeNames=[BASE64_ATTRIBUTE],
     )
     with queue.errors.translated():
         found = reply.get("Messages", ())
@@ -274,5 +294,5 @@ def _handle(tag: _Tag) -> BatchEntry:
     return {"ReceiptHandle": tag.handle}
 
 
-def _pop(queue: deque[Held], most: int) -> list[Held]:
-    return [queue.popleft() for _ in range(min(most, len(queue)))]
+def _pop(queue: deque[Held], max_count: int) -> list[Held]:
+    return [queue.popleft() for _ in range(min(max_count, len(queue)))]
