@@ -1,1 +1,1 @@
-"""All that knows Hookdeck Outpost: its settings, tables, records in Redis and health route."""
+"""Everything that is specific to Hookdeck Outpost: its settings, tables, keys and health route."""

@@ -1,6 +1,7 @@
-"""A .env file as godotenv 1.5.1 reads it, oddities included, since Outpost reads its own with that.
+"""Parses a .env file exactly as godotenv 1.5.1 does, since Outpost uses that library.
 
-No Python library agrees with it on quotes, escapes and `$`, and a misread secret signs wrongly.
+No Python library agrees with godotenv on quotes, escapes and `$`. If logmq misread a secret, it
+would sign every event wrongly.
 """
 
 import re
@@ -10,10 +11,10 @@ from pipeline.errors import SettingsError
 _BLANKS = "\t\v\f\r \x85\xa0"
 _SPACES = rf"{_BLANKS}\n\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 _GAP = re.compile(rf"(?:[{_SPACES}]|#[^\n]*)*+")
-# A last line with no separator and no line break is the value of the empty name.
+# godotenv takes a last line with no separator and no line break as the value of an empty name.
 _NAME = re.compile(rf"(?:export[{_BLANKS}]+)?+(?:([^=:]*)[=:][{_BLANKS}]*|(?=([^=:]+)\Z))")
 _NAME_BYTES = re.compile(rf"[\w.{_BLANKS}]*")
-# A backslash keeps the next quote from closing the value, even if it is escaped itself.
+# A backslash keeps the next quote from closing the value, even if the backslash is escaped itself.
 _VALUE = re.compile(r"""(["'])(.*?)(?<!\\)\1|(?!["'])([^\r\n]*)""", re.DOTALL)
 _BEFORE_LAST_COMMENT = re.compile(rf"(.*)[{_BLANKS}]#")
 _REFERENCE = re.compile(r"(\\)?\$\(?\{?([A-Z0-9_]*)\}?")
@@ -21,7 +22,10 @@ _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
 
 def parse(data: bytes, file: str) -> dict[str, str]:
-    """An error gives the line's number and never its text, which may hold a secret."""
+    """Returns the file's variables.
+
+    An error gives the line's number but never its text, which may hold a secret.
+    """
     text = data.replace(b"\r\n", b"\n").decode("utf-8-sig", errors="surrogateescape")
     values: dict[str, str] = {}
     end = 0
@@ -34,9 +38,10 @@ def parse(data: bytes, file: str) -> dict[str, str]:
         name = _NAME.match(text, start)
         if not name or not _is_name(name[1] or name[2] or ""):
             raise refusal("expected NAME=value, with only letters, digits, _ and . in the name")
-        if not (value := _VALUE.match(text, name.end())):
+        value = _VALUE.match(text, name.end())
+        if not value:
             raise refusal("a quote is never closed")
-        values[(name[1] or "").rstrip(_BLANKS)] = _meaning(*value.groups(""), earlier=values)
+        values[(name[1] or "").rstrip(_BLANKS)] = _decode_value(*value.groups(""), earlier=values)
         end = value.end()
     return values
 
@@ -47,11 +52,11 @@ def _after_gap(text: str, start: int) -> int:
 
 
 def _is_name(text: str) -> bool:
-    """godotenv takes each byte of a name for a character of Latin-1."""
+    """Returns whether godotenv accepts a name. It reads each byte as a Latin-1 character."""
     return bool(_NAME_BYTES.fullmatch(text.encode(errors="surrogateescape").decode("latin-1")))
 
 
-def _meaning(quote: str, quoted: str, bare: str, *, earlier: dict[str, str]) -> str:
+def _decode_value(quote: str, quoted: str, bare: str, *, earlier: dict[str, str]) -> str:
     if quote == "'":
         return quoted.strip(quote)
     if quote:
@@ -67,7 +72,7 @@ def _unescape(text: str) -> str:
 
 
 def _expand(text: str, earlier: dict[str, str]) -> str:
-    """Only the file's earlier lines are visible, and never the environment."""
+    """Replaces $NAME with its value from an earlier line, and never from the environment."""
 
     def replacement(found: re.Match[str]) -> str:
         if found[1]:

@@ -1,4 +1,4 @@
-"""The answer to a health probe, in Outpost's shape."""
+"""The answer to a health probe, in the form that Outpost's log service gives."""
 
 PATHS = ("/healthz", "/api/v1/healthz")
 

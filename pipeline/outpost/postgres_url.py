@@ -1,4 +1,4 @@
-"""Turns POSTGRES_URL, as Outpost's client pgx reads it, into a URL that libpq reads alike."""
+"""Converts POSTGRES_URL, which Outpost reads with pgx, to a URL that means the same to libpq."""
 
 import re
 from collections.abc import Mapping
@@ -11,23 +11,25 @@ from pipeline.store.postgres.options import service_options
 _URL = re.compile(r"postgres(?:ql)?://(?:([^/?#]*)@)?([^/?#]*)([^?#]*)\??([^#]*)(?:#.*)?")
 _HOST = re.compile(r"(?:\[([^]]+)\]|([^:]*))(?::([0-9]*))?")
 _PAIR = re.compile(r"\s*([^=\s]+)\s*=\s*(?:'((?:\\.|[^\\'])*)'|(?!')((?:\\.|[^\\\s])*))\s*")
-# Only pgx, its pool and Outpost's migrator know these.
+# These options are only for pgx, its pool and Outpost's migrator, so they are dropped.
 _NOT_FOR_LIBPQ = re.compile(
     r"pool_.*|x-.*|(statement|description)_cache_capacity|default_query_exec_mode|krbspn"
 )
 
 
 def for_libpq(text: str, env: Mapping[str, str]) -> str:
-    """Raises ValueError, which quotes nothing of the text."""
+    """Returns a URL for libpq. Raises ValueError, whose message never quotes the text."""
     is_url = text.startswith(("postgres://", "postgresql://"))
     options = _from_url(text) if is_url else _from_pairs(text)
     file = options.pop("servicefile", "")
     service = options.get("service") or env.get("PGSERVICE")
-    if service and (section := service_options(service, file, env)) is not None:
+    section = service_options(service, file, env) if service else None
+    if section is not None:
         options.pop("service", None)
         options = {_libpq_name(key): value for key, value in section.items()} | options
     options = {key: value for key, value in options.items() if value}
-    if password := env.get("PGSSLPASSWORD"):  # libpq has no variable for it.
+    # pgx reads this variable, but libpq does not.
+    if password := env.get("PGSSLPASSWORD"):
         options.setdefault("sslpassword", password)
     if options.get("sslnegotiation") == "direct" and not env.get("PGSSLMODE"):
         options.setdefault("sslmode", "require")
@@ -39,7 +41,11 @@ def _libpq_name(key: str) -> str:
 
 
 def _from_url(text: str) -> dict[str, str]:
-    """A password may hold a bare @. In the query, + is a space, and a key's first value counts."""
+    """Returns the options in a URL, as pgx parses it.
+
+    A password may hold a bare @. In the query, + is a space, and a repeated key keeps its first
+    value.
+    """
     parts = _URL.fullmatch(text)
     login, servers, path, query = parts.groups("") if parts else ("",) * 4
     found = [_HOST.fullmatch(server) for server in servers.split(",")]
@@ -69,7 +75,10 @@ def _from_pairs(text: str) -> dict[str, str]:
 
 
 def _with_server_settings(options: dict[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    """pgx gives the server each option that it does not know. libpq refuses those."""
+    """Moves the options that libpq does not know into `options`, as `-c name=value`.
+
+    pgx passes an unknown option to the server as a setting, whereas libpq refuses it.
+    """
     known = {option.keyword.decode() for option in Conninfo.get_defaults()}
     kept = {key: value for key, value in options.items() if key in known}
     for key, value in options.items():

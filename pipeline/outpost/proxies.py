@@ -1,26 +1,33 @@
-"""The proxy variables, by the rules of Go's HTTP client, which Outpost uses."""
+"""Reads the proxy variables by the rules of Go's HTTP client, which Outpost uses."""
 
 import contextlib
 import ipaddress
 from collections.abc import Mapping
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from pipeline.common.addresses import is_loopback
 
 
-def proxy_for(url: str, env: Mapping[str, str]) -> tuple[str, str] | None:
-    """The variable that applies to a URL, and its proxy."""
+class Proxy(NamedTuple):
+    variable: str
+    url: str
+
+
+def proxy_for(url: str, env: Mapping[str, str]) -> Proxy | None:
+    """Returns the proxy for a URL, or None if requests go directly to it."""
     try:
         parts = urlsplit(url)
         host = parts.hostname or ""
         port = parts.port or (443 if parts.scheme == "https" else 80)
     except ValueError:
-        return None  # The sink's own check says what is wrong with it.
+        # The sink's own check will say what is wrong with the URL.
+        return None
     name = _either_case(f"{parts.scheme}_proxy", env)
     exceptions = env.get(_either_case("no_proxy", env), "").lower().replace(" ", "").split(",")
     if not env.get(name) or is_loopback(host) or any(_covers(e, host, port) for e in exceptions):
         return None
-    return name, env[name] if "://" in env[name] else f"http://{env[name]}"
+    return Proxy(name, env[name] if "://" in env[name] else f"http://{env[name]}")
 
 
 def _either_case(name: str, env: Mapping[str, str]) -> str:
@@ -28,7 +35,10 @@ def _either_case(name: str, env: Mapping[str, str]) -> str:
 
 
 def _covers(exception: str, host: str, port: int) -> bool:
-    """It is `*`, a network, or an address or a domain, with or without a port."""
+    """Returns whether an item of NO_PROXY covers the host and port.
+
+    An item is `*`, a network, an address or a domain. An address or a domain may have a port.
+    """
     name = exception.removesuffix(f":{port}").strip("[]")
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False)

@@ -26,9 +26,10 @@ _AWS_KEYS = ("region", "endpoint", "access_key_id", "secret_access_key")
 
 
 class Translation:
-    """`values` has a value for each dotted key, and `origins` where that came from.
+    """The settings that Outpost's variables stand for.
 
-    `own` is the keys that logmq's own settings give, which make some variables unnecessary.
+    `values` maps each dotted key to its value, and `origins` maps it to the variable that gave it.
+    `own` has the keys that logmq's own settings give, whose variables are then not needed.
     """
 
     def __init__(self, env: Mapping[str, str], file: str, own: set[str]) -> None:
@@ -49,6 +50,7 @@ class Translation:
             self._sink()
 
     def _set(self, key: str, value: object, *names: str) -> None:
+        """Sets a key, and notes as its origin those of the variables `names` that are set."""
         given = [name for name in names if self._variables.is_set(name)] or names[:1]
         self.values[key] = value
         self.origins[key] = ", ".join(map(self._variables.origin, given)) or "Outpost's behaviour"
@@ -58,6 +60,7 @@ class Translation:
             self._set(key, value, name)
 
     def _refuse(self, name: str, what: str, instead: str) -> None:
+        """Raises SettingsError if the variable is set, because logmq does not support `what`."""
         if self._variables.find(name):
             raise self._variables.error(name, f"logmq cannot serve {what}, only {instead}")
 
@@ -78,14 +81,16 @@ class Translation:
         name = "ALERT_CONSECUTIVE_FAILURE_COUNT"
         is_off = variables.find(name) == ""
         self._set(
-            "alerts.consecutive_failures", 0 if is_off else variables.number(name, 100, 1), name
+            "alerts.consecutive_failures",
+            0 if is_off else variables.number(name, 100, minimum=1),
+            name,
         )
         name = "ALERT_AUTO_DISABLE_DESTINATION"
         self._set("alerts.auto_disable", variables.flag(name), name)
         self._set("alerts.exhausted_scope", "destination")
         name = "ALERT_EXHAUSTED_RETRIES_WINDOW_SECONDS"
-        self._set("alerts.exhausted_window", variables.number(name, 3600, 0), name)
-        schedule = variables.numbers("RETRY_SCHEDULE", 1)
+        self._set("alerts.exhausted_window", variables.number(name, 3600, minimum=0), name)
+        schedule = variables.numbers("RETRY_SCHEDULE", minimum=1)
         if variables.find(name) == "":
             self._set("alerts.retry_limit", 0, name)
         elif schedule:
@@ -95,10 +100,11 @@ class Translation:
             self._set("alerts.retry_limit", limit, "MAX_RETRY_LIMIT")
 
     def _batch(self) -> None:
-        """Outpost's default of 10 s would only delay its retries, so it is not taken over."""
+        """Copies the batch settings, but not Outpost's 10 s default, which only delays retries."""
         if (size := self._variables.number("LOG_BATCH_SIZE", 0)) > 0:
             self._set("batch.size", size, "LOG_BATCH_SIZE")
-        if self._variables.find(name := "LOG_BATCH_THRESHOLD_SECONDS"):
+        name = "LOG_BATCH_THRESHOLD_SECONDS"
+        if self._variables.find(name):
             self._set("batch.timeout", max(self._variables.number(name, 0), 0.001), name)
 
     def _store(self, *, is_given: bool) -> None:
@@ -115,7 +121,8 @@ class Translation:
     def _redis(self) -> None:
         variables = self._variables
         is_cluster = variables.flag("REDIS_CLUSTER_ENABLED")
-        if is_cluster and variables.flag(name := "REDIS_DEV_CLUSTER_HOST_OVERRIDE"):
+        name = "REDIS_DEV_CLUSTER_HOST_OVERRIDE"
+        if is_cluster and variables.flag(name):
             self._refuse(name, "it", "a cluster whose servers announce their own addresses")
         host = variables.text("REDIS_HOST", "127.0.0.1")
         port = variables.number("REDIS_PORT", 6379)
@@ -124,7 +131,7 @@ class Translation:
         is_tls = variables.flag("REDIS_TLS_ENABLED")
         host = f"[{host}]" if ":" in host and "[" not in host else host
         scheme = ("rediss" if is_tls else "redis") + ("+cluster" if is_cluster else "")
-        database = 0 if is_cluster else variables.number("REDIS_DATABASE", 0, 0)
+        database = 0 if is_cluster else variables.number("REDIS_DATABASE", 0, minimum=0)
         url = f"{scheme}://{login}{host}:{port}/{database}"
         parts = (
             "HOST",
@@ -138,7 +145,7 @@ class Translation:
         self._set("redis.url", url, *(f"REDIS_{part}" for part in parts))
 
     def _source(self) -> None:
-        """The first that is set wins, in Outpost's order."""
+        """Chooses the first broker whose variables are set, in Outpost's order."""
         variables = self._variables
         brokers = "RabbitMQ and SQS"
         if region := variables.text("AWS_SQS_REGION"):
@@ -164,38 +171,43 @@ class Translation:
         self._copy("source.dead_letter_queue", "RABBITMQ_LOG_DLQ", f"{queue}.dlq")
 
     def _sink(self) -> None:
-        """Its keys start with `sink.`. The first that is set wins, in Outpost's order."""
+        """Chooses the first sink whose variables are set, in the order that Outpost tries them.
+
+        The sink's keys start with `sink.`, since its index among the sinks is not known yet.
+        """
         variables = self._variables
-        start = "OPERATOR_EVENTS_"
+        prefix = "OPERATOR_EVENTS_"
         if not (topics := self._topics()):
             return
-        if url := variables.text(f"{start}HTTP_URL"):
-            self._copy("sink.url", f"{start}HTTP_URL")
-            self._copy("sink.secret", f"{start}HTTP_SIGNING_SECRET")
+        if url := variables.text(f"{prefix}HTTP_URL"):
+            self._copy("sink.url", f"{prefix}HTTP_URL")
+            self._copy("sink.secret", f"{prefix}HTTP_SIGNING_SECRET")
             if "sink.secret" in self.values:
                 self._set("sink.signature", "outpost")
             if proxy := proxy_for(url, self._env):
-                self.origins["sink.proxy"], self.values["sink.proxy"] = proxy
-        elif variables.find(f"{start}AWS_SQS_QUEUE_URL"):
-            self._set("sink.type", "sqs", f"{start}AWS_SQS_QUEUE_URL")
-            self._copy("sink.url", f"{start}AWS_SQS_QUEUE_URL")
+                self.origins["sink.proxy"] = proxy.variable
+                self.values["sink.proxy"] = proxy.url
+        elif variables.find(f"{prefix}AWS_SQS_QUEUE_URL"):
+            self._set("sink.type", "sqs", f"{prefix}AWS_SQS_QUEUE_URL")
+            self._copy("sink.url", f"{prefix}AWS_SQS_QUEUE_URL")
             for key in _AWS_KEYS:
-                self._copy(f"sink.{key}", f"{start}AWS_SQS_{key.upper()}")
+                self._copy(f"sink.{key}", f"{prefix}AWS_SQS_{key.upper()}")
         else:
-            self._refuse(f"{start}GCP_PUBSUB_TOPIC_ID", "Pub/Sub", "HTTP, RabbitMQ and SQS")
-            if not variables.find(f"{start}RABBITMQ_SERVER_URL"):
-                self.warnings.append(f"{start}TOPICS is set, but no sink is, so nothing is sent")
+            self._refuse(f"{prefix}GCP_PUBSUB_TOPIC_ID", "Pub/Sub", "HTTP, RabbitMQ and SQS")
+            if not variables.find(f"{prefix}RABBITMQ_SERVER_URL"):
+                self.warnings.append(f"{prefix}TOPICS is set, but no sink is, so nothing is sent")
                 return
-            self._set("sink.type", "rabbitmq", f"{start}RABBITMQ_SERVER_URL")
-            self._copy("sink.url", f"{start}RABBITMQ_SERVER_URL")
-            self._copy("sink.exchange", f"{start}RABBITMQ_EXCHANGE", "")
+            self._set("sink.type", "rabbitmq", f"{prefix}RABBITMQ_SERVER_URL")
+            self._copy("sink.url", f"{prefix}RABBITMQ_SERVER_URL")
+            self._copy("sink.exchange", f"{prefix}RABBITMQ_EXCHANGE", "")
             self._set("sink.routing_key", "")
-        self._set("sink.topics", topics, f"{start}TOPICS")
+        self._set("sink.topics", topics, f"{prefix}TOPICS")
         self.values["sink.name"] = SINK_NAME
 
     def _topics(self) -> list[str]:
         names = self._variables.items("OPERATOR_EVENTS_TOPICS")
-        known = {*TOPICS, "*", "tenant.subscription.updated"}  # The API service sends that one.
+        # Only Outpost's API service sends tenant.subscription.updated, but the name is valid.
+        known = {*TOPICS, "*", "tenant.subscription.updated"}
         self.warnings += [
             f"OPERATOR_EVENTS_TOPICS has {name!r}, which is no topic; it takes exact names or *"
             for name in names

@@ -1,4 +1,4 @@
-"""A YAML file as Go's yaml.v3 reads it: what a value means depends on the type of its setting."""
+"""Reads a YAML file as Go's yaml.v3 does, where a setting's type decides what a value means."""
 
 import base64
 import contextlib
@@ -9,20 +9,21 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from pipeline.errors import SettingsError
 
-# yaml.v3 is a port of libyaml. PyYAML's own parser refuses some of what they take, such as tabs.
+# yaml.v3 is a port of libyaml. PyYAML's pure Python parser refuses some input that both accept,
+# such as tabs.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULL, _MERGE, _BINARY = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "binary"))
 
 
 class YamlFile:
-    """A key is dotted. One whose value is null counts as absent."""
+    """A YAML file whose values are looked up by dotted keys. A null value counts as absent."""
 
     def __init__(self, data: bytes, file: str) -> None:
         self._file = file
         try:
             self._root: Node | None = next(yaml.compose_all(data, _LOADER), None)
         except (yaml.YAMLError, RecursionError) as error:
-            # Its own message would quote the line, which may hold a secret.
+            # PyYAML's message would quote the line, which may hold a secret.
             mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
             where = f" at line {mark.line + 1}" if mark else ""
             raise SettingsError(f"{file} is not valid YAML{where}") from None
@@ -31,7 +32,7 @@ class YamlFile:
         return self._find(key) is not None
 
     def text(self, key: str) -> str | None:
-        """As it is written, so that a password of digits keeps its leading zeros."""
+        """Returns a value as it is written, so that a password of digits keeps leading zeros."""
         node = self._find(key)
         return None if node is None else self._text(node, key)
 
@@ -58,7 +59,10 @@ class YamlFile:
         return None if node is None or node.tag == _NULL else node
 
     def _members(self, node: Node, key: str, merging: tuple[Node, ...]) -> dict[str, Node]:
-        """Its own keys win over those that `<<` brings, and of those the first."""
+        """Returns a mapping's members. Its own keys override those from `<<`.
+
+        If `<<` lists several mappings, the first that has a key gives its value.
+        """
         if not isinstance(node, MappingNode) or node in merging:
             raise SettingsError(f"{self._file}: expected a mapping above {key}")
         own: dict[str, Node] = {}
@@ -74,7 +78,7 @@ class YamlFile:
 
 
 def as_decimal(text: str) -> str:
-    """A whole number in any of YAML's forms, in which 010 is 8. Other text stays as it is."""
+    """Returns a YAML number in decimal, so "010" becomes "8". Other text is returned as it is."""
     digits = text.replace("_", "")
     with contextlib.suppress(ValueError):
         return str(int(digits, 8 if re.fullmatch(r"[+-]?0[0-7]+", digits) else 0))
