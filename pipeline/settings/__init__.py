@@ -1,1 +1,1 @@
-"""Settings: their shape, where they come from, what makes them valid, and how they are shown."""
+"""The settings: their schema, and how they are loaded, checked, shown and reloaded."""

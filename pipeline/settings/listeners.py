@@ -108,7 +108,7 @@ def _server_context(section: str, certificate: str, key: str) -> ssl.SSLContext 
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        # With no password given, OpenSSL would prompt for an encrypted key's.
+        # Without a password argument, OpenSSL would prompt for the password of an encrypted key.
         context.load_cert_chain(certificate, key, password="")
     except OSError as error:
         raise SettingsError(f"{section}.tls_cert, tls_key: cannot load: {error.strerror}") from None

@@ -44,7 +44,8 @@ _HINTS = {
     r"\.(tcp|http|listen)$": 'write "host:port"',
 }
 _SINK_KEYS = {"type", *(key for kind in TYPES.values() for key in kind.__struct_encode_fields__)}
-_STORAGE = ("redis", "store")  # the sections that every command needs
+# Every command needs these sections.
+_STORAGE_SECTIONS = ("redis", "store")
 _STORAGE_KEYS = ("redis.url", "store.url", "broker.stream", "deployment_id")
 _STORAGE_VARIABLE = re.compile(
     r"LOGMQ_((REDIS|STORE)__(URL|PREFIX).*|BROKER__(STREAM|GROUP)|DEPLOYMENT_ID|OUTPOST__CONFIG)"
@@ -59,14 +60,18 @@ def find_file(given: str | None, env: Mapping[str, str]) -> Path | None:
     try:
         return DEFAULT_PATH if DEFAULT_PATH.exists() else None
     except PermissionError:
-        return DEFAULT_PATH  # Reading it will say what is wrong.
+        # `load` will report the error when it reads the file.
+        return DEFAULT_PATH
 
 
 def load(
     file: Path | None, env: Mapping[str, str], *, serving: bool = True, also: Collection[str] = ()
 ) -> Settings:
-    """With `serving` off, only Redis, the store and the sections in `also` are checked, and
-    their files read."""
+    """Returns the checked settings, or raises SettingsError.
+
+    With `serving` off, only [redis], [store] and the sections in `also` are checked and have their
+    secret files read. A command then works without access to secrets that it does not use.
+    """
     table = _read_toml(file) if file else {}
     folder = file.parent if file else Path.cwd()
     table["state_dir"] = _state_dir(table, folder, env)
@@ -85,34 +90,36 @@ def load(
 
 
 def guess_state_dir(file: Path | None, env: Mapping[str, str]) -> Path:
-    """For settings that do not load. The rest of the file need not even be TOML."""
+    """Returns the state folder for settings that fail to load, even if the file is not TOML."""
     table = {}
     with contextlib.suppress(SettingsError, ValueError):
-        if file and (line := _STATE_DIR_LINE.search(read_text(file, "settings"))):
+        line = _STATE_DIR_LINE.search(read_text(file, "settings")) if file else None
+        if line:
             table = tomllib.loads(line[0])
     found = _state_dir(table, file.parent if file else Path.cwd(), env)
     return Path(env.get("LOGMQ_STATE_DIR") or str(found)).absolute()
 
 
 def from_table(table: dict[str, Any]) -> Settings:
-    """For settings that were loaded before, so it reads no file and checks only the types."""
+    """Rebuilds settings that were loaded before. It reads no file, and checks only types."""
     sinks = tuple(_convert_sink(dict(sink), "sinks") for sink in table["sinks"])
     return replace(_convert_all_but_sinks(table), sinks=sinks)
 
 
 def storage_variables(env: Mapping[str, str]) -> list[str]:
-    """The names of logmq's own variables that choose a Redis, a stream or a store."""
+    """Returns the names of logmq's variables that are set and choose a Redis, stream or store."""
     return sorted(filter(_STORAGE_VARIABLE.fullmatch, env))
 
 
 def outposts_storage_variables(settings: Settings, env: Mapping[str, str]) -> list[str]:
-    """The names of Outpost's that did so, not counting those in its file."""
+    """Returns the names of Outpost's variables in `env` that chose a Redis, stream or store."""
     origins = (settings.borrowed.origins.get(key, "") for key in _STORAGE_KEYS)
     return sorted({name for origin in origins for name in origin.split(", ") if env.get(name)})
 
 
 def _state_dir(table: dict[str, Any], folder: Path, env: Mapping[str, str]) -> object:
-    if isinstance(named := table.get("state_dir"), str):
+    named = table.get("state_dir")
+    if isinstance(named, str):
         return str(folder / Path(named).expanduser())
     default = env.get("STATE_DIRECTORY", "").partition(":")[0] or DEFAULT_STATE_DIR
     return table.get("state_dir", default)
@@ -133,13 +140,13 @@ def _build(table: dict[str, Any], files: "_Files", only: Collection[str] | None)
     sinks = {f"sinks[{i}]": _convert_sink(t, f"sinks[{i}]") for i, t in tables}
 
     def checked(section: S, where: str) -> S:
-        if only is None or where in _STORAGE or where in only:
+        if only is None or where in _STORAGE_SECTIONS or where in only:
             section = files.resolve(section, where)
             section.validate(where)
         return section
 
     state_dir = str(Path(settings.state_dir).absolute())
-    # The addresses of its sockets are text.
+    # The path must be valid text, because the addresses of the node's sockets contain it.
     is_text = state_dir.encode(errors="replace").decode() == state_dir
     require(is_text, f"state_dir: the path {state_dir} is not UTF-8; choose another")
     settings = replace(
@@ -159,12 +166,15 @@ def _read_toml(file: Path) -> dict[str, Any]:
 
 
 def _override(table: dict[str, Any], env: Mapping[str, str], names: list[str]) -> None:
+    """Puts the values of the variables `names` into the table, over those from the file."""
     for name in names:
         section, nested, key = _ALIASES.get(name, name)[len("LOGMQ_") :].lower().partition("__")
         if not nested:
             if section in _TOP_LEVEL:
                 table[section] = _from_env(name, env[name], _TOP_LEVEL[section])
-            elif (meant := "LOGMQ_" + section.replace("_", "__", 1).upper()) in _VARIABLES:
+                continue
+            meant = "LOGMQ_" + section.replace("_", "__", 1).upper()
+            if meant in _VARIABLES:
                 raise SettingsError(f"{name} is not a setting; did you mean {meant}?")
             continue
         known = {f.name: f.type for f in fields(_SECTIONS.get(section, Section))}
@@ -193,9 +203,9 @@ def _convert_sink(table: dict[str, Any], where: str) -> SinkSettings:
     for key in [key for key in table if key not in kind.__struct_encode_fields__]:
         if key in SHARED_DEFAULTS and table[key] in (SHARED_DEFAULTS[key], []):
             del table[key]
-        elif owners := [
-            f'"{name}"' for name, t in TYPES.items() if key in t.__struct_encode_fields__
-        ]:
+            continue
+        owners = [f'"{name}"' for name, t in TYPES.items() if key in t.__struct_encode_fields__]
+        if owners:
             raise SettingsError(f"{where}.{key}: only for a sink with type = {' or '.join(owners)}")
     return _convert({**kind.defaults(table), **table}, kind, where)
 
@@ -210,6 +220,7 @@ def _convert(table: dict[str, Any], kind: type[S], where: str) -> S:
 
 
 def _explain(problem: str, path: str, kind: type[Section]) -> str:
+    """Rewrites msgspec's message about the key at `path` as advice to the operator."""
     owner = _SECTIONS.get(re.split(r"[.\[]", path)[0], kind)
     known = {field.name: field.type for field in fields(owner)}
     if path.startswith("alerts.rules["):
@@ -229,7 +240,11 @@ def _explain(problem: str, path: str, kind: type[Section]) -> str:
 
 
 class _Files:
-    """Finds a relative path among systemd's credentials, else beside the settings file."""
+    """Resolves the files that settings name.
+
+    A relative path is looked up among systemd's credentials first, and then beside the settings
+    file.
+    """
 
     def __init__(self, folder: Path, credentials: str | None) -> None:
         self._folder = folder
@@ -237,20 +252,22 @@ class _Files:
 
     def _find(self, name: str) -> Path:
         if self._credentials and not name.startswith("/"):
-            # LoadCredential names the file b of a folder a "a_b".
+            # systemd's LoadCredential gives the file secrets/token the name secrets_token.
             credential = Path(self._credentials, name.replace("/", "_"))
             if credential.exists():
                 return credential
         return self._folder / Path(name).expanduser()
 
     def resolve(self, section: S, where: str) -> S:
+        """Returns the section with its paths resolved, and each `x_file` read into `x`."""
         changes: dict[str, object] = {
             key: str(self._find(name)) for key in section.PATHS if (name := getattr(section, key))
         }
         for field in fields(section):
             key = field.name
             takes_many = field.default == ()
-            if not (name := getattr(section, f"{key}_file", "")):
+            name = getattr(section, f"{key}_file", "")
+            if not name:
                 continue
             if getattr(section, key):
                 raise SettingsError(f"{where}: set {key} or {key}_file, not both")

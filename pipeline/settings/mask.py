@@ -11,7 +11,8 @@ from pipeline.common.section import Section
 from pipeline.settings.schema import Settings
 from pipeline.sinks.types import SHARED_DEFAULTS
 
-FOR_COMMANDS = ("redis", "store", "source")  # the sections whose secrets a command may need
+# A command may need the secrets of these sections.
+FOR_COMMANDS = ("redis", "store", "source")
 _SECRET_IN_URL = re.compile(r"(?is)://[^@]*:.*@|\?.*(pass|secret|key|token)")
 
 
@@ -19,13 +20,15 @@ def masked(settings: Settings) -> dict[str, Any]:
     table = {k: _masked(v) if isinstance(v, Section) else v for k, v in asdict(settings).items()}
     del table["borrowed"]
     sinks = map(_masked, settings.sinks)
+    # Naming `sink` twice keeps its keys first, and its values over the shared defaults.
     return table | {"sinks": [sink | SHARED_DEFAULTS | sink for sink in sinks]}
 
 
 def without_secrets(settings: Settings) -> tuple[dict[str, Any], list[str]]:
-    """As `masked`, but a section for commands stays usable unless it has a secret.
+    """Returns the settings as `masked` does, but leaves unmasked what a command can safely use.
 
-    Also returns the names of those that have one.
+    A section in FOR_COMMANDS stays whole if it holds no secret. The second value names the sections
+    in FOR_COMMANDS that do hold a secret, and so are masked.
     """
     table = masked(settings)
     withheld = []

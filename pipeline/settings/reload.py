@@ -1,10 +1,10 @@
-"""Which settings a running node can change."""
+"""Decides which changes to the settings a running node can apply."""
 
 from msgspec.structs import asdict, replace
 
 from pipeline.settings.schema import Settings
 
-# By section, the keys that are fixed at start; None means all of them.
+# These keys of each section cannot change without a restart. None stands for all of its keys.
 _FIXED: dict[str, tuple[str, ...] | None] = {
     "redis": None,
     "source": None,
@@ -18,9 +18,9 @@ _FIXED: dict[str, tuple[str, ...] | None] = {
 
 
 def merge(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
-    """The settings to go on with, and the names of the changes that need a restart.
+    """Returns the settings to run with, and the names of the changes that need a restart.
 
-    Raises SettingsError if what is held back does not go with the rest.
+    Raises SettingsError if the old values that must stay conflict with the new settings.
     """
     held_back = ["state_dir"] if running.state_dir != wanted.state_dir else []
     sections = {}
@@ -30,9 +30,11 @@ def merge(running: Settings, wanted: Settings) -> tuple[Settings, list[str]]:
         kept = {key: old[key] for key in keys or old if old[key] != new[key]}
         held_back += [f"{name}.{key}" for key in kept]
         sections[name] = replace(getattr(wanted, name), **kept)
-    if not wanted.api.listen:  # Then it may have no token either.
+    # New settings that turn the API off may lack a token, but the API keeps running until a
+    # restart.
+    if not wanted.api.listen:
         sections["api"] = running.api
-    # The new keys were checked with the new address, but the API stays on the old one.
+    # The new TLS keys were checked against the new address, but the API stays on its old address.
     sections["api"].check_transport()
     fixed = {name: getattr(running, name) for name in running.mode.fixed_settings}
     held_back += [name for name, value in fixed.items() if value != getattr(wanted, name)]

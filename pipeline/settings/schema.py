@@ -1,4 +1,4 @@
-"""All the settings. A part of logmq that has a section defines it; the rest are here."""
+"""The schema of all settings. Each part of logmq defines its own section, and the rest are here."""
 
 import re
 from collections import Counter
@@ -30,7 +30,7 @@ class BatchSettings(Section, frozen=True):
 
     @property
     def is_eager(self) -> bool:
-        """Whether a batch also goes once the store is free."""
+        """Whether a batch is also saved as soon as the store is idle, before any timeout."""
         return self.timeout is None and self.idle_timeout is None
 
     def triggers(self) -> Triggers:
@@ -40,7 +40,8 @@ class BatchSettings(Section, frozen=True):
 
 
 class ProcsSettings(Section, frozen=True):
-    shards: Processes | None = None  # None: derived, in sizing.py
+    # sizing.py derives a count that is None.
+    shards: Processes | None = None
     delivery: Processes | None = None
 
 
@@ -54,13 +55,14 @@ class LogSettings(Section, frozen=True):
 
 
 class Borrowed(Struct, frozen=True):
-    """What there is to say about the settings that came from Outpost's."""
+    """The origins of the settings that came from Outpost's variables, and warnings about them."""
 
-    origins: dict[str, str] = {}  # by dotted key
+    # This maps a dotted key, such as "redis.url", to the variables that gave its value.
+    origins: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
 
     def explain(self, text: str) -> str:
-        """Adds to an error where the settings that it names came from."""
+        """Returns an error message with the origin of each of Outpost's settings that it names."""
         notes = [
             f"{key} is from {origin}"
             for key, origin in self.origins.items()
@@ -87,10 +89,12 @@ class Settings(Section, frozen=True):
     metrics: MetricsSettings = MetricsSettings()
     log: LogSettings = LogSettings()
     outpost: OutpostSettings = OutpostSettings()
-    borrowed: Borrowed = Borrowed()  # no setting: `load` makes it
+    # This is not a setting. `load` fills it in.
+    borrowed: Borrowed = Borrowed()
 
     @property
     def mode(self) -> Mode:
+        """What differs between logmq by itself and logmq under --outpost."""
         kind: Callable[..., Mode] = Mode
         if self.outpost.enabled:
             from pipeline.outpost.mode import OutpostMode
@@ -104,7 +108,7 @@ class Settings(Section, frozen=True):
         )
 
     def validate(self, where: str) -> None:
-        """Only what spans sections."""
+        """Checks the rules that involve more than one section."""
         name_keys(self.redis, self.broker)
         for name, count in Counter(sink.name for sink in self.sinks).items():
             require(count == 1, f"sinks: the name {name} is used {count} times; it must be unique")

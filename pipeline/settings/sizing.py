@@ -27,7 +27,8 @@ class SinkPlan(Struct, frozen=True):
     sizing: Sizing
     triggers: Triggers
     concurrency: int
-    processes: tuple[int, ...]  # the delivery processes that serve it
+    # These are the indexes of the delivery processes that serve the sink.
+    processes: tuple[int, ...]
 
 
 class Plan(Struct, frozen=True):
@@ -35,19 +36,21 @@ class Plan(Struct, frozen=True):
     delivery: int
     window: int
     window_bytes: int
-    entry_bytes: int  # what is left of those for entries, where sinks cannot share one copy
-    share: int  # of the window, for each sink
+    # Entries may fill this much of `window_bytes`. The rest is for the copies that sinks make.
+    entry_bytes: int
+    # Each sink may hold this many of the window's entries.
+    share: int
     share_bytes: int
     sinks: dict[str, SinkPlan]
 
     def limits(self, sink: SinkPlan, process: int) -> Limits:
-        peers = len(sink.processes)
-        requests, spare = divmod(sink.concurrency, peers)
+        process_count = len(sink.processes)
+        requests, spare = divmod(sink.concurrency, process_count)
         return Limits(
             requests=requests + (sink.processes.index(process) < spare),
-            share=max(1, self.share // peers),
-            share_bytes=max(1, self.share_bytes // peers),
-            probe_interval=PROBE_INTERVAL * peers,
+            share=max(1, self.share // process_count),
+            share_bytes=max(1, self.share_bytes // process_count),
+            probe_interval=PROBE_INTERVAL * process_count,
             process=sink.processes.index(process),
         )
 
@@ -57,15 +60,17 @@ def make_plan(settings: Settings, host: Host) -> Plan:
     shards = settings.procs.shards or _clamp(ceil(size / 2000), host.cores // 4)
     delivery = settings.procs.delivery or (
         _clamp(ceil(size / 100), host.cores)
-        if any(map(_needs_many_threads, settings.sinks))  # They cost far more CPU.
+        # A sink that sends on many threads costs far more CPU, so it gets more processes.
+        if any(map(_needs_many_threads, settings.sinks))
         else _clamp(ceil(size / 500), host.cores // 2)
     )
     sockets = (host.open_files - RESERVED_FILES) // max(1, len(settings.sinks))
     sinks = {
-        sink.name: _plan_sink(sink, index, size, delivery, sockets)
+        sink.name: _plan_sink(sink, index, batch_size=size, delivery=delivery, sockets=sockets)
         for index, sink in enumerate(settings.sinks)
     }
-    shares = len(sinks) + 1  # One is kept for saving, whatever the sinks do.
+    # One share is kept for saving, so that slow sinks cannot fill the whole window.
+    shares = len(sinks) + 1
     needs = [max(s.concurrency, s.triggers.items * len(s.processes)) for s in sinks.values()]
     batches = 16 if all(map(_suits_a_wide_window, sinks.values())) else 8
     window = settings.flow.window or max(batches * size, 2 * shares * max([size, *needs]))
@@ -73,10 +78,20 @@ def make_plan(settings: Settings, host: Host) -> Plan:
     entry_bytes = max(1, window_bytes // _copies(settings.sinks))
     share = max(1, window // shares)
     share_bytes = max(1, entry_bytes // shares)
-    return Plan(shards, delivery, window, window_bytes, entry_bytes, share, share_bytes, sinks)
+    return Plan(
+        shards=shards,
+        delivery=delivery,
+        window=window,
+        window_bytes=window_bytes,
+        entry_bytes=entry_bytes,
+        share=share,
+        share_bytes=share_bytes,
+        sinks=sinks,
+    )
 
 
 def with_derived(settings: Settings, plan: Plan) -> Settings:
+    """Returns the settings with the plan's values in place of those that were left unset."""
     sinks = [
         replace(s.settings, concurrency=s.concurrency, batch_lines=s.triggers.items)
         for s in plan.sinks.values()
@@ -91,8 +106,11 @@ def with_derived(settings: Settings, plan: Plan) -> Settings:
 
 
 def _copies(sinks: Sequence[SinkSettings]) -> int:
-    """Each redaction makes a copy of an event. So does each request, and a sink that blocks may
-    have requests open for the whole window."""
+    """Returns how many copies of an event the sinks may hold at once.
+
+    Each distinct `redact` setting makes a copy. So does each request, and a sink with when_full =
+    "block" may have requests open for the whole window.
+    """
     blocking = sum(sink.when_full == "block" for sink in sinks)
     return max(1, len({sink.redact for sink in sinks}), blocking)
 
@@ -102,29 +120,41 @@ def _needs_many_threads(sink: SinkSettings) -> bool:
 
 
 def _suits_a_wide_window(sink: SinkPlan) -> bool:
-    """Where sending is cheap, eight batches are too few to keep every stage busy.
+    """Returns whether the sink gains from a window of 16 batches instead of 8.
 
-    But a sink falls behind sooner in a wider window, and keeps more in memory.
+    A sink that sends many events in a request is so fast that 8 batches cannot keep every stage
+    busy. But a wider window also makes a sink fall behind sooner and keep more in memory, which
+    would cost events at a sink that drops them or has an unreliable buffer.
     """
     may_lose = sink.settings.when_full == "drop" or not sink.settings.buffer_reliable
     return sink.triggers.items >= _MANY_LINES and not may_lose
 
 
-def _clamp(wanted: int, most: int) -> int:
-    return max(1, min(wanted, most))
+def _clamp(wanted: int, maximum: int) -> int:
+    return max(1, min(wanted, maximum))
 
 
-def _plan_sink(sink: SinkSettings, index: int, size: int, delivery: int, sockets: int) -> SinkPlan:
+def _plan_sink(
+    sink: SinkSettings, index: int, *, batch_size: int, delivery: int, sockets: int
+) -> SinkPlan:
     sizing = sink.sizing()
     lines = sink.batch_lines or sizing.batch_lines
     has_one_writer = sizing.serial or sizing.one_process or sink.buffer == "disk"
-    peers = 1 if has_one_writer else delivery
-    concurrency = sink.concurrency or max(4 * peers, ceil(size / lines) * min(lines, 4))
+    process_count = 1 if has_one_writer else delivery
+    concurrency = sink.concurrency or max(
+        4 * process_count, ceil(batch_size / lines) * min(lines, 4)
+    )
     if sizing.serial:
         concurrency = 1
     elif sizing.threads and not sink.concurrency:
-        concurrency = min(concurrency, sizing.threads * peers)
-    concurrency = _clamp(concurrency, sockets * peers)
-    processes = tuple((index + n) % delivery for n in range(min(peers, concurrency)))
+        concurrency = min(concurrency, sizing.threads * process_count)
+    concurrency = _clamp(concurrency, sockets * process_count)
+    processes = tuple((index + n) % delivery for n in range(min(process_count, concurrency)))
     triggers = Triggers(lines, sink.batch_bytes, sink.batch_timeout, sink.batch_idle_timeout)
-    return SinkPlan(sink, sizing, triggers, concurrency, processes)
+    return SinkPlan(
+        settings=sink,
+        sizing=sizing,
+        triggers=triggers,
+        concurrency=concurrency,
+        processes=processes,
+    )
