@@ -10,7 +10,7 @@ from pipeline.entry.parsing import DESTINATION_FIELDS, decode_parts
 
 _UNTOUCHED_PARTS = ("event", "attempt")
 _SECRET_FIELDS = ("credentials", "delivery_metadata")
-_MAY_HOLD_SECRETS = re.compile(rb'"(destination|credentials|delivery_metadata)"', re.IGNORECASE)
+_MAY_HOLD_SECRETS = re.compile(rb'"(destination|credentials|delivery_metadata)\\*"', re.IGNORECASE)
 # A body that is not shaped like an entry is searched member by member in Python. That is slow, so
 # the search has limits.
 _MAX_SEARCH_DEPTH = 8
@@ -18,6 +18,7 @@ _MAX_SEARCH_BYTES = 16 * 2**20
 
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_array = msgspec.json.Decoder(list[Raw]).decode
+_decode_string = msgspec.json.Decoder(str).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -51,11 +52,13 @@ def _strip(text: bytes) -> bytes:
 def _strip_nested(value: bytes, depth: int) -> bytes:
     """Removes credentials from any JSON value, down to `depth` levels.
 
-    This handles an entry that lacks a part, or that its sender has wrapped in an array or an
-    object.
+    This handles an entry that lacks a part, or that its sender has wrapped in an array, an object
+    or a string.
     """
-    if not (depth and value.startswith((b"[", b"{")) and _MAY_HOLD_SECRETS.search(value)):
+    if not (depth and value.startswith((b"[", b"{", b'"')) and _MAY_HOLD_SECRETS.search(value)):
         return value
+    if value.startswith(b'"'):
+        return _strip_string(value, depth - 1)
     if value.startswith(b"["):
         return b"[%b]" % b",".join(
             _strip_nested(bytes(item), depth - 1) for item in _decode_array(value)
@@ -69,6 +72,15 @@ def _strip_nested(value: bytes, depth: int) -> bytes:
                 member if name in _UNTOUCHED_PARTS else Raw(_strip_nested(bytes(member), depth - 1))
             )
     return _encode(kept)
+
+
+def _strip_string(value: bytes, depth: int) -> bytes:
+    """A sender that encodes an entry twice makes a string of it."""
+    try:
+        inner = bytes(msgspec.json.decode(_decode_string(value), type=Raw))
+    except ValueError:
+        return value
+    return _encode(_strip_nested(inner, depth).decode())
 
 
 def _strip_destination(value: bytes) -> bytes:

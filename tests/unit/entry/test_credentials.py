@@ -36,6 +36,8 @@ def test_a_body_never_grows():
         {key.title(): value for key, value in ENTRY.items()},
         {"entries": [ENTRY, ENTRY]},
         [ENTRY],
+        json.dumps(ENTRY),
+        {"Message": json.dumps(json.dumps(ENTRY)), "note": 'a "destination"'},
         ENTRY["destination"] | {"unknown": ENTRY["event"]},
     ],
 )
