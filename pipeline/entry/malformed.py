@@ -9,6 +9,8 @@ import msgspec
 from pipeline.entry import surrogates
 from pipeline.entry.parsing import Entry, decode_parts, entry_key
 
+_TENANT_KEY = rb'"tenant_id\\?"\s*:\s*'
+
 
 class _Ids(msgspec.Struct):
     id: Any = None
@@ -71,15 +73,17 @@ def owner_of(body: bytes) -> str | None:
 def is_of_tenant(body: bytes, tenant_id: str) -> bool:
     """Returns whether a body belongs to the tenant.
 
-    If `owner_of` cannot tell, the body is searched for `"tenant_id": "<id>"`. The escaped form
-    counts too, since a sender may have put the whole entry into a JSON string.
+    If `owner_of` cannot tell, the body must have `"tenant_id": "<id>"`, and no other tenant's id.
+    The escaped form counts too, since a sender may have put the whole entry into a JSON string.
     """
     if (owner := owner_of(body)) is not None:
         return owner == tenant_id
     plain = [json.dumps(tenant_id, ensure_ascii=ascii_only) for ascii_only in (True, False)]
     forms = [*plain, *(json.dumps(name, ensure_ascii=False)[1:-1] for name in plain)]
     names = b"|".join(re.escape(name.encode()) for name in forms)
-    return bool(re.search(rb'"tenant_id\\?"\s*:\s*(%b)' % names, body))
+    names_tenant = re.search(rb"%b(%b)" % (_TENANT_KEY, names), body)
+    names_another = re.search(rb'%b(?!%b)\\?"(?!\\?")[^"]*"' % (_TENANT_KEY, names), body)
+    return bool(names_tenant and not names_another)
 
 
 def without_credentials(body: bytes) -> bytes | None:
