@@ -1,1 +1,1 @@
-"""Redis as logmq's broker. Each step is one Lua script; docs/formats.md lists the keys."""
+"""Redis as logmq's broker. Each step is one Lua script, and docs/formats.md lists the keys."""

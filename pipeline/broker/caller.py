@@ -1,19 +1,19 @@
-"""Lets a script notice that Redis has lost writes, or that the caller has lost its reply.
+"""Lets a script notice that Redis has lost writes, or that its caller has lost a reply.
 
-Redis counts each process's writes, and the node remembers the counts that were confirmed. After a
-failover, or a restart from an older file, one of Redis's is lower. Unlike the server's `run_id`,
-this needs no INFO, works through a proxy, and restarts nothing if nothing was lost.
+Redis counts each process's writes, and the node remembers the counts that Redis has confirmed.
+After a failover, or a restart from an older file, one of Redis's counts is lower than the node's.
+Unlike a check of the server's `run_id`, this needs no INFO, works through a proxy, and restarts
+nothing if nothing was lost.
 """
 
 import mmap
 import secrets
 from collections.abc import Sequence
-
-import msgspec
+from typing import NamedTuple
 
 
 class WriteCounts:
-    """Processes that are forked after it is made share it. Each sets only its own count."""
+    """The confirmed counts, in memory that forked processes share. Each sets only its own."""
 
     def __init__(self, processes: Sequence[str]) -> None:
         self._processes = list(processes)
@@ -26,29 +26,36 @@ class WriteCounts:
         self._counts[self._processes.index(process)] = count
 
 
+class _Unanswered(NamedTuple):
+    call: object
+    token: str
+
+
 class Caller:
-    """The process that runs a script. `counts` has those whose writes its own depend on."""
+    """The process that runs scripts. `counts` also has the processes whose writes it relies on."""
 
-    def __init__(self, name: str = "", counts: WriteCounts | None = None) -> None:
-        self._name = name
-        self._counts = counts or WriteCounts([name])
-        self._unanswered: dict[str, tuple[object, str]] = {}  # by script, a call and its token
+    def __init__(self, process: str = "", counts: WriteCounts | None = None) -> None:
+        self.process = process
+        self._counts = counts or WriteCounts([process])
+        self._unanswered: dict[str, _Unanswered] = {}
 
-    def begin(self, script: str, call: object | None) -> bytes:
-        """Returns what caller.lua is told. A `call` that equals the unanswered one is a repeat."""
-        token = ""
-        if call and self._name:
-            if self._unanswered.get(script, [None])[0] != call:
-                self._unanswered[script] = call, secrets.token_hex(8)
-            token = self._unanswered[script][1]
-        fields = {"name": self._name, "script": script, "token": token}
-        return msgspec.json.encode(fields | {"confirmed": self._counts.confirmed()})
+    def confirmed_writes(self) -> dict[str, int]:
+        return self._counts.confirmed()
 
-    def end(self, script: str, write_count: int) -> None:
+    def token_for(self, script: str, call: object) -> str | None:
+        """Returns a new token, or the last one if this call repeats one that got no reply."""
+        if not self.process:  # A command exits at an outage, so it repeats nothing.
+            return None
+        last = self._unanswered.get(script)
+        if last is None or last.call != call:
+            self._unanswered[script] = _Unanswered(call, secrets.token_hex(8))
+        return self._unanswered[script].token
+
+    def note_reply(self, script: str, write_count: int) -> None:
         self._unanswered.pop(script, None)
         if write_count:
-            self._counts.note(self._name, write_count)
+            self._counts.note(self.process, write_count)
 
     def accept_loss(self) -> None:
-        """For a process that makes its lost writes good without a restart."""
-        self._counts.note(self._name, 0)
+        """Lets a process go on after lost writes, if it can make them again without a restart."""
+        self._counts.note(self.process, 0)

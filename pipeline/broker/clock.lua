@@ -1,4 +1,6 @@
--- Redis's time, by which all nodes go.
+-- Reads Redis's clock, once for the whole script. All nodes go by it, since theirs may disagree.
 
-local clock = call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local time = redis.call('TIME')
+local clock = {seconds = tonumber(time[1]), microseconds = tonumber(time[2])}
+clock.now_ms = clock.seconds * 1000 + math.floor(clock.microseconds / 1000)
+return clock

@@ -74,8 +74,7 @@ class Broker:
         with self.commands() as client:
             if source not in self._scripts:
                 self._scripts[source] = client.register_script(source)
-            head = (self.prefix, self.settings.group, self.node)
-            return self._scripts[source](self._script_keys, (*head, *args), client)
+            return self._scripts[source](self._script_keys, args, client)
 
     @contextlib.contextmanager
     def commands(self, key: str = "") -> Iterator[Any]:

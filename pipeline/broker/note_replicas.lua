@@ -1,3 +1,6 @@
--- Notes how many replicas there are. As a script, it runs on a full Redis too.
+-- Stores how many replicas there are. This is a script so that it also runs on a full Redis.
+local context = require('broker.context')
 
-call('HSET', prefix .. 'waiting', 'replicas', args.count)
+return function(args)
+  redis.call('HSET', context.prefix .. 'waiting', 'replicas', args.count)
+end

@@ -1,6 +1,7 @@
-"""A Lua script, with its arguments and its reply as named, typed fields.
+"""Runs a Lua script, with its arguments and its reply as named, typed fields.
 
-Both cross as JSON. Bodies go beside them, so that Redis never has to escape or parse one.
+A script is a Lua module that returns a function of `args` and `bodies`. The arguments and the reply
+travel as JSON. Message bodies travel beside them, so that Redis never has to escape or parse one.
 """
 
 import re
@@ -13,13 +14,41 @@ import msgspec
 
 from pipeline.broker.connection import Broker
 
-# A full Redis must still be drained, so only what adds entries is refused for lack of memory.
+# A full Redis must still be drained, so only a script that adds entries is refused for memory.
 _FLAGS = {"reads": " flags=no-writes", "drains": " flags=allow-oom", "adds": ""}
-_INCLUDE = re.compile(r"^--include (.*)", re.MULTILINE)
+_REQUIRE = re.compile(r"require\('([\w.]+)'\)")
+# Redis has no `require`, so each script carries the modules that it needs, and this loader.
+_LOADER = """
+local loaders, modules = {}, {}
+local function require(name)
+  modules[name] = modules[name] or loaders[name]()
+  return modules[name]
+end"""
 
 
 class Fields(msgspec.Struct, omit_defaults=True):
-    """A field at its default is nil in Lua. An empty list in a reply comes back as its default."""
+    """A script's arguments or reply. A field that has its default value is nil in Lua."""
+
+
+class Done(Fields):
+    """The reply of a script that has nothing to say."""
+
+
+class Request(Fields):
+    """Something that a stage asks of Redis. The stage gets what `run` returns as a message."""
+
+    def run(self, broker: Broker) -> object:
+        raise NotImplementedError
+
+
+class _Context(Fields):
+    prefix: str
+    group: str
+    node: str
+    process: str
+    script: str
+    confirmed_writes: dict[str, int]
+    token: str | None = None
 
 
 Args = TypeVar("Args", bound=Fields)
@@ -27,18 +56,22 @@ Reply = TypeVar("Reply", bound=Fields)
 
 
 class Script(Generic[Args, Reply]):
-    """With `once`, a call that is repeated after a lost reply gets that reply, and does nothing."""
+    """`name` is the module's dotted path under pipeline/.
+
+    With `once`, a call that is repeated after a lost reply gets that reply, and changes nothing.
+    """
 
     def __init__(
         self,
-        path: str,
+        name: str,
         args: type[Args],
         reply: type[Reply],
         effect: Literal["reads", "drains", "adds"] = "drains",
         *,
         once: bool = False,
     ) -> None:
-        self._path = path
+        self.name = name
+        self.args = args
         self._effect = effect
         self._once = once
         self._decode = msgspec.json.Decoder(reply).decode
@@ -49,26 +82,38 @@ class Script(Generic[Args, Reply]):
     def run_for_bodies(
         self, broker: Broker, args: Args, bodies: Sequence[bytes] = ()
     ) -> tuple[Reply, list[bytes]]:
-        """For a script that returns a list of bodies after its reply."""
+        """Runs a script that returns a list of bodies after its reply."""
+        caller = broker.caller
         encoded = msgspec.json.encode(args)
-        caller = broker.caller.begin(self._path, (encoded, *bodies) if self._once else None)
-        reply, returned, write_count = broker.evaluate(self._source, (encoded, caller, *bodies))
-        broker.caller.end(self._path, write_count)
-        return self._decode(reply), returned
+        context = _Context(
+            prefix=broker.prefix,
+            group=broker.settings.group,
+            node=broker.node,
+            process=caller.process,
+            script=self.name,
+            confirmed_writes=caller.confirmed_writes(),
+            token=caller.token_for(self.name, (encoded, *bodies)) if self._once else None,
+        )
+        arguments = (msgspec.json.encode(context), encoded, *bodies)
+        reply, returned_bodies, write_count = broker.evaluate(self.source, arguments)
+        caller.note_reply(self.name, write_count)
+        return self._decode(reply), returned_bodies
 
     @cached_property
-    def _source(self) -> str:
-        paths = ["common.lua", *(["caller.lua"] if self._once else []), self._path]
-        *included, main = _with_includes(paths).values()
-        head = f"#!lua{_FLAGS[self._effect]}"
-        end = "return answer_once(main)" if self._once else "return answer(main())"
-        return "\n".join([head, *included, "local function main()", main, "end", end])
+    def source(self) -> str:
+        call = f"return require('broker.run')(require('{self.name}'))"
+        modules = _required_by(call)
+        loaders = [f"loaders['{name}'] = function()\n{text}end" for name, text in modules.items()]
+        return "\n".join([f"#!lua{_FLAGS[self._effect]}", _LOADER, *loaders, call])
 
 
-def _with_includes(paths: list[str]) -> dict[str, str]:
-    """Each file's text, once, after those that its `--include` lines name."""
-    texts: dict[str, str] = {}
-    for path in paths:
-        text = (files(__package__) / path).read_text()
-        texts |= _with_includes(_INCLUDE.findall(text)) | {path: text}
-    return texts
+def _required_by(text: str) -> dict[str, str]:
+    """Returns the text of each module that this Lua requires, directly or not."""
+    modules: dict[str, str] = {}
+    names = _REQUIRE.findall(text)
+    while names:
+        name = names.pop()
+        if name not in modules:
+            modules[name] = (files("pipeline") / f"{name.replace('.', '/')}.lua").read_text()
+            names += _REQUIRE.findall(modules[name])
+    return modules

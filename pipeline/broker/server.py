@@ -33,7 +33,7 @@ class _Reply(Fields):
     refused: list[str] = []
 
 
-_PERMISSIONS = Script("permissions.lua", _Args, _Reply, "reads")
+_PERMISSIONS = Script("broker.permissions", _Args, _Reply, "reads")
 
 
 def is_loading(broker: Broker) -> bool:

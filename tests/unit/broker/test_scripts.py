@@ -1,43 +1,39 @@
-"""Redis finds a name that no file declares only when the line that uses it runs."""
+"""luacheck finds a name that a Lua file does not declare. It cannot see a misspelt field."""
 
+import importlib
+import pkgutil
 import re
 from pathlib import Path
 
-import pipeline.broker
+import pipeline
+from pipeline.broker.script import Script
 
-FOLDER = Path(*pipeline.broker.__path__)
-TEXTS = {str(path.relative_to(FOLDER)): path.read_text() for path in FOLDER.rglob("*.lua")}
-
-
-def code(path):
-    return re.sub(r"--.*|'[^']*'", "", TEXTS[path])
-
-
-def includes(path):
-    direct = re.findall(r"^--include (.*)", TEXTS[path], re.MULTILINE)
-    return set(direct).union(*map(includes, direct))
+ROOT = Path(*pipeline.__path__)
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): re.sub(r"--.*", "", path.read_text())
+    for path in ROOT.rglob("*.lua")
+}
 
 
-def words(pattern, path):
-    return set(re.findall(r"\w+", " ".join(re.findall(pattern, code(path), re.MULTILINE))))
+def all_scripts():
+    names = [found.name for found in pkgutil.walk_packages([str(ROOT)], "pipeline.")]
+    modules = [importlib.import_module(n) for n in names if re.search("broker|erasure", n)]
+    return [item for m in modules for item in vars(m).values() if isinstance(item, Script)]
 
 
-def offered(path):
-    return words(r"^local (?:function )?([\w, ]+)", path)
+def test_a_script_reads_exactly_the_arguments_that_python_declares():
+    scripts = all_scripts()
+    assert len(scripts) > 25
+    for script in scripts:
+        # judge.lua hands its arguments on to page.lua.
+        text = MODULES[script.name] + MODULES["broker.health.page"] * ("judge" in script.name[-5:])
+        assert set(re.findall(r"\bargs\.(\w+)", text)) == set(script.args.__struct_fields__)
 
 
-def declared(path):
-    parameters = words(r"function ?\w*\((.*?)\)", path)
-    return parameters | words(r"\b(?:local function|local|for) (\w+(?:, \w+)*)", path)
-
-
-def used(path):
-    return words(r"(?<![\w.])(\w+)\b(?! =[^=])", path)
-
-
-def test_a_lua_file_includes_the_files_whose_names_it_uses():
-    shared = set().union(*(offered(other) for path in TEXTS for other in includes(path)))
-    assert {"now", "check_lease"} <= shared
-    for path in TEXTS:
-        known = declared(path).union(*map(offered, {"common.lua", *includes(path)}))
-        assert used(path) & shared <= known, path
+def test_a_module_has_each_member_that_another_uses():
+    for name, text in MODULES.items():
+        for alias, required in re.findall(r"local (\w+) = require\('([\w.]+)'\)", text):
+            if required != "broker.context":
+                offered = re.findall(r"function \w+\.(\w+)|(\w+) =", MODULES[required])
+                used = re.findall(rf"(?<![\w.]){alias}\.(\w+)", re.sub("'.*?'", "", text))
+                assert set(used) <= {"".join(pair) for pair in offered}, (name, required)
