@@ -18,8 +18,8 @@ _CHUNK_ENTRIES = 1000
 _CHUNK_BYTES = 4 * 2**20
 _FIRST_WAIT = 0.25
 _LONGEST_WAIT = 4.0
-_AUDIT_INTERVAL = 0.5
-_AUDIT_SAMPLE = 20
+_CHECK_INTERVAL = 0.5
+_CHECK_SAMPLE = 20
 
 
 class Held(Struct, gc=False):
@@ -42,8 +42,8 @@ class Relay:
         self._relayed: dict[str, Held] = {}  # by the id of the working copy
         self._unacked: dict[str, Held] = {}  # those of them
         self._unmatched: dict[str, Receipt] = {}
-        self._audit_at = -NEVER
-        self._audits_all = False
+        self._check_at = -NEVER
+        self._checks_all = False
         self.without_room: list[Held] = []
         self.count = 0
         self.bytes = 0  # of those that are not acked
@@ -76,21 +76,21 @@ class Relay:
         self._relayed |= copies
         self._unacked |= {id_: message for id_, message in copies.items() if not message.is_acked}
 
-    def doubt_all(self) -> None:
-        self._audits_all = True
+    def check_all(self) -> None:
+        self._checks_all = True
 
-    def to_audit(self, now: float) -> list[str]:
+    def to_check(self, now: float) -> list[str]:
         """The working copies to look for, in case Redis has lost them: the oldest few, and all
         if one of those is gone. Follow it with `note_lost`."""
-        if now < self._audit_at and not self._audits_all:
+        if now < self._check_at and not self._checks_all:
             return []
-        self._audit_at = now + _AUDIT_INTERVAL
-        return list(self._relayed if self._audits_all else islice(self._relayed, _AUDIT_SAMPLE))
+        self._check_at = now + _CHECK_INTERVAL
+        return list(self._relayed if self._checks_all else islice(self._relayed, _CHECK_SAMPLE))
 
     def note_lost(self, message_ids: Iterable[str]) -> None:
         """They came before all that have no working copy yet, and so they go first."""
         lost = [message for id_ in message_ids if (message := self._forget(id_))]
-        self._audits_all = len(lost) > 0
+        self._checks_all = len(lost) > 0
         if lost:
             self._fresh = deque([*lost, *self._chunk, *self._fresh])
             self._chunk = []

@@ -67,9 +67,9 @@ def test_one_lost_copy_has_all_looked_for_at_once_and_goes_before_newer_messages
     relay = relayed(100)
     relay.add([Held("newer", b"")], 0)
     assert tags(relay.next_chunk(0)) == ["newer"]
-    assert relay.to_audit(0) == [f"id{n}" for n in range(20)] and not relay.to_audit(0)
+    assert relay.to_check(0) == [f"id{n}" for n in range(20)] and not relay.to_check(0)
     relay.note_lost(["id3"])
-    assert len(relay.to_audit(0)) == 99 and tags(relay.next_chunk(0)) == [3, "newer"]
+    assert len(relay.to_check(0)) == 99 and tags(relay.next_chunk(0)) == [3, "newer"]
 
 
 def test_a_chunk_is_bounded_and_stays_the_same_until_it_is_relayed():
