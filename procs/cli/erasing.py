@@ -6,21 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.ledger import erase as ledger
-from pipeline.broker.ledger import history, switches
-from pipeline.broker.ledger.silences import Silences
-from pipeline.broker.nodes import erasures
+from pipeline.broker.overview import get_overview
 from pipeline.broker.replication import await_replicas
-from pipeline.broker.stream import dead_letters
-from pipeline.broker.stream.erase import erase_messages
-from pipeline.broker.survey import survey
-from pipeline.common.groups import in_groups
 from pipeline.common.hints import hint
+from pipeline.erasure import announcements
+from pipeline.erasure.scope import tenant_of
+from pipeline.erasure.tenant_data import TenantData
 from pipeline.errors import OutageError
-from pipeline.events.erasures import tenant_of
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import SUFFIX, DiskBuffer
-from pipeline.sinks.buffer.erasing import Erasing
 from pipeline.sinks.buffer.survey import survey_buffers
 from pipeline.store.sqlite.store import SqliteStore
 from procs.cli import context, output
@@ -29,7 +23,7 @@ from procs.runtime.side_work import SideWork
 from procs.runtime.state_dir import StateDir
 from procs.supervisor import redis_files
 
-_PATIENCE = 15.0  # with a node
+_NODE_TIMEOUT = 15.0
 _KINDS = (
     "rows",
     "waiting_entries",
@@ -57,7 +51,7 @@ class TenantErasing:
         with self._reaching("Redis"):
             broker = context.open_broker(self._settings)
             self._clear_stream(broker)
-            self._clear_ledger(broker)
+            self._clear_health(broker)
             self._broker = broker
         with self._reaching("the store"):
             self._clear_store()
@@ -82,67 +76,51 @@ class TenantErasing:
         self.not_reached += [place] if place else []
 
     def _clear_stream(self, broker: Broker) -> None:
-        erasure = erasures.add(broker, self._tenant)
+        data = TenantData(broker, self._tenant)
+        erasure = announcements.announce(broker, self._tenant)
+        self._await_nodes(broker, erasure.at_ms)
         shared = 0
-        self._await_nodes(broker, erasure.at)
-        for step in self._paced(erase_messages(broker, self._tenant, erasure.last_id)):
+        for step in self._paced(data.erase_messages(erasure.last_id)):
             self.counts["waiting_entries"] += step.erased
             shared += step.shared
         if shared:
             self._leave(f"{shared:,} of its entries on the stream, which another group still needs")
-        self._clear_letters(broker)
 
-    def _clear_letters(self, broker: Broker) -> None:
-        own = []
-        unreadable = 0
-        others = survey(broker).dead
-        for letter in dead_letters.scan(broker):
-            others -= 1
-            if letter.is_of_tenant(self._tenant):
-                own.append((letter.id, letter.key))
-            else:
-                unreadable += not letter.has_owner
-        for group in in_groups(own, 500):
-            ids, keys = zip(*group, strict=True)
-            self.counts["dead_letters"] += dead_letters.remove(broker, ids, replay=False)
-            ledger.erase_records(broker, list(filter(None, keys)))
-        if unreadable:
-            letters = output.plural(unreadable, "unreadable dead letter")
-            self._leave(f"{letters}, which may be its; see `{hint('dlq list')}`, and purge by id")
-        if others > 0:
-            self._leave(f"{output.plural(others, 'dead letter')} of other groups on the stream")
+        letters = data.erase_dead_letters()
+        self.counts["dead_letters"] = letters.erased
+        if letters.unreadable:
+            these = output.plural(letters.unreadable, "unreadable dead letter")
+            self._leave(f"{these}, which may be its; see `{hint('dlq list')}`, and purge by id")
+        if letters.of_other_groups:
+            these = output.plural(letters.of_other_groups, "dead letter")
+            self._leave(f"{these} of other groups on the stream")
 
-    def _await_nodes(self, broker: Broker, at: int) -> None:
+    def _await_nodes(self, broker: Broker, at_ms: int) -> None:
         output.progress("waiting for the nodes to drop its entries")
-        seen = survey(broker)
-        give_up_at = time.monotonic() + _PATIENCE
-        while late := [
-            name
-            for name, info in survey(broker).live_nodes().items()
-            if info.version and erasures.heeded_by(broker, name) < at
-        ]:
-            if time.monotonic() > give_up_at:
+        give_up_at = time.monotonic() + _NODE_TIMEOUT
+        while True:
+            overview = get_overview(broker)
+            nodes = overview.live_nodes()
+            late = [node for node in nodes if announcements.confirmed_ms(broker, node) < at_ms]
+            if not late or time.monotonic() > give_up_at:
                 break
             time.sleep(0.05)
-        for name in late + seen.older_nodes():
-            self._leave(f"what node {name} holds; once it is upgraded and well, run this again")
-        if len(seen.nodes) > 1:
+        for node in late:
+            self._leave(f"what node {node} holds; once it is upgraded and well, run this again")
+        if len(overview.nodes) > 1:
             self._leave("other nodes' SQLite stores and freed bytes; run this on each of them")
 
-    def _clear_ledger(self, broker: Broker) -> None:
-        seen = survey(broker)
-        sinks = {sink.name for sink in self._settings.sinks}.union(
-            seen.queues, *(node.sinks for node in seen.nodes.values())
-        )
-        had_alert = ledger.erase_destinations(broker, self._tenant, sinks)
-        self.counts["destinations"] = len(had_alert)
-        pagers = ", ".join(sink.name for sink in self._settings.sinks if sink.keeps_incidents)
-        if pagers and (count := sum(had_alert.values())):
-            incidents = output.plural(count, "open incident")
+    def _clear_health(self, broker: Broker) -> None:
+        data = TenantData(broker, self._tenant)
+        sinks = self._settings.sinks
+        destinations = data.erase_destinations(sink.name for sink in sinks)
+        self.counts["destinations"] = destinations.erased
+        pagers = ", ".join(sink.name for sink in sinks if sink.keeps_incidents)
+        if pagers and destinations.with_open_alert:
+            incidents = output.plural(destinations.with_open_alert, "open incident")
             self._leave(f"{incidents} at the pager ({pagers}); no event will resolve them now")
-        switches.erase(broker, self._tenant)
-        self.counts["alerts"] = history.erase(broker, self._tenant)
-        self.counts["silences"] = Silences(broker).erase(self._tenant)
+        self.counts["alerts"] = data.erase_alerts()
+        self.counts["silences"] = data.erase_silences()
         await_replicas(broker)
 
     def _clear_store(self) -> None:
@@ -152,7 +130,7 @@ class TenantErasing:
             for rows in self._paced(writer.erase(self._tenant)):
                 self.counts["rows"] += len(rows)
                 if self._broker:
-                    ledger.erase_attempts(self._broker, self._tenant, rows)
+                    TenantData(self._broker, self._tenant).erase_attempts(rows)
                 output.progress(f"{self.counts['rows']:,} rows erased")
             self._leave(writer.scrub(at_any_size=self._vacuum))
 
@@ -174,10 +152,14 @@ class TenantErasing:
             ):
                 # The service has seen to those that it uses.
                 if found.state == "orphaned" or found.sink not in in_use:
-                    erasing = Erasing(lambda event: tenant_of(event) == self._tenant)
-                    while not erasing.is_done:
-                        self.counts["buffered_events"] += len(erasing.step(buffer))
+                    self._clear_buffer(buffer)
                 self._leave(buffer.scrub(at_any_size=self._vacuum))
+
+    def _clear_buffer(self, buffer: DiskBuffer) -> None:
+        after: int | None = 0
+        while after is not None:
+            rows, after = buffer.erase_some(lambda event: tenant_of(event) == self._tenant, after)
+            self.counts["buffered_events"] += len(rows)
 
     def _scrub_redis(self) -> None:
         if self._settings.redis.url:

@@ -1,4 +1,4 @@
-"""Which of the entries and events that are under way belong to a tenant who has been erased."""
+"""Says which of the entries and events that are under way an erasure covers."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -13,14 +13,17 @@ from pipeline.events.envelope import time_of
 from pipeline.flow.work import Event, Retry
 
 
-class Erasure(Struct, array_like=True, frozen=True):
-    tenant: str  # only its digest, since this is kept
-    last_id: str  # of the newest message on the stream then
-    at: int  # in ms; no two erasures have the same
+class Erasure(Struct, frozen=True):
+    # An erasure is kept for good, so it must not name the tenant.
+    tenant_hash: str
+    # The erasure covers the tenant's messages up to this one.
+    last_id: str
+    # No two erasures have the same time, so it also identifies one.
+    at_ms: int
 
 
 @lru_cache(maxsize=2**14)
-def digest(tenant_id: str) -> str:
+def hash_tenant(tenant_id: str) -> str:
     return blake2b(tenant_id.encode(), digest_size=16).hexdigest()
 
 
@@ -30,22 +33,23 @@ def tenant_of(event: Event) -> str | None:
 
 class Erasures:
     def __init__(self, erasures: Iterable[Erasure] = ()) -> None:
-        self._by_tenant: dict[str, Erasure] = {}
+        self._by_tenant_hash: dict[str, Erasure] = {}
         self._last_id = (0, 0)
+        self.latest_ms = 0
         self.add(erasures)
 
     def __bool__(self) -> bool:
-        return bool(self._by_tenant)
+        return bool(self._by_tenant_hash)
 
-    def add(self, erasures: Iterable[Erasure]) -> None:
-        """Oldest first."""
-        for erasure in erasures:
-            self._by_tenant[erasure.tenant] = erasure
+    def add(self, oldest_first: Iterable[Erasure]) -> None:
+        for erasure in oldest_first:
+            self._by_tenant_hash[erasure.tenant_hash] = erasure
             self._last_id = max(self._last_id, message_order(erasure.last_id))
+            self.latest_ms = erasure.at_ms
 
     def covers(self, tenant_id: str, message_id: str) -> bool:
-        found = self._by_tenant.get(digest(tenant_id))
-        return found is not None and message_order(message_id) <= message_order(found.last_id)
+        erasure = self._by_tenant_hash.get(hash_tenant(tenant_id))
+        return erasure is not None and message_order(message_id) <= message_order(erasure.last_id)
 
     def covers_retry(self, retry: Retry) -> bool:
         message_id = retry.tag.message_id
@@ -57,12 +61,14 @@ class Erasures:
 
     def covers_event(self, event: Event) -> bool:
         tenant_id = tenant_of(event)
-        if tenant_id is None or not (found := self._by_tenant.get(digest(tenant_id))):
+        if tenant_id is None:
             return False
         if message_id := event.ref.tag.message_id:
             return self.covers(tenant_id, message_id)
-        # It is from a buffer, and only its time says when it came. That may have been redacted.
+        erasure = self._by_tenant_hash.get(hash_tenant(tenant_id))
+        if erasure is None:
+            return False
+        # A buffered event has no message id, so its time decides. If that is redacted, it goes.
         time = time_of(event.body)
-        return not time[:1].isdigit() or time <= format_ms(
-            max(found.at, message_order(found.last_id)[0])
-        )
+        latest = format_ms(max(erasure.at_ms, message_order(erasure.last_id)[0]))
+        return not time[:1].isdigit() or time <= latest

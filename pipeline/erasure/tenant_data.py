@@ -1,0 +1,158 @@
+"""Deletes a tenant's data from Redis. It works out each key's name, so it needs no SCAN."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from pipeline.broker.connection import Broker
+from pipeline.broker.health import history
+from pipeline.broker.health.destinations import destinations_glob
+from pipeline.broker.health.imports import read_states
+from pipeline.broker.health.silences import Silences
+from pipeline.broker.overview import get_overview
+from pipeline.broker.script import Done, Fields, Script
+from pipeline.broker.stream import dead_letters
+from pipeline.broker.stream.fetch import MessageFields
+from pipeline.common.groups import in_groups
+from pipeline.entry import malformed
+from pipeline.entry.parsing import SEPARATOR, destination_key, entry_key, ids_of, split_ids
+from pipeline.store.interface import Erased
+
+_PAGE = 500
+_PAGE_BYTES = 4 * 2**20
+# Nothing is known of the messages' sizes before the first page, so that one is small.
+_FIRST_PAGE = 8
+
+
+class _EraseMessages(Fields):
+    ids: list[str]
+    keys: list[str]
+
+
+class ErasedMessages(Fields):
+    erased: int = 0
+    # So many stay on the stream, since another group has yet to finish them.
+    shared: int = 0
+
+
+class _EraseHealth(Fields):
+    destinations: list[str] = []
+    sinks: list[str] = []
+    exhausted_scopes: list[str] = []
+    record_keys: list[str] = []
+
+
+class ErasedDeadLetters(NamedTuple):
+    erased: int
+    unreadable: int
+    of_other_groups: int
+
+
+class ErasedDestinations(NamedTuple):
+    erased: int
+    with_open_alert: int
+
+
+_ERASE_MESSAGES = Script("erasure.erase_messages", _EraseMessages, ErasedMessages)
+_ERASE_HEALTH = Script("erasure.erase_health", _EraseHealth, Done)
+
+
+class TenantData:
+    def __init__(self, broker: Broker, tenant_id: str) -> None:
+        self._broker = broker
+        self._tenant_id = tenant_id
+
+    def erase_messages(self, last_id: str) -> Iterator[ErasedMessages]:
+        """Deletes the unread and the pending messages, and yields after each page of the stream."""
+        first = "-"
+        count = _FIRST_PAGE
+        while True:
+            with self._broker.commands() as client:
+                page = client.xrange(self._broker.settings.stream, first, last_id, count=count)
+            if not page:
+                return
+            args = _EraseMessages(ids=[], keys=[])
+            for id_, fields in page:
+                if (key := self._record_key(id_.decode(), fields)) is not None:
+                    args.ids.append(id_.decode())
+                    args.keys.append(key)
+            yield _ERASE_MESSAGES.run(self._broker, args) if args.ids else ErasedMessages()
+            largest = max(len(fields.get(b"body", b"")) for _, fields in page)
+            first = f"({page[-1][0].decode()}"
+            count = min(_PAGE, 1 + _PAGE_BYTES // (largest + 1))
+
+    def erase_dead_letters(self) -> ErasedDeadLetters:
+        keys_by_id = {}
+        unreadable = 0
+        of_other_groups = get_overview(self._broker).dead
+        for letter in dead_letters.scan(self._broker):
+            of_other_groups -= 1
+            if letter.is_of_tenant(self._tenant_id):
+                keys_by_id[letter.id] = letter.key
+            elif not letter.has_known_tenant:
+                unreadable += 1
+        erased = 0
+        for ids in in_groups(keys_by_id, _PAGE):
+            erased += dead_letters.remove(self._broker, ids, replay=False)
+            keys = [keys_by_id[id_] for id_ in ids if keys_by_id[id_]]
+            _ERASE_HEALTH.run(self._broker, _EraseHealth(record_keys=keys))
+        return ErasedDeadLetters(erased, unreadable, max(0, of_other_groups))
+
+    def erase_destinations(self, own_sinks: Iterable[str]) -> ErasedDestinations:
+        broker = self._broker
+        overview = get_overview(broker)
+        sinks = {*own_sinks, *overview.parked}.union(*(n.sinks for n in overview.nodes.values()))
+        names = set[str]()
+        match = destinations_glob(self._tenant_id)
+        with broker.commands() as client:
+            for table in ("health", "disabled"):
+                found = client.hscan_iter(f"{broker.prefix}{table}", match, count=1000)
+                names |= {name.decode() for name, _ in found}
+        with_open_alert = sum(state.has_open_alert for state in read_states(broker, names).values())
+        for group in in_groups(names, _PAGE):
+            _ERASE_HEALTH.run(broker, _EraseHealth(destinations=group, sinks=list(sinks)))
+        self._erase_unlogged_changes()
+        return ErasedDestinations(len(names), with_open_alert)
+
+    def erase_alerts(self) -> int:
+        alerts = history.newest_first(self._broker)
+        positions = [position for position, alert in alerts if alert.tenant_id == self._tenant_id]
+        for group in in_groups(positions, _PAGE):
+            with self._broker.commands() as client:
+                client.xdel(f"{self._broker.prefix}alerts", *group)
+        return len(positions)
+
+    def erase_silences(self) -> int:
+        """Returns how many of them were active."""
+        silences = Silences(self._broker)
+        active = sum(silence.tenant_id == self._tenant_id for silence in silences.active())
+        silences.delete(lambda silence: silence.tenant_id == self._tenant_id)
+        return active
+
+    def erase_attempts(self, rows: Sequence[Erased]) -> None:
+        """Deletes the keys that only the store's rows can name."""
+        tenant_id = self._tenant_id
+        args = _EraseHealth()
+        for row in rows:
+            destination = destination_key(tenant_id, row.destination_id)
+            args.exhausted_scopes.append(f"{destination}{SEPARATOR}{row.event_id}")
+            args.record_keys.append(entry_key(tenant_id, row.attempt_id))
+        _ERASE_HEALTH.run(self._broker, args)
+
+    def _erase_unlogged_changes(self) -> None:
+        key = f"{self._broker.prefix}switches"
+        with self._broker.commands() as client:
+            for id_, fields in client.xrange(key):
+                if split_ids(fields[b"subject"].decode())[0] == self._tenant_id:
+                    client.xdel(key, id_)
+
+    def _record_key(self, message_id: str, fields: MessageFields) -> str | None:
+        """Returns None for another tenant's message, and "" for one that can have no record."""
+        body = fields.get(b"body", b"")
+        replay = dead_letters.replay_of(fields)
+        if replay and replay.sink:
+            ids = ids_of(replay.subject) or malformed.identify_event(body)
+            return f"e{message_id}" if ids.get("tenant_id") == self._tenant_id else None
+        if not malformed.is_of_tenant(body, self._tenant_id):
+            return None
+        attempt_id = malformed.identify(body).get("attempt_id")
+        return entry_key(self._tenant_id, attempt_id) if attempt_id else ""
