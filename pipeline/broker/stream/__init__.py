@@ -1,1 +1,1 @@
-"""The stream: entries from their publishing to their ack or dead letter."""
+"""The stream: an entry's way from being published to its ack or dead letter."""

@@ -1,4 +1,4 @@
-"""The dead-letter stream. Groups share it, and each sees only its own letters."""
+"""The dead-letter stream. Groups share it, and each sees only its own dead letters."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,27 +7,31 @@ import msgspec
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.replication import Replication
-from pipeline.broker.script import Fields, Script
+from pipeline.broker.replication import ReplicatedRequest, Replication, await_replicas
+from pipeline.broker.script import Done, Fields, Script
 from pipeline.broker.stream.fetch import MessageFields
 from pipeline.common.groups import in_groups
 from pipeline.entry import malformed
 from pipeline.entry.credentials import strip
 from pipeline.entry.parsing import ids_of
+from pipeline.errors import OutageError
 
 _GAVE_UP = re.compile(r"(?:^|; )sink (.+?) (?:failed \d+ tr|is no longer in the settings)")
-_PAGE = 50  # A body may be megabytes.
+# A page is small, since a body may be megabytes.
+_PAGE = 50
 
 
-class Letter(Struct):
+class DeadLetter(Struct):
     id: str
     reason: str
     body: bytes
-    key: str  # of the entry's record, if it was judged
-    sink: str | None  # set if the body is one event, owed to this sink
-    event_id: str | None
-    sinks: list[str]  # those that gave up
-    subject: str = ""  # of that event, if known
+    # This is the key of the entry's record, or empty if the entry was never judged.
+    key: str
+    sinks_given_up: list[str]
+    # These three are set if the body is not an entry, but one event from that sink's disk buffer.
+    sink: str | None = None
+    event_id: str | None = None
+    subject: str = ""
 
     def ids(self) -> dict[str, str]:
         if not self.sink:
@@ -35,8 +39,7 @@ class Letter(Struct):
         return ids_of(self.subject) or malformed.identify_event(self.body)
 
     @property
-    def has_owner(self) -> bool:
-        """Whether it is known whose it is."""
+    def has_known_tenant(self) -> bool:
         if self.sink:
             return "tenant_id" in self.ids()
         return malformed.owner_of(self.body) is not None
@@ -48,7 +51,7 @@ class Letter(Struct):
 
 
 class OffStream(Fields):
-    """A letter for a body that is not on the stream: a bad intake line, or a buffered event."""
+    """Describes a dead letter that was never on the stream: a bad line, or a buffered event."""
 
     reason: str
     sink: str | None = None
@@ -57,73 +60,84 @@ class OffStream(Fields):
 
 
 class Replay(Struct, omit_defaults=True):
-    """A message's field `replay`. With a sink, its body is one event for that sink."""
+    """A message's field `replay`. With a `sink`, the message's body is one event for that sink."""
 
     group: str
     sink: str | None = None
     event: str | None = None
     subject: str = ""
-    at: int | None = None  # when the broker first took the entry, in ms
+    # This is when the broker first took the entry, in ms.
+    at: int | None = None
 
 
 def replay_of(fields: MessageFields) -> Replay | None:
-    """None if something other than logmq wrote the message."""
+    """Returns None if the message has no such field that logmq wrote."""
     try:
         return msgspec.json.decode(fields.get(b"replay", b""), type=Replay)
     except ValueError:
         return None
 
 
-class _AddArgs(Fields):
-    letters: Sequence[OffStream]  # one for each body
+class _Add(Fields):
+    dead_letters: Sequence[OffStream]
     can_wait: bool
 
 
-class _AddReply(Fields):
+class _Added(Fields):
     added: bool
 
 
-class _RemoveArgs(Fields):
+class _Remove(Fields):
     ids: list[str]
     replay: bool
     dedup_ms: int
 
 
-class _RemoveReply(Fields):
+class _Removed(Fields):
     removed: int
 
 
-_ADD = Script("stream/add_letters.lua", _AddArgs, _AddReply, "adds", once=True)
-_REMOVE = Script("stream/remove_letters.lua", _RemoveArgs, _RemoveReply)
+_ADD = Script("broker.stream.add_dead_letters", _Add, _Added, "adds", once=True)
+_REMOVE = Script("broker.stream.remove_dead_letters", _Remove, _Removed)
 
 
-def add(
-    broker: Broker, letters: Sequence[OffStream], bodies: Sequence[bytes], *, can_wait: bool = False
-) -> bool:
-    """Returns False if they are past a source's bound, and `can_wait` where they are."""
-    pairs = zip(letters, bodies, strict=True)
-    safe = [body if letter.sink else strip(body) for letter, body in pairs]
-    return _ADD.run(broker, _AddArgs(letters, can_wait), safe).added
+def add_bad_lines(broker: Broker, reasons: Sequence[str], lines: Sequence[bytes]) -> None:
+    args = _Add(dead_letters=[OffStream(reason) for reason in reasons], can_wait=False)
+    _ADD.run(broker, args, [strip(line) for line in lines])
+
+
+class DeadLetterEvents(ReplicatedRequest):
+    """Dead-letters buffered events, and waits for the replicas, as the buffer will forget them."""
+
+    dead_letters: list[OffStream]
+    bodies: list[bytes]
+
+    def run(self, replication: Replication) -> Done:
+        args = _Add(dead_letters=self.dead_letters, can_wait=True)
+        if not _ADD.run(replication.broker, args, self.bodies).added:
+            raise OutageError("there is no room within source.max_waiting_bytes; see `logmq dlq`")
+        replication.confirm(needs_one=False)
+        return Done()
 
 
 def body_to_keep(fields: MessageFields) -> bytes:
-    """What a dead letter has of a message: its body, or else its fields as a JSON array."""
-    if (replay := replay_of(fields)) and replay.sink and b"body" in fields:
-        return fields[b"body"]  # It is an event.
+    """Returns what a dead letter keeps of a message: its body, or else its fields as JSON."""
+    replay = replay_of(fields)
     if b"body" in fields:
-        return strip(fields[b"body"])
+        is_event = replay and replay.sink
+        return fields[b"body"] if is_event else strip(fields[b"body"])
     parts = [part for name, value in fields.items() for part in (name, strip(value))]
     return msgspec.json.encode([part.decode(errors="backslashreplace") for part in parts])
 
 
-def find(broker: Broker, letter_id: str) -> Letter | None:
-    if not re.fullmatch(r"\d{1,19}-\d{1,19}", letter_id, re.ASCII):
+def find(broker: Broker, id_: str) -> DeadLetter | None:
+    if not re.fullmatch(r"\d{1,19}-\d{1,19}", id_, re.ASCII):
         return None
-    return next(_between(broker, letter_id, letter_id), None)
+    return next(_between(broker, id_, id_), None)
 
 
-def scan(broker: Broker) -> Iterator[Letter]:
-    """The letters that are there now, oldest first. Ones that come meanwhile are left out."""
+def scan(broker: Broker) -> Iterator[DeadLetter]:
+    """Yields the dead letters that are there now, oldest first, and none that come meanwhile."""
     with broker.commands() as client:
         newest = client.xrevrange(broker.dead_stream, count=1)
     if newest:
@@ -131,48 +145,50 @@ def scan(broker: Broker) -> Iterator[Letter]:
 
 
 def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
-    """Replays or purges. Returns how many of the letters were still there."""
+    """Replays or purges dead letters. Returns how many of them were still there."""
     count = 0
     replication = Replication(broker)
     for page in in_groups(ids, _PAGE):
-        # An old letter may hold credentials, which a replay must not write again.
         bodies = [_body_to_replay(broker, id_) for id_ in page] if replay else []
-        args = _RemoveArgs(page, replay, broker.settings.dedup_ms)
+        args = _Remove(ids=page, replay=replay, dedup_ms=broker.settings.dedup_ms)
         count += _REMOVE.run(broker, args, bodies).removed
-        replication.confirm()
+        await_replicas(broker, replication)
     return count
 
 
-def _body_to_replay(broker: Broker, letter_id: str) -> bytes:
-    letter = find(broker, letter_id)
-    return b"" if letter is None else letter.body if letter.sink else strip(letter.body)
+def _body_to_replay(broker: Broker, id_: str) -> bytes:
+    """A dead letter of an earlier release may hold credentials, which must not be written again."""
+    letter = find(broker, id_)
+    if letter is None:
+        return b""
+    return letter.body if letter.sink else strip(letter.body)
 
 
-def _between(broker: Broker, first: str, last: str) -> Iterator[Letter]:
+def _between(broker: Broker, first: str, last: str) -> Iterator[DeadLetter]:
     while True:
         with broker.commands() as client:
             rows = client.xrange(broker.dead_stream, first, last, count=_PAGE)
-        for letter_id, fields in rows:
-            if (replay := replay_of(fields)) and replay.group == broker.settings.group:
-                reason = fields[b"reason"].decode()
-                key = fields[b"key"].decode()
-                body = fields[b"body"]
-                sinks = _sinks(fields.get(b"sinks"), reason)
-                yield Letter(
-                    letter_id.decode(),
-                    reason,
-                    body,
-                    key,
-                    replay.sink,
-                    replay.event,
-                    sinks,
-                    replay.subject,
-                )
+        for id_, fields in rows:
+            replay = replay_of(fields)
+            if replay and replay.group == broker.settings.group:
+                yield _decode(id_.decode(), fields, replay)
         if len(rows) < _PAGE:
             return
         first = f"({rows[-1][0].decode()}"
 
 
-def _sinks(field: bytes | None, reason: str) -> list[str]:
-    """A letter without the field names them only in its reason."""
-    return sorted(msgspec.json.decode(field, type=list[str]) if field else _GAVE_UP.findall(reason))
+def _decode(id_: str, fields: MessageFields, replay: Replay) -> DeadLetter:
+    reason = fields[b"reason"].decode()
+    # A dead letter of the first release names the sinks only in its reason.
+    listed = fields.get(b"sinks")
+    sinks = msgspec.json.decode(listed, type=list[str]) if listed else _GAVE_UP.findall(reason)
+    return DeadLetter(
+        id=id_,
+        reason=reason,
+        body=fields[b"body"],
+        key=fields[b"key"].decode(),
+        sinks_given_up=sorted(sinks),
+        sink=replay.sink,
+        event_id=replay.event,
+        subject=replay.subject,
+    )

@@ -1,6 +1,9 @@
--- Adds every body, or none if the stream already holds more than `max_backlog`.
---include stream/messages.lua
+-- Adds every body to the stream, or none if the stream already holds more than `max_backlog`.
+local context = require('broker.context')
+local messages = require('broker.stream.messages')
 
-if args.max_backlog and unfinished() > args.max_backlog then return {added = false} end
-for i = 1, body_count do call('XADD', stream, '*', 'body', body_at(i)) end
-return {added = true}
+return function(args, bodies)
+  if args.max_backlog and messages.count_unfinished() > args.max_backlog then return {added = false} end
+  for i = 1, #bodies do redis.call('XADD', context.stream, '*', 'body', bodies[i]) end
+  return {added = true}
+end

@@ -10,7 +10,7 @@ _CHUNK_ENTRIES = 1000
 _CHUNK_BYTES = 4 * 2**20
 
 
-class _Args(Fields):
+class _Publish(Fields):
     max_backlog: int | None = None
 
 
@@ -18,16 +18,17 @@ class _Reply(Fields):
     added: bool
 
 
-_PUBLISH = Script("stream/publish.lua", _Args, _Reply, "adds")
+_PUBLISH = Script("broker.stream.publish", _Publish, _Reply, "adds")
 
 
 def publish(broker: Broker, bodies: Sequence[bytes], max_backlog: int | None = None) -> bool:
-    """Adds all the bodies, or none if the stream holds more than `max_backlog` unfinished."""
-    return _PUBLISH.run(broker, _Args(max_backlog), [*map(strip, bodies)]).added
+    """Adds all the bodies, or none if the stream has more than `max_backlog` unfinished entries."""
+    stripped = [strip(body) for body in bodies]
+    return _PUBLISH.run(broker, _Publish(max_backlog=max_backlog), stripped).added
 
 
 def in_chunks(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:
-    """Groups bodies so that one call does not hold Redis for long."""
+    """Groups bodies so that one call does not block Redis for long."""
     chunk: list[bytes] = []
     size = 0
     for body in bodies:

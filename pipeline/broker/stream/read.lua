@@ -1,71 +1,97 @@
--- Reads up to `count` entries and about `bytes`: new ones, or with `after` this node's own pending.
---include nodes/fence.lua
---include stream/messages.lua
---include ledger/records.lua
---include stream/queues.lua
---include stream/receipts.lua
---include nodes/unjudged.lua
+-- Reads up to `count` messages and about `bytes`. They are new messages, or, with `after`, this
+-- node's own pending ones.
+local caller = require('broker.caller')
+local context = require('broker.context')
+local leases = require('broker.nodes.leases')
+local lists = require('broker.lists')
+local messages = require('broker.stream.messages')
+local queues = require('broker.parking.queues')
+local receipts = require('broker.relay.receipts')
+local records = require('broker.records')
+local unjudged = require('broker.nodes.unjudged')
 
-check_lease()
-local reply = {first_taken = {}, large = {}, bodiless = {}, trimmed = {}, foreign = {}}
-reply.group_made = read_groups() == nil
-if reply.group_made then call('XGROUP', 'CREATE', stream, group, 0, 'MKSTREAM') end
+local MIN_STEP = 4
+local MAX_STEP = 100
 
--- A replayed event needs no saving or judging: it goes straight to its sink's queue.
+-- A replayed event needs no saving or judging, so it goes straight to its sink's queue.
 local function park_event(id, replay)
-  local key, record = 'e' .. id, plain_record(id)
-  record.event, record.parked, record.sinks = replay.event, true, {[replay.sink] = {owed = 1}}
+  local record = records.new(id)
+  record.event = replay.event
+  record.sinks = {[replay.sink] = {owed = 1}}
   record.subject = type(replay.subject) == 'string' and replay.subject or nil
   record.replayed = record.subject and string.match(record.subject, '^[^\t]*\t[^\t]*')
-  save_record(key, record)
-  enqueue(replay.sink, key, record, 0)
-  call('SADD', queues_key, replay.sink)
-  hand_to(PARKED, {id})
+  queues.park('e' .. id, record, record.sinks, {})
+  messages.claim(messages.PARKED, {id})
 end
 
--- For an unusual message. Returns its body if it is an entry after all.
-local function examine(id, list)
-  if not list then return table.insert(reply.trimmed, id) end
-  local fields = as_map(list)
-  local parsed, replay = pcall(cjson.decode, fields.replay or '')
-  if not parsed or type(replay) ~= 'table' then replay = nil end
-  if replay and replay.group ~= group then return table.insert(reply.foreign, id) end
-  if not fields.body then return table.insert(reply.bodiless, id) end
+-- Sorts out a message that is anything but one `body` of an allowed size. Returns the body if the
+-- message is an entry after all, as a replayed one is.
+local function examine(id, field_list, max_entry_bytes, reply)
+  if not field_list then return table.insert(reply.trimmed_ids, id) end
+  local fields = lists.as_map(field_list)
+  local is_json, replay = pcall(cjson.decode, fields.replay or '')
+  if not is_json or type(replay) ~= 'table' then replay = nil end
+  if replay and replay.group ~= context.group then return table.insert(reply.foreign_ids, id) end
+  if not fields.body then return table.insert(reply.bodiless_ids, id) end
   if replay and type(replay.sink) == 'string' and type(replay.event) == 'string' then
     return park_event(id, replay)
   end
-  if #fields.body > args.max_entry_bytes then return table.insert(reply.large, id) end
-  reply.first_taken[id] = replay and string.match(tostring(replay.at), '^%d+$')
+  if #fields.body > max_entry_bytes then return table.insert(reply.large_ids, id) end
+  reply.first_taken_ms[id] = replay and string.match(tostring(replay.at), '^%d+$')
   return fields.body
 end
 
-local ids, bodies = {}, {}
-local count, kept, size, last, more = 0, 0, 0, args.after, true
-while more and count < args.count and size < args.bytes do
-  -- COUNT cannot bound bytes, so take no more at a time than the window surely has room for.
-  local sure = math.floor((args.room - size) / args.max_entry_bytes)
-  local step = math.min(math.max(sure, 4), 100, args.count - count)
-  local from = args.after and last or '>'
-  local page = call('XREADGROUP', 'GROUP', group, node, 'COUNT', step, 'STREAMS', stream, from)
-  local messages = page and page[1][2] or {}
-  for i = 1, #messages do
-    local id, list = messages[i][1], messages[i][2]
-    local body = list and list[2]
-    if not (list and #list == 2 and list[1] == 'body' and #body <= args.max_entry_bytes) then
-      body = examine(id, list)
-    end
-    if body then
-      kept, size = kept + 1, size + #body
-      ids[kept], bodies[kept] = id, body
-    end
-    last = id
-  end
-  count, more = count + #messages, #messages == step
+local function read_group(after, count)
+  local page = redis.call('XREADGROUP', 'GROUP', context.group, context.node, 'COUNT', count,
+    'STREAMS', context.stream, after or '>')
+  return page and page[1][2] or {}
 end
-if count > 0 then count_write() end
-give_receipts(reply.trimmed, 'redo')
-reply.has_peers = call('EXISTS', peers_key) == 1 and args.keeps_order
--- What is read again is listed already, as this node's or as abandoned.
-if reply.has_peers and not args.after then add_unjudged(node, ids) end
-reply.ids, reply.last, reply.more = ids, last, more
-return reply, bodies
+
+return function(args)
+  leases.check()
+  local reply = {first_taken_ms = {}, large_ids = {}, bodiless_ids = {}, trimmed_ids = {}, foreign_ids = {}}
+  reply.made_group = messages.groups() == nil
+  if reply.made_group then redis.call('XGROUP', 'CREATE', context.stream, context.group, 0, 'MKSTREAM') end
+
+  local max_entry_bytes = args.max_entry_bytes
+  local ids = {}
+  local bodies = {}
+  local entry_count = 0
+  local message_count = 0
+  local size = 0
+  local last_id = args.after
+  local has_more = true
+  while has_more and message_count < args.count and size < args.bytes do
+    -- COUNT cannot bound bytes. So each step takes as many as would fit if all had the largest size.
+    local sure_to_fit = math.floor((args.window_bytes - size) / max_entry_bytes)
+    local step = math.min(math.max(sure_to_fit, MIN_STEP), MAX_STEP, args.count - message_count)
+    local page = read_group(args.after and last_id, step)
+    for i = 1, #page do
+      local id = page[i][1]
+      local fields = page[i][2]
+      local body = fields and fields[2]
+      if not (fields and #fields == 2 and fields[1] == 'body' and #body <= max_entry_bytes) then
+        body = examine(id, fields, max_entry_bytes, reply)
+      end
+      if body then
+        entry_count = entry_count + 1
+        size = size + #body
+        ids[entry_count] = id
+        bodies[entry_count] = body
+      end
+      last_id = id
+    end
+    message_count = message_count + #page
+    has_more = #page == step
+  end
+
+  if message_count > 0 then caller.count_write() end
+  receipts.give(reply.trimmed_ids, 'redo')
+  reply.has_peers = unjudged.has_peers() and args.keeps_order
+  -- A message that is read again is listed already, as this node's or as abandoned.
+  if reply.has_peers and not args.after then unjudged.add(context.node, ids) end
+  reply.ids = ids
+  reply.last_id = last_id
+  reply.has_more = has_more
+  return reply, bodies
+end

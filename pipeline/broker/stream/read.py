@@ -1,94 +1,91 @@
-"""Reads entries for their first pass: new ones, and this node's own pending ones."""
+"""Reads messages from the stream: new ones, or this node's own pending ones."""
 
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.script import Fields, Script
+from pipeline.broker.script import Fields, Request, Script
 from pipeline.broker.stream.dead_letters import replay_of
 from pipeline.broker.stream.fetch import MessageFields
 from pipeline.entry.parsing import too_large
 from pipeline.entry.times import message_ms
 from pipeline.flow.work import Rejection
 
-
-class _Args(Fields):
-    count: int
-    bytes: int
-    room: int
-    max_entry_bytes: int
-    keeps_order: bool
-    after: str | None = None
-
-
-class _Reply(Fields):
-    more: bool
-    group_made: bool
-    has_peers: bool
-    last: str | None = None
-    ids: list[str] = []  # one for each body
-    first_taken: dict[str, str] = {}  # by id, of replays, in ms
-    large: list[str] = []
-    bodiless: list[str] = []
-    trimmed: list[str] = []
-    foreign: list[str] = []
-
-
-_READ = Script("stream/read.lua", _Args, _Reply)
+FIRST_PENDING = "0"
 
 
 class Message(Struct, gc=False):
     id: str
     body: bytes
+    # This is when the broker first took the entry, which a replay does not change.
     taken_ms: int
 
 
 class Page(Struct):
-    messages: list[Message]
-    rejections: list[Rejection]
-    trimmed: list[str]  # pending, but someone removed them from the stream
-    foreign: list[str]  # another group's replays
-    more: bool
-    group_made: bool
+    messages: list[Message] = []
+    rejections: list[Rejection] = []
+    # These are pending, but someone has deleted them from the stream.
+    trimmed_ids: list[str] = []
+    # These are replays for another group.
+    foreign_ids: list[str] = []
+    last_id: str | None = None
+    has_more: bool = False
+    has_peers: bool = False
+    made_group: bool = False
 
 
-class StreamReader:
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
-        self._after: str | None = "0"
-        self.has_peers = False  # whether other nodes share the order of judging
+class ReadStream(Request):
+    """Reads `count` messages, or stops soon after `bytes`.
 
-    def rewind(self) -> None:
-        """Reads this node's pending entries again, in stream order, before any new one."""
-        self._after = "0"
+    It passes `window_bytes` by four messages at most. With `after`, it reads the node's pending
+    messages that come after that id, and no new ones.
+    """
 
-    @property
-    def is_rewound(self) -> bool:
-        return self._after is not None
+    count: int
+    bytes: int
+    window_bytes: int
+    max_entry_bytes: int
+    keeps_order: bool
+    after: str | None = None
 
-    def read(self, count: int, size: int, room: int) -> Page:
-        """Stops once it has `size` bytes, and passes `room` by four entries at most."""
-        limit = self._broker.settings.max_entry_bytes
-        was_rewound = self.is_rewound
-        args = _Args(
-            count, min(size, room), room, limit, self._broker.settings.order_wait > 0, self._after
-        )
-        reply, bodies = _READ.run_for_bodies(self._broker, args)
-        self.has_peers = reply.has_peers
-        if was_rewound:
-            self._after = reply.last if reply.more else None
+    def run(self, broker: Broker) -> Page:
+        reply, bodies = _READ.run_for_bodies(broker, self)
         pairs = zip(reply.ids, bodies, strict=True)
         messages = [Message(id_, body, message_ms(id_)) for id_, body in pairs]
-        for message in messages if reply.first_taken else ():
-            if first := reply.first_taken.get(message.id):
-                message.taken_ms = min(int(first), message.taken_ms)
-        rejections = [Rejection(id_, too_large(limit)) for id_ in reply.large]
-        rejections += [Rejection(id_, "the field body is missing") for id_ in reply.bodiless]
-        more = reply.more or was_rewound
-        return Page(messages, rejections, reply.trimmed, reply.foreign, more, reply.group_made)
+        for message in messages if reply.first_taken_ms else ():
+            if first_ms := reply.first_taken_ms.get(message.id):
+                message.taken_ms = min(int(first_ms), message.taken_ms)
+        rejections = [Rejection(id_, too_large(self.max_entry_bytes)) for id_ in reply.large_ids]
+        rejections += [Rejection(id_, "the field body is missing") for id_ in reply.bodiless_ids]
+        return Page(
+            messages=messages,
+            rejections=rejections,
+            trimmed_ids=reply.trimmed_ids,
+            foreign_ids=reply.foreign_ids,
+            last_id=reply.last_id,
+            has_more=reply.has_more,
+            has_peers=reply.has_peers,
+            made_group=reply.made_group,
+        )
+
+
+class _Reply(Fields):
+    has_more: bool
+    has_peers: bool
+    made_group: bool
+    last_id: str | None = None
+    ids: list[str] = []
+    first_taken_ms: dict[str, str] = {}
+    large_ids: list[str] = []
+    bodiless_ids: list[str] = []
+    trimmed_ids: list[str] = []
+    foreign_ids: list[str] = []
+
+
+_READ = Script("broker.stream.read", ReadStream, _Reply)
 
 
 def as_message(broker: Broker, message_id: str, fields: MessageFields) -> Message | None:
-    """For a message that was fetched: as a read gives it, or None if that would be as no entry."""
+    """Returns a fetched message as a read would, or None if a read would not take it as one."""
     body = fields.get(b"body")
     replay = replay_of(fields)
     taken_ms = message_ms(message_id)

@@ -1,200 +1,214 @@
--- Acks, nacks and dead-letters.
+-- Acks, parks and dead-letters entries.
 --
--- A dead letter must lose its credentials, and cjson would change its numbers. So a pass that ends
--- in one is left as it is, until it comes again with the body to keep, in `args.letters`.
---include nodes/fence.lua
---include stream/messages.lua
---include ledger/records.lua
---include stream/queues.lua
---include stream/order.lua
---include stream/letters.lua
---include stream/receipts.lua
---include stream/waiting.lua
+-- A dead letter must not keep the destination's credentials, and cjson would change the body's
+-- numbers. So dead-lettering takes two calls. The first changes nothing, and names the entry in
+-- `needs_body`. The caller strips the body, and calls again with it in `args.dead_letters`.
+local bound = require('broker.relay.bound')
+local caller = require('broker.caller')
+local context = require('broker.context')
+local dead_letters = require('broker.stream.dead_letters')
+local fifo = require('broker.parking.fifo')
+local leases = require('broker.nodes.leases')
+local messages = require('broker.stream.messages')
+local queues = require('broker.parking.queues')
+local receipts = require('broker.relay.receipts')
+local records = require('broker.records')
 
-check_lease()
-count_write()
-local acked, parked, letters, queues, given_back, lines = args.acked_ids, {}, {}, {}, {}, {}
-local any_relayed, prepared, unprepared = call('EXISTS', relayed_key) == 1, args.letters or {}, {}
+local function append(list, item) list[#list + 1] = item end
 
--- Returns false if the retry was settled already.
-local function end_retry(tag) return call('SREM', taken_key(node), taken_member(tag)) == 1 end
-
--- An event's record names its tenant, and no copy of the event would find it, so it goes at once.
-local function is_of_event(key) return string.find(key, '-', 1, true) end
-
-local function save_to_expire(key, record)
-  save_record(key, record)
-  if not record.letters then call('PEXPIRE', record_prefix .. key, args.dedup_ms) end
+-- Each function below takes `work`, which gathers what is then done for all the entries at once.
+local function new_work(args, bodies)
+  return {
+    dedup_ms = tostring(args.dedup_ms),
+    prepared = args.dead_letters or {},
+    bodies = bodies,
+    any_relayed = receipts.any_awaited(),
+    acked_ids = args.acked_ids or {},
+    parked_ids = {},
+    returned_ids = {},
+    fifos = {},
+    dead_letters = {},
+    needs_body = {},
+  }
 end
 
-local function retire(key, record)
-  if is_of_event(key) then return call('DEL', record_prefix .. key) end
+-- A replayed event's key is 'e' and its message id. An entry's is a hash, which has no hyphen.
+local function is_key_of_event(key) return string.find(key, '-', 1, true) end
+
+-- The record expires after `dedup_ttl`, unless a dead letter still needs it for a replay.
+local function save_to_expire(work, key, record)
+  records.save(key, record)
+  if not record.letters then records.expire(key, work.dedup_ms) end
+end
+
+local function finish_record(work, key, record)
+  -- An event's record names its tenant, and no copy would ever look for it, so it goes at once.
+  if is_key_of_event(key) then return records.delete(key) end
   record.done = true
-  save_to_expire(key, record)
+  save_to_expire(work, key, record)
 end
 
--- To its source. The record stays as a dead letter's would, so a copy gets only what is still owed.
-local function give_back(id, key, record)
-  acked[#acked + 1], given_back[#given_back + 1] = id, id
+-- Hands a message back to its source. The record stays, so that if the message comes again, only
+-- the sinks that have yet to accept it get it.
+local function return_to_source(work, id, key, record)
+  append(work.acked_ids, id)
+  append(work.returned_ids, id)
   if not record then return end
-  record.id, record.rejected = nil, true
-  save_to_expire(key, record)
+  record.id = nil
+  record.rejected = true
+  save_to_expire(work, key, record)
 end
 
--- The letter is written before the ack, since an error in a script undoes nothing.
-local function dead_letter(tag, reason, key, record, sinks)
-  local id = tag.message_id
-  if any_relayed and returnable_size(id) and not (has_room_for_letters() or record and record.verdict) then
-    if not get_waiting().rejects then set_full(true) end
-    return give_back(id, key, record)
+-- `letter` has the delivery `tag`, the `reason`, and the `sinks` that gave up. The dead letter is
+-- written before the ack, since an error in a script undoes nothing.
+local function dead_letter(work, letter, key, record)
+  local id = letter.tag.message_id
+  local has_alert = record and record.verdict
+  if work.any_relayed and receipts.returnable_size(id) and not (has_alert or bound.has_room()) then
+    if not bound.can_reject() then bound.set_full(true) end
+    return return_to_source(work, id, key, record)
   end
-  acked[#acked + 1] = id
-  if not prepared[id].body then return record and retire(key, record) end -- It was trimmed away.
-  local body = body_at(prepared[id].body)
-  letters[#letters + 1] = {tag = tag, reason = reason}
-  if not record then return write_letter(body, reason, {at = plain_record(id).at}) end
-  if record.event then
-    write_letter(body, reason, {sink = sinks[1], event = record.event, subject = record.subject}, nil, sinks)
-    return retire(key, record)
+
+  append(work.acked_ids, id)
+  local body_number = work.prepared[id].body_number
+  if not body_number then return record and finish_record(work, key, record) end -- It was trimmed.
+  append(work.dead_letters, {tag = letter.tag, reason = letter.reason})
+  letter.body = work.bodies[body_number]
+  if not record then
+    letter.replay = {at = records.new(id).at}
+  elseif record.event then
+    letter.replay = {sink = letter.sinks[1], event = record.event, subject = record.subject}
+  else
+    letter.replay = {at = record.at}
+    letter.key = key
   end
-  write_letter(body, reason, {at = record.at}, key, sinks)
-  record.id, record.parked, record.letters = nil, nil, (record.letters or 0) + 1
-  save_record(key, record)
+  dead_letters.write(letter)
+
+  if not record then return end
+  if record.event then return finish_record(work, key, record) end
+  record.id = nil
+  record.parked = nil
+  record.letters = (record.letters or 0) + 1
+  records.save(key, record)
 end
 
--- Returns whether a sink is still owed anything, and the reasons and names of those that gave up.
-local function merge(pass, record)
+local function park(work, update, record)
+  local id = update.tag.message_id
+  if not record.parked then
+    if work.any_relayed and not bound.admit(receipts.returnable_size(id), update.when_full, record) then
+      return return_to_source(work, id, update.key, record)
+    end
+    append(work.parked_ids, id)
+  end
+  queues.park(update.key, record, update.sinks, update.delays)
+end
+
+local function merge_progress(record, update)
   record.sinks = record.sinks or {}
-  for sink, progress in pairs(pass.sinks) do
+  for sink, progress in pairs(update.sinks) do
     progress.reply = progress.reply or (record.sinks[sink] or {}).reply
     record.sinks[sink] = progress
   end
-  local is_owed, reasons, sinks = false, {}, {}
+end
+
+-- Returns whether any sink will try again, and the dead letter that is due if none will.
+local function sum_up(record, tag)
+  local will_retry = false
+  local reasons = {}
+  local sinks = {}
   for sink, progress in pairs(record.sinks) do
     if progress.given_up then
-      reasons[#reasons + 1], sinks[#sinks + 1] = progress.given_up, sink
+      append(reasons, progress.given_up)
+      append(sinks, sink)
     elseif progress.owed then
-      is_owed = true
+      will_retry = true
     end
   end
+  if will_retry or #sinks == 0 then return will_retry, nil end
   table.sort(reasons)
-  return is_owed, reasons, sinks
+  return false, {tag = tag, reason = table.concat(reasons, '; '), sinks = sinks}
 end
 
--- Counts a source's entry that is about to be parked. Returns false if it is rejected instead.
-local function make_room(id, pass, record)
-  local size = any_relayed and returnable_size(id)
-  if not size then return true end
-  local waiting, total = get_waiting(), waiting_total() + size + ENTRY_OVERHEAD
-  if total > waiting.most then
-    if pass.overflow == 'block' or not waiting.rejects then
-      set_full(true)
-    -- One failed send is little ground, but such entries may all end as dead letters.
-    elseif (pass.overflow == 'reject' or total > 2 * waiting.most) and not record.verdict then
-      return false
-    end
-  end
-  record.bytes = size + ENTRY_OVERHEAD
-  add_waiting('bytes', record.bytes)
-  return true
-end
-
-local function park(pass, record)
-  local id = pass.tag.message_id
-  if not (record.parked or make_room(id, pass, record)) then return give_back(id, pass.key, record) end
-  for sink, progress in pairs(pass.sinks) do
-    if progress.owed and not progress.given_up then
-      local delay = pass.delays[sink]
-      enqueue(sink, pass.key, record, progress.tries or 0, delay and math.ceil(delay * 1000))
-      queues[sink] = true
-    end
-  end
-  if not record.parked then parked[#parked + 1] = id end
-  record.parked = true
-  save_record(pass.key, record)
-end
-
-local function end_pass(pass)
-  local tag = pass.tag
-  local id, is_retry = tag.message_id, tag.sink
-  if is_retry and not end_retry(tag) then return end
-  local record = load_record(pass.key)
-  if not record then return hand_to(node, {id}) end -- Redis lost it. The entry starts over.
+local function apply_update(work, update)
+  local tag = update.tag
+  local id = tag.message_id
+  local is_retry = tag.sink ~= nil
+  if is_retry and not queues.release(tag) then return end -- It has been settled already.
+  local record = records.load(update.key)
+  if not record then return messages.claim(context.node, {id}) end -- The entry starts over.
   if record.id ~= id or record.done or (record.parked and not is_retry) then return end
-  local is_owed, reasons, sinks = merge(pass, record)
-  if not (is_owed or #reasons == 0 or prepared[id]) then
-    if is_retry then call('SADD', taken_key(node), taken_member(tag)) end
-    return table.insert(unprepared, tag)
+
+  merge_progress(record, update)
+  local will_retry, letter = sum_up(record, tag)
+  if letter and not work.prepared[id] then
+    if is_retry then queues.hold({tag}) end
+    return append(work.needs_body, tag)
   end
-  lines[#lines + 1] = record.line
-  if is_owed then return park(pass, record) end
-  if record.bytes then add_waiting('bytes', -record.bytes) end
-  record.bytes = nil
-  if #reasons > 0 then return dead_letter(tag, table.concat(reasons, '; '), pass.key, record, sinks) end
-  acked[#acked + 1] = id
-  retire(pass.key, record)
+  append(work.fifos, record.line)
+  if will_retry then return park(work, update, record) end
+  bound.release(record)
+  if letter then return dead_letter(work, letter, update.key, record) end
+  append(work.acked_ids, id)
+  finish_record(work, update.key, record)
 end
 
--- It may have a verdict all the same: from before it crashed a stage, or from another node.
-local function end_rejection(rejection)
+-- A rejected entry may have a verdict: from before it crashed a stage, or from another node.
+local function reject(work, rejection)
   local id = rejection.message_id
-  if not consumer_of(id) then return end
-  local key = prepared[id].key
-  local record = key and load_record(key)
+  if not messages.consumer_of(id) then return end
+  local key = work.prepared[id].key
+  local record = key and records.load(key)
   if record and record.id ~= id then record = nil end
-  lines[#lines + 1] = record and record.line
-  dead_letter({message_id = id}, rejection.reason, key, record)
+  append(work.fifos, record and record.line)
+  dead_letter(work, {tag = {message_id = id}, reason = rejection.reason}, key, record)
 end
 
--- An acked entry's record just starts to expire, unless a dead letter may still need it.
-local any_letters, ttl = call('XLEN', dead_stream) > 0, tostring(args.dedup_ms)
-local must_look = any_letters or args.has_lines
-local function expire(key)
-  local text = must_look and call('GET', record_prefix .. key)
-  if text and not is_plain(text) then
-    local record = cjson.decode(text)
-    lines[#lines + 1] = record.line
-    retire(key, record)
-  elseif key ~= '' then
-    call('PEXPIRE', record_prefix .. key, ttl)
-  end
-end
-
-local keys = args.acked_keys
-for i = 1, #keys do expire(keys[i]) end
-for _, tag in ipairs(args.acked_retries) do
-  if end_retry(tag) then
-    acked[#acked + 1] = tag.message_id
-    expire(tag.key)
-    if is_of_event(tag.key) then retire(tag.key) end
-  end
-end
-for _, pass in ipairs(args.passes) do end_pass(pass) end
-for _, rejection in ipairs(args.rejections) do end_rejection(rejection) end
-
-for _, line in ipairs(lines) do
-  for _, sink in ipairs(line.sinks) do move_up(sink, line.destination) end
-end
-for sink in pairs(queues) do call('SADD', queues_key, sink) end
-if any_relayed then
-  if #given_back > 0 then give_receipts(given_back, get_waiting().rejects and 'reject' or 'redo') end
-  give_receipts(parked, 'ack')
-  give_receipts(acked, 'ack')
-end
-hand_to(PARKED, parked)
-in_slices(acked, function(...) call('XACK', stream, group, ...) end)
-
-local _, others = read_groups()
-local removable = acked
-if #others > 0 then
-  removable = {}
-  for _, id in ipairs(acked) do
-    if finished_by(others, id) then
-      removable[#removable + 1] = id
-    else
-      call('ZADD', kept_key, string.match(id, '^%d+'), id)
+-- Nearly every entry ends here, so its record is read only if a dead letter or a FIFO may need it.
+local function expire_records(work, keys, must_read)
+  local call = redis.call
+  local prefix = records.prefix
+  for i = 1, #keys do
+    local key = keys[i]
+    local text = must_read and call('GET', prefix .. key)
+    if text and not records.is_bare_id(text) then
+      local record = cjson.decode(text)
+      append(work.fifos, record.line)
+      finish_record(work, key, record)
+    elseif key ~= '' then
+      call('PEXPIRE', prefix .. key, work.dedup_ms)
     end
   end
 end
-in_slices(removable, function(...) call('XDEL', stream, ...) end)
-return {acked = #acked - #letters - #given_back, letters = letters, woken = woken, unprepared = unprepared}
+
+return function(args, bodies)
+  leases.check()
+  caller.count_write()
+  local work = new_work(args, bodies)
+
+  local must_read = args.has_ordered_sinks or redis.call('XLEN', context.dead_stream) > 0
+  expire_records(work, args.acked_keys or {}, must_read)
+  for _, tag in ipairs(args.acked_retries or {}) do
+    if queues.release(tag) then
+      append(work.acked_ids, tag.message_id)
+      expire_records(work, {tag.key}, must_read)
+      if is_key_of_event(tag.key) then records.delete(tag.key) end
+    end
+  end
+  for _, update in ipairs(args.updates or {}) do apply_update(work, update) end
+  for _, rejection in ipairs(args.rejections or {}) do reject(work, rejection) end
+
+  local unblocked_sinks = fifo.advance_all(work.fifos)
+  if work.any_relayed then
+    receipts.give(work.returned_ids, bound.can_reject() and 'reject' or 'redo')
+    receipts.give(work.parked_ids, 'ack')
+    receipts.give(work.acked_ids, 'ack')
+  end
+  messages.claim(messages.PARKED, work.parked_ids)
+  messages.ack(work.acked_ids)
+  return {
+    acked = #work.acked_ids - #work.dead_letters - #work.returned_ids,
+    dead_letters = work.dead_letters,
+    unblocked_sinks = unblocked_sinks,
+    needs_body = work.needs_body,
+  }
+end
