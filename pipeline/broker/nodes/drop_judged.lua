@@ -1,9 +1,11 @@
--- Takes entries off a node's unjudged list: all in `ids`, and those in `keys` that have a record.
---include nodes/unjudged.lua
---include ledger/records.lua
+-- Takes messages off a node's unjudged list: all in `ids`, and those in `keys_by_id` that have a record.
+local records = require('broker.records')
+local unjudged = require('broker.nodes.unjudged')
 
-local judged = args.ids or {}
-for id, key in pairs(args.keys or {}) do
-  if call('EXISTS', record_prefix .. key) == 1 then judged[#judged + 1] = id end
+return function(args)
+  local ids = args.ids or {}
+  for id, key in pairs(args.keys_by_id or {}) do
+    if records.exists(key) then ids[#ids + 1] = id end
+  end
+  unjudged.remove(args.node, ids)
 end
-remove_unjudged(args.owner, judged)

@@ -1,75 +1,78 @@
-"""A node's lease: its claim on the entries that it has read."""
+"""A node's lease, which is its claim on the entries that it has read."""
 
 from msgspec import Struct
 
-from pipeline.broker.connection import FORMAT, Broker
-from pipeline.broker.script import Fields, Script
+from pipeline.broker.connection import Broker
+from pipeline.broker.script import Done, Fields, Request, Script
 
-# The sinks of a node that has gone still count for as long as a lease, and at least for a restart.
-_LEAST_SPARE_MS = 10_000
+# Raise this when a release can no longer share a stream with running nodes of the one before.
+PROTOCOL = 1
 
 
 class NodeInfo(Struct):
+    """What a lease says. A killed node of any earlier release may have left one behind."""
+
     pid: int
-    store: str  # equal on nodes that save to the same place
-    rules: str  # equal on nodes with the same alert rules
-    sinks: dict[str, bool]  # a set; Lua would turn an empty list into an object
-    expires: int = 0
+    # These two are equal on nodes that save to the same store, and that judge by the same rules.
+    store: str
+    rules: str
+    # This is a set. As a list, Lua would turn it into an object when it is empty.
+    sinks: dict[str, bool]
     has_source: bool = False
-    version: str = ""  # The first release does not say.
     keeps_order: bool = False
+    version: str = ""
+    protocol: int = 0
+    # Redis sets these two, in ms.
     renewed: int = 0
-
-
-class _RenewArgs(Fields):
-    join: bool
-    format: str
-    info: NodeInfo
-    ttl_ms: int
+    expires: int = 0
 
 
 class Renewal(Fields):
     now_ms: int
-    pending: int  # what Redis believes this node to hold
-    taken: int  # and the retries that it believes it to have taken
-    erased_at: int  # the time of the latest erasure
-    any_dead: bool
-    any_switches: bool
-    new_peers: dict[str, list[str]] = {}  # by node, all that it had pending
+    # Redis believes that this node holds so many pending messages, and so many retries.
+    pending: int
+    retries: int
+    latest_erasure_ms: int
+    has_dead_nodes: bool
+    has_changes: bool
+    # By node that has just become a peer, this has the ids of all its pending messages.
+    new_peers: dict[str, list[str]] = {}
 
 
-class _DepartureArgs(Fields):
-    ttl_ms: int
-    spare_ms: int
+class RenewLease(Request):
+    """Takes the lease if the node `joins`. Otherwise raises FencedError if the lease is gone."""
+
+    joins: bool
+    format: str
+    info: NodeInfo
+    lease_ms: int
+
+    def run(self, broker: Broker) -> Renewal:
+        return _RENEW.run(broker, self)
 
 
 class Takeover(Fields):
-    entries: dict[str, int] = {}  # by dead node, how many are this node's now
-    trimmed: list[str] = []  # those of them that someone had removed from the stream
+    entries_by_node: dict[str, int] = {}
+    # Someone had deleted these messages of the dead nodes from the stream.
+    trimmed_ids: list[str] = []
 
 
-_RENEW = Script("nodes/renew.lua", _RenewArgs, Renewal)
-_TAKE_OVER = Script("nodes/take_over.lua", _DepartureArgs, Takeover, once=True)
-_LEAVE = Script("nodes/leave.lua", _DepartureArgs, Fields)
+class TakeOver(Request):
+    lease_ms: int
+    # For this long, the sinks of a node that has gone still count as configured.
+    sinks_ttl_ms: int
+
+    def run(self, broker: Broker) -> Takeover:
+        return _TAKE_OVER.run(broker, self)
 
 
-class Lease:
-    def __init__(self, broker: Broker, info: NodeInfo) -> None:
-        self._broker = broker
-        self._info = info
-        self._ttl_ms = round(broker.settings.visibility_timeout * 1000)
-        self._departure = _DepartureArgs(self._ttl_ms, max(self._ttl_ms, _LEAST_SPARE_MS))
-        self._joined = False
+class Leave(Request):
+    sinks_ttl_ms: int
 
-    def renew(self) -> Renewal:
-        """Raises FencedError if the lease was lost since the last call."""
-        args = _RenewArgs(not self._joined, FORMAT, self._info, self._ttl_ms)
-        renewal = _RENEW.run(self._broker, args)
-        self._joined = True
-        return renewal
+    def run(self, broker: Broker) -> Done:
+        return _LEAVE.run(broker, self)
 
-    def take_over(self) -> Takeover:
-        return _TAKE_OVER.run(self._broker, self._departure)
 
-    def leave(self) -> None:
-        _LEAVE.run(self._broker, self._departure)
+_RENEW = Script("broker.nodes.renew", RenewLease, Renewal)
+_TAKE_OVER = Script("broker.nodes.take_over", TakeOver, Takeover, once=True)
+_LEAVE = Script("broker.nodes.leave", Leave, Done)

@@ -1,18 +1,16 @@
--- A clean stop. If the node still owns entries, its lease ends now so that another takes them.
---include nodes/fence.lua
---include stream/messages.lua
---include stream/queues.lua
---include nodes/departure.lua
+-- Removes this node at a clean stop.
+local context = require('broker.context')
+local leases = require('broker.nodes.leases')
+local members = require('broker.nodes.members')
+local queues = require('broker.parking.queues')
 
-local text = call('HGET', nodes_key, node)
-if not text then return end
-put_back(node, {})
-local own = read_groups()
-if own and #call('XPENDING', stream, group, '-', '+', 1, node) > 0 then
-  local info = cjson.decode(text)
-  info.expires = 0
-  call('HSET', nodes_key, node, cjson.encode(info))
-  return
+return function(args)
+  local node = context.node
+  local lease = leases.get(node)
+  if not lease then return end
+  queues.requeue(node, {})
+  if members.delete_consumer(node) then return members.remove(node, args.sinks_ttl_ms) end
+  -- The node still has pending messages. Its lease ends now, so that another node takes them.
+  lease.expires = 0
+  leases.save(node, lease)
 end
-if own then call('XGROUP', 'DELCONSUMER', stream, group, node) end
-strike_off(node, args.spare_ms)

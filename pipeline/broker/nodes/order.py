@@ -1,11 +1,11 @@
-"""Keeps several nodes' judging in the stream's order. unjudged.lua has what it rests on."""
+"""Keeps several nodes' judging in the stream's order. check_order.lua has the rule."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.ledger.judge import Judge
-from pipeline.broker.script import Fields, Script
+from pipeline.broker.health.judge import Judge, JudgeRequest
+from pipeline.broker.script import Done, Fields, Request, Script
 from pipeline.broker.stream.fetch import fetch
 from pipeline.broker.stream.read import as_message
 from pipeline.entry.malformed import key_of
@@ -14,67 +14,82 @@ from pipeline.entry.times import message_order
 from pipeline.errors import EntryError
 
 
-class _TurnArgs(Fields):
-    first: str
-    order_wait_ms: int
-
-
-class Overdue(Fields):
-    """The oldest unjudged entries of all, whose node is not waited for any more."""
+class Stuck(Fields):
+    """The oldest unjudged messages of all, whose node is not waited for any more."""
 
     node: str
     ids: list[str]
 
 
-class Turn(Fields):
-    before: str | None = None  # the message that it may not pass, if any
-    passed_over: str | None = None  # a node that has just been waited for too long
-    overdue: Overdue | None = None
+class OrderLimit(Fields):
+    # The node may judge the messages before this one. If it is None, it may judge any.
+    before_id: str | None = None
+    timed_out_node: str | None = None
+    stuck: Stuck | None = None
 
-    def admits(self, entries: Sequence[Entry]) -> int:
-        """How many of these, from the first."""
-        if self.before is None:
+    def count_allowed(self, entries: Sequence[Entry]) -> int:
+        """Returns how many of these entries, from the first, may be judged now."""
+        if self.before_id is None:
             return len(entries)
-        bound = message_order(self.before)
-        later = (n for n, entry in enumerate(entries) if message_order(entry.message_id) > bound)
+        limit = message_order(self.before_id)
+        later = (n for n, entry in enumerate(entries) if message_order(entry.message_id) > limit)
         return next(later, len(entries))
 
 
-class _JudgedArgs(Fields):
-    owner: str
+class CheckOrder(Request):
+    # This is the message that the caller would judge next.
+    next_id: str
+    order_wait_ms: int
+
+    def run(self, broker: Broker) -> OrderLimit:
+        return _CHECK_ORDER.run(broker, self)
+
+
+class JudgeForPeer(JudgeRequest):
+    """Judges one page of a stuck node's messages. Whoever has them later reads the verdicts."""
+
+    stuck: Stuck
+    is_lax: bool
+
+    def run(self, judge: Judge) -> Done:
+        page = fetch(judge.broker, self.stuck.ids)
+        entries = []
+        for id_, fields in page.items():
+            if message := as_message(judge.broker, id_, fields):
+                with contextlib.suppress(EntryError):  # Its own node will dead-letter it.
+                    entries.append(parse(message.body, id_, message.taken_ms, self.is_lax))
+        keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
+        judge.judge(entries, keys, is_for_peer=True)
+        return _DROP_JUDGED.run(judge.broker, _DropJudged(node=self.stuck.node, ids=list(page)))
+
+
+class Pruned(Fields):
+    node: str
+    remaining_ids: list[str]
+
+
+class PruneUnjudged(Request):
+    """Takes one page of messages that have a verdict off a new peer's unjudged list.
+
+    That list starts with all the peer's pending messages, though some only wait for a sink.
+    """
+
+    node: str
+    ids: list[str]
+
+    def run(self, broker: Broker) -> Pruned:
+        page = fetch(broker, self.ids)
+        keys = {id_: key_of(fields.get(b"body", b"")) for id_, fields in page.items()}
+        known_keys = {id_: key for id_, key in keys.items() if key}
+        _DROP_JUDGED.run(broker, _DropJudged(node=self.node, keys_by_id=known_keys))
+        return Pruned(self.node, self.ids[len(page) :])
+
+
+class _DropJudged(Fields):
+    node: str
     ids: list[str] = []
-    keys: dict[str, str] = {}  # of the records, by message id
+    keys_by_id: dict[str, str] = {}
 
 
-_TURN = Script("nodes/turn.lua", _TurnArgs, Turn, once=True)
-_DROP_JUDGED = Script("nodes/drop_judged.lua", _JudgedArgs, Fields)
-
-
-def ask_turn(broker: Broker, first_id: str) -> Turn:
-    """`first_id` is of the next entry that the caller would judge."""
-    return _TURN.run(broker, _TurnArgs(first_id, round(broker.settings.order_wait * 1000)))
-
-
-def judge_overdue(broker: Broker, judge: Judge, overdue: Overdue, *, lax: bool) -> None:
-    """Judges the first page of them. Whoever has them later reads the verdicts back."""
-    page = fetch(broker, overdue.ids)
-    entries = []
-    for id_, fields in page.items():
-        if message := as_message(broker, id_, fields):
-            with contextlib.suppress(EntryError):  # Its own node makes the dead letter.
-                entries.append(parse(message.body, id_, message.taken_ms, lax))
-    keys = [entry_key(entry.tenant_id, entry.attempt_id) for entry in entries]
-    judge.judge(entries, keys, for_another=True)
-    _DROP_JUDGED.run(broker, _JudgedArgs(overdue.node, ids=list(page)))
-
-
-def drop_judged(
-    broker: Broker, owner: str, ids: Sequence[str], between: Callable[[], None]
-) -> None:
-    """A new peer starts with all that it has pending, though some only wait for a sink."""
-    while ids:
-        page = fetch(broker, ids)
-        keys = {id_: key for id_, found in page.items() if (key := key_of(found.get(b"body", b"")))}
-        ids = ids[len(page) :]
-        _DROP_JUDGED.run(broker, _JudgedArgs(owner, keys=keys))
-        between()
+_CHECK_ORDER = Script("broker.nodes.check_order", CheckOrder, OrderLimit, once=True)
+_DROP_JUDGED = Script("broker.nodes.drop_judged", _DropJudged, Done)

@@ -1,30 +1,40 @@
--- Takes or renews this node's lease.
---include clock.lua
---include nodes/fence.lua
---include stream/queues.lua
---include nodes/unjudged.lua
---include nodes/dead.lua
+-- Takes or renews this node's lease, and says what else the node should see to.
+local caller = require('broker.caller')
+local changes = require('broker.health.changes')
+local clock = require('broker.clock')
+local context = require('broker.context')
+local departed = require('broker.nodes.departed')
+local leases = require('broker.nodes.leases')
+local lists = require('broker.lists')
+local members = require('broker.nodes.members')
+local queues = require('broker.parking.queues')
+local unjudged = require('broker.nodes.unjudged')
 
-if args.join then
-  call('SET', prefix .. 'format', args.format, 'NX')
-  call('HDEL', departed_key, node)
-else
-  check_lease()
+return function(args)
+  local node = context.node
+  if args.joins then
+    redis.call('SET', context.prefix .. 'format', args.format, 'NX')
+    departed.remove(node)
+  else
+    leases.check()
+  end
+  local lease = args.info
+  lease.renewed = clock.now_ms
+  lease.expires = clock.now_ms + args.lease_ms
+  leases.save(node, lease)
+  caller.extend_ttl()
+
+  local leases_by_node = leases.all()
+  local consumers = members.consumers()
+  local new_peers = unjudged.update_peers(leases_by_node)
+  unjudged.first(node) -- This drops finished messages from the list, in case no other node looks.
+  return {
+    now_ms = clock.now_ms,
+    pending = consumers[node] and consumers[node].pending or 0,
+    retries = queues.count_held(),
+    latest_erasure_ms = lists.highest_score(context.prefix .. 'erasures'),
+    has_dead_nodes = #members.find_dead(leases_by_node, consumers, args.lease_ms) > 0,
+    has_changes = changes.any_unlogged(),
+    new_peers = new_peers,
+  }
 end
-args.info.renewed, args.info.expires = now, now + args.ttl_ms
-call('HSET', nodes_key, node, cjson.encode(args.info))
-call('PEXPIRE', writes_key(node), CALLER_TTL)
-
-local leases, consumers = as_map(call('HGETALL', nodes_key)), read_consumers()
-local new_peers = update_peers(leases)
-first_unjudged(node) -- in case no other node looks
-
-return {
-  now_ms = now,
-  pending = consumers[node] and consumers[node].pending or 0,
-  taken = call('SCARD', taken_key(node)),
-  erased_at = tonumber(call('ZRANGE', prefix .. 'erasures', -1, -1, 'WITHSCORES')[2] or 0),
-  any_dead = #find_dead(leases, consumers, args.ttl_ms) > 0,
-  any_switches = call('EXISTS', prefix .. 'switches') == 1,
-  new_peers = new_peers,
-}

@@ -1,33 +1,26 @@
--- Claims what dead nodes held.
---include nodes/fence.lua
---include stream/messages.lua
---include stream/queues.lua
---include nodes/dead.lua
---include nodes/departure.lua
+-- Claims the messages that dead nodes had read, and requeues the retries that they had taken.
+local context = require('broker.context')
+local leases = require('broker.nodes.leases')
+local members = require('broker.nodes.members')
+local messages = require('broker.stream.messages')
+local queues = require('broker.parking.queues')
 
-check_lease()
-local consumers, entries, trimmed = read_consumers(), {}, {}
-
-local function claim(name)
-  local ids = {}
-  for i, row in ipairs(call('XPENDING', stream, group, '-', '+', consumers[name].pending, name)) do
-    ids[i] = row[1]
-    -- XCLAIM drops these without a word.
-    if #call('XRANGE', stream, row[1], row[1]) == 0 then trimmed[#trimmed + 1] = row[1] end
+return function(args)
+  leases.check()
+  local reply = {entries_by_node = {}, trimmed_ids = {}}
+  for _, node in ipairs(members.find_dead(leases.all(), members.consumers(), args.lease_ms)) do
+    if node ~= context.node then
+      queues.requeue(node, {})
+      local ids = messages.pending_ids(node)
+      for _, id in ipairs(ids) do
+        -- XCLAIM silently drops a message that is no longer on the stream.
+        if not messages.fields(id) then table.insert(reply.trimmed_ids, id) end
+      end
+      messages.claim(context.node, ids)
+      members.delete_consumer(node)
+      members.remove(node, args.sinks_ttl_ms)
+      reply.entries_by_node[node] = #ids
+    end
   end
-  hand_to(node, ids)
-  -- DELCONSUMER discards pending entries, so it waits for proof that there are none.
-  if #call('XPENDING', stream, group, '-', '+', 1, name) == 0 then
-    call('XGROUP', 'DELCONSUMER', stream, group, name)
-  end
-  return #ids
+  return reply
 end
-
-for _, name in ipairs(find_dead(as_map(call('HGETALL', nodes_key)), consumers, args.ttl_ms)) do
-  if name ~= node then
-    put_back(name, {})
-    entries[name] = consumers[name] and claim(name) or 0
-    strike_off(name, args.spare_ms)
-  end
-end
-return {entries = entries, trimmed = trimmed}

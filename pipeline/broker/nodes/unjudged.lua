@@ -1,69 +1,105 @@
--- What each node has read and not yet judged. It is kept only while there are several nodes.
---include stream/messages.lua
+-- Lists the messages that each node has read and not yet judged, so that its peers can wait for them.
+-- A node that runs alone has no peers, and keeps no list.
+local context = require('broker.context')
+local lists = require('broker.lists')
+local messages = require('broker.stream.messages')
 
-local peers_key, waits_key = prefix .. 'peers', prefix .. 'waits'
--- A peer without a lease. It has what dead nodes left unjudged, so that those keep their turns.
+local unjudged = {
+  -- By peer, this hash has how long the others have waited for it. See check_order.lua.
+  waits_key = context.prefix .. 'waits',
+}
+
+local peers_key = context.prefix .. 'peers'
+local function list_key(node) return context.prefix .. 'unjudged:' .. node end
+
+-- This peer has no lease. It lists what dead nodes left unjudged, which must still be judged in order.
 local ABANDONED = 'abandoned'
-local function unjudged_key(name) return prefix .. 'unjudged:' .. name end
 
--- The score is the id's time. With its length in front, ids of one time sort by their number.
-local function unjudged_member(id) return string.char(32 + #id) .. id end
+-- A member's score is its id's time. The id's length goes in front, so that 5-9 sorts before 5-10.
+local function member_of(id) return string.char(32 + #id) .. id end
 
-local function add_unjudged(name, ids)
-  local list = {}
-  for i = 1, #ids do list[2 * i - 1], list[2 * i] = string.match(ids[i], '^%d+'), unjudged_member(ids[i]) end
-  in_slices(list, function(...) call('ZADD', unjudged_key(name), ...) end)
+function unjudged.has_peers() return redis.call('EXISTS', peers_key) == 1 end
+
+function unjudged.peers() return redis.call('SMEMBERS', peers_key) end
+
+function unjudged.add(node, ids)
+  local items = {}
+  for i = 1, #ids do
+    items[2 * i - 1] = string.match(ids[i], '^%d+')
+    items[2 * i] = member_of(ids[i])
+  end
+  lists.call_with('ZADD', list_key(node), items)
 end
 
-local function remove_unjudged(name, ids)
-  if call('EXISTS', unjudged_key(name)) == 0 then return end
+function unjudged.remove(node, ids)
+  if redis.call('EXISTS', list_key(node)) == 0 then return end
   local members = {}
-  for i = 1, #ids do members[i] = unjudged_member(ids[i]) end
-  in_slices(members, function(...) call('ZREM', unjudged_key(name), ...) end)
+  for i = 1, #ids do members[i] = member_of(ids[i]) end
+  lists.call_with('ZREM', list_key(node), members)
 end
 
--- An entry can also end without being judged, as a bad one does. Whoever looks next drops it.
-local function first_unjudged(name)
+-- Returns the ids of the oldest `count`, or of all.
+function unjudged.oldest(node, count)
+  local ids = redis.call('ZRANGE', list_key(node), 0, (count or 0) - 1)
+  for i, member in ipairs(ids) do ids[i] = string.sub(member, 2) end
+  return ids
+end
+
+-- Returns the oldest id that still needs judging. A message can also be settled without being
+-- judged, as a malformed one is, and those are dropped here.
+function unjudged.first(node)
   while true do
-    local member = call('ZRANGE', unjudged_key(name), 0, 0)[1]
-    if not member then return nil end
-    local id = string.sub(member, 2)
-    if (consumer_of(id) or PARKED) ~= PARKED then return id end
-    call('ZREM', unjudged_key(name), member)
+    local id = unjudged.oldest(node, 1)[1]
+    if not id then return nil end
+    local consumer = messages.consumer_of(id)
+    if consumer and consumer ~= messages.PARKED then return id end
+    redis.call('ZREM', list_key(node), member_of(id))
   end
 end
 
-local function abandon_unjudged(name)
-  local ids = {}
-  for i, member in ipairs(call('ZRANGE', unjudged_key(name), 0, -1)) do ids[i] = string.sub(member, 2) end
+function unjudged.abandon(node)
+  local ids = unjudged.oldest(node)
   if #ids == 0 then return end
-  add_unjudged(ABANDONED, ids)
-  call('SADD', peers_key, ABANDONED)
+  unjudged.add(ABANDONED, ids)
+  redis.call('SADD', peers_key, ABANDONED)
 end
 
--- Makes the peers match the leases. Returns the nodes that have just become peers.
-local function update_peers(leases)
-  local wanted, count, added = {}, 0, {}
-  for name, text in pairs(leases) do
-    if cjson.decode(text).keeps_order then wanted[name], count = true, count + 1 end
-  end
-  if first_unjudged(ABANDONED) then wanted[ABANDONED], count = true, count + 1 end
-  for _, name in ipairs(call('SMEMBERS', peers_key)) do
-    if count < 2 or not wanted[name] then
-      call('SREM', peers_key, name)
-      call('DEL', unjudged_key(name))
-      call('HDEL', waits_key, name)
+local function wanted_peers(leases_by_node)
+  local is_wanted = {}
+  local count = 0
+  for node, lease in pairs(leases_by_node) do
+    if lease.keeps_order then
+      is_wanted[node] = true
+      count = count + 1
     end
   end
-  for name in pairs(count > 1 and wanted or {}) do
-    if call('SADD', peers_key, name) == 1 then
-      local ids = {}
-      for i, row in ipairs(redis.pcall('XPENDING', stream, group, '-', '+', 2 ^ 30, name)) do
-        ids[i] = row[1]
-      end
-      add_unjudged(name, ids)
-      added[name] = ids[1] and ids
-    end
+  if unjudged.first(ABANDONED) then
+    is_wanted[ABANDONED] = true
+    count = count + 1
   end
-  return added
+  return count > 1 and is_wanted or {}
 end
+
+-- Makes the set of peers match the leases. A new peer's list starts with all its pending messages,
+-- and this returns those ids by node.
+function unjudged.update_peers(leases_by_node)
+  local is_wanted = wanted_peers(leases_by_node)
+  for _, node in ipairs(unjudged.peers()) do
+    if not is_wanted[node] then
+      redis.call('SREM', peers_key, node)
+      redis.call('DEL', list_key(node))
+      redis.call('HDEL', unjudged.waits_key, node)
+    end
+  end
+  local ids_by_node = {}
+  for node in pairs(is_wanted) do
+    if redis.call('SADD', peers_key, node) == 1 then
+      local ids = messages.pending_ids(node)
+      unjudged.add(node, ids)
+      if #ids > 0 then ids_by_node[node] = ids end
+    end
+  end
+  return ids_by_node
+end
+
+return unjudged
