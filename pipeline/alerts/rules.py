@@ -15,18 +15,18 @@ _CACHED_DESTINATIONS = 2**15
 
 
 class Threshold(Struct, frozen=True):
-    """A streak of `failures` reaches `threshold` percent of `consecutive_failures`."""
+    """A streak of `failures` reaches `percent` of `consecutive_failures`."""
 
-    threshold: int
+    percent: int
     failures: int
 
 
 class Rate(Struct, frozen=True):
-    """The failure-rate rule. It applies once the window holds at least `least` attempts."""
+    """The failure-rate rule. It applies once the window holds at least `min_attempts` attempts."""
 
     percent: float
     window_ms: int
-    least: int
+    min_attempts: int
 
 
 class Rules(Struct, frozen=True, omit_defaults=True):
@@ -35,7 +35,7 @@ class Rules(Struct, frozen=True, omit_defaults=True):
     # that rule needs to know whether there is a streak.
     counted: int
     # The lowest threshold comes first.
-    levels: list[Threshold]
+    thresholds: list[Threshold]
     auto_disable: bool
     exhausted_window_ms: int
     failing_for_ms: int | None = None
@@ -45,17 +45,17 @@ class Rules(Struct, frozen=True, omit_defaults=True):
 class Rulebook:
     """Holds one set of rules for [alerts], followed by one for each of [[alerts.rules]].
 
-    `place(tenant_id, destination_id)` returns a destination's index in `settings` and in `rules`.
+    `index_for(tenant_id, destination_id)` returns a destination's index in both lists.
     """
 
     def __init__(self, alerts: AlertSettings) -> None:
         self.settings = alerts.variants()
         self.rules = [_make_rules(variant) for variant in self.settings]
         self._index = RuleIndex(alerts.rules)
-        self.place = lru_cache(_CACHED_DESTINATIONS)(self._find_index)
+        self.index_for = lru_cache(_CACHED_DESTINATIONS)(self._find_index)
 
     def rules_for(self, tenant_id: str, destination_id: str) -> Rules:
-        return self.rules[self.place(tenant_id, destination_id)]
+        return self.rules[self.index_for(tenant_id, destination_id)]
 
     def exhausted_scope(self, entry: Entry) -> str:
         """Returns the key by which `exhausted_retries` alerts are limited to one in a window.
@@ -64,7 +64,7 @@ class Rulebook:
         """
         if not entry.eligible_for_retry:
             return ""
-        alerts = self.settings[self.place(entry.tenant_id, entry.destination_id)]
+        alerts = self.settings[self.index_for(entry.tenant_id, entry.destination_id)]
         if not 0 < alerts.retry_limit < entry.attempt_number:
             return ""
         scope = destination_key(entry.tenant_id, entry.destination_id)
@@ -84,7 +84,7 @@ def _make_rules(alerts: AlertSettings) -> Rules:
     return Rules(
         max=max_failures,
         counted=max_failures or int(alerts.failing_for > 0),
-        levels=thresholds,
+        thresholds=thresholds,
         auto_disable=alerts.auto_disable,
         exhausted_window_ms=round(alerts.exhausted_window * 1000),
         failing_for_ms=round(alerts.failing_for * 1000) if alerts.failing_for else None,

@@ -11,15 +11,12 @@ from msgspec.structs import asdict, replace
 
 from pipeline.common.globs import suspicious_globs
 from pipeline.common.section import Count, CountOrOff, Seconds, Section
-from pipeline.errors import SettingsError
 
 Thresholds = tuple[Annotated[int, Meta(ge=1, le=100)], ...]
 Scope = Literal["event", "destination"]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 # A window cannot exceed 30 days, since an idle destination is forgotten after that long.
 Window = Annotated[float, Meta(ge=1, le=30 * 86400)]
-
-_ALWAYS_IN_DIGEST = 6  # keys
 
 
 class Override(Section, frozen=True, omit_defaults=True):
@@ -63,24 +60,9 @@ class AlertSettings(Section, frozen=True):
         """Returns these settings, followed by a copy for each rule with its overrides applied."""
         return [self, *(replace(self, **rule.changes()) for rule in self.rules)]
 
-    def check_beside(self, older_nodes: list[str]) -> None:
-        """Such a node would close a rate alert at any success, and miss attempts that count."""
-        if older_nodes and any(a.failing_for or a.failure_rate for a in self.variants()):
-            raise SettingsError(
-                f"alerts: node {older_nodes[0]} runs an older logmq, which lacks failing_for and "
-                "failure_rate; upgrade every node before you set those"
-            )
-
     def digest(self) -> str:
-        """Equal on nodes that judge alike. So that an earlier release's is too, the keys that it
-        lacks count only where they are set."""
-        defaults = asdict(AlertSettings())
-        keys = {
-            key: value
-            for place, (key, value) in enumerate(asdict(self).items())
-            if place < _ALWAYS_IN_DIGEST or value != defaults[key]
-        }
-        return blake2b(msgspec.json.encode(keys), digest_size=8).hexdigest()
+        """Returns a short text that is equal on nodes with the same rules."""
+        return blake2b(msgspec.json.encode(self), digest_size=8).hexdigest()
 
     def warnings(self) -> Iterator[str]:
         """Yields warnings about rules that are valid, but cannot do what was meant."""

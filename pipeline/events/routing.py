@@ -1,11 +1,11 @@
-"""Which sinks get which of an entry's events, and in what form."""
+"""Decides which sinks get which of an entry's events, and in what form."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.alerts.verdict import Details, disabled_at
+from pipeline.alerts.verdict import KINDS, Details, disabled_at
 from pipeline.common.globs import matcher
 from pipeline.entry.parsing import Entry, as_disabled, subject_of
 from pipeline.entry.times import format_ms, message_time
@@ -30,7 +30,7 @@ class _Raised(NamedTuple):
 
 
 def _raised(entry: Entry, record: Record) -> list[_Raised]:
-    """All of an entry's events: the attempt's own, and one for each alert."""
+    """Lists all of an entry's events: the attempt's own, and one for each alert."""
     alerts = [_Raised(a.kind.bit, a.kind.topic, a.details) for a in record.verdict]
     return [_Raised(ATTEMPT, ATTEMPT_TOPICS[entry.failed], {}), *alerts]
 
@@ -49,7 +49,7 @@ class Router:
         self._envelopes = Envelopes(deployment_id)
         self._redact = {sink.name: sink.redact for sink in sinks if sink.redact}
         self._ordered = {sink.name for sink in sinks if sink.ordered}
-        self._pagers = {sink.name for sink in sinks if sink.keeps_incidents}
+        self._pagers = {sink.name: sink for sink in sinks if sink.keeps_incidents}
         by_precedence = sorted(sinks, key=lambda sink: sink.fallback)
         self._routes = {
             topic: [_Filter(sink) for sink in by_precedence if sink.takes(topic)]
@@ -66,8 +66,11 @@ class Router:
         sinks = self._by_topic.get(topic)
         return self._match(topic, entry.tenant_id, entry.destination_id) if sinks is None else sinks
 
-    def first_pass(self, entry: Entry, key: str, record: Record | None) -> list[Event]:
-        """`record` is None for an entry that raised no alert and has no history."""
+    def events_for(self, entry: Entry, key: str, record: Record | None) -> list[Event]:
+        """Returns the events of an entry that was read from the stream, one for each sink.
+
+        `record` is None for a new entry that raised no alert.
+        """
         tag = DeliveryTag(entry.message_id)
         if record is None:
             topic = ATTEMPT_TOPICS[entry.failed]
@@ -82,40 +85,47 @@ class Router:
             plan.append((raised, sinks))
         return self._pack_all(entry, tag, key, record, plan, tries=0)
 
-    def retry(self, retry: Retry, entry: Entry) -> list[Event]:
+    def events_to_retry(self, retry: Retry, entry: Entry) -> list[Event]:
         tag = retry.tag
         progress = retry.progress
         plan = [(r, [tag.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
         return self._pack_all(entry, tag, tag.key, retry.record, plan, progress.tries)
 
-    def again(self, entry: Entry, key: str, sink: str) -> list[Event]:
-        """A saved entry's own event, if that sink wants it. It has the attempt's time."""
+    def events_to_resend(self, entry: Entry, key: str, sink: str) -> list[Event]:
+        """Returns a saved entry's own event, with the attempt's time, if that sink wants it."""
         topic = ATTEMPT_TOPICS[entry.failed]
         ref = EventRef(DeliveryTag(""), key, 1, "", ATTEMPT, 0, subject_of(entry))
         sinks = [sink] if sink in self.sinks_for(topic, entry) else []
         return self._pack(entry, ref, sinks, topic, format_ms(entry.time_us // 1000))
 
     def is_outdated(self, event: Event, record: Record) -> bool:
-        """Whether a replay would reopen an incident that is resolved, or resolve a later one."""
+        """Returns whether a replayed alert would wrongly open or resolve an incident at a pager."""
+        sink = event.ref.sink
         topic = topic_of_id(event.id) or ""
-        if not (record.replayed and event.ref.sink in self._pagers and ".destination." in topic):
+        if not (record.replayed and sink in self._pagers and ".destination." in topic):
             return False
-        return topic.endswith(".recovered") == record.is_open
+        is_unknown = "*" in record.open_alerts
+        open_topics = {kind.topic for kind in KINDS if kind.name in record.open_alerts}
+        if topic.endswith(".recovered"):
+            return is_unknown or any(map(self._pagers[sink].takes, open_topics))
+        return not (is_unknown or topic in open_topics)
 
-    def in_turn(self, events: list[Event], record: Record) -> tuple[list[Event], list[EventRef]]:
+    def split_blocked(
+        self, events: list[Event], record: Record
+    ) -> tuple[list[Event], list[EventRef]]:
         """Splits an entry's events into those to send now, and alerts that must wait for others."""
-        now = []
-        later = []
-        taken = set(record.waits_at)
+        sendable = []
+        blocked = []
+        blocked_sinks = set(record.blocked_sinks)
         for event in events:
             ref = event.ref
             if ref.kind != ATTEMPT and ref.sink in self._ordered:
-                if ref.sink in taken:
-                    later.append(ref)
+                if ref.sink in blocked_sinks:
+                    blocked.append(ref)
                     continue
-                taken.add(ref.sink)
-            now.append(event)
-        return now, later
+                blocked_sinks.add(ref.sink)  # One entry's alerts go one at a time too.
+            sendable.append(event)
+        return sendable, blocked
 
     def _match(self, topic: str, tenant_id: str, destination_id: str) -> list[str]:
         sinks = []
@@ -139,12 +149,12 @@ class Router:
     ) -> list[Event]:
         if when := disabled_at(record.raised):
             entry = as_disabled(entry, when)
-        parts = sum(len(sinks) for _, sinks in plan)
+        count = sum(len(sinks) for _, sinks in plan)
         time = format_ms(record.at)
         events = []
         for raised, sinks in plan:
             ref = EventRef(
-                tag, key, parts, "", raised.kind, tries, subject_of(entry), bool(record.raised)
+                tag, key, count, "", raised.kind, tries, subject_of(entry), bool(record.raised)
             )
             events += self._pack(entry, ref, sinks, raised.topic, time, raised.details)
         return events
@@ -158,7 +168,7 @@ class Router:
         time: str,
         details: Details | None = None,
     ) -> list[Event]:
-        """One event for each of `sinks`. `ref` lacks only the sink."""
+        """Returns one event for each sink. `ref` is complete but for the sink."""
         if not sinks:
             return []
         id_ = event_id(ref.key, ref.kind)
@@ -173,6 +183,6 @@ class Router:
                 redacted[paths] = redact(plain, [path.split(".") for path in paths])
             body = redacted[paths] if paths else plain
             size = len(body) + 1
-            weight = size if size > entry.size else entry.size  # quicker than max()
+            weight = size if size > entry.size else entry.size  # This is quicker than max().
             events.append(Event(ref, id_, body, size, weight))
         return events

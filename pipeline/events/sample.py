@@ -39,4 +39,4 @@ def sample_alert(sink: Route, deployment_id: str, now_ms: int, *, recovered: boo
     retry = Retry(
         DeliveryTag("", entry_key(_TENANT, id_), sink.name), msgspec.json.encode(entry), record
     )
-    return Router([sink], deployment_id).retry(retry, parse(retry.body))[0]
+    return Router([sink], deployment_id).events_to_retry(retry, parse(retry.body))[0]

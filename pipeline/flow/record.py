@@ -8,29 +8,44 @@ from pipeline.alerts.verdict import Verdict, read_verdict
 
 
 class Progress(Struct, omit_defaults=True, gc=False):
-    """One sink's dealings with one entry."""
+    """How far one sink has got with one entry."""
 
-    owed: int = 0  # the kinds of event that it has yet to accept
+    # This bit mask has the kinds of event that the sink has yet to accept.
+    owed: int = 0
     tries: int = 0
     reply: str = ""
-    given_up: str = ""  # why it gets no more tries
+    # If this is set, it says why the sink gets no more tries.
+    given_up: str = ""
 
 
 class Record(Struct):
-    at: int  # when the broker first took the entry, in ms
-    id: str | None = None  # the message that carries the entry; None while it is a dead letter
+    # The broker first took the entry at this time, in ms.
+    at: int
+    # This message carries the entry. There is none while the entry is a dead letter.
+    id: str | None = None
     raised: dict[str, Any] = field(default={}, name="verdict")
     sinks: dict[str, Progress] = {}
     parked: bool = False
     done: bool = False
+    # So many dead letters keep this record alive.
     letters: int = 0
-    rejected: bool = False  # to the dead-letter queue of a source's broker
-    event: str | None = None  # set if the message is one replayed event, with this id
-    subject: str = ""  # of that event, if known
-    silence: str | None = None  # the id of the one that held its alerts back
-    replayed: str | None = None  # set to its destination if its alerts are being replayed
-    is_open: bool = False  # only in a replay's finding: whether that has an open alert now
-    waits_at: list[str] = []  # only in a finding: the ordered sinks where it is not its turn
+    # The entry was returned to the source's broker.
+    rejected: bool = False
+    # If the message is one replayed event and not an entry, these are that event's id and subject.
+    event: str | None = None
+    subject: str = ""
+    # The silence with this id kept the entry from raising alerts.
+    silence: str | None = None
+    # If the entry's alerts are being replayed, this is its destination.
+    replayed: str | None = None
+
+    # Redis adds the remaining fields to its reply, and does not store them.
+
+    # For a replay, this names the kinds of alert that the destination has had since it last
+    # recovered. "*" stands for kinds that were not recorded.
+    open_alerts: list[str] = []
+    # At these ordered sinks, an earlier alert of the same destination must go first.
+    blocked_sinks: list[str] = []
 
     @property
     def verdict(self) -> Verdict:

@@ -5,8 +5,8 @@ import click
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.ledger.records import Inspection, inspect
-from pipeline.broker.ledger.silences import Silences
+from pipeline.broker.health.silences import Silences
+from pipeline.broker.records import Inspection, inspect
 from pipeline.broker.stream import dead_letters
 from pipeline.common.hints import hint
 from pipeline.common.text import clipped, duration
@@ -54,14 +54,17 @@ class Trace(Struct):
 
 _REPLY_BYTES = 500
 _STATES = {
-    "acked": "acked: every sink that wanted its events has them, or its buffer does",
+    "acked": "acked: each sink has accepted, buffered or dropped the events that it wanted",
     "in flight": "in flight: judged, and with the delivery processes",
     "parked": "pending in the broker, waiting for a sink",
     "dead": "dead-lettered; `{replay}` tries it again",
     "replayed": "replayed from the dead letters, and waiting on the stream",
     "purged": "purged from the dead letters; the sinks that gave up never got it",
     "rejected": "given back to the source's broker, past source.max_waiting_bytes",
-    "no record": "acked or purged more than broker.dedup_ttl ago, or about to be judged",
+    "no record": (
+        "no record in Redis; either logmq has yet to judge it, or it was finished and its record "
+        "has expired (that takes broker.dedup_ttl)"
+    ),
     "unknown": "unknown: Redis cannot be read",
 }
 
@@ -139,8 +142,8 @@ def _add_record(trace: Trace, found: Inspection) -> None:
         trace.state = "rejected"
     elif record.id is None:
         # Without a letter the record expires, unless a replay is about to need it.
-        trace.state = "dead" if record.letters else "purged" if found.ttl >= 0 else "replayed"
-    elif record.done or found.ttl >= 0:
+        trace.state = "dead" if record.letters else "purged" if found.ttl_ms >= 0 else "replayed"
+    elif record.done or found.ttl_ms >= 0:
         trace.state = "acked"
     else:
         trace.state = "parked" if record.parked else "in flight"
@@ -150,7 +153,7 @@ def _add_record(trace: Trace, found: Inspection) -> None:
     spent = {letter.sink for letter in trace.dead_letters}
     for name, progress in sorted(record.sinks.items()):
         if name not in buffered:
-            wait = found.waits.get(name)
+            wait = found.next_tries_ms.get(name)
             state = "done" if trace.state == "acked" else _sink_state(progress, wait)
             if record.rejected and progress.owed:
                 state = "given up"
@@ -191,7 +194,8 @@ def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
         yield "verdict", ", ".join(trace.alerts) or "no alert"
     if trace.silence:
         yield "silence", f"{trace.silence} covered this failure, so it raised and disabled nothing"
-    yield "state", _STATES[trace.state].format(replay=hint("dlq replay"))
+    replay = hint("dlq replay", *(letter.id for letter in trace.dead_letters))
+    yield "state", _STATES[trace.state].format(replay=replay)
     for sink in trace.sinks:
         details = [sink.state, output.plural(sink.tries, "failed try", "failed tries")]
         if sink.last_reply:

@@ -41,6 +41,28 @@ def test_a_replay_leaves_the_incident_as_the_destination_is(
     assert actions(pager) == sent
 
 
+@pytest.mark.parametrize(("refused", "sent"), [(0, ["resolve"]), (1, ["trigger", "resolve"])])
+def test_a_replay_goes_by_the_alerts_that_the_pager_takes(
+    redis, new_sink, new_service, refused, sent
+):
+    numbers = iter(range(99))
+    pager = new_sink(lambda post: 422 if next(numbers) == refused else 202)
+    topics = ["alert.destination.disabled", "alert.destination.recovered"]
+    sink = http(pager, format="pagerduty", routing_key="k" * 32, topics=topics)
+    alerts = {"consecutive_failures": 2, "thresholds": [50], "auto_disable": True}
+    service = new_service(sink, alerts=alerts, broker={"max_deliveries": 1})
+    # The last failure raises an alert at 50 %, which the pager does not take.
+    redis.publish([make(0), make(1, ms=1), make(2, "success", ms=2), make(3, ms=3)])
+    service.command("run", "--drain")
+    (letter,) = service.json("dlq", "list")
+    assert f"{letter['id']}` tries it again" in service.command("trace", letter["attempt_id"])
+    service.command("dlq", "replay", "--all")
+    service.command("run", "--drain")
+    assert actions(pager) == sent
+    (traced,) = service.json("trace", letter["attempt_id"])[0]["sinks"]
+    assert traced["last_reply"] == ("" if refused else "dropped: its incident has changed since")
+
+
 def test_trace_follows_a_dead_letter_and_names_a_silence(redis, new_sink, new_service):
     service = new_service(http(new_sink(422)), broker={"max_deliveries": 1})
     (silence,) = service.json("silence", "add", "--tenant", "acme", "--for", "1h")

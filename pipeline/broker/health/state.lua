@@ -1,0 +1,80 @@
+-- Stores each destination's health as one short text in a hash. Decoded, it has:
+--
+--   last_success     the time of the latest success
+--   failures         the length of the streak after that
+--   threshold        the highest threshold that has had its alert
+--   has_open_alert   whether `recovered` is still to be sent
+--
+-- A time here is in ns, written as 19 digits, since a Lua number would round it. Two such times
+-- compare correctly as text.
+local clock = require('broker.clock')
+local context = require('broker.context')
+
+local sub = string.sub
+
+local state = {
+  key = context.prefix .. 'health',
+  rates_key = context.prefix .. 'rates',
+  NO_TIME = '0000000000000000000',
+}
+
+local FORGET_AFTER_SECONDS = 30 * 86400
+
+function state.streak_key(destination) return context.prefix .. 'failures:' .. destination end
+
+function state.failing_key(destination) return context.prefix .. 'failing:' .. destination end
+
+function state.exhausted_key(scope) return context.prefix .. 'exhausted:' .. scope end
+
+function state.to_ms(time) return tonumber(sub(time, 1, 13)) end
+
+function state.clear_failures(destination)
+  redis.call('DEL', state.streak_key(destination), state.failing_key(destination))
+  redis.call('HDEL', state.rates_key, destination)
+end
+
+-- Returns nil if the streak is old enough to be forgotten, or if logmq did not write the text.
+function state.parse(text)
+  local last_success, seen, failures, threshold, alerted = string.match(text, '(%d+) (%d+) (%d+) (%d+) (%d)')
+  if not seen or clock.seconds - seen >= FORGET_AFTER_SECONDS then return nil end
+  return {
+    last_success = last_success,
+    failures = tonumber(failures),
+    threshold = tonumber(threshold),
+    has_open_alert = alerted == '1',
+  }
+end
+
+-- An open alert outlives a forgotten streak, or nothing would ever resolve its incident.
+function state.has_open_alert(text) return text and sub(text, -2) == ' 1' end
+
+-- `text` is false for a destination that is new.
+function state.decode(destination, text)
+  local health = text and state.parse(text)
+  if health then return health end
+  if text then state.clear_failures(destination) end
+  return {last_success = state.NO_TIME, failures = 0, threshold = 0, has_open_alert = state.has_open_alert(text)}
+end
+
+function state.encode(health)
+  return string.format('%s %d %d %d %d',
+    health.last_success, clock.seconds, health.failures, health.threshold, health.has_open_alert and 1 or 0)
+end
+
+function state.load(destination) return state.decode(destination, redis.call('HGET', state.key, destination)) end
+
+function state.save(destination, health) redis.call('HSET', state.key, destination, state.encode(health)) end
+
+local HEALTHY = ' 0 0 0'
+local healthy_tail = ' ' .. clock.seconds .. HEALTHY
+
+function state.is_healthy(text) return sub(text, -#HEALTHY) == HEALTHY end
+
+-- Most attempts are a newer success of a healthy destination, and this handles those without
+-- decoding. Returns the new text, or false in any other case. The text starts with the last
+-- success, so comparing with the whole text tells whether `time` is later.
+function state.add_success_if_healthy(text, time)
+  return text and sub(text, -#HEALTHY) == HEALTHY and time > text and time .. healthy_tail
+end
+
+return state
