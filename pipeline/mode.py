@@ -15,8 +15,8 @@ from pipeline.store.types import store_at
 # The Redis client is slow to import, and not every command needs it.
 if TYPE_CHECKING:
     from pipeline.broker.connection import Broker
-    from pipeline.broker.ledger.destinations import Destinations
-    from pipeline.broker.ledger.judge import Judge
+    from pipeline.broker.health.destinations import Destinations
+    from pipeline.broker.health.judge import Judge
 
 OUTPOST_SWITCH = "LOGMQ_OUTPOST__ENABLED"
 
@@ -50,12 +50,12 @@ class Mode:
         """Raises SettingsError if the settings do not suit the mode."""
 
     def open_judge(self, broker: "Broker") -> "Judge":
-        from pipeline.broker.ledger.judge import Judge
+        from pipeline.broker.health.judge import Judge
 
         return Judge(broker, self.alerts, self.ordered_sinks)
 
     def open_destinations(self, broker: "Broker") -> "Destinations":
-        from pipeline.broker.ledger.destinations import Destinations
+        from pipeline.broker.health.destinations import Destinations
 
         return Destinations(broker, self.alerts)
 

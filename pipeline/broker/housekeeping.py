@@ -1,23 +1,35 @@
-"""Removes from Redis what is no longer needed, a small step at a time."""
+"""Deletes from Redis what is no longer needed, a page at a time."""
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.ledger.destinations import FIRST_PAGE, forget_old
-from pipeline.broker.stream.sweep import sweep
-
-_FORGET_INTERVAL = 10.0
+from pipeline.broker.script import Fields, Request, Script
 
 
-class Housekeeping:
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
-        self._rank: int | None = None
-        self._cursor = FIRST_PAGE
-        self._forget_at = 0.0
+class Swept(Fields):
+    # This is None after the last page.
+    next_rank: int | None = None
 
-    def step(self, now: float) -> bool:
-        """Returns whether the next step should come soon."""
-        if now >= self._forget_at:
-            self._forget_at = now + _FORGET_INTERVAL
-            self._cursor = forget_old(self._broker, self._cursor)
-        self._rank = sweep(self._broker, self._rank or 0)
-        return self._rank is not None
+
+class Sweep(Request):
+    """Deletes acked messages that were kept for other groups, once those have finished them."""
+
+    rank: int
+
+    def run(self, broker: Broker) -> Swept:
+        return _SWEEP.run(broker, self)
+
+
+class Forgotten(Fields):
+    cursor: str
+
+
+class ForgetStreaks(Request):
+    """Deletes the streaks of destinations that have had no attempt for 30 days."""
+
+    cursor: str
+
+    def run(self, broker: Broker) -> Forgotten:
+        return _FORGET.run(broker, self)
+
+
+_SWEEP = Script("broker.stream.sweep", Sweep, Swept)
+_FORGET = Script("broker.health.forget", ForgetStreaks, Forgotten)

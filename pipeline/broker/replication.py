@@ -1,28 +1,30 @@
-"""Asks the stream's primary whether its replicas have all that it has taken."""
+"""Asks the stream's primary whether its replicas have every write that it has taken."""
 
 import contextlib
 import time
 
 import redis
+from msgspec import Struct
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.script import Fields, Script
+from pipeline.broker.script import Done, Fields, Script
+from pipeline.common.clock import Clock
 from pipeline.errors import OutageError
-from pipeline.flow.replicas import PATIENCE, Replicas
+from pipeline.flow.replicas import REPLICA_TIMEOUT, Replicas
 
-_TIMEOUT_MS = 100
+_WAIT_TIMEOUT_MS = 100
 _PAUSE = 0.02
 
 
-class _Args(Fields):
+class _NoteReplicas(Fields):
     count: int
 
 
-_NOTE = Script("note_replicas.lua", _Args, Fields)
+_NOTE_REPLICAS = Script("broker.note_replicas", _NoteReplicas, Done)
 
 
 def refused_commands(broker: Broker) -> list[str]:
-    """It calls each, since a hosted Redis may refuse outside any ACL."""
+    """Tries ROLE and WAIT, since a hosted Redis may refuse them outside any ACL."""
     refused = []
     with broker.commands() as client:
         for command in (("role",), ("wait", 0, 1)):
@@ -34,52 +36,59 @@ def refused_commands(broker: Broker) -> list[str]:
 
 
 def may_have_replicas(broker: Broker) -> bool:
-    """For a Redis that refuses ROLE."""
+    """Guesses whether a Redis that refuses ROLE has replicas."""
     with broker.commands() as client, contextlib.suppress(redis.ResponseError):
         return broker.can_fail_over or bool(client.info("replication").get("connected_slaves"))
     return broker.can_fail_over
 
 
-def await_replicas(broker: Broker) -> None:
-    """For a command, straight after its one write."""
-    Replication(broker).confirm()
+def await_replicas(broker: Broker, replication: "Replication | None" = None) -> None:
+    """Waits until the replicas have the change that a command has just made."""
+    try:
+        (replication or Replication(broker)).confirm()
+    except OutageError as error:
+        raise OutageError(f"{error}. The change was made, but a failover could undo it") from None
 
 
 class Replication:
-    """Call its methods straight after a write, since WAIT covers only its own connection's.
+    """Call its methods straight after a write, since WAIT covers only its own connection's writes.
 
-    Where Redis will not say, every write counts as confirmed. Unless told, it asks if it will.
+    `is_allowed` says whether Redis answers ROLE and WAIT, and None has it find out. If Redis does
+    not, every write counts as confirmed.
     """
 
-    def __init__(self, broker: Broker, *, is_allowed: bool | None = None) -> None:
-        self._broker = broker
+    def __init__(
+        self, broker: Broker, *, is_allowed: bool | None = None, clock: Clock = time
+    ) -> None:
+        self.broker = broker
         self._is_allowed = is_allowed
+        self._clock = clock
         self._primary = broker.primary
-        self._noted = 0
+        self._count_in_redis = 0
         self.replicas: Replicas | None = None
 
     def has_caught_up(self) -> bool:
-        """Whether each replica has confirmed, or has been awaited for long enough."""
-        replicas = self._count(self._broker.connection)
+        """Returns whether each replica has confirmed, or has been waited for long enough."""
+        replicas = self._ask(self.broker.connection)
         return replicas is not None and not replicas.are_awaited
 
     def confirm(self, *, needs_one: bool = True) -> None:
-        """Waits for that. With `needs_one`, it fails if there are replicas and none confirms."""
-        name = self._broker.name
-        written_by = self._broker.connection
-        give_up_at = time.monotonic() + PATIENCE
-        while replicas := self._count(written_by):
+        """Waits until they have caught up. With `needs_one`, fails if no replica has confirmed."""
+        name = self.broker.name
+        written_by = self.broker.connection
+        give_up_at = self._clock.monotonic() + REPLICA_TIMEOUT
+        while replicas := self._ask(written_by):
             if not replicas.are_awaited:
                 if replicas.confirmed or not (replicas.known and needs_one):
                     return
-                if time.monotonic() > give_up_at:
+                if self._clock.monotonic() > give_up_at:
                     raise OutageError(f"{name}: no replica confirms; see `INFO replication`")
-            time.sleep(_PAUSE)
+            self._clock.sleep(_PAUSE)
         raise OutageError(f"{name}: the connection changed before its replicas had confirmed")
 
-    def _count(self, written_by: object) -> Replicas | None:
-        """None if the write went to a server that may no longer be the primary."""
-        broker = self._broker
+    def _ask(self, written_by: object) -> Replicas | None:
+        """Returns None if the write went to a server that may no longer be the primary."""
+        broker = self.broker
         if self._is_allowed is None:
             self._is_allowed = not refused_commands(broker)
         if not self._is_allowed:
@@ -88,18 +97,27 @@ class Replication:
             role, _, online, *_ = client.role()
             if role != b"master":
                 return None
-            confirmed = client.wait(len(online), _TIMEOUT_MS) if online else 0
-            if self.replicas is None:  # This process may have started in a failover.
-                self._noted = int(client.hget(f"{broker.prefix}waiting", "replicas") or 0)
-                self.replicas = Replicas(self._noted)
+            confirmed = client.wait(len(online), _WAIT_TIMEOUT_MS) if online else 0
+            if self.replicas is None:
+                # This process may have started during a failover, when the replicas have just left.
+                self._count_in_redis = int(client.hget(f"{broker.prefix}waiting", "replicas") or 0)
+                self.replicas = Replicas(self._count_in_redis)
                 self._primary = broker.primary
-        if broker.connection != written_by and (online or self._noted or broker.can_fail_over):
+        may_have_failed_over = online or self._count_in_redis or broker.can_fail_over
+        if broker.connection != written_by and may_have_failed_over:
             return None
         if broker.primary != self._primary:
             self.replicas = Replicas()
             self._primary = broker.primary
-        self.replicas.note(len(online), confirmed, time.monotonic())
-        if self.replicas.known != self._noted:
-            _NOTE.run(broker, _Args(self.replicas.known))
-            self._noted = self.replicas.known
+        self.replicas.note(len(online), confirmed, self._clock.monotonic())
+        if self.replicas.known != self._count_in_redis:
+            _NOTE_REPLICAS.run(broker, _NoteReplicas(count=self.replicas.known))
+            self._count_in_redis = self.replicas.known
         return self.replicas
+
+
+class ReplicatedRequest(Struct):
+    """A stage's request that also asks whether the replicas have what it wrote."""
+
+    def run(self, replication: Replication) -> object:
+        raise NotImplementedError

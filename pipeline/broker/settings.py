@@ -1,5 +1,6 @@
 """The sections [redis] and [broker]."""
 
+from random import Random
 from typing import Annotated
 
 from msgspec import Meta
@@ -57,5 +58,5 @@ class BrokerSettings(Section, frozen=True):
     def dedup_ms(self) -> int:
         return round(self.dedup_ttl * 1000)
 
-    def retry_policy(self) -> RetryPolicy:
-        return RetryPolicy(self.max_deliveries, self.retry_backoff, self.retry_backoff_max)
+    def retry_policy(self, random: Random) -> RetryPolicy:
+        return RetryPolicy(self.max_deliveries, self.retry_backoff, self.retry_backoff_max, random)

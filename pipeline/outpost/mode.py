@@ -16,8 +16,8 @@ from pipeline.store.types import type_of
 
 if TYPE_CHECKING:
     from pipeline.broker.connection import Broker
-    from pipeline.broker.ledger.destinations import Destinations
-    from pipeline.broker.ledger.judge import Judge
+    from pipeline.broker.health.destinations import Destinations
+    from pipeline.broker.health.judge import Judge
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class OutpostMode(Mode):
         )
 
     def open_judge(self, broker: "Broker") -> "Judge":
-        from pipeline.outpost.ledger import OutpostJudge
+        from pipeline.outpost.judge import OutpostJudge
 
         return OutpostJudge(
             broker,
@@ -55,7 +55,7 @@ class OutpostMode(Mode):
         )
 
     def open_destinations(self, broker: "Broker") -> "Destinations":
-        from pipeline.outpost.ledger import OutpostDestinations
+        from pipeline.outpost.judge import OutpostDestinations
 
         return OutpostDestinations(broker, self.alerts, self.deployment_id)
 

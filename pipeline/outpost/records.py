@@ -13,7 +13,7 @@ from pipeline.broker.keys import hash_tag
 from pipeline.entry.parsing import split_ids
 from pipeline.entry.times import parse_ns
 
-_SWITCH = (files(__package__) / "switch.lua").read_text()
+_SET_DISABLED = (files(__package__) / "set_disabled.lua").read_text()
 _decode_summary = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -55,7 +55,7 @@ class OutpostRecords:
                 records[name] = DestinationRecord(_ms(disabled or b""), deleted_at, disabled or b"")
         return records
 
-    def switch(
+    def set_disabled(
         self, destination: str, disabled_at: str | None, replacing: Collection[str] | None = None
     ) -> bool:
         """Returns False if Outpost has no such destination, or has deleted it.
@@ -80,7 +80,9 @@ class OutpostRecords:
             at = record.stored if record.disabled_at and not gives_way else disabled_at or ""
             new = msgspec.json.encode(summary | {"disabled": bool(at)})
             with self._broker.commands(keys[0]) as client:
-                if client.register_script(_SWITCH)(keys, (id_, record.stored, at, old or "", new)):
+                if client.register_script(_SET_DISABLED)(
+                    keys, (id_, record.stored, at, old or "", new)
+                ):
                     return True
         return False
 

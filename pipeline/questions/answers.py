@@ -11,7 +11,7 @@ from pipeline.store.search import PERIODS_US
 
 if TYPE_CHECKING:
     from pipeline.broker.connection import Broker
-    from pipeline.broker.ledger.history import RaisedAlert
+    from pipeline.broker.health.history import RaisedAlert
 
 STAT_KEYS: dict[Grouping, tuple[str, ...]] = {
     "tenant": ("tenant_id",),
@@ -56,7 +56,7 @@ def alerts(
 
     `given` holds the parsed values of ALERT_FILTERS, by name.
     """
-    from pipeline.broker.ledger import history  # The Redis client is slow to import.
+    from pipeline.broker.health import history  # The Redis client is slow to import.
 
     tenant = given.get("tenant")
     destination = given.get("destination")

@@ -1,4 +1,4 @@
-"""Destinations' health, as an operator sees and changes it."""
+"""Lets an operator list, enable and disable destinations."""
 
 import re
 from collections.abc import Iterator
@@ -14,34 +14,32 @@ from pipeline.entry.parsing import check_id, destination_key, split_ids
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError
 
-FIRST_PAGE = "0"  # A scan's cursor comes round to this at the end.
+# A scan starts with this cursor, and has ended when Redis gives it back.
+FIRST_CURSOR = "0"
 
 
-class _Cursor(Fields):
+class _ListStreaks(Fields):
     cursor: str
-
-
-class _ListArgs(_Cursor):
     match: str
 
 
-class _Streaks(_Cursor):
-    failures: dict[str, int] = {}  # by destination
+class _Streaks(Fields):
+    cursor: str
+    failures: dict[str, int] = {}
 
 
-class _SwitchArgs(Fields):
+class _SetEnabled(Fields):
     destination: str
     enable: bool
     by: str
 
 
-class _SwitchReply(Fields):
-    found: bool
+class _SetEnabledReply(Fields):
+    is_known: bool
 
 
-_LIST = Script("ledger/list_streaks.lua", _ListArgs, _Streaks, "reads")
-_FORGET = Script("ledger/forget.lua", _Cursor, _Cursor)
-_SWITCH = Script("ledger/switch.lua", _SwitchArgs, _SwitchReply)
+_LIST_STREAKS = Script("broker.health.list_streaks", _ListStreaks, _Streaks, "reads")
+_SET_ENABLED = Script("broker.health.set_enabled", _SetEnabled, _SetEnabledReply)
 
 
 class NoSuchDestinationError(LogmqError):
@@ -58,24 +56,24 @@ class Destination(Struct):
 class Destinations:
     def __init__(self, broker: Broker, alerts: AlertSettings) -> None:
         self._broker = broker
-        self._book = Rulebook(alerts)
+        self._rulebook = Rulebook(alerts)
 
     def scan(self, tenant_id: str | None = None) -> Iterator[Destination]:
-        """Every destination that is not forgotten or is disabled, in no order."""
+        """Yields, in no order, each destination that is disabled or has had a recent attempt."""
         broker = self._broker
         match = "*" if tenant_id is None else destinations_glob(tenant_id)
         with broker.commands() as client:
-            marks = client.hscan_iter(f"{broker.prefix}disabled", match, count=1000)
-            disabled = {name.decode(): format_ms(int(since)) for name, since in marks}
-        page = _LIST.run(broker, _ListArgs(FIRST_PAGE, match))
+            found = client.hscan_iter(f"{broker.prefix}disabled", match, count=1000)
+            disabled_at = {name.decode(): format_ms(int(ms)) for name, ms in found}
+        page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=FIRST_CURSOR, match=match))
         failures = page.failures
-        while page.cursor != FIRST_PAGE:
-            page = _LIST.run(broker, _ListArgs(page.cursor, match))
+        while page.cursor != FIRST_CURSOR:
+            page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=page.cursor, match=match))
             failures |= page.failures
-        for name in failures.keys() | disabled.keys():
+        for name in failures.keys() | disabled_at.keys():
             ids = split_ids(name)
-            count = min(failures.get(name, 0), self._book.rules_for(*ids).max)
-            yield Destination(ids[0], ids[1], count, disabled.get(name))
+            count = min(failures.get(name, 0), self._rulebook.rules_for(*ids).max)
+            yield Destination(ids[0], ids[1], count, disabled_at.get(name))
 
     def worst_first(self, tenant_id: str | None = None) -> list[Destination]:
         return sorted(
@@ -88,20 +86,18 @@ class Destinations:
         if tenant_id:
             check_id("tenant_id", tenant_id)
 
-    def switch(self, tenant_id: str, destination_id: str, *, enable: bool, by: str = "cli") -> bool:
-        """Returns whether the destination was known. Only `enable` needs it to be."""
+    def set_enabled(
+        self, tenant_id: str, destination_id: str, *, enable: bool, by: str = "cli"
+    ) -> bool:
+        """Returns whether the destination was known. An unknown one can still be disabled."""
         self.check_ids(tenant_id, destination_id)
-        args = _SwitchArgs(destination_key(tenant_id, destination_id), enable, by)
-        is_known = _SWITCH.run(self._broker, args).found
+        destination = destination_key(tenant_id, destination_id)
+        args = _SetEnabled(destination=destination, enable=enable, by=by)
+        is_known = _SET_ENABLED.run(self._broker, args).is_known
         await_replicas(self._broker)
         return is_known
 
 
 def destinations_glob(tenant_id: str) -> str:
-    """As Redis matches them."""
+    """Returns the pattern by which Redis matches all of a tenant's destinations."""
     return re.sub(r"[][*?\\]", r"\\\g<0>", destination_key(tenant_id, "")) + "*"
-
-
-def forget_old(broker: Broker, cursor: str) -> str:
-    """One step of a scan that removes the forgotten streaks. Returns the next cursor."""
-    return _FORGET.run(broker, _Cursor(cursor)).cursor

@@ -7,27 +7,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from pipeline.alerts.rules import Rules
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
-from pipeline.broker.ledger.adopt import (
+from pipeline.broker.health.destinations import Destination, Destinations, NoSuchDestinationError
+from pipeline.broker.health.imports import (
     Changes,
-    Standing,
+    State,
     Streak,
-    adopt,
-    read_standings,
+    import_changes,
+    read_states,
     streak_start_ns,
 )
-from pipeline.broker.ledger.destinations import Destination, Destinations, NoSuchDestinationError
-from pipeline.broker.ledger.judge import Finding, Judge
-from pipeline.broker.ledger.records import inspect
+from pipeline.broker.health.judge import Finding, Judge
+from pipeline.broker.records import inspect
 from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import Entry, destination_key, entry_key, split_ids
 from pipeline.entry.times import format_ms
 from pipeline.flow.record import Record
-from pipeline.outpost.marks import reconcile
+from pipeline.outpost.disabling import reconcile
 from pipeline.outpost.records import DestinationRecord, OutpostRecords
 from pipeline.outpost.successes import SavedSuccesses
 from pipeline.store.interface import Store
 
-_REMEMBERED = 200_000  # destinations
+_MAX_SEEN_DESTINATIONS = 200_000
 
 
 class OutpostJudge(Judge):
@@ -42,73 +42,75 @@ class OutpostJudge(Judge):
         super().__init__(broker, alerts, ordered_sinks)
         self._outpost = OutpostRecords(broker, deployment_id)
         self._successes = SavedSuccesses(store)
-        self._longest_streak = max(rules.max for rules in self._book.rules) or 1
-        self._met: set[str] = set()
+        self._longest_streak = max(rules.max for rules in self._rulebook.rules) or 1
+        self._seen: set[str] = set()
 
     def judge(
-        self, entries: list[Entry], keys: list[str], *, for_another: bool = False
+        self, entries: list[Entry], keys: list[str], *, is_for_peer: bool = False
     ) -> dict[int, Finding]:
         findings: dict[int, Finding] = dict.fromkeys(self._find_processed(entries, keys), "copy")
-        places = [place for place in range(len(entries)) if place not in findings]
-        entries = [entries[place] for place in places]
-        keys = [keys[place] for place in places]
-        marked = {name for name, standing in self._catch_up(entries).items() if standing.mark}
-        judged = super().judge(entries, keys, for_another=for_another)
-        marked |= {
+        indexes = [index for index in range(len(entries)) if index not in findings]
+        entries = [entries[index] for index in indexes]
+        keys = [keys[index] for index in indexes]
+        disabled = {name for name, state in self._catch_up(entries).items() if state.disabled_at}
+        judged = super().judge(entries, keys, is_for_peer=is_for_peer)
+        disabled |= {
             _destination(entries[index])
             for index, finding in judged.items()
             if isinstance(finding, Record) and "disabled_at" in finding.raised
         }
-        if marked:
-            reconcile(self._broker, self._outpost, marked, read_standings(self._broker, marked))
-        return findings | {places[index]: finding for index, finding in judged.items()}
+        if disabled:
+            reconcile(self.broker, self._outpost, disabled, read_states(self.broker, disabled))
+        return findings | {indexes[index]: finding for index, finding in judged.items()}
 
     def _find_processed(self, entries: list[Entry], keys: list[str]) -> list[int]:
         """Those that Outpost's service had finished, though it was stopped before their acks."""
         done = self._outpost.processed([entry.attempt_id for entry in entries if entry.failed])
-        found = [place for place, entry in enumerate(entries) if entry.attempt_id in done]
-        return [place for place in found if not inspect(self._broker, keys[place])]
+        found = [index for index, entry in enumerate(entries) if entry.attempt_id in done]
+        return [index for index in found if not inspect(self.broker, keys[index])]
 
-    def _catch_up(self, entries: list[Entry]) -> dict[str, Standing]:
+    def _catch_up(self, entries: list[Entry]) -> dict[str, State]:
         """With what Outpost has done to these entries' destinations. Returns how they stood."""
         failures = [entry for entry in entries if entry.failed]
         firsts = {_destination(entry): entry for entry in reversed(entries)}
         streaks = self._outpost.streaks(list(firsts), self._longest_streak)
-        standings = read_standings(self._broker, firsts)
+        states = read_states(self.broker, firsts)
         names = {*map(_destination, failures), *streaks}
-        names |= {name for name, s in standings.items() if s.mark or s.mirrored or s.has_alert}
-        records = reconcile(self._broker, self._outpost, names, standings)
+        names |= {
+            name for name, s in states.items() if s.disabled_at or s.mirrored_at or s.has_open_alert
+        }
+        records = reconcile(self.broker, self._outpost, names, states)
 
-        doubtful = self._doubtful(standings, Counter(map(_destination, failures)), streaks)
+        doubtful = self._doubtful(states, Counter(map(_destination, failures)), streaks)
         # A later row may be one that this node has saved and has yet to judge.
-        spans = {n: (streak_start_ns(self._broker, n), firsts[n].order_ns) for n in doubtful}
+        spans = {n: (streak_start_ns(self.broker, n), firsts[n].order_ns) for n in doubtful}
         successes = self._successes.latest(spans)
         changes = Changes()
         counted_next = {(entry.tenant_id, entry.attempt_id) for entry in failures}
         for name in {*streaks, *successes}:
             tenant_id = split_ids(name)[0]
-            rules = self._book.rules_for(*split_ids(name))
+            rules = self._rulebook.rules_for(*split_ids(name))
             ids = [id_ for id_ in streaks.get(name, ()) if (tenant_id, id_) not in counted_next]
             if not rules.max or _was_enabled_after(len(ids), rules, records.get(name)):
                 ids = []
-            stamp = str(successes[name]).zfill(19) if name in successes else None
+            success_time = str(successes[name]).zfill(19) if name in successes else None
             changes.streaks.append(
-                Streak(name, rules, [entry_key(tenant_id, i) for i in ids], stamp)
+                Streak(name, rules, [entry_key(tenant_id, i) for i in ids], success_time)
             )
         # Outpost has such a window only for a whole destination.
-        if scopes := {*map(self._book.exhausted_scope, failures)} & names:
+        if scopes := {*map(self._rulebook.exhausted_scope, failures)} & names:
             windows = self._outpost.exhausted_windows(list(scopes))
-            changes.exhausted = {scope: str(ms) for scope, ms in windows.items()}
-        adopt(self._broker, changes)
+            changes.exhausted_ms = {scope: str(ms) for scope, ms in windows.items()}
+        import_changes(self.broker, changes)
         self._outpost.delete_streaks(list(streaks))
-        if len(self._met) > _REMEMBERED:
-            self._met.clear()
-        self._met.update(firsts)
-        return standings
+        if len(self._seen) > _MAX_SEEN_DESTINATIONS:
+            self._seen.clear()
+        self._seen.update(firsts)
+        return states
 
     def _doubtful(
         self,
-        standings: Mapping[str, Standing],
+        states: Mapping[str, State],
         failures: Mapping[str, int],
         outposts: Mapping[str, object],
     ) -> Iterator[str]:
@@ -117,11 +119,11 @@ class OutpostJudge(Judge):
         That may have run before this process started. It may also run beside it, so a streak is
         checked again before it disables.
         """
-        for name, standing in standings.items():
-            if standing.failures:
-                rules = self._book.rules_for(*split_ids(name))
-                reaches_limit = standing.failures < rules.max <= standing.failures + failures[name]
-                is_new = name in outposts or name not in self._met
+        for name, state in states.items():
+            if state.failures:
+                rules = self._rulebook.rules_for(*split_ids(name))
+                reaches_limit = state.failures < rules.max <= state.failures + failures[name]
+                is_new = name in outposts or name not in self._seen
                 if is_new or (reaches_limit and rules.auto_disable):
                     yield name
 
@@ -139,17 +141,19 @@ class OutpostDestinations(Destinations):
     def check_ids(self, tenant_id: str, destination_id: str) -> None:
         """Outpost takes any."""
 
-    def switch(self, tenant_id: str, destination_id: str, *, enable: bool, by: str = "cli") -> bool:
+    def set_enabled(
+        self, tenant_id: str, destination_id: str, *, enable: bool, by: str = "cli"
+    ) -> bool:
         name = destination_key(tenant_id, destination_id)
         now_ms = str(time.time_ns() // 10**6)
-        if not self._outpost.switch(name, None if enable else now_ms):
+        if not self._outpost.set_disabled(name, None if enable else now_ms):
             raise NoSuchDestinationError(
                 f"in Outpost, tenant {tenant_id} has no destination {destination_id}"
             )
         if enable:
             self._outpost.delete_streaks(list(self._outpost.streaks([name], 1)))
-        super().switch(tenant_id, destination_id, enable=enable, by=by)
-        reconcile(self._broker, self._outpost, [name], read_standings(self._broker, [name]))
+        super().set_enabled(tenant_id, destination_id, enable=enable, by=by)
+        reconcile(self._broker, self._outpost, [name], read_states(self._broker, [name]))
         return True
 
     def _as_outpost_has_them(self, rows: Sequence[Destination]) -> Iterator[Destination]:

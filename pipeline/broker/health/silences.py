@@ -1,12 +1,12 @@
-"""Silences: a failure that is made or judged during one raises no alert.
+"""Adds, lists and removes silences. A failure that is made or judged during one raises no alert.
 
-They are the members of one sorted set, in which silenced.lua finds a destination's by their first
-fields: the tenant, `*` or else `=` and the destination, the end in ms, and the id, with tabs
-between. A hash has their starts. One that has ended is kept, for a backlog that is judged late.
+Each silence is a member of one sorted set, with tabs between its fields: the tenant; `*`, or `=`
+and the destination; the end in ms; and the id. silences.lua finds a destination's by the first two.
+A hash has the starts. A silence that has ended is kept, for a backlog that is judged late.
 """
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -15,7 +15,7 @@ from pipeline.broker.replication import await_replicas
 from pipeline.entry.parsing import SEPARATOR, destination_key, split_ids
 from pipeline.entry.times import format_ms
 
-_KEPT_MS = 30 * 86400 * 1000  # after its end
+_KEPT_AFTER_END_MS = 30 * 86400 * 1000
 
 
 class Silence(Struct):
@@ -29,61 +29,57 @@ class Silences:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._key = f"{broker.prefix}silences"
-        self._starts = f"{broker.prefix}silence_starts"
+        self._starts_key = f"{broker.prefix}silence_starts"
 
     def add(self, tenant_id: str, destination_id: str | None, seconds: float) -> Silence:
         now_ms = self._now_ms()
+        long_ago = format_ms(now_ms - _KEPT_AFTER_END_MS)
+        self.delete(lambda silence: silence.until < long_ago)
         id_ = secrets.token_hex(4)
-        long_ago = format_ms(now_ms - _KEPT_MS)
-        self._delete([member for member, s in self._all().items() if s.until < long_ago])
         member = _member(tenant_id, destination_id, now_ms + round(seconds * 1000), id_)
         with self._broker.commands() as client:
-            client.hset(self._starts, id_, now_ms)
+            client.hset(self._starts_key, id_, now_ms)
             client.zadd(self._key, {member: 0})
         await_replicas(self._broker)
         return _parse(member)
 
-    def lasting(self) -> list[Silence]:
-        """Those that end soonest first."""
+    def active(self) -> list[Silence]:
+        """Returns the silences that have not ended, those that end soonest first."""
         now = format_ms(self._now_ms())
         return sorted((s for s in self._all().values() if s.until > now), key=lambda s: s.until)
 
-    def covering(self, tenant_id: str, destination_id: str, made_ms: int) -> Silence | None:
-        """One during which an attempt was made, whether or not it has ended."""
+    def covering(self, tenant_id: str, destination_id: str, attempt_ms: int) -> Silence | None:
+        """Returns a silence during which the attempt was made, whether or not it has ended."""
         for silence in self._all().values():
-            is_own = silence.tenant_id == tenant_id
-            is_own &= silence.destination_id in (None, destination_id)
-            if is_own and silence.until > format_ms(made_ms):
+            is_of_tenant = silence.tenant_id == tenant_id
+            is_of_destination = silence.destination_id in (None, destination_id)
+            if is_of_tenant and is_of_destination and silence.until > format_ms(attempt_ms):
                 with self._broker.commands() as client:
-                    start = client.hget(self._starts, silence.id)
-                if start and int(start) <= made_ms:
+                    start_ms = client.hget(self._starts_key, silence.id)
+                if start_ms and int(start_ms) <= attempt_ms:
                     return silence
         return None
 
-    def remove(self, silence_id: str) -> bool:
-        """Ends it now."""
-        for member, s in self._all().items():
-            if s.id == silence_id and s.until > format_ms(now_ms := self._now_ms()):
+    def end(self, silence_id: str) -> bool:
+        """Ends a silence now. Returns False if no active one has that id."""
+        now_ms = self._now_ms()
+        for member, silence in self._all().items():
+            if silence.id == silence_id and silence.until > format_ms(now_ms):
+                ended = _member(silence.tenant_id, silence.destination_id, now_ms, silence.id)
                 with self._broker.commands() as client:
+                    # In this order, a command that is cut short can be run again.
+                    client.zadd(self._key, {ended: 0})
                     client.zrem(self._key, member)
-                    client.zadd(
-                        self._key, {_member(s.tenant_id, s.destination_id, now_ms, s.id): 0}
-                    )
                 await_replicas(self._broker)
                 return True
         return False
 
-    def erase(self, tenant_id: str) -> int:
-        """Returns how many of them lasted."""
-        lasting = sum(silence.tenant_id == tenant_id for silence in self.lasting())
-        self._delete([member for member, s in self._all().items() if s.tenant_id == tenant_id])
-        return lasting
-
-    def _delete(self, members: Collection[str]) -> None:
-        if members:
+    def delete(self, test: Callable[[Silence], bool]) -> None:
+        found = {member: silence for member, silence in self._all().items() if test(silence)}
+        if found:
             with self._broker.commands() as client:
-                client.zrem(self._key, *members)
-                client.hdel(self._starts, *(_parse(member).id for member in members))
+                client.zrem(self._key, *found)
+                client.hdel(self._starts_key, *(silence.id for silence in found.values()))
 
     def _all(self) -> dict[str, Silence]:
         with self._broker.commands() as client:

@@ -1,1 +1,0 @@
-"""The ledger: each destination's streak, and each entry's verdict."""
