@@ -1,16 +1,17 @@
-"""Finds the entry that keeps crashing a stage.
+"""Finds the poison entry that keeps crashing a stage.
 
-After repeated crashes the batcher hands on a few entries at a time, the suspects, and names them to
-the supervisor. They are cleared when a barrier sent after them has come back through every stage.
-If a stage dies first, the crash counts against each, and they go again in smaller sets.
+After repeated crashes, the batcher hands on a few entries at a time and names these suspects to the
+supervisor. They are cleared when a checkpoint that follows them has come back through every stage.
+If a stage dies first, the crash counts against each of them, and they go again in smaller sets: 256
+at a time, then 16, then singly. An entry with four crashes against it is dead-lettered.
 
-A stage may also die whatever it is given. So an entry is blamed only once it has crashed stages
-that had just let another entry through.
+A stage may also die whatever it is given. So an entry that crashes a stage alone gets the blame
+only if some other entry has just got through.
 """
 
 from collections import deque
-from collections.abc import Iterable, Mapping
-from typing import Generic, TypeVar
+from collections.abc import Mapping
+from typing import Generic, Self, TypeVar
 
 from msgspec import Struct
 
@@ -18,8 +19,9 @@ from pipeline.flow import NEVER
 
 CRASHES_TO_START = 2
 DURATION = 10.0
-_SET_SIZES = (256, 16, 1, 1)  # by the crashes that count against its entries
-_ALONE = _SET_SIZES.index(1)
+# The index is the number of crashes that count against the entries in the set.
+_SET_SIZES = (256, 16, 1, 1)
+_CRASHES_WHEN_ALONE = _SET_SIZES.index(1)
 CRASHES_TO_BLAME = len(_SET_SIZES)
 REASON = f"a stage crashed or hung {CRASHES_TO_BLAME} times while handling this entry"
 
@@ -28,120 +30,129 @@ T = TypeVar("T")
 
 class Suspicion(Struct, frozen=True):
     crashes: int = 0
-    goes_last: bool = False  # It crashed a stage alone, but no other entry had got through.
+    # The entry crashed a stage alone, but no other had got through. So the others go first.
+    goes_last: bool = False
 
 
-_NONE = Suspicion()
+_NO_SUSPICION = Suspicion()
 
 
-def barrier_wait(suspicions: Mapping[str, Suspicion] | None) -> float:
-    """How long a barrier waits for open requests, whose crash would count against the next set.
+def checkpoint_wait(suspicions: Mapping[str, Suspicion] | None) -> float:
+    """Returns how long a checkpoint waits for open requests to a sink.
 
-    It is short until a crash has counted against an entry, so that a slow sink costs little.
+    A crash in a request that outlasts this counts against the next set. The wait is short until a
+    crash has counted against an entry, so that a slow sink costs little.
     """
     return 1.0 if suspicions else 0.1
 
 
 class Quarantine(Generic[T]):
-    """Takes what is read before `until`. The culprit was in the window, so it is read first."""
+    """The batcher's side. It takes all that is read before `until`.
+
+    That is enough, since the poison entry was in the window and is therefore read first.
+    """
 
     def __init__(self, suspicions: Mapping[str, Suspicion], until: float) -> None:
         self._suspicions = suspicions
         self._until = until
         self._waiting: deque[tuple[str, T]] = deque()
-        self._last: list[tuple[str, T]] = []
-        self._barriers_due = 0
-        self._any_cleared = False
+        self._going_last: list[tuple[str, T]] = []
+        self._has_suspects = False
+        self._has_cleared_any = False
+
+    @classmethod
+    def after(cls, suspicions: Mapping[str, Suspicion] | None, now: float) -> Self:
+        """Takes what `CrashHistory.suspicions` returned. With None, it is never active."""
+        return cls({}, -NEVER) if suspicions is None else cls(suspicions, now + DURATION)
 
     def is_active(self, now: float) -> bool:
-        return bool(now < self._until or self._waiting or self._last or self._barriers_due)
+        return bool(now < self._until or self._waiting or self._going_last or self._has_suspects)
 
     def is_culprit(self, message_id: str) -> bool:
-        return self._of(message_id).crashes >= CRASHES_TO_BLAME
+        return self._suspicion_of(message_id).crashes >= CRASHES_TO_BLAME
 
-    def add(self, items: Iterable[tuple[str, T]]) -> None:
-        for item in items:
-            (self._last if self._of(item[0]).goes_last else self._waiting).append(item)
+    def add(self, message_id: str, item: T) -> None:
+        goes_last = self._suspicion_of(message_id).goes_last
+        (self._going_last if goes_last else self._waiting).append((message_id, item))
 
-    def next_suspects(self, barriers: int, now: float) -> list[tuple[str, T]]:
-        """None until those before are cleared. These are cleared when `barriers` have come back."""
-        if self._any_cleared or (now >= self._until and not self._waiting):
-            self._waiting.extendleft(reversed(self._last))
-            self._last = []
-        if self._barriers_due or not self._waiting:
+    def next_suspects(self, now: float) -> list[tuple[str, T]]:
+        """Returns the next set, or nothing while the last set is not cleared."""
+        waiting = self._waiting
+        if self._has_cleared_any or (now >= self._until and not waiting):
+            waiting.extendleft(reversed(self._going_last))
+            self._going_last = []
+        if self._has_suspects or not waiting:
             return []
-        suspects = [self._waiting.popleft()]
+        suspects = [waiting.popleft()]
         size = self._set_size(suspects[0][0])
-        while (
-            self._waiting and len(suspects) < size and self._set_size(self._waiting[0][0]) == size
-        ):
-            suspects.append(self._waiting.popleft())
-        self._barriers_due = barriers
+        while waiting and len(suspects) < size and self._set_size(waiting[0][0]) == size:
+            suspects.append(waiting.popleft())
+        self._has_suspects = True
         return suspects
 
+    def clear_suspects(self) -> None:
+        self._has_suspects = False
+        self._has_cleared_any = True
+
     def hurry(self) -> None:
-        """At a stop, nothing waits for other entries to come."""
+        """At a stop, no entry waits for others to come and go first."""
         self._until = -NEVER
 
-    def count_barriers(self, barriers: int) -> bool:
-        """Returns whether these cleared the suspects."""
-        self._barriers_due -= barriers
-        cleared = barriers > 0 and self._barriers_due == 0
-        self._any_cleared |= cleared
-        return cleared
-
-    def _of(self, message_id: str) -> Suspicion:
-        return self._suspicions.get(message_id, _NONE)
+    def _suspicion_of(self, message_id: str) -> Suspicion:
+        return self._suspicions.get(message_id, _NO_SUSPICION)
 
     def _set_size(self, message_id: str) -> int:
-        return _SET_SIZES[self._of(message_id).crashes]
+        return _SET_SIZES[self._suspicion_of(message_id).crashes]
 
 
 class CrashHistory:
-    """The supervisor's side: it outlives the stages, so it keeps the counts."""
+    """The supervisor's side. It outlives the stages, so it keeps the counts."""
 
     _STABLE_AFTER = 5.0
-    _FIRST_DELAY = 0.1
-    _LONGEST_DELAY = 3.0
+    _MIN_DELAY = 0.1
+    _MAX_DELAY = 3.0
     _CRASHES_IN_A_LOOP = 3
 
     def __init__(self) -> None:
         self.crashes = 0
         self._by_id: dict[str, Suspicion] = {}
         self._suspects: list[str] = []
-        self._any_cleared = False  # since the last crash
+        self._has_cleared_any = False
 
     def suspicions(self) -> dict[str, Suspicion] | None:
-        """What the next batcher starts with; None if it needs no quarantine."""
+        """Returns what the next batcher starts with, or None if it needs no quarantine."""
         return dict(self._by_id) if self.crashes >= CRASHES_TO_START else None
 
     def is_looping(self, up_for: float) -> bool:
-        held_back = any(suspicion.goes_last for suspicion in self._by_id.values())
-        unproven = up_for < self._STABLE_AFTER + DURATION * held_back
-        return self.crashes >= self._CRASHES_IN_A_LOOP and unproven
+        """Returns whether the stages keep crashing, and have not yet shown that this is over."""
+        is_holding_back = any(suspicion.goes_last for suspicion in self._by_id.values())
+        stable_after = self._STABLE_AFTER + (DURATION if is_holding_back else 0)
+        return self.crashes >= self._CRASHES_IN_A_LOOP and up_for < stable_after
 
     def suspect(self, message_ids: list[str]) -> None:
-        """Any news from the batcher clears the suspects before."""
+        """Takes the batcher's new suspects. That it names any list at all clears the last set."""
         for cleared in self._suspects:
             self._by_id.pop(cleared, None)
-            self._any_cleared = True
+            self._has_cleared_any = True
         self._suspects = message_ids
 
     def forget_suspects(self) -> None:
-        """For a restart that is no crash: they are neither cleared nor blamed."""
+        """For a restart that is no crash, the suspects are neither cleared nor blamed."""
         self._suspects = []
-        self._any_cleared = False
+        self._has_cleared_any = False
 
     def crashed(self, worked_for: float, *, in_outage: bool) -> float:
-        """Returns the seconds to wait before a restart."""
+        """Counts a crash, and returns the seconds to wait before the restart."""
         if worked_for > self._STABLE_AFTER and not self._suspects:
             self.crashes = 0
             self._by_id = {}
         if not in_outage:  # In an outage the suspects are stuck through no fault of their own.
             for message_id in set(self._suspects):
-                crashes = self._by_id.get(message_id, _NONE).crashes
-                unproven = crashes == _ALONE and not self._any_cleared
-                self._by_id[message_id] = Suspicion(crashes + (not unproven), unproven)
+                crashes = self._by_id.get(message_id, _NO_SUSPICION).crashes
+                if crashes == _CRASHES_WHEN_ALONE and not self._has_cleared_any:
+                    self._by_id[message_id] = Suspicion(crashes, goes_last=True)
+                else:
+                    self._by_id[message_id] = Suspicion(crashes + 1)
         self.forget_suspects()
         self.crashes += 1
-        return min(self._FIRST_DELAY * 2.0 ** min(self.crashes - 1, 16), self._LONGEST_DELAY)
+        return min(self._MIN_DELAY * 2.0 ** min(self.crashes - 1, 16), self._MAX_DELAY)

@@ -4,7 +4,7 @@ from pipeline.flow import NEVER
 
 # A replica that is promoted leaves its primary, which goes on taking writes. The sentinels have
 # told every process by this time; a replica that is still missing then has only gone down.
-PATIENCE = 5.0
+REPLICA_TIMEOUT = 5.0
 
 
 class Replicas:
@@ -26,6 +26,6 @@ class Replicas:
         short = [min(since, now) for since in times[confirmed:]]
         self.confirmed = confirmed
         self.missing = len(short)
-        self.are_awaited = any(now < since + PATIENCE for since in short)
+        self.are_awaited = any(now < since + REPLICA_TIMEOUT for since in short)
         times = [NEVER] * confirmed + short
         self._short_since = times if self.are_awaited else times[:online]

@@ -7,40 +7,52 @@ from msgspec import Struct
 from pipeline.entry.parsing import SEPARATOR, ids_of
 from pipeline.flow.record import Progress, Record
 
-# The reasons for which a sink's `when_full` defers or drops an event.
+# For these reasons, a sink's `when_full` defers or drops an event.
 FALLEN_BEHIND = ("behind", "circuit_open", "buffer_full")
 
 
 class Outcome(IntEnum):
-    """The kind of a send's end, which the transport decides."""
+    """How an attempt to send an event ended."""
 
     ACCEPTED = 0
-    FAILED = 1  # the sink's outage; a send was made, and spends a try
-    REFUSED = 2  # the event's fault, says the sink; it too spends a try
-    DEFERRED = 3  # not sent; waits in the broker
+    # The sink is at fault. A send was made, so this spends a try.
+    FAILED = 1
+    # The sink says that the event is at fault. This spends a try too.
+    REFUSED = 2
+    # No send was made, and the entry waits in the broker.
+    DEFERRED = 3
     DROPPED = 4
-    UNDELIVERABLE = 5  # no further try can help
-    TOO_LARGE = 6  # as REFUSED, but however many there are, no sign of an outage
-    THROTTLED = 7  # the sink asks for less; it backs off, but spends no try
+    # No further try could help.
+    UNDELIVERABLE = 5
+    # This is like REFUSED, but even a long run of these is no sign that the sink is down.
+    TOO_LARGE = 6
+    # The sink asks for less. The event backs off, but spends no try.
+    THROTTLED = 7
 
 
 class Result(Struct, array_like=True, frozen=True, gc=False):
     outcome: Outcome
     reply: str = ""
     retry_after: float = 0
-    is_overload: bool = False  # whether sending less might have helped
+    # This says whether sending less at once might have helped.
+    is_overload: bool = False
 
 
-ERASED = Result(Outcome.DROPPED, "erased")  # as its tenant was
+ERASED = Result(Outcome.DROPPED, "erased")
+OUTDATED = Result(Outcome.DROPPED, "its incident has changed since")
 
 
 class DeliveryTag(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
-    """Names one pass of one entry through the window. A first pass has only the message id."""
+    """Identifies one stay of an entry in the window, from a read until it is settled.
+
+    After the first read it has only the message id. Each sink retries by itself, so a retry's tag
+    also has the sink, the key of the entry's record, and a serial that no earlier retry had.
+    """
 
     message_id: str
-    key: str = ""  # of the entry's record
-    sink: str = ""  # Each sink retries by itself.
-    serial: str = ""  # tells this retry from the entry's earlier ones
+    key: str = ""
+    sink: str = ""
+    serial: str = ""
 
     @property
     def is_retry(self) -> bool:
@@ -52,12 +64,15 @@ class EventRef(Struct, array_like=True, gc=False):
 
     tag: DeliveryTag
     key: str
-    parts: int  # how many events the pass has, over all sinks
+    # The collector settles the tag when it has this many outcomes, from all the sinks together.
+    event_count: int
     sink: str
     kind: int
     tries: int
-    subject: str  # tenant, destination and attempt, for the logs
-    is_urgent: bool = False  # whether its entry raised an alert
+    # This has the ids of the tenant, the destination and the attempt.
+    subject: str
+    # The events of an entry that raised an alert go before others.
+    is_urgent: bool = False
 
     @property
     def destination(self) -> str:
@@ -75,33 +90,41 @@ class Event(Struct, array_like=True, gc=False):
     ref: EventRef
     id: str
     body: bytes
-    size: int  # as a line of NDJSON
-    weight: int  # the bytes that it holds: its own, or its entry's part of the window if more
+    # This is its size as a line of NDJSON.
+    size: int
+    # It keeps its entry in the window, so it counts for the entry's size if that is larger.
+    weight: int
 
 
 class Retry(Struct, array_like=True):
-    """A parked entry, read again for one sink."""
+    """A parked entry that has been read again for one sink."""
 
     tag: DeliveryTag
     body: bytes
     record: Record
-    probe: bool = False
+    is_probe: bool = False
 
     @property
     def progress(self) -> Progress:
         return self.record.sinks[self.tag.sink]
 
     def whole_ref(self) -> EventRef:
-        """Stands for all that the entry owes the sink."""
-        tag = self.tag
-        progress = self.progress
-        subject = self.record.subject
-        return EventRef(tag, tag.key, 1, tag.sink, progress.owed, progress.tries, subject)
+        """Returns one ref for all of the entry's events that the sink has yet to accept."""
+        return EventRef(
+            tag=self.tag,
+            key=self.tag.key,
+            event_count=1,
+            sink=self.tag.sink,
+            kind=self.progress.owed,
+            tries=self.progress.tries,
+            subject=self.record.subject,
+        )
 
 
 class Ack(Struct, array_like=True, gc=False):
     tag: DeliveryTag
-    key: str = ""  # of the record that starts to expire, unless another message carries the entry
+    # This record starts to expire. A copy has no key, since the record is another message's.
+    key: str = ""
 
 
 class Rejection(Struct):
@@ -109,11 +132,12 @@ class Rejection(Struct):
 
     message_id: str
     reason: str
-    ids: dict[str, str] = {}  # of the tenant, destination and attempt, for the logs
+    # The log line gets these ids of the tenant, the destination and the attempt.
+    ids: dict[str, str] = {}
 
 
 class SinkEvents(Struct, array_like=True):
-    """Events for one sink, by how they came."""
+    """Events for one sink, by how they were read."""
 
     fresh: list[Event] = []
     retries: list[Event] = []

@@ -24,13 +24,13 @@ def test_fan_in_waits_for_every_part_and_spends_one_try_per_sink():
     hear(Outcome.REFUSED, "spent", 1, tries=2)
     assert not settlement.tags()
     hear(Outcome.ACCEPTED, "fine", 1)
-    assert settlement.passes[0].sinks == {
+    assert settlement.updates[0].sinks == {
         "flaky": Progress(owed=3, tries=1, reply="FAILED"),
         "slow": Progress(owed=1, tries=2),
         "spent": Progress(1, 3, "REFUSED", "sink spent failed 3 tries; last reply: REFUSED"),
         "fine": Progress(reply="ACCEPTED"),
     }
-    assert settlement.passes[0].delays.keys() == {"flaky", "spent"}
+    assert settlement.updates[0].delays.keys() == {"flaky", "spent"}
 
 
 def conclude(tag, *results):
@@ -43,9 +43,9 @@ def conclude(tag, *results):
 
 def test_an_accepted_retry_is_no_ack_since_other_sinks_may_wait():
     settlement = conclude(DeliveryTag("1-0", "k", "s", "a1"), Result(Outcome.ACCEPTED, "ok"))
-    assert not settlement.acks and settlement.passes[0].sinks == {"s": Progress(reply="ok")}
+    assert not settlement.acks and settlement.updates[0].sinks == {"s": Progress(reply="ok")}
 
 
 def test_the_longest_retry_after_of_a_pass_holds():
     failures = [Result(Outcome.FAILED, "", retry_after) for retry_after in (0, 90, 30)]
-    assert conclude(DeliveryTag("1-0"), *failures).passes[0].delays == {"s": 90}
+    assert conclude(DeliveryTag("1-0"), *failures).updates[0].delays == {"s": 90}

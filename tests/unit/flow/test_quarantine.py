@@ -15,15 +15,17 @@ def run_stages(history, pending, crashes_on):
     else:
         quarantine = Quarantine(history.suspicions(), until=1)
         blamed = [id_ for id_ in pending if quarantine.is_culprit(id_)]
-        quarantine.add((id_, None) for id_ in pending if id_ not in blamed)
+        for id_ in pending:
+            if id_ not in blamed:
+                quarantine.add(id_, None)
         for now in (0, 1):
-            while suspects := [id_ for id_, _ in quarantine.next_suspects(2, now)]:
+            while suspects := [id_ for id_, _ in quarantine.next_suspects(now)]:
                 history.suspect(suspects)
                 if any(map(crashes_on, suspects)):
                     history.crashed(worked_for=now * 10, in_outage=False)
                     return through, blamed
-                assert not quarantine.count_barriers(1) and not quarantine.next_suspects(2, now)
-                assert quarantine.count_barriers(1)
+                assert not quarantine.next_suspects(now)
+                quarantine.clear_suspects()
                 through += suspects
         return through, blamed
     history.crashed(worked_for=0, in_outage=False)
