@@ -43,6 +43,14 @@ class Plan(Struct, frozen=True):
     share_bytes: int
     sinks: dict[str, SinkPlan]
 
+    @property
+    def stage_counts(self) -> dict[str, int]:
+        """The stages by role, in the order in which to start them."""
+        return {"collector": 1, "delivery": self.delivery, "shard": self.shards, "batcher": 1}
+
+    def sinks_of(self, process: int) -> dict[str, SinkPlan]:
+        return {name: sink for name, sink in self.sinks.items() if process in sink.processes}
+
     def limits(self, sink: SinkPlan, process: int) -> Limits:
         process_count = len(sink.processes)
         requests, spare = divmod(sink.concurrency, process_count)

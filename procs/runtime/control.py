@@ -1,31 +1,22 @@
-"""The control frames between the supervisor and a child: orders one way, heartbeats the other."""
+"""Encodes the supervisor's commands to a child, and the child's heartbeats."""
 
-from enum import Enum
 from typing import TypeVar
 
 import msgpack
 import msgspec
 
+from pipeline.stages.core import Command
 from pipeline.telemetry.model import Heartbeat
 
-LONGEST = 2**18
+MAX_BYTES = 2**18
+
+T = TypeVar("T", Command, Heartbeat)
 
 
-class Order(Enum):
-    DRAIN = "drain"  # take no new work
-    STOP = "stop"  # and nothing more will come from upstream
-    RELOAD = "reload"  # to a server: read the certificates again
-    PAUSE = "pause"  # to the source: take no messages
-    RESUME = "resume"
-
-
-Frame = TypeVar("Frame", Order, Heartbeat)
-
-
-def encode(frame: Order | Heartbeat) -> bytes:
+def encode(message: Command | Heartbeat) -> bytes:
     # An error may quote a file name that is not UTF-8.
-    return msgpack.packb(msgspec.to_builtins(frame), unicode_errors="backslashreplace")
+    return msgpack.packb(msgspec.to_builtins(message), unicode_errors="backslashreplace")
 
 
-def decode(data: bytes, kind: type[Frame]) -> Frame:
+def decode(data: bytes, kind: type[T]) -> T:
     return msgspec.convert(msgpack.unpackb(data), kind)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from pipeline.broker.address import Host
+from pipeline.broker.address import Endpoint, Host
 from pipeline.broker.caller import Caller, WriteCounts
 from pipeline.broker.connection import Broker
-from pipeline.events.erasures import Erasure
+from pipeline.erasure.scope import Erasure
 from pipeline.flow.pace.rule import Pacer
 from pipeline.flow.quarantine import Suspicion
 from pipeline.settings.schema import Settings
@@ -27,6 +27,7 @@ class Node:
     pacers: dict[str, Pacer] = field(default_factory=dict)  # by sink
     write_counts: WriteCounts | None = None  # Only the stages have them, and share them.
     erasures: Sequence[Erasure] = ()  # at boot: those that it missed while it was stopped
+    primary: Endpoint = ""
     cluster_servers: Sequence[Host] = ()  # as learned at boot
     awaits_replicas: bool = False  # It does wherever Redis may have some, and will say.
     replica_warnings: Sequence[str] = ()  # for a Redis that will not

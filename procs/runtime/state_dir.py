@@ -157,7 +157,7 @@ class StateDir:
         shutil.rmtree(self.run / "ipc", ignore_errors=True)
         self.status_socket.unlink(missing_ok=True)
         self.redis_socket.unlink(missing_ok=True)
-        (self.run / "outpost").unlink(missing_ok=True)  # Release 0.2 leaves it after a crash.
+        (self.run / "outpost").unlink(missing_ok=True)  # A killed 0.2.0 leaves this file behind.
         with contextlib.suppress(FileNotFoundError):
             self.run.rmdir()
         if self._run.is_symlink():

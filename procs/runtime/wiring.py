@@ -1,60 +1,103 @@
-"""The ZeroMQ sockets between the stages. Each stage binds one PULL; its senders connect.
+"""Connects a stage to the others by ZeroMQ, and runs its loop.
 
-These frames are msgpack written by msgspec: the msgpack package would add 7 µs to each entry.
+Each stage binds one PULL socket, and its senders connect to that. The frames are msgpack. msgspec
+writes them, since the msgpack package would add 7 µs to each entry.
 """
 
+import time
 from collections.abc import Iterator
-from typing import Any, Generic, Self, TypeVar
+from math import ceil
+from typing import Any, Protocol, Self
 
 import msgspec
 import zmq
 
-from procs.runtime.node import Node
+from pipeline.stages.core import Core, Send
+from pipeline.stages.frames import Frame, ToBatcher, ToCollector, ToDelivery, ToShard
+from procs.runtime.child import Child
 
-T = TypeVar("T")
+ROLES: dict[type[Frame], str] = {
+    ToBatcher: "batcher",
+    ToShard: "shard",
+    ToDelivery: "delivery",
+    ToCollector: "collector",
+}
+_SENDS: dict[str, tuple[type[Frame], ...]] = {
+    "source": (),
+    "batcher": (ToShard, ToCollector),
+    "shard": (ToDelivery, ToCollector),
+    "delivery": (ToCollector,),
+    "collector": (ToBatcher,),
+}
 _LINGER_MS = 1000
 
 
-class Pull(Generic[T]):
-    def __init__(self, socket: "zmq.Socket[bytes]", frame: type[T]) -> None:
-        self.socket = socket
-        self._decoder = msgspec.msgpack.Decoder(frame)
+class Loop(Protocol):
+    @property
+    def core(self) -> Core: ...
 
-    def frames(self, most: int = 64) -> Iterator[T]:
-        for _ in range(most):
-            if not self.socket.getsockopt(zmq.EVENTS):
-                return
-            yield self._decoder.decode(self.socket.recv(copy=False).buffer)
+    def filenos(self) -> list[int]: ...
 
-
-class Push(Generic[T]):
-    def __init__(self, socket: "zmq.Socket[bytes]") -> None:
-        self._socket = socket
-        self._encoder = msgspec.msgpack.Encoder()
-
-    def send(self, frame: T) -> None:
-        self._socket.send(self._encoder.encode(frame), copy=False)
+    def step(self, now: float) -> float | None: ...
 
 
 class Wiring:
-    def __init__(self, node: Node) -> None:
-        self._state = node.state
+    def __init__(self, child: Child, frames_per_step: int = 64) -> None:
+        self._child = child
+        self._frames_per_step = frames_per_step
+        self._encoder = msgspec.msgpack.Encoder()
         self._context = zmq.Context()
+        plan = child.node.plan
         # The window bounds what is under way, so a queue this long never blocks a healthy sender.
-        self._context.setsockopt(zmq.SNDHWM, node.plan.window + 1000)
+        self._context.setsockopt(zmq.SNDHWM, plan.window + 1000)
         self._context.setsockopt(zmq.LINGER, _LINGER_MS)
         self._context.setsockopt(zmq.RECONNECT_IVL, 10)
+        self._inbox: zmq.Socket[bytes] | None = None
+        for frame, role in ROLES.items():
+            if role == child.role:
+                self._decoder: Any = msgspec.msgpack.Decoder(frame)
+                self._inbox = self._context.socket(zmq.PULL)
+                self._inbox.bind(self._address(role, child.index))
+        # Each receiver gets a socket of its own, since one PUSH could neither route nor broadcast.
+        self._outboxes: dict[tuple[type, int], zmq.Socket[bytes]] = {}
+        for frame in _SENDS[child.role]:
+            for index in range(plan.stage_counts[ROLES[frame]]):
+                self._outboxes[frame, index] = self._context.socket(zmq.PUSH)
+                self._outboxes[frame, index].connect(self._address(ROLES[frame], index))
 
-    def pull(self, role: str, frame: type[T], index: int = 0) -> Pull[T]:
-        socket = self._context.socket(zmq.PULL)
-        socket.bind(self._state.ipc(f"{role}-{index}"))
-        return Pull(socket, frame)
+    def run(self, loop: Loop) -> None:
+        child = self._child
+        poller = zmq.Poller()
+        for source in filter(None, (child.fileno(), self._inbox, *loop.filenos())):
+            poller.register(source, zmq.POLLIN)
+        child.status = loop.core.status
+        child.describe = loop.core.describe
+        child.announce()
+        while (wake_at := loop.step(time.monotonic())) is not None:
+            wait = min(wake_at, child.heartbeat_at) - time.monotonic()
+            ready = dict(poller.poll(ceil(max(0, wait) * 1000)))
+            if child.fileno() in ready:
+                loop.core.receive(child.take_command(), time.monotonic())
+            child.send_heartbeat_if_due()
 
-    def push(self, role: str, index: int = 0) -> Push[Any]:
-        """One socket for each peer: a shared PUSH could neither route by key nor reach them all."""
-        socket = self._context.socket(zmq.PUSH)
-        socket.connect(self._state.ipc(f"{role}-{index}"))
-        return Push(socket)
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def receive(self) -> Iterator[object]:
+        for _ in range(self._frames_per_step):
+            if not (self._inbox and self._inbox.getsockopt(zmq.EVENTS)):
+                return
+            yield self._decoder.decode(self._inbox.recv(copy=False).buffer)
+
+    def send(self, send: Send) -> None:
+        outbox = self._outboxes[type(send.frame), send.index]
+        outbox.send(self._encoder.encode(send.frame), copy=False)
+
+    def report(self) -> None:
+        self._child.report()
+
+    def _address(self, role: str, index: int) -> str:
+        return self._child.node.state.ipc(f"{role}-{index}")
 
     def __enter__(self) -> Self:
         return self

@@ -1,1 +1,1 @@
-"""The processes that an entry passes through, in order: batcher, shard, delivery, collector."""
+"""The loops that run the stages' cores. A loop only performs what its core returns."""
