@@ -1,0 +1,81 @@
+"""Decides when, and how many, parked entries to take for each sink."""
+
+from random import Random
+
+from pipeline.broker.parking.retries import TakenRetries, TakeRetries
+from pipeline.flow import NEVER
+from pipeline.flow.circuit import Circuit
+from pipeline.flow.retry_window import RetryWindow
+from pipeline.flow.work import ERASED, DeliveryTag, Outcome, Result, Retry
+from pipeline.settings.sizing import Plan
+from pipeline.stages.batcher.membership import Membership
+from pipeline.stages.frames import ToBatcher, ToCollector
+
+
+class Retries:
+    def __init__(self, plan: Plan, membership: Membership, random: Random) -> None:
+        self._plan = plan
+        self._membership = membership
+        self._random = random
+        self._windows: dict[str, RetryWindow[DeliveryTag]] = {}
+
+    def held(self) -> list[DeliveryTag]:
+        return [tag for window in self._windows.values() for tag in window.held]
+
+    def due_at(self) -> float:
+        return min((self._window_of(sink).read_at() for sink in self._sinks()), default=NEVER)
+
+    def due_sinks(self, now: float) -> list[str]:
+        return [sink for sink in self._sinks() if now >= self._window_of(sink).read_at()]
+
+    def take(self, sink: str, max_count: int, max_bytes: int) -> TakeRetries:
+        return TakeRetries(
+            sink=sink,
+            serial=f"{self._random.getrandbits(32):08x}",
+            wanted=self._window_of(sink).wanted(max_count, max_bytes),
+            takes_all=sink not in self._plan.sinks,
+        )
+
+    def note_taken(
+        self, taken: TakenRetries, sizes: dict[DeliveryTag, int], now: float, report: ToCollector
+    ) -> list[Retry]:
+        """Returns the retries to send. The outcomes of the others go in `report`."""
+        window = self._window_of(taken.sink)
+        window.note_taken(sizes, taken.next_due_in, now)
+        erasures = self._membership.erasures
+        retries = []
+        for retry in taken.retries:
+            if erasures and erasures.covers_retry(retry):
+                report.outcomes.append((ERASED, [retry.whole_ref()]))
+            else:
+                retries.append(retry)
+        if sizes and not retries:
+            window.note_nothing_to_send()
+        if retries and taken.sink not in self._plan.sinks:
+            reason = f"sink {taken.sink} is no longer in the settings"
+            refs = [retry.whole_ref() for retry in retries]
+            report.outcomes.append((Result(Outcome.UNDELIVERABLE, reason), refs))
+            return []
+        return retries
+
+    def apply_credit(self, credit: ToBatcher, now: float) -> None:
+        for sink, window in self._windows.items():
+            if window.held:
+                window.release(credit.tags, now)
+            if sink in credit.parked:
+                window.note_parked(credit.parked[sink], now)
+            if sink in credit.unsent:
+                window.note_unsent(now)
+            # A sink that drops gets its retries even while its circuit is open, to drop them.
+            if sink in credit.circuits and self._plan.sinks[sink].settings.when_full != "drop":
+                window.circuit.learn(credit.circuits[sink])
+
+    def _sinks(self) -> list[str]:
+        return [*self._plan.sinks, *self._membership.orphaned_sinks]
+
+    def _window_of(self, sink: str) -> RetryWindow[DeliveryTag]:
+        if sink not in self._windows:
+            plan = self._plan
+            batch_lines = plan.sinks[sink].triggers.items if sink in plan.sinks else 1
+            self._windows[sink] = RetryWindow(plan.share, plan.share_bytes, batch_lines, Circuit())
+        return self._windows[sink]
