@@ -1,1 +1,0 @@
-"""The batcher: reads as far as the window allows, saves in batches, and hands on to the shards."""
