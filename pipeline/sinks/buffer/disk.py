@@ -1,7 +1,6 @@
 """A sink's disk buffer: a queue of events in a SQLite file named after the sink."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -14,15 +13,17 @@ from pipeline.common.sqlite import DamagedError, SqliteFile, classified
 from pipeline.errors import NeedsPersonError
 from pipeline.events.envelope import ATTEMPT
 from pipeline.flow import NEVER
-from pipeline.flow.parked import Taken, Wanted
-from pipeline.flow.work import destination_of
+from pipeline.flow.retry_window import Wanted
+from pipeline.flow.work import Event, destination_of
 from pipeline.sinks.buffer import in_memory
 from pipeline.sinks.buffer.pages import read_rows
-from pipeline.sinks.buffer.rows import COLUMNS, HELD, READY, SPENT, URGENT, Stored
+from pipeline.sinks.buffer.requests import TakenRows
+from pipeline.sinks.buffer.rows import BLOCKED, COLUMNS, READY, SPENT, URGENT, Stored
 
 T = TypeVar("T")
 
 SUFFIX = ".sqlite"
+_PAGES_PER_ERASE = 20
 _SCHEMA = Schema(__package__)
 _PRAGMAS = ("auto_vacuum = INCREMENTAL", f"journal_size_limit = {8 * 2**20}", "temp_store = MEMORY")
 _UPDATE = """
@@ -30,9 +31,9 @@ _UPDATE = """
 """
 _END_BACKOFFS = f"""
     UPDATE events SET due = CASE kind WHEN {ATTEMPT} THEN {READY} ELSE {URGENT} END
-    WHERE id IN (SELECT id FROM events WHERE due > {HELD} AND due <= ? LIMIT 2000)
+    WHERE id IN (SELECT id FROM events WHERE due > {BLOCKED} AND due <= ? LIMIT 2000)
 """
-_LET_GO = f"UPDATE events SET due = {URGENT} WHERE due = {HELD}"
+_UNBLOCK = f"UPDATE events SET due = {URGENT} WHERE due = {BLOCKED}"
 _LEAST_TRIED = "SELECT id, tries FROM events WHERE due = ?1 ORDER BY tries, id LIMIT ?2"
 _NEWEST_LEAST_TRIED = """
     SELECT id, tries FROM events
@@ -120,24 +121,41 @@ class DiskBuffer:
             if in_memory.write_some(self._db):
                 self.outage = None
 
-    def take(self, wanted: Wanted) -> Taken[int, Stored]:
-        """As ParkedQueue says. The keys are the rows' ids."""
-        now = time.time()
-        if self._backoff_ends() <= now:
-            self._even_if_full(lambda: self._end_backoffs(now))
-        taken = Taken[int, Stored]({}, {}, max(0, self._backoff_ends() - now))
+    def take(self, wanted: Wanted, unix_time: float) -> TakenRows:
+        """Returns rows that are due. None is returned again until its send has been recorded."""
+        if self._backoff_ends() <= unix_time:
+            self._even_if_full(lambda: self._end_backoffs(unix_time))
+        taken = TakenRows({}, max(0, self._backoff_ends() - unix_time))
         size = 0
-        for row_id in self._in_turn(wanted):
+        for row_id in self._due_ids(wanted):
             if not (found := self._select("id = ?", (row_id,))):
                 raise DamagedError(f"the buffer {self.path}: its index names a row that is gone")
-            taken.items[row_id] = found[0]
-            taken.sizes[row_id] = len(found[0].body)
-            size += taken.sizes[row_id]
-            if len(taken.items) == wanted.count or size >= wanted.bytes:
+            taken.rows[row_id] = found[0]
+            size += len(found[0].body)
+            if len(taken.rows) == wanted.count or size >= wanted.bytes:
                 taken.next_due_in = 0
                 break
-        self._taken.update(taken.items)
+        self._taken.update(taken.rows)
         return taken
+
+    def erase_some(
+        self, test: Callable[[Event], bool], after: int
+    ) -> tuple[list[Stored], int | None]:
+        """Deletes the rows whose events pass the test, among a thousand after that id.
+
+        Returns those rows, and the id to go on from, which is None at the end.
+        """
+        found = []
+        last: int | None = after
+        for _ in range(_PAGES_PER_ERASE):
+            page = self.after(last or 0)
+            found += [row for row in page if test(row.event(""))]
+            last = page[-1].id if page else None
+            if last is None:
+                break
+        if found:
+            self.record([], [row.id for row in found if row.id])
+        return found, last
 
     def alerts_after(self, row_id: int) -> tuple[dict[int, str], int]:
         """The destinations of the later alerts that have tries left, in order; and the last id."""
@@ -150,17 +168,17 @@ class DiskBuffer:
             last = self._db.value("SELECT max(id) FROM events") or row_id
         return {id_: destination_of(subject) for id_, subject in found}, max(last, row_id)
 
-    def let_go(self, ids: Sequence[int] | None = None) -> None:
+    def unblock(self, ids: Sequence[int] | None = None) -> None:
         """Ends the wait of these held alerts, or of all."""
 
         def write() -> None:
             with self._errors(), self._db.transaction(lock=not self.outage):
                 if ids is None:
-                    self._db.execute(_LET_GO)
+                    self._db.execute(_UNBLOCK)
                 else:
-                    self._db.execute_many(f"{_LET_GO} AND id = ?", [(id_,) for id_ in ids])
+                    self._db.execute_many(f"{_UNBLOCK} AND id = ?", [(id_,) for id_ in ids])
 
-        if self._number(f"SELECT EXISTS (SELECT * FROM events WHERE due = {HELD})"):
+        if self._number(f"SELECT EXISTS (SELECT * FROM events WHERE due = {BLOCKED})"):
             self._even_if_full(write)
 
     def spent(self, limit: int) -> list[Stored]:
@@ -181,13 +199,13 @@ class DiskBuffer:
         self.empty_log()
         return False
 
-    def _in_turn(self, wanted: Wanted) -> list[int]:
-        select = _NEWEST_LEAST_TRIED if wanted.probe else _LEAST_TRIED
+    def _due_ids(self, wanted: Wanted) -> list[int]:
+        select = _NEWEST_LEAST_TRIED if wanted.is_probe else _LEAST_TRIED
         most = wanted.count + len(self._taken)
         with self._errors():
             urgent = self._db.execute(select, (URGENT, most)).fetchall()
-            usual = [] if wanted.only_urgent else self._db.execute(select, (READY, most)).fetchall()
-        rows = sorted(usual + urgent, key=lambda row: row[1]) if wanted.probe else urgent + usual
+            usual = [] if wanted.only_alerts else self._db.execute(select, (READY, most)).fetchall()
+        rows = sorted(usual + urgent, key=lambda row: row[1]) if wanted.is_probe else urgent + usual
         return [row_id for row_id, _ in rows if row_id not in self._taken]
 
     def _even_if_full(self, write: Callable[[], T]) -> T:
@@ -217,7 +235,9 @@ class DiskBuffer:
 
     def _backoff_ends(self) -> float:
         with self._errors():
-            return float(self._db.value(f"SELECT min(due) FROM events WHERE due > {HELD}") or NEVER)
+            return float(
+                self._db.value(f"SELECT min(due) FROM events WHERE due > {BLOCKED}") or NEVER
+            )
 
     def _select(self, where: str, values: Sequence[object]) -> list[Stored]:
         source = in_memory.WHOLE_ROWS if self.outage else "events"

@@ -7,32 +7,43 @@ from pipeline.sinks.buffer.disk import DiskBuffer
 
 
 class Order:
-    """For one file. It learns all that it knows from there, so it needs no saving."""
+    """It learns all that it knows from the buffer's file, so it needs no saving."""
 
-    def __init__(self) -> None:
-        self._lines: dict[str, deque[int]] = {}
-        self._destinations: dict[int, str] = {}
-        self._seen = 0  # the last row looked at
-        self._next: list[int] = []  # rows whose turn has come
+    def __init__(self, *, is_ordered: bool) -> None:
+        self._is_ordered = is_ordered
+        self._has_unblocked_all = False
+        self._fifos: dict[str, deque[int]] = {}
+        self._destinations_by_row: dict[int, str] = {}
+        self._last_row_id = 0
+        self._next_row_ids: list[int] = []
 
-    def move_up(self, disk: DiskBuffer) -> None:
-        alerts, self._seen = disk.alerts_after(self._seen)
+    def unblock_next(self, disk: DiskBuffer) -> None:
+        """Makes each destination's first alert ready to be taken."""
+        if not self._is_ordered:
+            if not self._has_unblocked_all:  # The sink may have been ordered before a reload.
+                disk.unblock()
+            self._has_unblocked_all = True
+            return
+        alerts, self._last_row_id = disk.alerts_after(self._last_row_id)
         for row_id, destination in alerts.items():
-            line = self._lines.setdefault(destination, deque())
-            self._next += [] if line else [row_id]
-            line.append(row_id)
-        self._destinations |= alerts
-        if self._next:
-            disk.let_go(self._next)
-            self._next = []
+            fifo = self._fifos.setdefault(destination, deque())
+            if not fifo:
+                self._next_row_ids.append(row_id)
+            fifo.append(row_id)
+        self._destinations_by_row |= alerts
+        if self._next_row_ids:
+            disk.unblock(self._next_row_ids)
+            self._next_row_ids = []
 
     def note_finished(self, row_ids: Iterable[int]) -> bool:
-        """They were accepted, or are out of tries. Returns whether another's turn has come."""
+        """Takes rows that were accepted or are out of tries. Returns whether another can go now."""
         for row_id in row_ids:
-            if (destination := self._destinations.pop(row_id, None)) is not None:
-                line = self._lines[destination]
-                line.remove(row_id)
-                self._next += [line[0]] if line else []
-                if not line:
-                    del self._lines[destination]
-        return bool(self._next)
+            destination = self._destinations_by_row.pop(row_id, None)
+            if destination is not None:
+                fifo = self._fifos[destination]
+                fifo.remove(row_id)
+                if fifo:
+                    self._next_row_ids.append(fifo[0])
+                else:
+                    del self._fifos[destination]
+        return bool(self._next_row_ids)

@@ -6,11 +6,11 @@ from pipeline.events.envelope import ATTEMPT
 from pipeline.flow.work import DeliveryTag, Event, EventRef
 
 # As `due`; otherwise that is the Unix time of the next try. An alert is URGENT where another event
-# is READY, and HELD while it waits its turn.
+# is READY, and BLOCKED while it waits its turn.
 SPENT = -1
 READY = 0
 URGENT = 1
-HELD = 2
+BLOCKED = 2
 _NO_TAG = DeliveryTag("")  # A buffered event's entry is acked already.
 
 

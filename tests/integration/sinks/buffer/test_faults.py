@@ -68,7 +68,7 @@ def test_any_one_zeroed_page_costs_only_the_events_on_it(new_rig, tmp_path, size
         rig = new_rig()
         sent = set(rig.send_all())
         assert sent <= set(bodies) and len(sent) >= len(bodies) - on_it
-        rig.driver.close(rig.now)
+        rig.close()
 
 
 def test_a_damaged_frame_of_the_log_costs_only_the_events_on_it(tmp_path, own):
@@ -102,7 +102,7 @@ def test_a_recovery_that_is_cut_short_goes_on_at_the_next_start(new_rig, tmp_pat
     path.write_bytes(bytes(4096) + path.read_bytes()[4096:])
     first = new_rig()
     first.pump()
-    first.driver.close(0)
+    first.close()
     second = new_rig()
     assert set(second.send_all()) == set(bodies)
     assert first.news() + second.news() == ["buffer_damaged", "buffer_recovered"]
@@ -119,7 +119,7 @@ def test_nothing_is_lost_with_a_file_that_is_removed(new_rig, tmp_path, removed,
     if then == "more":
         assert rig.offer(b"more") == [Outcome.ACCEPTED]
     else:
-        rig.driver.close(0)
+        rig.close()
     assert set(new_rig().send_all()) == {*bodies, *[b"more"] * (then == "more")}
     assert not list(tmp_path.glob("*removed*"))
 
@@ -149,16 +149,16 @@ def test_nor_with_one_that_is_removed_while_it_is_looked_for(new_rig, monkeypatc
     assert set(new_rig().send_all()) == {*bodies, b"more"}
 
 
-def test_a_buffer_is_counted_before_its_first_turn(new_rig, tmp_path):
+def test_a_buffer_is_counted_before_its_first_step(new_rig, tmp_path):
     write_buffer(tmp_path / "s.sqlite", numbered(300, 10))
-    file = new_rig().driver.file
-    assert (file.is_counted, file.stored) == (True, 300)
+    state = new_rig().state
+    assert (state.buffer_uncounted, state.buffered) == (False, 300)
 
 
 def test_after_a_stop_the_file_alone_holds_every_event(new_rig, tmp_path):
     rig = new_rig()
     rig.offer(*numbered(300))
-    rig.driver.close(0)
+    rig.close()
     assert len(list(export(shutil.copy(rig.path, tmp_path / "copy")))) == 300
 
 
@@ -181,12 +181,12 @@ def test_it_drains_on_a_full_disk_and_gives_the_space_back(new_rig, reliable):
     with full_disk():
         rig.answer(FAILED)
         rig.pump(1)
-        assert rig.offer(b"more") == [Outcome.DEFERRED] and "disk" in str(rig.driver.file.outage)
+        assert rig.offer(b"more") == [Outcome.DEFERRED] and "disk" in str(rig.outage)
         assert sorted(rig.send_all()) == sorted(bodies)
         rig.pump(1)
         assert not rig.path.exists() or rig.path.stat().st_size < 4096
     rig.pump(1)
-    assert rig.offer(b"more") == [Outcome.ACCEPTED] and not rig.driver.file.outage
+    assert rig.offer(b"more") == [Outcome.ACCEPTED] and not rig.outage
 
 
 def test_what_was_sent_on_a_full_disk_is_written_once_there_is_room(new_rig):
@@ -197,11 +197,11 @@ def test_what_was_sent_on_a_full_disk_is_written_once_there_is_room(new_rig):
         for _ in range(20):
             rig.pump(2)
             rig.answer(ACCEPTED)
-        assert rig.driver.file.outage and rig.driver.file.stored < 1000
+        assert rig.outage and rig.state.buffered < 1000
     for _ in range(9):
         rig.pump(1)
     rows = rig.rows()
-    assert not rig.driver.file.outage and len(rows) == rig.driver.file.stored
+    assert not rig.outage and len(rows) == rig.state.buffered
     assert [row.reply for row in rows if row.tries] == ["HTTP 503"] * 100
 
 
