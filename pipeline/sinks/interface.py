@@ -89,11 +89,6 @@ class SinkSettings(Route, frozen=True, tag_field="type"):
         """Returns the defaults that this type overrides, given the keys that `table` sets."""
         return {}
 
-    @property
-    def opens_incidents(self) -> bool:
-        """Returns whether an alert opens an incident at this sink, as it does at a pager."""
-        return False
-
     def sizing(self) -> Sizing:
         raise NotImplementedError
 

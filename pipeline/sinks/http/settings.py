@@ -58,7 +58,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         return FOR_PEOPLE | ({"url": formats.PAGERDUTY_URL} if needs_url else {})
 
     @property
-    def opens_incidents(self) -> bool:
+    def keeps_incidents(self) -> bool:
         return self.format == "pagerduty"
 
     def takes(self, topic: str) -> bool:
@@ -67,7 +67,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         A pager gets only alerts that `recovered` can resolve. It always gets `recovered`, whatever
         its `topics` say.
         """
-        if not self.opens_incidents:
+        if not self.keeps_incidents:
             return super().takes(topic)
         can_be_resolved = topic.startswith(_INCIDENT_TOPIC_PREFIX)
         return topic == RECOVERED or (can_be_resolved and super().takes(topic))
@@ -77,10 +77,6 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         if isinstance(self.secret, str):
             return (self.secret,) if self.secret else ()
         return self.secret
-
-    @property
-    def keeps_incidents(self) -> bool:
-        return self.format == "pagerduty"
 
     def validate(self, where: str) -> None:
         super().validate(where)
@@ -108,7 +104,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
     def _check_format(self, where: str) -> None:
         if self.format != "event":
             self.require_single_events(where)
-        if not self.opens_incidents:
+        if not self.keeps_incidents:
             require(not self.routing_key, f'{where}.routing_key: only for format = "pagerduty"')
             return
         require(

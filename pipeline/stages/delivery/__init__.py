@@ -1,0 +1,1 @@
+"""A delivery process sends events to the sinks, many at once, and reports each outcome."""

@@ -1,0 +1,104 @@
+"""Sends one sink's events from memory: the outbox decides, and the loop's transport sends."""
+
+from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
+
+from msgspec import Struct
+
+from pipeline.flow.outbox import Outbox
+from pipeline.flow.work import Event, Outcome, Result, SinkEvents
+from pipeline.sinks.interface import Sent
+from pipeline.stages.status import Status
+from pipeline.telemetry.model import SinkState
+
+Outcomes = list[tuple[Result, list[Event]]]
+
+
+class StartSends(Struct):
+    """The action of making one request to the sink for each batch."""
+
+    sink: str
+    batches: list[list[Event]]
+
+
+class SendsEnded(Struct):
+    """The message that gives those same batches back, each with its result."""
+
+    sink: str
+    sent: list[Sent]
+
+
+class Sender:
+    """It adds what the loop must do to `actions`."""
+
+    def __init__(self, sink: str, outbox: Outbox, status: Status, actions: list[object]) -> None:
+        self.sink = sink
+        self.outbox = outbox
+        self.last_error = ""
+        self._status = status
+        self._actions = actions
+
+    @property
+    def is_erasing(self) -> bool:
+        return False
+
+    def offer(self, events: SinkEvents, now: float) -> None:
+        self.outbox.add(events, now)
+
+    def erase(self, test: Callable[[Event], bool]) -> None:
+        self.outbox.erase(test)
+
+    def note_ended(self, sent: list[Sent], now: float) -> None:
+        for result, alike in groupby(sent, key=itemgetter(1)):
+            batches = [batch for batch, _ in alike]
+            self._count(result, batches)
+            self.outbox.finish(result, batches, now)
+
+    def step(self, now: float, *, is_stopping: bool) -> Outcomes:
+        """Starts the sends that are due. Returns the outcomes that the collector must hear of."""
+        if is_stopping:
+            self.outbox.defer_waiting()
+        if batches := self.outbox.dispatch(now):
+            self._actions.append(StartSends(self.sink, batches))
+        outcomes = self.outbox.ended
+        self.outbox.ended = []
+        return outcomes
+
+    def close(self) -> bool:
+        """Returns whether it is closed. Until then, the caller steps it and calls this again."""
+        return True
+
+    def wake_at(self, now: float) -> float:
+        return self.outbox.wake_at(now)
+
+    def describe(self) -> SinkState:
+        outbox = self.outbox
+        return SinkState(
+            waiting=outbox.waiting,
+            sending=outbox.sending,
+            requests=outbox.requests,
+            saturated=outbox.saturated,
+            behind=outbox.behind,
+            circuit_open=outbox.circuit.is_open,
+            last_error=self.last_error,
+            limit=outbox.pace.grant.limit,
+            rate_limit=outbox.pace.grant.rate,
+            limited_by=outbox.pace.grant.cause,
+        )
+
+    def count_drop(self, reason: str, count: int, **ids: str) -> None:
+        self._status.counts["sink_dropped", self.sink, reason] += count
+        self._status.repeating("events_dropped", count, sink=self.sink, reason=reason, **ids)
+
+    def _count(self, result: Result, batches: list[list[Event]]) -> None:
+        counts = self._status.counts
+        count = sum(map(len, batches))
+        counts["sink_requests", self.sink] += len(batches)
+        if result.outcome is Outcome.ACCEPTED:
+            counts["sink_accepted", self.sink] += count
+        elif result.outcome is not Outcome.DEFERRED:
+            counts["sink_failed", self.sink] += count
+            self.last_error = result.reply
+            ids = batches[0][0].ref.ids()
+            self._status.repeating("send_failed", count, sink=self.sink, error=result.reply, **ids)
