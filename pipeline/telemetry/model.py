@@ -51,7 +51,6 @@ class Depth(Struct):
     dead: int = 0
     oldest_age: float = 0
     parked: dict[str, int] = {}
-    older_nodes: list[str] = []
     primary: tuple[str, int] | str = ""  # the server that has the stream
 
 
@@ -180,12 +179,6 @@ class NodeReport(Struct):
     source: SourceState | None = None
     needs_person: list[str] = []  # those of `outages` that waiting will not end
     warnings: list[str] = []
-
-    def __post_init__(self) -> None:
-        """A command may be asking a node of an earlier release, which reports less."""
-        self.rates = dict.fromkeys(COUNTERS, 0.0) | self.rates
-        for sink in self.sinks:
-            sink.limit = sink.limit or sink.concurrency
 
     @property
     def is_held_up(self) -> bool:

@@ -111,11 +111,11 @@ def find_sink(settings: Settings, name: str) -> SinkSettings:
 
 def open_broker(settings: Settings) -> "Broker":
     # The Redis client is slow to import, and not every command needs it.
-    from pipeline.broker.survey import survey
+    from pipeline.broker.overview import get_overview
     from procs.runtime.node import connect
 
     broker = connect(settings) if settings.redis.url else _private_broker(settings)
-    survey(broker)  # Refuses a newer format.
+    get_overview(broker)  # Refuses a newer format.
     return broker
 
 
@@ -129,10 +129,3 @@ def _private_broker(settings: Settings) -> "Broker":
     if key not in ctx.meta:
         ctx.meta[key] = ctx.with_resource(contextlib.closing(CommandRedis(settings)))
     return CommandBroker(ctx.meta[key])
-
-
-def warn_of_older_nodes(broker: "Broker", unknown_to_them: str) -> None:
-    from pipeline.broker.survey import survey
-
-    for name in survey(broker).older_nodes():
-        output.note(f"warning: node {name} runs an older logmq, which ignores {unknown_to_them}")

@@ -53,7 +53,7 @@ def disable(tenant: str, destination: str) -> None:
 def _switch(tenant: str, destination: str, *, enable: bool) -> None:
     settings = context.load_settings()
     destinations = settings.mode.open_destinations(context.open_broker(settings))
-    if not destinations.switch(tenant, destination, enable=enable):
+    if not destinations.set_enabled(tenant, destination, enable=enable):
         unknown = f"tenant {tenant} has no destination {destination}"
         if enable:
             raise LogmqError(f"{unknown}; see `{hint('destinations list')}`")

@@ -5,9 +5,9 @@ import click
 import msgspec
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.overview import get_overview
 from pipeline.broker.stream import dead_letters
-from pipeline.broker.stream.dead_letters import Letter
-from pipeline.broker.survey import survey
+from pipeline.broker.stream.dead_letters import DeadLetter
 from pipeline.common.hints import hint
 from pipeline.entry import malformed, parsing
 from pipeline.entry.times import message_time
@@ -83,7 +83,7 @@ def show(
             output.write_json([summary | {"body": body and msgspec.Raw(body)}])
         else:
             shown = body.decode() if body else f"{len(letter.body):,} bytes; --raw prints them"
-            summary |= {"sinks": None if letter.sink else ", ".join(letter.sinks)}
+            summary |= {"sinks": None if letter.sink else ", ".join(letter.sinks_given_up)}
             known = [(name.removesuffix("_id"), value) for name, value in summary.items() if value]
             output.facts([*known, ("body", shown)])
 
@@ -110,16 +110,18 @@ def purge(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: str 
     _remove(ids, everything, filters, as_json, "purged")
 
 
-def summarise(letter: Letter) -> Summary:
+def summarise(letter: DeadLetter) -> Summary:
     time = message_time(letter.id)
-    return Summary(letter.id, time, letter.reason, letter.sink, letter.sinks, **letter.ids())
+    return Summary(
+        letter.id, time, letter.reason, letter.sink, letter.sinks_given_up, **letter.ids()
+    )
 
 
-def _safe_body(letter: Letter) -> bytes | None:
+def _safe_body(letter: DeadLetter) -> bytes | None:
     return letter.body if letter.sink else malformed.without_credentials(letter.body)
 
 
-def _print_raw(letter: Letter) -> None:
+def _print_raw(letter: DeadLetter) -> None:
     """A bad entry whole, so that it can be corrected. A good one need not show credentials."""
     try:
         body = malformed.as_body(parsing.parse(letter.body, lax=True, as_sent=True))
@@ -137,7 +139,7 @@ def _narrows(filters: _Filters) -> bool:
 
 def _choose(
     ids: tuple[str, ...], everything: bool, filters: _Filters
-) -> tuple[Broker, Iterator[Letter]]:
+) -> tuple[Broker, Iterator[DeadLetter]]:
     if (ids and everything) or not (ids or everything or _narrows(filters)):
         raise click.UsageError("give dead letters' ids, or --all, --tenant or --sink")
     settings = context.load_settings()
@@ -147,13 +149,13 @@ def _choose(
 
 
 def _matching(
-    letters: Iterable[Letter], filters: _Filters, settings: Settings, broker: Broker
-) -> Iterator[Letter]:
+    letters: Iterable[DeadLetter], filters: _Filters, settings: Settings, broker: Broker
+) -> Iterator[DeadLetter]:
     tenant = filters["tenant"]
     sink = filters["sink"]
     has_match = False
     for letter in letters:
-        is_of_sink = sink in (None, letter.sink, *letter.sinks)
+        is_of_sink = sink in (None, letter.sink, *letter.sinks_given_up)
         if is_of_sink and (tenant is None or letter.is_of_tenant(tenant)):
             has_match = True
             yield letter
@@ -167,19 +169,19 @@ def _matching(
 
 def _require_sink(name: str, settings: Settings, broker: Broker) -> None:
     """A sink is known if only another node has it, or only a dead letter still names it."""
-    seen = survey(broker)
+    seen = get_overview(broker)
     known = {sink.name for sink in settings.sinks}.union(
-        seen.queues, *(node.sinks for node in seen.nodes.values())
+        seen.parked, *(node.sinks for node in seen.nodes.values())
     )
     if name not in known:
         for letter in dead_letters.scan(broker):
-            known.update(filter(None, (letter.sink, *letter.sinks)))
+            known.update(filter(None, (letter.sink, *letter.sinks_given_up)))
     if name not in known:
         names = ", ".join(sorted(known)) or "none"
         raise LogmqError(f"there is no sink {name}; the nodes and the dead letters have {names}")
 
 
-def _find(broker: Broker, letter_id: str) -> Letter:
+def _find(broker: Broker, letter_id: str) -> DeadLetter:
     if (letter := dead_letters.find(broker, letter_id)) is None:
         raise LogmqError(f"there is no dead letter {letter_id}; see `{hint('dlq list')}`")
     return letter

@@ -36,11 +36,11 @@ def with_file(file: Path) -> list[StateDir]:
 
 def on_stream(settings: Settings) -> list[StateDir]:
     """Those that the Redis in the settings shows to be alive."""
-    from pipeline.broker.survey import survey
+    from pipeline.broker.overview import get_overview
     from procs.runtime.node import connect
 
     with contextlib.suppress(LogmqError), contextlib.closing(connect(settings)) as broker:
-        pids = {name: info.pid for name, info in survey(broker).live_nodes().items()}
+        pids = {name: info.pid for name, info in get_overview(broker).live_nodes().items()}
         return list(by_name(pids).values())
     return []
 

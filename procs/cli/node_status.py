@@ -6,8 +6,8 @@ import shlex
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pipeline.broker.overview import Overview, get_overview
 from pipeline.broker.server import redis_warnings
-from pipeline.broker.survey import Survey, survey
 from pipeline.common.addresses import mask_url
 from pipeline.common.text import printable
 from pipeline.entry.times import format_ms
@@ -23,7 +23,6 @@ from procs.runtime import status_socket
 from procs.runtime.state_dir import StateDir
 
 NOT_RUNNING = "the service is not running; start it with `systemctl start logmq` or `logmq run`"
-_FIRST_RELEASE = "0.1.0"
 
 
 class Peer(Struct):
@@ -91,7 +90,7 @@ def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
     consumers = _add_source(status) if has_source and ask_source else None
     try:
         with contextlib.closing(context.open_broker(settings)) as broker:
-            _add_survey(status, seen := survey(broker), consumers or 0)
+            _add_survey(status, seen := get_overview(broker), consumers or 0)
             if not report:
                 _add_other_nodes(status, seen, state)
             status.warnings += redis_warnings(broker)
@@ -121,18 +120,18 @@ def _add_source(status: NodeStatus) -> int | None:
     return depth.consumers
 
 
-def _add_survey(status: NodeStatus, seen: Survey, consumers: int) -> None:
+def _add_survey(status: NodeStatus, seen: Overview, consumers: int) -> None:
     status.backlog = seen.backlog + (status.source.backlog if status.source else 0)
     status.pending = seen.pending
     status.dead = seen.dead
     status.oldest_age = seen.oldest_age
     live = seen.live_nodes()
     status.nodes = [
-        Peer(name, info.pid, name in live, format_ms(info.expires), info.version or _FIRST_RELEASE)
+        Peer(name, info.pid, name in live, format_ms(info.expires), info.version)
         for name, info in sorted(seen.nodes.items())
     ]
     for sink in status.sinks:
-        sink.parked = seen.queues.get(sink.name, 0)
+        sink.parked = seen.parked.get(sink.name, 0)
     status.warnings += seen.disagreements() + seen.peer_warnings()
     own = sum(info.has_source for info in live.values())
     if status.source and 0 < own < consumers:
@@ -142,7 +141,7 @@ def _add_survey(status: NodeStatus, seen: Survey, consumers: int) -> None:
         )
 
 
-def _add_other_nodes(status: NodeStatus, seen: Survey, state: StateDir) -> None:
+def _add_other_nodes(status: NodeStatus, seen: Overview, state: StateDir) -> None:
     """No node answers in the folder, but the service may be running all the same."""
     own = state.known_node_name()
     pids = {name: info.pid for name, info in sorted(seen.live_nodes().items()) if name != own}

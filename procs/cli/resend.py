@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.overview import get_overview
 from pipeline.broker.stream.resend import resend
-from pipeline.broker.survey import survey
 from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import entry_key
 from pipeline.errors import LogmqError
@@ -70,22 +70,24 @@ def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None
 def _check_sink(settings: Settings, broker: Broker, name: str) -> None:
     if not any(map(context.find_sink(settings, name).takes, ATTEMPT_TOPICS)):
         raise LogmqError(f"sink {name} takes no attempt.* events; see its topics")
-    nodes = survey(broker).live_nodes().values()
+    nodes = get_overview(broker).live_nodes().values()
     if nodes and not any(name in node.sinks for node in nodes):
         raise LogmqError(f"no running node has the sink {name} yet; reload first")
 
 
 def _events(router: Router, rows: Iterable[Row], sink: str) -> Iterator[Event]:
     for row in rows:
-        yield from router.again(row.as_entry(), entry_key(row.tenant_id, row.attempt_id), sink)
+        yield from router.events_to_resend(
+            row.as_entry(), entry_key(row.tenant_id, row.attempt_id), sink
+        )
 
 
 def _wait_for_room(broker: Broker, sink: str, events: list[Event], queued: int) -> None:
     most = min(_MOST_WAITING, _MOST_WAITING_BYTES * len(events) // sum(e.size for e in events))
     output.progress(f"{queued:,} queued")
     for waits in count() if queued >= most else ():
-        seen = survey(broker)
-        if (waiting := seen.backlog + seen.queues.get(sink, 0)) < most:
+        seen = get_overview(broker)
+        if (waiting := seen.backlog + seen.parked.get(sink, 0)) < most:
             return
         if waits == _PATIENCE:
             output.progress()

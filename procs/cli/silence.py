@@ -1,6 +1,6 @@
 import click
 
-from pipeline.broker.ledger.silences import Silence, Silences
+from pipeline.broker.health.silences import Silence, Silences
 from pipeline.common.hints import hint
 from pipeline.errors import LogmqError
 from pipeline.questions.parameters import DESTINATION, TENANT, span, text
@@ -39,7 +39,6 @@ def add(tenant: str, destination: str | None, seconds: float, as_json: bool) -> 
         output.say(f"silenced {_scope(silence)} until {silence.until}; its id is {silence.id}")
     if not any(destination in (None, known.destination_id) for known in destinations.scan(tenant)):
         output.note(f"warning: logmq has seen no attempt of {_scope(silence)}; is that a typo?")
-    context.warn_of_older_nodes(broker, "silences")
 
 
 @command.command("list", epilog="Example: logmq silence list")
@@ -47,7 +46,7 @@ def add(tenant: str, destination: str | None, seconds: float, as_json: bool) -> 
 @config_option
 def list_silences(as_json: bool) -> None:
     """List the silences that have not ended."""
-    found = Silences(context.open_broker(context.load_settings())).lasting()
+    found = Silences(context.open_broker(context.load_settings())).active()
     if as_json:
         output.write_json(found)
         return
@@ -60,7 +59,7 @@ def list_silences(as_json: bool) -> None:
 @config_option
 def remove(silence_id: str) -> None:
     """End a silence now."""
-    if not Silences(context.open_broker(context.load_settings())).remove(silence_id):
+    if not Silences(context.open_broker(context.load_settings())).end(silence_id):
         raise LogmqError(f"there is no silence {silence_id}; see `{hint('silence list')}`")
     output.say(f"removed silence {silence_id}")
 

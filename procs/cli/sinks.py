@@ -40,7 +40,7 @@ def test(name: str, recovered: bool, as_json: bool) -> None:
         raise LogmqError(f"sink {name} did not accept it: {result.reply}")
     if not as_json:
         output.say(f"sink {name} accepted it in {seconds * 1000:,.0f} ms: {result.reply}")
-        if sink.opens_incidents and not recovered:
+        if sink.keeps_incidents and not recovered:
             output.note("that opened an incident; to close it, run this again with --recovered")
 
 

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from pipeline.broker.ledger.destinations import Destination
+from pipeline.broker.health.destinations import Destination
 from pipeline.common.text import duration, printable
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings

@@ -20,9 +20,9 @@ import tomli_w
 
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
-from pipeline.broker.ledger.destinations import Destinations
+from pipeline.broker.health.destinations import Destinations
+from pipeline.broker.overview import get_overview
 from pipeline.broker.stream.publish import in_chunks, publish
-from pipeline.broker.survey import survey
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.load import load
 from pipeline.sinks.http.settings import HttpSettings
@@ -93,10 +93,10 @@ async def play(entries: int) -> None:
             broker = connect(settings)
             await _burst(broker, sink, entries)
             await _outage(broker, sink)
-            await sink.until(lambda: not survey(broker).pending)
+            await sink.until(lambda: not get_overview(broker).pending)
             with contextlib.closing(settings.mode.store.open_reader()) as store:
                 saved = store.count(Query())
-                left = survey(broker)
+                left = get_overview(broker)
         server.close()
     _heading("In all")
     click.echo(
@@ -159,13 +159,13 @@ async def _outage(broker: Broker, sink: _Sink) -> None:
     for number in range(1, _STREAK + 1):
         await _narrate(broker, sink, f"failure {number}", failed=True)
     _heading("It is mended, and an operator runs: logmq destinations enable acme des_shop")
-    Destinations(broker, AlertSettings()).switch("acme", "des_shop", enable=True)
+    Destinations(broker, AlertSettings()).set_enabled("acme", "des_shop", enable=True)
     await _narrate(broker, sink, "success", failed=False)
 
 
 async def _narrate(broker: Broker, sink: _Sink, label: str, *, failed: bool) -> None:
     publish(broker, [traffic.attempt("acme", "des_shop", failed=failed)])
-    await sink.until(lambda: survey(broker).oldest is None)
+    await sink.until(lambda: get_overview(broker).oldest_id is None)
     for alert in sorted(sink.alerts, key=lambda alert: alert["topic"]):
         level = alert["data"].get("consecutive_failures")
         share = f" at {level['threshold']} %" if level else ""

@@ -47,7 +47,7 @@ async def _serve(child: Child, stop: asyncio.Event) -> None:
             protocol = partial(http.protocol, half_close=True)
             stack.callback((await serving.listen(setting, address, protocol)).close)
             child.log.info("listening", address=address)
-        child.heartbeat()
+        child.send_heartbeat()
         await stop.wait()
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeline.common.addresses import host_and_port
 from pipeline.errors import LogmqError, SettingsError
+from pipeline.stages.core import Command
 from procs.runtime.child import HEARTBEAT_INTERVAL, Child
 
 _BACKLOG = 2048
@@ -24,18 +25,20 @@ async def _run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
 
-    def take_order() -> None:
-        child.take_order()
-        if child.stopping:
+    def take_command() -> None:
+        command = child.take_command()
+        if command is Command.RELOAD:
+            child.on_reload()
+        elif command is Command.STOP:
             loop.remove_reader(child.fileno())
             stop.set()
 
-    loop.add_reader(child.fileno(), take_order)
+    loop.add_reader(child.fileno(), take_command)
     serving = asyncio.create_task(serve(stop))
     while not serving.done():
         await asyncio.wait([serving], timeout=HEARTBEAT_INTERVAL)
         if child.has_started:
-            child.heartbeat_if_due()
+            child.send_heartbeat_if_due()
     serving.result()
 
 

@@ -10,9 +10,9 @@ from setproctitle import setproctitle
 from pipeline.broker import replication, server
 from pipeline.broker.connection import Broker
 from pipeline.broker.errors import refusal_warnings
-from pipeline.broker.nodes import erasures
-from pipeline.broker.survey import survey
-from pipeline.errors import OutageError
+from pipeline.broker.overview import SILENT_AFTER, get_overview
+from pipeline.erasure.announcements import confirmed_ms, later_than
+from pipeline.errors import OutageError, SettingsError
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
 from pipeline.sources.settings import source_of
@@ -51,7 +51,7 @@ def run(settings: Settings, job: Job) -> None:
                 if settings.source.url:
                     source_of(settings.source).ask_depth()
                 job.before_start(broker)
-                missed = erasures.later_than(broker, erasures.heeded_by(broker, name))
+                missed = later_than(broker, confirmed_ms(broker, name))
             plan = make_plan(settings, this_host())
             node = Node(
                 name,
@@ -60,6 +60,7 @@ def run(settings: Settings, job: Job) -> None:
                 state,
                 identity,
                 erasures=missed,
+                primary=broker.primary,
                 cluster_servers=broker.cluster_servers,
                 awaits_replicas=not (refused or private),
                 replica_warnings=replica_warnings,
@@ -93,9 +94,23 @@ def _await_redis(
 def _check_redis(broker: Broker, settings: Settings, node: str) -> list[str]:
     """Returns warnings."""
     warnings = server.check_permissions(broker, settings.mode.extra_redis_commands(broker))
-    older = survey(broker).older_nodes()  # The survey refuses a newer format.
-    settings.alerts.check_beside([name for name in older if name != node])
+    _refuse_older_nodes(broker, node)
     return warnings + server.redis_warnings(broker)
+
+
+def _refuse_older_nodes(broker: Broker, own_name: str) -> None:
+    """A node of an earlier release would judge out of order, and ack what this one has lost."""
+    before = get_overview(broker).older_nodes()
+    before.pop(own_name, None)
+    if not before:
+        return
+    time.sleep(SILENT_AFTER)  # A node that was killed leaves its lease behind, but never renews it.
+    for name, info in sorted(get_overview(broker).older_nodes().items()):
+        if name != own_name and (name not in before or info.expires != before[name].expires):
+            raise SettingsError(
+                f"node {name} runs an older logmq on this stream; stop every node of that release, "
+                "and then start this one"
+            )
 
 
 def _check_replicas(broker: Broker, settings: Settings, refused: list[str]) -> list[str]:

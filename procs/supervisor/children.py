@@ -1,4 +1,4 @@
-"""The supervisor's children: starts them, reads their heartbeats, and replaces the dead and the hung."""
+"""Starts the supervisor's children, reads their heartbeats, and replaces any that die or hang."""
 
 import dataclasses
 import os
@@ -11,9 +11,9 @@ from pipeline import __version__
 from pipeline.broker.caller import WriteCounts
 from pipeline.errors import LogmqError, LostWritesError
 from pipeline.flow import NEVER
+from pipeline.stages.core import Command
 from pipeline.telemetry.counters import Counters
 from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, Outage, ProcessReport, WindowState
-from procs.runtime.control import Order
 from procs.runtime.logs import Logger
 from procs.runtime.node import Node, process_name
 from procs.runtime.shared_pace import make_pacers
@@ -32,7 +32,7 @@ class Children:
         self.counters = Counters()
         self.stages = RestartGroup()
         self._groups: dict[RestartGroup, Callable[[], dict[str, int]]] = {
-            self.stages: self._stage_counts
+            self.stages: lambda: self.node.plan.stage_counts
         }
         if node.settings.source.url:
             self._groups[RestartGroup()] = lambda: {"source": 1}
@@ -44,7 +44,7 @@ class Children:
             self._groups[RestartGroup()] = lambda: {"metrics": 1}
         self._born = time.monotonic()
         self._checked_at = self._born
-        self.depth = Depth()
+        self.depth = Depth(primary=node.primary)
         self.has_booted = False
         self.last_death = ""
         self.warnings: dict[str, str] = {}  # the supervisor's own, by subject
@@ -117,7 +117,7 @@ class Children:
             process.heartbeat and process.heartbeat.is_saving for process in self.living()
         )
         for process in self.living("source") if report.is_held_up or is_saving else ():
-            process.order(Order.PAUSE if report.is_held_up else Order.RESUME, may_exit=False)
+            process.send(Command.PAUSE if report.is_held_up else Command.RESUME, may_exit=False)
 
     def kill(self, group: RestartGroup) -> None:
         for process in group.processes:
@@ -163,10 +163,6 @@ class Children:
             rates={name: self.counters.rate(name) for name in COUNTERS},
             sizings={name: sink.sizing for name, sink in plan.sinks.items()},
         )
-
-    def _stage_counts(self) -> dict[str, int]:
-        plan = self.node.plan
-        return {"collector": 1, "delivery": plan.delivery, "shard": plan.shards, "batcher": 1}
 
     def _replace(self, group: RestartGroup, culprit: Process, now: float) -> None:
         cause = culprit.fault

@@ -12,9 +12,9 @@ from pipeline.flow import NEVER
 from pipeline.settings import reload
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
+from pipeline.stages.core import Command
 from pipeline.telemetry.model import NodeReport, ProcessReport
 from procs.runtime.child import HEARTBEAT_INTERVAL
-from procs.runtime.control import Order
 from procs.runtime.host import this_host
 from procs.runtime.logs import flush_logs, make_logger
 from procs.runtime.node import Node
@@ -70,7 +70,7 @@ class Supervisor:
         try:
             self._start(redis_warnings)
             while not (self._is_finished() or self._has_lost_state):
-                self._turn()
+                self._poll()
                 if self._signals.take_reload():
                     self._reload()
             if again := not self._is_finished():
@@ -114,7 +114,6 @@ class Supervisor:
         before = self.settings
         try:
             settings, held_back = reload.merge(before, self._job.load_settings())
-            settings.alerts.check_beside(children.depth.older_nodes)
         except LogmqError as error:
             self._refuse_reload(str(error))
             return
@@ -125,7 +124,7 @@ class Supervisor:
         self._state = "reloading"
         self._systemd.notify("RELOADING=1")
         for process in children.living("intake", "api"):
-            process.order(Order.RELOAD, may_exit=False)
+            process.send(Command.RELOAD, may_exit=False)
         api = children.api if (settings.api, settings.alerts) != (before.api, before.alerts) else []
         self._wind_down([children.stages, *api], leaving=False)
         if self._signals.stop and not children.living("source"):  # It needs them to finish.
@@ -173,20 +172,20 @@ class Supervisor:
         children.retiring.update(groups)
         deadline = time.monotonic() + children.node.settings.shutdown_timeout + _LAST_ACKS
 
-        def finish(order: Order, *roles: str) -> None:
+        def finish(command: Command, *roles: str) -> None:
             processes = [process for group in groups for process in group.living(*roles)]
             for process in processes:
-                process.order(order, may_exit=True)
+                process.send(command, may_exit=True)
             self._wait(lambda: not any(process.is_alive for process in processes), deadline)
 
         for process in children.living("delivery"):
-            process.order(Order.DRAIN, may_exit=False)
+            process.send(Command.DRAIN, may_exit=False)
         if sources := [process for group in groups for process in group.living("source")]:
             self._drain_source(sources[0], deadline)
             deadline += _LAST_ACKS
-        finish(Order.STOP if leaving else Order.DRAIN, "source", "intake", "batcher")
-        finish(Order.STOP, "shard", "delivery")
-        finish(Order.STOP, "collector", "api", "metrics")
+        finish(Command.STOP if leaving else Command.DRAIN, "source", "intake", "batcher")
+        finish(Command.STOP, "shard", "delivery")
+        finish(Command.STOP, "collector", "api", "metrics")
         for group in groups:
             for process in group.living():
                 self._log.warning("child_killed", child=process.role, child_pid=process.pid)
@@ -195,7 +194,7 @@ class Supervisor:
     def _drain_source(self, source: Process, deadline: float) -> None:
         """What it still holds at its end spends a delivery, so the stages go on until then."""
         children = self._children
-        source.order(Order.DRAIN, may_exit=True)
+        source.send(Command.DRAIN, may_exit=True)
 
         def is_hopeless() -> bool:
             return not children.stages.living() or bool({"redis", "store"} & {*children.outages()})
@@ -204,9 +203,9 @@ class Supervisor:
 
     def _wait(self, is_done: Callable[[], bool], deadline: float) -> None:
         while not (is_done() or self._signals.impatient) and time.monotonic() < deadline:
-            self._turn()
+            self._poll()
 
-    def _turn(self) -> None:
+    def _poll(self) -> None:
         children = self._children
         processes = {process.fileno(): process for process in children.living()}
         poller = select.poll()

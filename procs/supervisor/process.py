@@ -9,17 +9,17 @@ from collections.abc import Iterator
 
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
+from pipeline.stages.core import Command
 from pipeline.telemetry.model import Heartbeat
 from procs.runtime import control
 from procs.runtime.child import Child, run_child
-from procs.runtime.control import Order
 from procs.runtime.node import Node
 
 # Longer than any one call that a child makes, each of which has a timeout.
 HANG_TIMEOUT = 10.0
 
 _MODULES = {
-    "batcher": "procs.stages.batcher.loop",
+    "batcher": "procs.stages.batcher",
     "shard": "procs.stages.shard",
     "delivery": "procs.stages.delivery",
     "collector": "procs.stages.collector",
@@ -65,16 +65,16 @@ class Process:
             return None
         return self.failure[1] if self.failure else describe_exit(self.exit_code or 0)
 
-    def order(self, order: Order, *, may_exit: bool) -> None:
+    def send(self, command: Command, *, may_exit: bool) -> None:
         self.may_exit |= may_exit
         with contextlib.suppress(OSError):
-            self._channel.send(control.encode(order))
+            self._channel.send(control.encode(command))
 
     def heartbeats(self) -> Iterator[Heartbeat]:
         """The heartbeats that have come. The end of the channel is how its death is noticed."""
         while self.is_alive:
             try:
-                message = self._channel.recv(control.LONGEST)
+                message = self._channel.recv(control.MAX_BYTES)
             except BlockingIOError:
                 return
             except ConnectionResetError:  # It left an order unread; its heartbeats still follow.

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from pipeline import __version__
-from pipeline.broker.ledger.destinations import Destination
-from pipeline.broker.ledger.history import RaisedAlert
+from pipeline.broker.health.destinations import Destination
+from pipeline.broker.health.history import RaisedAlert
 from pipeline.questions.answers import STAT_COUNTS, STAT_KEYS
 from procs.servers.api.routes import LISTINGS, QUERY_SECONDS, Listing, Switch
 

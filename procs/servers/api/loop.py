@@ -117,7 +117,7 @@ class Api:
         except Exception:
             self._child.log.error("crashed", exc_info=True)
             response = _error(500, "a bug; see logmq's log")
-        self._child.counts["api_requests", str(response.status)] += 1
+        self._child.status.counts["api_requests", str(response.status)] += 1
         return response
 
     async def _list(self, listing: Listing, request: web.Request) -> web.Response:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from pipeline.broker.ledger.destinations import Destinations, NoSuchDestinationError
+from pipeline.broker.health.destinations import Destinations, NoSuchDestinationError
 from pipeline.errors import EntryError
 from pipeline.questions import answers, paging
 from pipeline.questions.paging import USUAL_ROWS, page
@@ -139,7 +139,7 @@ def switch(backend: Backend, ids: Switch, *, enable: bool) -> bool:
     """Returns False if there is no such destination."""
     with backend.destinations() as destinations:
         try:
-            is_known = destinations.switch(
+            is_known = destinations.set_enabled(
                 ids.tenant_id, ids.destination_id, enable=enable, by="api"
             )
         except EntryError as error:

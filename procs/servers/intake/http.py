@@ -65,7 +65,7 @@ class HttpIntake:
             async with contextlib.AsyncExitStack() as turn:
                 return await self._publish(await self._read_entries(request, turn))
         except _RefusedError as refusal:
-            self._child.counts["intake_refused", "http", refusal.reason] += 1
+            self._child.status.counts["intake_refused", "http", refusal.reason] += 1
             self._child.repeats.warning("request_refused", reason=refusal.reason)
             if not request.content.is_eof():
                 refusal.response.force_close()
@@ -118,7 +118,7 @@ class HttpIntake:
             raise _RefusedError(400, "invalid", "the body holds no entry", {})
         answer = await self._publisher.add_request(bodies)
         if answer is Answer.TAKEN:
-            self._child.counts["intake_accepted", "http"] += len(bodies)
+            self._child.status.counts["intake_accepted", "http"] += len(bodies)
             return web.json_response({"accepted": len(bodies)}, status=202)
         if answer is Answer.UNAVAILABLE:
             raise _RefusedError(

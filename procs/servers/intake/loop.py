@@ -40,7 +40,7 @@ async def _take_entries(child: Child, publisher: Publisher, stop: asyncio.Event)
     def admit(name: str, protocol: Callable[[], asyncio.BaseProtocol]) -> asyncio.BaseProtocol:
         if tcp.connections + http.connections < settings.max_connections:
             return protocol()
-        child.counts["intake_refused", name, "max_connections"] += 1
+        child.status.counts["intake_refused", name, "max_connections"] += 1
         child.repeats.warning("connection_refused", setting="intake.max_connections")
         return _Refusal(_TOO_MANY_CONNECTIONS[name])
 

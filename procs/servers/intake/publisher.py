@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from pipeline.broker.replication import Replication
 from pipeline.broker.stream import dead_letters
-from pipeline.broker.stream.dead_letters import OffStream
 from pipeline.broker.stream.publish import publish
 from pipeline.errors import OutageError
-from procs.runtime.child import RETRY_INTERVAL, Child
+from pipeline.stages.outages import RETRY_INTERVAL
+from procs.runtime.child import Child
 
 _ENTRIES_PER_CALL = 1000
 _BYTES_PER_CALL = 4 * 2**20
@@ -117,7 +117,7 @@ class Publisher:
         count = sum(len(part.bodies) for part in call)
         if answer is Answer.TAKEN:
             key = ("dead_letters",) if call[0].reasons else ("intake_accepted", "tcp")
-            self._child.counts[key] += count
+            self._child.status.counts[key] += count
         elif answer is Answer.BACKLOG and not self._settings.flow_control:
             self.count_drop("tcp", count)
         else:
@@ -127,16 +127,16 @@ class Publisher:
         self._release(self._lines, call)
 
     def count_drop(self, protocol: str, count: int) -> None:
-        self._child.counts["intake_dropped", protocol, Answer.BACKLOG.value] += count
+        self._child.status.counts["intake_dropped", protocol, Answer.BACKLOG.value] += count
         self._child.repeats.warning("entries_dropped", count, setting="intake.max_backlog")
 
     async def _write(self, call: list[_Part]) -> Answer:
         bodies = [body for part in call for body in part.bodies]
-        letters = [OffStream(reason) for part in call for reason in part.reasons or ()]
+        reasons = [reason for part in call for reason in part.reasons or ()]
         limit = None if self.is_closing else self._settings.max_backlog
         try:
-            if letters:
-                await asyncio.to_thread(dead_letters.add, self._broker, letters, bodies)
+            if reasons:
+                await asyncio.to_thread(dead_letters.add_bad_lines, self._broker, reasons, bodies)
             elif not await asyncio.to_thread(self._publish, bodies, limit):
                 if self._settings.flow_control:
                     self._child.repeats.warning("intake_paused", setting="intake.max_backlog")

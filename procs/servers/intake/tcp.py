@@ -59,7 +59,7 @@ class TcpIntake:
             while await self._read_on(reader, splitter):
                 await asyncio.sleep(0)  # A sender that is never short of data shares the loop.
         except TimeoutError:
-            self._child.counts["intake_refused", "tcp", "stalled"] += 1
+            self._child.status.counts["intake_refused", "tcp", "stalled"] += 1
             self._child.repeats.warning("connection_stalled", setting="intake.stall_timeout")
         except OSError as error:
             self._child.repeats.warning("connection_lost", error=str(error))
@@ -105,7 +105,7 @@ class TcpIntake:
                     bad.append(body)
                     reasons.append(str(error))
         if bad:
-            self._child.counts["intake_refused", "tcp", "invalid"] += len(bad)
+            self._child.status.counts["intake_refused", "tcp", "invalid"] += len(bad)
         for body, reason in zip(bad[:_NAMED], reasons, strict=False):
             self._child.repeats.warning("dead_lettered", reason=reason, **identify(body))
         if len(bad) > _NAMED:

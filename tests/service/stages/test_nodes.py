@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from pipeline.common.threads import in_background
 from tests.support.entries import make, names, successes
 from tests.support.flapping import RULES, flapping, raised
 from tests.support.service import http
@@ -145,20 +146,23 @@ def test_with_peers_a_batch_waits_for_half_of_order_wait_at_most(redis, new_sink
     assert not any(node.logged("node_passed_over") for node in nodes)
 
 
-@pytest.mark.parametrize(
-    "alerts", [{"failing_for": 3600}, {"rules": [{"tenants": ["a"], "failure_rate": 30}]}]
-)
-def test_new_rules_are_refused_beside_a_node_of_the_first_release(redis, new_service, alerts):
-    lease = {"pid": 1, "store": "", "rules": "", "sinks": {}, "expires": 10**13}
-    redis.client.hset("{logmq}:logmq:nodes", "old", json.dumps(lease))
-    assert "node old runs an older" in new_service(alerts=alerts).command("run", code=78)
-    new_service().command("run", "--drain")
+def test_it_refuses_to_start_beside_an_older_node_unless_that_is_dead(redis, new_service):
+    def renew():
+        lease = {
+            "pid": 1,
+            "store": "",
+            "rules": "",
+            "sinks": {},
+            "expires": time.time_ns() // 10**6 + 60_000,
+        }
+        redis.client.hset("{logmq}:logmq:nodes", "old", json.dumps(lease))
+
+    renew()
+    starting = in_background(lambda: new_service().command("run", code=78))
+    eventually(lambda: renew() or starting.done())
+    assert "node old runs an older logmq on this stream; stop every node" in starting.result()
     service = new_service().start()
     assert "node old runs an older logmq, so alerts may be missed" in service.command("status")
-    eventually(lambda: service.report().depth.at)
-    service.set(alerts=alerts)
-    service.process.send_signal(signal.SIGHUP)
-    assert "node old runs" in eventually(lambda: service.logged("reload_refused"))[0]["error"]
 
 
 def test_an_outage_longer_than_the_lease_dead_letters_nothing_of_anothers_sink(

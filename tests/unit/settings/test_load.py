@@ -133,4 +133,4 @@ def test_settings_without_their_secrets_load_again(read):
     assert withheld == ["redis", "source"] and "hunter2" not in text and "YQ==" not in text
     again = from_table(json.loads(text))
     assert (again.store, again.alerts) == (settings.store, settings.alerts)
-    assert again.sinks[4] == settings.sinks[4] and again.sinks[1].opens_incidents
+    assert again.sinks[4] == settings.sinks[4] and again.sinks[1].keeps_incidents

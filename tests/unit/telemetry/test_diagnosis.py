@@ -1,9 +1,15 @@
-import msgspec
 import pytest
 
 from pipeline.sinks.http.settings import HttpSettings
 from pipeline.telemetry.diagnosis import diagnose
-from pipeline.telemetry.model import Depth, NodeReport, ProcessReport, SinkReport, WindowState
+from pipeline.telemetry.model import (
+    COUNTERS,
+    Depth,
+    NodeReport,
+    ProcessReport,
+    SinkReport,
+    WindowState,
+)
 
 
 def report(*, backlog=9000, sink=(), busy=None, store=0.0, outages=(), window=8000):
@@ -14,7 +20,7 @@ def report(*, backlog=9000, sink=(), busy=None, store=0.0, outages=(), window=80
         "n", 1, "0", "ready", 1, 8, 1000, processes,
         WindowState(window if backlog else 0, window, 0, 10**6, bool(backlog)),
         Depth(backlog=backlog), [SinkReport(**fields | dict(sink))], dict(outages), [],
-        {"store_busy_seconds": store},
+        dict.fromkeys(COUNTERS, 0) | {"store_busy_seconds": store},
         {"ops": HttpSettings("ops", client=dict(sink).get("client", "curl")).sizing()},
     )  # fmt: skip
 
@@ -56,10 +62,3 @@ def test_a_failing_sink_is_named_before_one_that_only_has_retries():
     state = report(backlog=0, sink={"parked": 3})
     state.sinks += report(sink={"name": "mail", "is_failing": True}).sinks
     assert diagnose(state).cause == "sink mail"
-
-
-def test_the_report_of_an_earlier_release_is_filled_in():
-    sent = msgspec.to_builtins(report(sink={"behind": True}))
-    del sent["rates"]["source_rejected"], sent["sinks"][0]["limit"], sent["sizings"]
-    heard = msgspec.convert(sent, NodeReport)
-    assert (diagnose(heard).cause, heard.sinks[0].limit_words) == ("sink ops", "10 at once")
