@@ -1,0 +1,1 @@
+"""Runs whole fleets of the stages in one process, on a virtual clock. See docs/testing.md."""
