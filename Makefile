@@ -8,7 +8,7 @@ NEED := sh deploy/need.sh
 PIP := $(BIN)/pip install --quiet -c constraints.txt
 TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl sqlite3 syslog-ng promtool systemd strace
 
-.PHONY: demo check test test-programs test-systemd lint chaos bench install lock clean
+.PHONY: demo check test test-programs test-systemd lint chaos simulate bench install lock clean
 
 demo: .venv/run-ready
 	@$(NEED) redis
@@ -34,6 +34,8 @@ test-systemd: .venv/test-ready
 lint: .venv/lint-ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	@$(NEED) luacheck
+	luacheck --quiet pipeline
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
@@ -41,6 +43,11 @@ lint: .venv/lint-ready
 chaos: .venv/test-ready
 	@$(NEED) redis postgresql rabbitmq
 	$(BIN)/python -m tests.chaos $(if $(SEED),$(SEED) $(SEED),1 $(SEEDS))
+
+# `make simulate SEEDS=10000` runs seeds 1 to 10,000; `make simulate SEED=7` prints that one's trace.
+simulate: .venv/test-ready
+	@$(NEED) redis
+	$(BIN)/python -m tests.simulation $(or $(SEED),1 $(SEEDS))
 
 # `make bench CASES="slow-sink latency"` runs only those.
 bench: .venv/test-ready

@@ -22,6 +22,7 @@ packages() {
     case $manager:$1 in
     apt-get:python) echo python3-venv ;;
     apt-get:redis) echo redis-server ;;
+    apt-get:luacheck) echo lua-check ;;
     *:rabbitmq) echo rabbitmq-server ;;
     apt-get:syslog-ng) echo syslog-ng-core syslog-ng-mod-http ;;
     *:qemu) echo qemu-system-x86 ;;

@@ -12,6 +12,7 @@ DEFAULTS |= {"failing_for": 0, "failure_rate": 0, "rate_window": 3600, "rate_min
 class Destination:
     def __init__(self):
         self.latest_success = float("-inf")
+        self.disabled_at = float("inf")
         self.failures = []
         self.attempts = []  # each a tenth of the window, and whether it failed
         self.announced = set()
@@ -40,8 +41,8 @@ class SerialModel:
     def streaks(self):
         return {name: self.streak(name) for name in self.destinations if self.streak(name)}
 
-    def judge(self, name, time, failed, silenced=False):
-        """Returns the alerts, as `alert_of` does."""
+    def judge(self, name, time, failed, silenced=False, now=float("inf")):
+        """Returns the alerts, as `alert_of` does. `now` is when the attempt is judged."""
         d = self.destinations[name]
         rule = self.rule(name)
         window = self._window(d, rule, time, failed)
@@ -69,6 +70,7 @@ class SerialModel:
             alerts.append(("failure_rate", (sum(window), len(window))))
         if reasons and rule.auto_disable and not d.disabled:
             d.disabled = True
+            d.disabled_at = now
             alerts.append(("disabled", reasons[0]))
         d.alerted |= bool(alerts)
         return alerts
@@ -83,7 +85,7 @@ class SerialModel:
             d.failures = [moment for moment in d.failures if moment > time]
             d.announced &= self._reached(name)
             d.is_failing &= bool(d.failures)
-            d.disabled &= bool(d.failures)  # Every attempt was made before any was judged.
+            d.disabled &= bool(d.failures) or time > d.disabled_at
         elif not closes:
             return []
         recovered = d.alerted and not (d.failures or d.is_flaky or d.disabled)

@@ -1,0 +1,238 @@
+"""What must be true at the end of a run, whatever the faults were.
+
+The alerts are compared with tests/support/model.py, which takes the entries one at a time in the
+stream's order. The window's bounds are checked as the run goes, in node.py.
+"""
+
+import json
+import re
+from collections import Counter, defaultdict
+from fnmatch import fnmatchcase
+from math import inf
+from typing import NamedTuple
+
+from pipeline.alerts.verdict import KINDS
+from pipeline.entry.parsing import entry_key
+from pipeline.entry.times import message_ms
+from tests.simulation.redis_host import EPOCH
+from tests.simulation.services import UNSAVABLE
+from tests.support.model import SerialModel, alert_of
+
+_KINDS_BY_WORD = {kind.topic.rpartition(".")[2]: kind for kind in KINDS}
+_HARMLESS_FAULTS = {"reload", "restart_node", "bad_store", "clock_jump"}
+
+
+class Expected(NamedTuple):
+    attempt: object
+    topic: str
+    alert: tuple | None
+
+
+class Checks:
+    def __init__(self, world):
+        self._world = world
+        self._scenario = world.scenario
+        self._history = world.redis.history
+        added = [effect for effect in self._history if effect.what == "add"]
+        self._attempts_by_message = {
+            effect.subject: attempt
+            for effect in added
+            if (attempt := self._attempt_in(effect.value))
+        }
+        self._expected = dict(self._run_model())
+        self._finished_at = self._find_finish_times()
+        self._rejected = {
+            attempt.id for attempt in map(self._attempt_in, world.queue.rejected) if attempt
+        }
+        self._dead = _given_up(world.dead_letters)
+        self._purged = _given_up(world.purged)
+
+    def run(self):
+        self._check_saved()
+        self._check_dead_letters()
+        for settings in self._scenario.sinks:
+            sink = self._world.sinks[settings["name"]]
+            wanted = {
+                id_: event
+                for id_, event in self._expected.items()
+                if any(fnmatchcase(event.topic, glob) for glob in settings["topics"])
+            }
+            self._check_none_invented(sink, wanted)
+            self._check_none_lost(sink, settings, wanted)
+            self._check_repeats(sink)
+            if settings["ordered"] and (
+                settings["buffer"] == "memory" or len(self._world.nodes) == 1
+            ):
+                self._check_order(sink, wanted)
+        self._check_nothing_left()
+
+    def _attempt_in(self, body):
+        found = re.search(rb'^\{"event".*"attempt": ?\{"id": ?"(\w+)"', body)
+        return found and self._scenario.attempts[found[1].decode()]
+
+    def _run_model(self):
+        """Yields each event that one serial loop would raise, in order, after its id."""
+        disabled_at = defaultdict(list)
+        for effect in self._history:
+            if effect.what == "disable":
+                disabled_at[effect.subject.split("\t")[1]].append(int(effect.value) - EPOCH * 1000)
+        model = SerialModel(**self._scenario.alerts, epoch=EPOCH * 1000)
+        seen = set()
+        for message_id, attempt in self._attempts_by_message.items():
+            if attempt.id in seen or attempt.data == UNSAVABLE:
+                continue
+            seen.add(attempt.id)
+            time = min(attempt.time_ms, message_ms(message_id) - EPOCH * 1000)
+            # The model cannot know when an entry was judged, which decides if a disabling is
+            # undone.
+            times = disabled_at[attempt.destination]
+            alerts = model.judge(attempt.destination, time, attempt.failed, now=[*times, inf][0])
+            if any(word == "disabled" for word, _ in alerts):
+                del times[:1]
+            if attempt.failed and attempt.is_last_retry:
+                alerts.append(("exhausted_retries", None))
+            key = entry_key("acme", attempt.id)
+            yield (
+                f"{key}_1",
+                Expected(attempt, f"attempt.{'failed' if attempt.failed else 'success'}", None),
+            )
+            for alert in alerts:
+                kind = _KINDS_BY_WORD[alert[0]]
+                yield f"{key}_{kind.bit}", Expected(attempt, kind.topic, alert)
+
+    def _find_finish_times(self):
+        """Returns when each entry's messages were first all acked, and none of them returned."""
+        unacked = Counter()
+        returned_ids = set()
+        times = {}
+        for effect in self._history:
+            attempt = self._attempts_by_message.get(effect.subject)
+            if effect.what == "receipt" and effect.value in (b"redo", b"reject"):
+                returned_ids.add(effect.subject)
+            elif attempt and effect.what in ("add", "ack"):
+                unacked[attempt.id] += 1 if effect.what == "add" else -1
+                if not unacked[attempt.id] and effect.subject not in returned_ids:
+                    times.setdefault(attempt.id, effect.at)
+        return times
+
+    def _check_saved(self):
+        world = self._world
+        savable = [a for a in self._scenario.attempts.values() if a.data != UNSAVABLE]
+        missing = {attempt.id for attempt in savable} ^ world.store.rows.keys()
+        assert not missing, f"these entries were not saved: {sorted(missing)}"
+        for attempt in savable:
+            assert json.loads(world.store.rows[attempt.id].event)["data"] == attempt.data
+            saved_at = world.store.saved_at[attempt.id]
+            assert saved_at <= self._finished_at.get(attempt.id, inf), (
+                f"{attempt.id} was acked unsaved"
+            )
+        for number, acked_at in world.queue.acked_at.items():
+            attempt = self._attempt_in(world.queue.bodies[number])
+            if attempt in savable and world.queue.longest_hold == inf:
+                assert world.store.saved_at[attempt.id] <= acked_at, (
+                    f"the source acked {attempt.id} unsaved"
+                )
+
+    def _check_dead_letters(self):
+        """Only a bad entry, or one whose sends really failed often enough, is a dead letter."""
+        letters = self._world.dead_letters
+        for letter in letters:
+            attempt_id = letter.ids().get("attempt_id")
+            is_bad = not attempt_id or UNSAVABLE.encode() in letter.body
+            assert is_bad or letter.sinks_given_up, f"{attempt_id} is dead: {letter.reason}"
+            for sink in letter.sinks_given_up:
+                sends = self._world.sinks[sink].failed_sends[entry_key("acme", attempt_id)]
+                limit = self._scenario.broker["max_deliveries"]
+                assert sends >= limit, f"{attempt_id} is dead after {sends} failed sends to {sink}"
+        kept = {
+            _compact(body) for body in (*self._world.queue.rejected, *(x.body for x in letters))
+        }
+        for _, bodies in self._scenario.bursts:
+            for body in bodies:
+                is_bad = UNSAVABLE.encode() in body or not body.startswith(b"{")
+                assert not is_bad or _compact(body) in kept, f"this bad entry is lost: {body}"
+
+    def _check_none_invented(self, sink, wanted):
+        for received in sink.taken:
+            event = json.loads(received.body)
+            name = f"{event['topic']} for {event['data']['attempt']['id']}"
+            assert received.event_id in wanted, f"{sink.name} got an invented {name}"
+            alert = wanted[received.event_id].alert
+            assert not alert or alert_of(event) == alert, f"{sink.name} got a wrong {name}"
+
+    def _is_among(self, given_up, sink, event_id, attempt):
+        """Returns whether the event was in these dead letters, or in the source's broker's."""
+        is_dead = not given_up.isdisjoint({(sink.name, event_id), (sink.name, attempt.id)})
+        return is_dead or attempt.id in self._rejected
+
+    def _check_none_lost(self, sink, settings, wanted):
+        world = self._world
+        is_buffered = settings["buffer"] == "disk"
+        lost = []
+        for id_, event in wanted.items():
+            name = f"{event.topic} for {event.attempt.id}"
+            if id_ not in sink.accepted_at:
+                if not self._is_among(self._purged, sink, id_, event.attempt):
+                    lost.append(name)
+            elif self._is_among(self._dead, sink, id_, event.attempt):
+                continue
+            elif not (is_buffered or settings["when_full"] == "drop"):
+                acked_at = self._finished_at.get(event.attempt.id, inf)
+                assert sink.accepted_at[id_] <= acked_at, (
+                    f"{name} was acked before {sink.name} had it"
+                )
+        if is_buffered and not settings["buffer_reliable"] and world.has_killed_delivery:
+            return
+        drops = sum(
+            n for key, n in world.counters.items() if key[:2] == ("sink_dropped", sink.name)
+        )
+        assert not drops or settings["when_full"] == "drop", f"{sink.name} dropped events"
+        assert len(lost) <= drops, f"{sink.name} never got {lost}"
+
+    def _check_repeats(self, sink):
+        bodies = defaultdict(list)
+        for received in sink.taken:
+            # A failover that loses an entry's message or verdict gives it new times.
+            times = (
+                rb'"time":"[^"]*"|"disabled_at":"[^"]*"'
+                if self._world.redis.has_lost_writes
+                else b"$"
+            )
+            bodies[received.event_id].append(re.sub(times, b"", received.body))
+        may_repeat = self._scenario.fault_kinds - _HARMLESS_FAULTS or self._world.unclean_stops
+        for copies in bodies.values():
+            assert len(set(copies)) == 1, f"{sink.name} got two forms of one event: {set(copies)}"
+            assert len(copies) == 1 or may_repeat, f"{sink.name} got this twice: {copies[0]}"
+
+    def _check_order(self, sink, wanted):
+        ranks = {id_: rank for rank, id_ in enumerate(wanted)}
+        latest = {}
+        for id_ in dict.fromkeys(received.event_id for received in sink.taken):
+            event = wanted[id_]
+            if event.alert and not self._is_among(self._dead, sink, id_, event.attempt):
+                destination = event.attempt.destination
+                name = f"{event.topic} for {event.attempt.id}"
+                assert ranks[id_] > latest.get(destination, -1), (
+                    f"{sink.name} got {name} out of order"
+                )
+                latest[destination] = ranks[id_]
+
+    def _check_nothing_left(self):
+        client = self._world.redis.client
+        keys = sorted(key.decode() for key in client.scan_iter(count=10**6))
+        left = [key for key in keys if re.search(":(due|ready|taken|unjudged):", key)]
+        left += [key for key in keys if ":r:" in key and client.pexpiretime(key) < 0]
+        assert not left, f"these keys are left in Redis for good: {left}"
+
+
+def _given_up(letters):
+    """Returns pairs of a sink and the id of an event or an attempt."""
+    return {
+        (sink, letter.event_id or letter.ids().get("attempt_id"))
+        for letter in letters
+        for sink in letter.sinks_given_up
+    }
+
+
+def _compact(body):
+    return re.sub(rb"\s", b"", body)

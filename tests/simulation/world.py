@@ -1,0 +1,152 @@
+"""One run: the nodes, all that they depend on, a sender, and an operator who cleans up."""
+
+from collections import Counter
+from functools import partial
+from math import inf
+from random import Random
+
+from pipeline.broker.replication import Replication
+from pipeline.broker.stream import dead_letters
+from pipeline.broker.stream.publish import publish
+from pipeline.errors import OutageError
+from tests.simulation.faults import FAULTS
+from tests.simulation.node import Node
+from tests.simulation.redis_host import RedisHost, SimulatedBroker
+from tests.simulation.scenario import DURATION, Scenario
+from tests.simulation.scheduler import HostClock, Process, Scheduler
+from tests.simulation.services import UNSENDABLE, Queue, Sink, Store
+
+# Once the last fault is over, the fleet has this long to finish. It is under the minute after which
+# a blocked alert is looked at again, so a lost wake-up fails the run.
+_TIME_TO_FINISH = 55.0
+
+
+class World:
+    def __init__(self, seed, server, folder):
+        self.random = Random(seed)
+        self.scenario = Scenario(self.random)
+        self.scheduler = Scheduler(self.random)
+        random = self.random
+        scheduler = self.scheduler
+        self.redis = RedisHost(server, scheduler)
+        self.redis.latency = random.choice([0.0005, 0.005, 0.02])
+        self.frame_latency = random.choice([0.0005, 0.01])
+        self.store = Store(scheduler, self.scenario.has_one_writer)
+        self.sinks = {
+            sink["name"]: Sink(scheduler, sink["name"], random.choice([0.002, 0.05]))
+            for sink in self.scenario.sinks
+        }
+        self.queue = Queue(scheduler, random.random() < 0.5, random.choice([3, inf, inf]))
+        self.nodes = [
+            Node(self, f"n{number}", self.scenario.settings(number), folder)
+            for number in range(self.scenario.node_count)
+        ]
+        self.counters = Counter()
+        self.dead_letters = []
+        self.purged = []
+        self.has_killed_delivery = False
+        self.unclean_stops = 0
+        self._people = Process(scheduler, "people")
+        self._is_all_sent = False
+        self._is_finished = False
+
+    def run(self):
+        scheduler = self.scheduler
+        for node in self.nodes:
+            scheduler.after(
+                self.random.choice([0, 0, self.random.uniform(0, DURATION)]), node.start
+            )
+        for at, kind in self.scenario.faults:
+            scheduler.after(at, partial(self._strike, kind))
+        self._people.spawn(self._send_traffic)
+        try:
+            scheduler.run_until(DURATION)
+            self._finish()
+            self._stop()
+        finally:
+            for process in (self._people, *self.nodes):
+                process.kill()
+
+    def _strike(self, kind):
+        self.scheduler.note("fault", kind)
+        FAULTS[kind](self)
+
+    def _connect(self):
+        broker = SimulatedBroker(self.redis, self._people, self.nodes[0].settings)
+        return Replication(broker, is_allowed=True, clock=HostClock(self.scheduler, 0))
+
+    def _send_traffic(self):
+        """As a sender should, it sends a burst again until the replica has confirmed it."""
+        scheduler = self.scheduler
+        replication = self._connect()
+        for at, bodies in self.scenario.bursts:
+            scheduler.sleep(max(0, at - scheduler.now))
+            while not self._send(replication, bodies):
+                scheduler.sleep(0.2)
+        self._is_all_sent = True
+
+    def _send(self, replication, bodies):
+        if self.scenario.has_source:
+            self.queue.add(bodies)
+            return True
+        if self.scenario.has_short_dedup and not self.redis.is_healthy:
+            return False
+        try:
+            publish(replication.broker, bodies)
+            if not self.scenario.has_short_dedup:
+                replication.confirm()
+        except OutageError:
+            return False
+        return True
+
+    def _finish(self):
+        for node in self.nodes:
+            for stage in node.living():
+                stage.trap = None
+        self._people.spawn(self._operate)
+        # The longest fault lasts 12 seconds.
+        deadline = DURATION + 12 + _TIME_TO_FINISH
+        while not self._is_finished:
+            assert self.scheduler.now < deadline, f"it never finished: {self._what_is_left()}"
+            self.scheduler.run_until(self.scheduler.now + 0.5)
+
+    def _operate(self):
+        """Replays or purges the dead letters, since they count toward a source's bound."""
+        broker = self._connect().broker
+        replays = self.random.random() < 0.5
+        replayed = set()
+        while self._what_is_left() or self.redis.client.xlen(broker.dead_stream):
+            self.scheduler.sleep(0.5)
+            if not self.redis.is_healthy:
+                continue
+            for letter in list(dead_letters.scan(broker)):
+                self.dead_letters.append(letter)
+                is_hopeless = not letter.sinks_given_up or UNSENDABLE.encode() in letter.body
+                replay = replays and not is_hopeless and letter.body not in replayed
+                replayed.add(letter.body)
+                if not replay:
+                    self.purged.append(letter)
+                dead_letters.remove(broker, [letter.id], replay=replay)
+        self._is_finished = True
+
+    def _what_is_left(self):
+        nodes = self.nodes
+        heartbeats = [stage.heartbeat for node in nodes for stage in node.living("delivery")]
+        left = {
+            "faults": not self.redis.is_healthy,
+            "traffic": not self._is_all_sent,
+            "queue": not self.queue.is_empty,
+            "stream": self.redis.client.xlen("logmq"),
+            "stopped nodes": not all(node.is_ready for node in nodes),
+            "events": any(
+                not h or any(s.may_hold_events for s in h.sinks.values()) for h in heartbeats
+            ),
+        }
+        return {name: value for name, value in left.items() if value}
+
+    def _stop(self):
+        self.scheduler.note("people", "stop the nodes")
+        for node in self.nodes:
+            node.stop()
+        while any(node.is_running for node in self.nodes):
+            self.scheduler.run_until(self.scheduler.now + 0.1)
