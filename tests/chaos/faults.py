@@ -17,7 +17,17 @@ from tests.support.sink import HANG, TRICKLE, Answer
 from tests.support.waiting import eventually
 
 _STAGES = ["batcher", "shard", "delivery", "collector"]
-_SCRIPTS = ["read", "judge", "settle", "take", "turn", "relay", "hear", "publish", "renew"]
+_SCRIPTS = [
+    "read",
+    "judge",
+    "settle",
+    "take",
+    "check_order",
+    "relay",
+    "collect",
+    "publish",
+    "renew",
+]
 
 
 def _open_files(node):
@@ -164,7 +174,7 @@ class Faults(World):
 
     def lose_replies(self):
         names = self.random.sample(_SCRIPTS, 4)
-        self.address.lose_replies_to(*(f"/{name}.lua".encode() for name in names), times=2)
+        self.address.lose_replies_to(*(f'.{name}"'.encode() for name in names), times=2)
 
     def rabbitmq_alarm(self):
         with self.shared.rabbit.alarm():

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from random import Random
 
-from pipeline.broker.ledger.records import inspect
+from pipeline.broker.records import inspect
 from pipeline.entry.parsing import entry_key
 from pipeline.entry.times import message_order
 from pipeline.events.envelope import TOPICS

@@ -8,13 +8,13 @@ from tests.chaos.scenario import draw
 from tests.chaos.world import SharedServers
 
 ACK_BEFORE_SENDING = """
-from pipeline.sinks.driver import Driver
+from pipeline.stages.delivery.sender import Sender
 from pipeline.flow.work import Outcome, Result
-offer = Driver.offer
+offer = Sender.offer
 def ack_first(self, offered, now):
     self.outbox.ended.append((Result(Outcome.ACCEPTED), list(offered.fresh)))
     offer(self, offered, now)
-Driver.offer = ack_first
+Sender.offer = ack_first
 """
 
 

@@ -2,8 +2,8 @@ import pytest
 
 from pipeline.broker.caller import Caller
 from pipeline.broker.connection import Broker
-from pipeline.broker.nodes.lease import Lease, NodeInfo
 from pipeline.broker.settings import BrokerSettings, RedisSettings
+from tests.support.broker import take_lease
 from tests.support.servers import RedisServer
 
 
@@ -23,7 +23,7 @@ def join(shared_redis):
             shared_redis.client.flushall()
         settings = BrokerSettings(**table)
         broker = Broker(RedisSettings(url=shared_redis.url), settings, node, caller=Caller("stage"))
-        Lease(broker, NodeInfo(1, "", "", {})).renew()
+        take_lease(broker)
         return broker
 
     return join

@@ -8,9 +8,9 @@ import pytest
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.errors import ScriptError
+from pipeline.broker.overview import get_overview
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.broker.stream.publish import publish
-from pipeline.broker.survey import survey
 from pipeline.entry.parsing import parse
 from pipeline.errors import NeedsPersonError, OutageError
 from pipeline.store.types import store_at
@@ -50,7 +50,7 @@ def test_an_error_in_a_script_is_a_bug(join, shared_redis):
     broker = join()
     shared_redis.client.hset(f"{broker.prefix}nodes", "other", "nonsense")
     with pytest.raises(ScriptError):
-        survey(broker)
+        get_overview(broker)
 
 
 def test_sqlite(own, tmp_path):

@@ -18,4 +18,4 @@ def alert(verdict=LEVEL, *, url="https://me:pw@shop.example/path", redact=(), **
     entry = parse(to_bytes(entry), "1-0", 1, lax=True)
     router = Router([Route("s", redact=redact)], "eu-1")
     key = entry_key(entry.tenant_id, entry.attempt_id)
-    return router.first_pass(entry, key, Record(1, raised=verdict))[:2][-1]
+    return router.events_for(entry, key, Record(1, raised=verdict))[:2][-1]

@@ -34,7 +34,8 @@ def test_every_setting_is_documented():
 
 def test_every_log_event_and_counter_is_documented():
     events = re.findall(
-        r'(?:log|repeats)\.(?:debug|info|warning|error)\(\s*"(\w+)"', code_in("procs")
+        r'(?:log|repeats|status)\.(?:debug|info|warning|error|repeating)\(\s*"(\w+)"',
+        code_in("procs", "pipeline/stages"),
     )
     events += re.findall(r'"(buffer_(?:damaged|removed|recovered))"', code_in("pipeline"))
     assert len(events) > 30

@@ -6,10 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from pipeline.alerts.settings import AlertSettings
-from pipeline.broker.ledger import history
-from pipeline.broker.ledger import judge as judging
-from pipeline.broker.ledger.destinations import Destinations
-from pipeline.broker.ledger.silences import Silences
+from pipeline.broker.health import history
+from pipeline.broker.health.destinations import Destinations
+from pipeline.broker.health.silences import Silences
 from tests.support.broker import judge
 from tests.support.entries import make
 from tests.support.waiting import eventually
@@ -56,7 +55,7 @@ def test_a_rate_alert_that_recovered_while_the_rule_was_off_is_raised_again(join
 def test_after_enable_one_success_closes_a_rate_alert(join):
     broker = join()
     judge(broker, at(0, 1, 2), **FLAKY)
-    Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
+    Destinations(broker, AlertSettings()).set_enabled("acme", "des", enable=True)
     assert judge(broker, [make(9, "success", time=None)], **FLAKY) == [[("recovered", None)]]
 
 
@@ -73,11 +72,11 @@ def test_a_silence_covers_only_what_it_names_and_ends_by_itself(join):
     silences = Silences(broker)
     lasting = [silences.add("a", "*", 3600), silences.add("b", None, 7200)]
     silences.add("c", None, 0.01)
-    eventually(lambda: silences.lasting() == lasting)
+    eventually(lambda: silences.active() == lasting)
     owners = [("a", "*"), ("b", "x"), ("a", "x"), ("a", "*x"), ("bb", "x"), ("", "b"), ("c", "x")]
     entries = [make(n, tenant=t, to=d, attempt_number=2) for n, (t, d) in enumerate(owners)]
     assert [len(alerts) for alerts in judge(broker, entries, **rules)] == [0, 0, 2, 2, 2, 2, 2]
-    assert silences.remove(lasting[1].id) and not silences.remove(lasting[1].id)
+    assert silences.end(lasting[1].id) and not silences.end(lasting[1].id)
     after = make(9, tenant="b", to="x", event="e-1", attempt_number=3)
     assert len(judge(broker, [after], **rules)[0]) == 2
 
@@ -92,8 +91,8 @@ def test_a_failure_that_was_made_during_a_silence_is_silenced_however_late(join,
     during = datetime.fromisoformat(silence.until) - timedelta(seconds=3600 if is_removed else 0.4)
     if is_removed:
         time.sleep(0.002)
-        silences.remove(silence.id)
-    eventually(lambda: not silences.lasting())
+        silences.end(silence.id)
+    eventually(lambda: not silences.active())
     silences.add("other", None, 1)  # That tidies up.
     times = {"before": before, "during": during, "after": datetime.now(UTC)}
     entries = [make(name, to=name, time=moment.isoformat()) for name, moment in times.items()]
@@ -108,7 +107,7 @@ def test_a_time_that_was_never_set_starts_no_long_failing(join, unset):
 
 
 def test_the_history_keeps_only_the_latest(join, monkeypatch):
-    monkeypatch.setattr(judging, "KEPT", 1200)
+    monkeypatch.setattr(history, "MAX_LENGTH", 1200)
     broker = join()
     judge(broker, [make(n, to=str(n)) for n in range(1500)], consecutive_failures=1)
     kept = [int(alert.attempt_id) for _, alert in history.newest_first(broker)]

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-import pipeline.broker
+import pipeline
 from pipeline.broker import server
 from pipeline.broker.connection import Broker
+from pipeline.broker.overview import get_overview
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.broker.stream.publish import publish
-from pipeline.broker.survey import survey
 from pipeline.errors import NeedsPersonError, OutageError
 from tests.support.proxy import Relay
 from tests.support.servers import RedisServer
@@ -24,8 +24,8 @@ def connect(url):
 
 
 def test_the_permissions_that_are_checked_are_those_that_the_scripts_use():
-    lua = "".join(path.read_text() for path in Path(*pipeline.broker.__path__).rglob("*.lua"))
-    calls = re.findall(r"(?:call\(|command = \{)'([A-Z]+)'(?:, '([A-Z]+)')?", lua)
+    lua = "".join(path.read_text() for path in Path(*pipeline.__path__).rglob("*.lua"))
+    calls = re.findall(r"(?:call\(|call_with\(|command = \{)'([A-Z]+)'(?:, '([A-Z]+)')?", lua)
     used = {f"{a}|{b}".lower() if a in ("XINFO", "XGROUP") else a.lower() for a, b in calls}
     checked = {form.split()[0] for form in f"{server.NEEDED},{server.WANTED}".split(",")}
     assert checked - used == {"info"} and used <= checked
@@ -83,7 +83,7 @@ def test_a_name_lookup_has_a_deadline(monkeypatch):
     never = threading.Event()
     monkeypatch.setattr(socket, "getaddrinfo", lambda *args: never.wait() and [])
     with pytest.raises(OutageError, match="Timeout"):
-        survey(connect("redis://localhost"))
+        get_overview(connect("redis://localhost"))
     never.set()
 
 
@@ -100,9 +100,9 @@ def test_a_sentinel_that_cannot_help_says_why(own, shared_redis, tail, words):
     sentinel = own(RedisServer(watch, sentinel=True))
     sentinel.client.execute_command("ACL SETUSER default resetpass >right")
     hosts = f"redis+sentinel://127.0.0.1:{sentinel.port},127.0.0.1:{spare_port()}"
-    assert survey(connect(f"{hosts}/queue?sentinel_password=right")).format == "1"
+    assert get_overview(connect(f"{hosts}/queue?sentinel_password=right")).format == "1"
     with pytest.raises(NeedsPersonError, match=words):
-        survey(connect(f"{hosts}/{tail}"))
+        get_overview(connect(f"{hosts}/{tail}"))
 
 
 @pytest.mark.parametrize(

@@ -1,31 +1,28 @@
-from pipeline.broker.housekeeping import Housekeeping
-from pipeline.broker.ledger.records import inspect
+from pipeline.broker.housekeeping import Sweep
+from pipeline.broker.overview import get_overview
+from pipeline.broker.parking.retries import RequeueRetries
+from pipeline.broker.records import inspect
 from pipeline.broker.stream import dead_letters
-from pipeline.broker.stream.parked import put_back_all_but
-from pipeline.broker.stream.read import StreamReader
-from pipeline.broker.stream.settle import settle
-from pipeline.broker.survey import survey
-from pipeline.flow.fanin import Pass, Settlement
-from pipeline.flow.parked import Wanted
+from pipeline.flow.fanin import Settlement, Update
 from pipeline.flow.record import Progress
+from pipeline.flow.retry_window import Wanted
 from pipeline.flow.work import Ack, Rejection
-from tests.support.broker import end, read_and_judge, take
+from tests.support.broker import end, read, read_and_judge, settle, take
 from tests.support.entries import make, successes
 
 
 def test_a_read_overshoots_the_byte_limit_by_four_entries_at_most(join, shared_redis):
-    reader = StreamReader(join())
+    broker = join()
     shared_redis.publish(successes(40) + [make(n, data="x" * 100_000) for n in range(50)])
-    reader.read(1, 1, 1)
-    page = reader.read(1000, 10**9, room=50_000)
-    assert (len(page.messages), page.more) == (44, True)
+    page = read(broker, 1000, window_bytes=50_000)
+    assert (len(page.messages), page.has_more) == (44, True)
 
 
 def test_settling_twice_after_a_lost_reply_changes_nothing(join, shared_redis):
     broker = join()
     shared_redis.publish(successes(3))
     done, retried, bad = read_and_judge(broker)
-    nack = Pass(*retried[:2], {"s": Progress(owed=1, tries=1)}, {"s": 0})
+    nack = Update(*retried[:2], {"s": Progress(owed=1, tries=1)}, {"s": 0})
     settlement = Settlement([Ack(*done[:2])], [nack], [Rejection(bad[0].message_id, "bad")])
     settle(broker, settlement)
     (retry,) = take(broker, "s")
@@ -61,10 +58,10 @@ def test_a_record_lasts_until_the_ack_or_the_last_dead_letter_and_then_expires(j
     ((id_, _, record),) = read_and_judge(broker)
     assert record.sinks == {"fine": Progress(), "s": Progress(owed=1)}
     settle(broker, Settlement([Ack(id_, key)]))
-    assert inspect(broker, key).ttl == -1
+    assert inspect(broker, key).ttl_ms == -1
 
     dead_letters.remove(broker, [letter.id for letter in dead_letters.scan(broker)], replay=True)
-    assert inspect(broker, key).ttl > 0
+    assert inspect(broker, key).ttl_ms > 0
     assert [finding for _, _, finding in read_and_judge(broker)] == ["copy"]
 
 
@@ -77,11 +74,11 @@ def test_an_entry_stays_until_every_other_group_has_finished_it(join, shared_red
     client.xack("logmq", "audit", ids[1])
     settle(broker, Settlement([Ack(*row[:2]) for row in read_and_judge(broker)]))
     assert [id_ for id_, _ in client.xrange("logmq")] == [ids[0], ids[2]]
-    assert survey(broker).backlog == 0
+    assert get_overview(broker).backlog == 0
 
     client.xreadgroup("audit", "c", {"logmq": ">"})
     client.xack("logmq", "audit", ids[2])
-    Housekeeping(broker).step(now=1)
+    Sweep(rank=0).run(broker)
     assert [id_ for id_, _ in client.xrange("logmq")] == [ids[0]]
 
 
@@ -103,7 +100,7 @@ def test_a_copy_of_an_acked_entry_is_one_until_the_record_expires(join, shared_r
     settle(broker, Settlement([Ack(tag, key)]))
     shared_redis.publish([make(1)])
     assert [finding for _, _, finding in read_and_judge(broker)] == ["copy"]
-    assert 500_000 < inspect(broker, key).ttl <= 600_000
+    assert 500_000 < inspect(broker, key).ttl_ms <= 600_000
 
 
 def test_a_retry_that_is_settled_twice_is_queued_once_and_keeps_its_last_reply(join, shared_redis):
@@ -152,21 +149,21 @@ def test_a_parked_entry_that_a_new_group_reads_is_parked_again(join, shared_redi
 def test_only_the_retries_that_a_node_lost_go_back_and_they_keep_their_tries(join, shared_redis):
     broker = join()
     shared_redis.publish(successes(3))
-    read = read_and_judge(broker)
-    for (tag, key, _), tries in zip(read, (0, 5, 2), strict=True):
+    judged = read_and_judge(broker)
+    for (tag, key, _), tries in zip(judged, (0, 5, 2), strict=True):
         end(broker, tag, key, s=Progress(1, tries))
     held, *_ = take(broker, "s")
-    put_back_all_but(broker, [held.tag])
+    RequeueRetries([held.tag]).run(broker)
     assert [retry.progress.tries for retry in take(broker, "s")] == [2, 5]
 
 
 def test_a_settlement_of_any_size_is_settled_whole(join, shared_redis):
     broker = join()
     shared_redis.publish(successes(3300))
-    read = read_and_judge(broker, count=3300)
-    acks = [Ack(tag, key) for tag, key, _ in read[:2100]]
-    passes = [Pass(tag, key, {"s": Progress(owed=1)}, {}) for tag, key, _ in read[2100:3200]]
-    rejections = [Rejection(tag.message_id, "bad") for tag, _, _ in read[3200:]]
-    settled = settle(broker, Settlement(acks, passes, rejections))
-    assert (settled.acked, len(settled.letters)) == (2100, 100)
+    judged = read_and_judge(broker, count=3300)
+    acks = [Ack(tag, key) for tag, key, _ in judged[:2100]]
+    updates = [Update(tag, key, {"s": Progress(owed=1)}, {}) for tag, key, _ in judged[2100:3200]]
+    rejections = [Rejection(tag.message_id, "bad") for tag, _, _ in judged[3200:]]
+    settled = settle(broker, Settlement(acks, updates, rejections))
+    assert (settled.acked, len(settled.dead_letters)) == (2100, 100)
     assert len(take(broker, "s", Wanted(2000, 10**9))) == shared_redis.length() == 1100

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.overview import get_overview
 from pipeline.broker.settings import BrokerSettings, RedisSettings
-from pipeline.broker.survey import survey
 from pipeline.errors import NeedsPersonError
 from pipeline.flow.work import Outcome
 from pipeline.sinks.http.settings import HttpSettings
@@ -43,7 +43,7 @@ def is_trusted(request, ours, own, new_sink):
     def by_redis(ca_file="", name="127.0.0.1"):
         settings = RedisSettings(url=tls_redis(own, ours.issue(name)), ca_file=ca_file)
         try:
-            return survey(Broker(settings, BrokerSettings())).backlog == 0
+            return get_overview(Broker(settings, BrokerSettings())).backlog == 0
         except NeedsPersonError as error:
             assert "certificate" in str(error)
             return False
@@ -79,4 +79,6 @@ def test_a_root_counts_under_any_name_in_any_of_the_systems_folders(
 
 def test_every_first_command_works_without_a_password(ours, own):
     settings = RedisSettings(url=tls_redis(own, ours.issue()), ca_file=ours.root)
-    assert [survey(own(Broker(settings, BrokerSettings()))).dead for _ in range(60)] == [0] * 60
+    assert [get_overview(own(Broker(settings, BrokerSettings()))).dead for _ in range(60)] == [
+        0
+    ] * 60

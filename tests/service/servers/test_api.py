@@ -89,7 +89,7 @@ def test_a_ranking_is_worked_out_once_for_all_its_pages(new_api, redis, path):
 def test_the_alert_rules_are_not_prepared_for_each_request(new_service, redis, tmp_path):
     api = {"listen": f"127.0.0.1:{spare_port()}", "token": "a-token"}
     patch = f"""
-from pipeline.broker.ledger.destinations import Destinations
+from pipeline.broker.health.destinations import Destinations
 make = Destinations.__init__
 Destinations.__init__ = lambda *args: print(file=open("{tmp_path}/made", "a")) or make(*args)
 """

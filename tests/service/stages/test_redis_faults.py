@@ -57,7 +57,9 @@ def test_lost_replies_lose_no_alert_and_spend_no_try(redis, own, new_sink, new_s
         flow={"window": 40},
         alerts={"consecutive_failures": 50},
     ).start()
-    proxy.lose_replies_to(b'"stamps"', b'"passes"', b'"max_entry_bytes"', b'"serial"', times=3)
+    proxy.lose_replies_to(
+        b"health.judge", b"stream.settle", b'"max_entry_bytes"', b'"serial"', times=3
+    )
     redis.publish(make(n, ms=n) for n in range(100))
     redis.await_empty()
     assert sorted(sink.attempts()) == sorted(names(100)) and not redis.dead_reasons()
@@ -79,7 +81,7 @@ def test_after_a_lost_reply_a_dead_letter_is_there_once_and_is_logged(
         source=queue.source,
         intake={"tcp": f"127.0.0.1:{port}"},
     ).start()
-    proxy.lose_replies_to(b"relay.lua", b"add_letters.lua", b'"letters":{', times=2)
+    proxy.lose_replies_to(b"relay.relay", b"add_dead_letters", b'"dead_letters":{', times=2)
     queue.publish([b"{", make(1)])
     with socket.create_connection(("127.0.0.1", port)) as connection:
         connection.sendall(b"[\n")
@@ -196,7 +198,7 @@ def test_a_source_acks_nothing_that_a_failover_undoes(
     queue = rabbit.new_queue()
     settings = {"redis": {"url": sentinels.url}, "source": queue.source}
     service = new_service(http(sink), broker={"max_deliveries": 999}, **settings)
-    service.start(patch="from pipeline.flow import replicas; replicas.PATIENCE = 600")
+    service.start(patch="from pipeline.flow import replicas; replicas.REPLICA_TIMEOUT = 600")
     queue.publish(make(n, ms=n) for n in range(5))
     eventually(lambda: service.report().total("source_acked") == 5)
     # The moment when the replica is promoted and nobody has heard of it, made longer.
@@ -285,7 +287,7 @@ def test_a_refusal_after_the_start_pauses_a_source_and_blames_no_replica(
     sentinels = own(Failover(redis))
     queue = rabbit.new_queue()
     service = new_service(redis={"url": sentinels.url}, source=queue.source)
-    service.start(patch="from pipeline.flow import replicas; replicas.PATIENCE = 600")
+    service.start(patch="from pipeline.flow import replicas; replicas.REPLICA_TIMEOUT = 600")
     eventually(lambda: redis.client.hget("{logmq}:logmq:waiting", "replicas") == b"1")
     sentinels.replica.client.replicaof("NO", "ONE")
     eventually(lambda: "did not confirm" in str(service.report().warnings))

@@ -68,7 +68,7 @@ def test_an_alarm_of_rabbitmqs_is_named_and_spends_no_try(rabbit, redis, new_ser
     with rabbit.alarm():
         redis.publish(successes(20))
         assert "low on disk" in eventually(lambda: service.logged("circuit_opened"))[0]["error"]
-        assert "low on disk" in service.command("status")
+        eventually(lambda: "low on disk" in service.command("status"))
     redis.await_empty()
     assert len(queue.take()) == 20 and not redis.dead_reasons()
 

@@ -42,9 +42,9 @@ def test_a_reload_takes_new_rules_keeps_old_for_bad_and_names_what_needs_a_resta
 
 
 CANNOT_OPEN = """
-from procs.stages.delivery import Delivery
-original = Delivery._make_driver
-Delivery._make_driver = lambda self, name, sink: 1 / (name != "new") and original(self, name, sink)
+from procs.stages import delivery
+original = delivery.GuardedTransport
+delivery.GuardedTransport = lambda sink, *rest: 1 / (sink.name != "new") and original(sink, *rest)
 """
 
 

@@ -11,7 +11,7 @@ from tests.support.entries import make, to_bytes
 
 def route(sinks, record=None, deployment="", **fields):
     entry = parse(to_bytes(make("a", **fields)), "1500-0")
-    return Router(sinks, deployment).first_pass(entry, "key", record)
+    return Router(sinks, deployment).events_for(entry, "key", record)
 
 
 def test_the_envelope():
@@ -45,7 +45,7 @@ def test_alerts_carry_their_details():
         "1970-01-01T00:00:02.000Z",
         "consecutive_failure",
     )
-    assert level.ref.parts == 3
+    assert level.ref.event_count == 3
 
 
 SINKS = [
@@ -74,7 +74,7 @@ def test_a_replay_sends_only_what_is_owed():
     history = {"done": Progress(), "half": Progress(owed=8)}
     record = Record(at=1, raised={"recovered": True}, sinks=history)
     refs = [event.ref for event in route([Route("done"), Route("half")], record)]
-    assert [(ref.sink, ref.kind, ref.parts) for ref in refs] == [("half", 8, 1)]
+    assert [(ref.sink, ref.kind, ref.event_count) for ref in refs] == [("half", 8, 1)]
 
 
 def test_redaction_touches_one_sinks_copy_and_its_weight_stays():

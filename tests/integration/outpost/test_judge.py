@@ -5,10 +5,10 @@ import time
 import pytest
 
 from pipeline.alerts.settings import AlertSettings
-from pipeline.broker.ledger.judge import Judge
+from pipeline.broker.health.judge import Judge
 from pipeline.entry.parsing import entry_key, parse
 from pipeline.errors import LogmqError
-from pipeline.outpost.ledger import OutpostDestinations, OutpostJudge
+from pipeline.outpost.judge import OutpostDestinations, OutpostJudge
 from pipeline.store.types import store_at
 from tests.support.entries import make, to_bytes
 from tests.support.outpost import DestinationKeys
@@ -123,7 +123,7 @@ def test_no_success_takes_back_what_a_person_disabled_after_logmq(broker, keys, 
     if by == "tenant":
         keys.switch(time.time_ns() // 10**6 + 5)
     else:
-        OutpostDestinations(broker, ALERTS, "blue").switch("acme", "des", enable=False)
+        OutpostDestinations(broker, ALERTS, "blue").set_enabled("acme", "des", enable=False)
     assert judge(broker, entries[4:]) == {} and keys.is_disabled
     keys.switch(None)
     time.sleep(0.01)
@@ -150,7 +150,7 @@ def test_one_that_its_tenant_disabled_is_not_disabled_again(broker, client, keys
     assert client.hget(keys.record, "disabled_at") == since
     destinations = OutpostDestinations(broker, ALERTS, "blue")
     assert [row.disabled_at for row in destinations.scan()] == ["1970-01-01T00:00:01.000Z"]
-    assert destinations.switch("acme", "des", enable=True) and not keys.is_disabled
+    assert destinations.set_enabled("acme", "des", enable=True) and not keys.is_disabled
 
 
 @pytest.mark.parametrize("oddity", ["deleted", "missing", "no hash", "bad summary", "other id"])
@@ -165,7 +165,7 @@ def test_a_record_that_is_deleted_or_not_understood_is_left_alone(broker, client
     before = {key: client.dump(key) for key in client.keys("blue:*")}
     assert ("disabled_at" in judge(broker, attempts("ffff"))[3]) == (oddity != "deleted")
     with pytest.raises(LogmqError, match="has no destination des"):
-        OutpostDestinations(broker, ALERTS, "blue").switch("acme", "des", enable=False)
+        OutpostDestinations(broker, ALERTS, "blue").set_enabled("acme", "des", enable=False)
     assert {key: client.dump(key) for key in client.keys("blue:*")} == before
 
 
@@ -193,8 +193,8 @@ def test_the_commands_change_outposts_record_whatever_its_ids_hold(broker, clien
     one = DestinationKeys(client, "a\tb", "c" * 300, "blue:").create()
     other = DestinationKeys(client, "a", "b\t" + "c" * 300, "blue:").create()
     destinations = OutpostDestinations(broker, ALERTS, "blue")
-    assert destinations.switch("a\tb", "c" * 300, enable=False)
+    assert destinations.set_enabled("a\tb", "c" * 300, enable=False)
     assert [(d.tenant_id, bool(d.disabled_at)) for d in destinations.scan()] == [("a\tb", True)]
     assert one.is_disabled and not other.is_disabled
-    assert destinations.switch("a\tb", "c" * 300, enable=True) and not one.is_disabled
+    assert destinations.set_enabled("a\tb", "c" * 300, enable=True) and not one.is_disabled
     assert json.loads(client.hget(one.summaries, "c" * 300))["id"] == "c" * 300

@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.alerts.settings import AlertSettings
-from pipeline.broker.housekeeping import Housekeeping
-from pipeline.broker.ledger import history, switches
-from pipeline.broker.ledger.destinations import Destinations
-from pipeline.broker.ledger.silences import Silences
+from pipeline.broker.health import history
+from pipeline.broker.health.changes import TakeChanges
+from pipeline.broker.health.destinations import Destinations
+from pipeline.broker.health.silences import Silences
+from pipeline.broker.housekeeping import ForgetStreaks
 from tests.support.broker import judge, streaks
 from tests.support.entries import YESTERDAY_MS, make
 from tests.support.model import SerialModel
@@ -60,7 +61,7 @@ def test_redis_agrees_with_the_serial_model_through_redeliveries(
             Silences(broker).add("acme", None, 3600)
         again = slice(max(0, start - size), start + size)
         assert judge(broker, entries[again], **rules) == expected[again]
-        Silences(broker).erase("acme")
+        Silences(broker).delete(lambda _: True)
     assert streaks(broker, **rules) == model.streaks()
     raised = [alert.attempt_id for _, alert in history.newest_first(broker)]
     assert raised[::-1] == [str(n) for n, alerts in enumerate(expected) for _ in alerts]
@@ -106,8 +107,8 @@ def test_enable_clears_failures_up_to_now_and_rearms(join):
     rules = {"consecutive_failures": 1, "auto_disable": True}
     both = [("consecutive_failure", 100), ("disabled", "consecutive_failure")]
     assert judge(broker, [make(1), make(2)], **rules) == [both, []]
-    assert Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
-    assert not Destinations(broker, AlertSettings()).switch("acme", "typo", enable=True)
+    assert Destinations(broker, AlertSettings()).set_enabled("acme", "des", enable=True)
+    assert not Destinations(broker, AlertSettings()).set_enabled("acme", "typo", enable=True)
     assert judge(broker, [make(3, ms=5), make(4, time=None)], **rules) == [[], both]
 
 
@@ -164,10 +165,10 @@ def test_an_open_alert_is_never_forgotten(join, shared_redis, auto_disable):
     rules = {"consecutive_failures": 1, "auto_disable": auto_disable}
     judge(broker, [make(1)], **rules)
     age(shared_redis.client, "des", 31)
-    Housekeeping(broker).step(now=1)
+    ForgetStreaks(cursor="0").run(broker)
     assert streaks(broker) == {} and not shared_redis.client.keys("*failures*")
     if auto_disable:
-        Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
+        Destinations(broker, AlertSettings()).set_enabled("acme", "des", enable=True)
         time.sleep(0.002)
     assert judge(broker, [make(2, "success", time=None)], **rules) == [[("recovered", None)]]
 
@@ -184,12 +185,12 @@ def test_only_a_success_from_before_logmqs_own_disabling_takes_it_back(
     destinations = Destinations(broker, AlertSettings())
     judge(broker, [make(1)], **rules)
     if by_hand:
-        destinations.switch("acme", "des", enable=False)
+        destinations.set_enabled("acme", "des", enable=False)
     time.sleep(0.002)
     success = make(2, "success", ms=1) if is_early else make(2, "success", time=None)
     assert judge(broker, [success], **rules) == [[("recovered", None)] * mends]
     assert [bool(row.disabled_at) for row in destinations.scan()] == [not mends]
-    logged = [(switch.what, switch.by) for switch in switches.take(broker)]
+    logged = [(change.what, change.by) for change in TakeChanges().run(broker).changes]
     assert logged == [("disabled", "cli")] * by_hand + [("enabled", "logmq")] * mends
 
 
@@ -201,7 +202,7 @@ def test_a_streak_is_forgotten_after_thirty_days(join, shared_redis):
         age(client, name, days)
     judge(broker, [make(4, to="back", ms=1)])
     assert streaks(broker) == {"back": 1, "recent": 1}
-    Housekeeping(broker).step(now=1)
+    ForgetStreaks(cursor="0").run(broker)
     assert client.hlen(f"{broker.prefix}health") == 2 and not client.keys("*gone")
 
 
@@ -217,7 +218,7 @@ def test_a_success_after_enable_closes_the_alert(join):
     broker = join()
     rules = {"consecutive_failures": 1, "auto_disable": True}
     judge(broker, [make(1)], **rules)
-    Destinations(broker, AlertSettings()).switch("acme", "des", enable=True)
+    Destinations(broker, AlertSettings()).set_enabled("acme", "des", enable=True)
     later = [make(n, "success", time=None) for n in (2, 3)]
     time.sleep(0.002)
     assert judge(broker, later, **rules) == [[("recovered", None)], []]
