@@ -57,11 +57,16 @@ class ListErasures(Request):
         return NewErasures(later_than(broker, self.after_ms), confirmed)
 
 
+class Confirmed(Struct):
+    at_ms: int
+
+
 class ConfirmErasures(Request):
     at_ms: int
 
-    def run(self, broker: Broker) -> Done:
-        return _CONFIRM.run(broker, self)
+    def run(self, broker: Broker) -> Confirmed:
+        _CONFIRM.run(broker, self)
+        return Confirmed(self.at_ms)
 
 
 _ANNOUNCE = Script("erasure.add", _Announce, _Announced)

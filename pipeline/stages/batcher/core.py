@@ -6,22 +6,24 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pipeline.broker.nodes.lease import Renewal
 from pipeline.broker.stream.read import Message, ReadStream
 from pipeline.entry import parsing
 from pipeline.entry.malformed import identify
 from pipeline.entry.parsing import Entry
-from pipeline.erasure.announcements import NewErasures
 from pipeline.errors import EntryError
 from pipeline.flow import NEVER, quarantine
 from pipeline.flow.batching import BatchQueue
 from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.window import Window
-from pipeline.flow.work import Ack, DeliveryTag, Outcome, Rejection, Result, Retry
+from pipeline.flow.work import Outcome, Rejection, Result, Retry
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
 from pipeline.stages.batcher.checkpoints import Checkpoints
+from pipeline.stages.batcher.erasures import ErasureFilter
 from pipeline.stages.batcher.membership import Identity, Membership
 from pipeline.stages.batcher.reader import Reader
+from pipeline.stages.batcher.retries import Retries
 from pipeline.stages.batcher.saver import SavedBatch, Saver
 from pipeline.stages.core import Core, Send
 from pipeline.stages.frames import Signals, ToBatcher, ToCollector, ToShard
@@ -50,7 +52,9 @@ class Batcher(Core):
         self._shard_count = plan.shards
         self._window = Window(plan.window, plan.entry_bytes, refill=settings.batch.size)
         self._membership = Membership(settings, identity, self.status)
-        self._reader = Reader(settings, plan, self._window, self._membership, self.status, random)
+        self._erasures = ErasureFilter(self.status)
+        retries = Retries(plan, self._membership, self._erasures.keep_retries, random)
+        self._reader = Reader(settings, self._window, self._membership, self.status, retries)
         self._saver = Saver(settings, self.status, self._actions)
         self._checkpoints = Checkpoints(plan.delivery)
         self._quarantine = quarantined
@@ -92,8 +96,7 @@ class Batcher(Core):
         else:
             self._queue_unparsed(now)
             messages, retries = self._reader.receive(message, now, self._report)
-            if isinstance(message, NewErasures) and message.unconfirmed:
-                self._begin_erasure(message, now)
+            self._apply_erasures(message, now)
             if self._quarantine.is_active(now):
                 self._put_in_quarantine(messages, retries)
             else:
@@ -147,7 +150,7 @@ class Batcher(Core):
             self._reader.apply_credit(credit, now)
             for checkpoint in self._checkpoints.note_returned(credit.checkpoint_ids):
                 if checkpoint.erasures:
-                    self._membership.confirm(checkpoint.erasures[-1])
+                    self._membership.add_chores(self._erasures.note_applied(checkpoint.erasures))
                 else:
                     self._quarantine.clear_suspects()
                     self.status.set_suspects([])
@@ -174,7 +177,7 @@ class Batcher(Core):
             except EntryError as error:
                 rejection = Rejection(message.id, str(error), identify(message.body))
                 self._report.rejections.append(rejection)
-        return self._without_erased(entries)
+        return self._erasures.keep_entries(entries, self._report)
 
     def _save_what_is_due(self, now: float) -> None:
         unsaved = self._unsaved
@@ -222,23 +225,15 @@ class Batcher(Core):
             self._next_shard = (self._next_shard + 1) % self._shard_count
             self._actions.append(Send(ToShard(retries=retries), self._next_shard))
 
-    def _begin_erasure(self, news: NewErasures, now: float) -> None:
-        self._unsaved.extend(self._without_erased(self._unsaved.clear()), now)
-        # The checkpoint goes through the saver, so that it follows the batches that are there.
-        self._saver.save([], Signals(checkpoint=self._checkpoints.start(news.unconfirmed)), now)
-
-    def _without_erased(self, entries: list[Entry]) -> list[Entry]:
-        erasures = self._membership.erasures
-        if not erasures:
-            return entries
-        kept = []
-        for entry in entries:
-            if erasures.covers(entry.tenant_id, entry.message_id):
-                self._report.acks.append(Ack(DeliveryTag(entry.message_id)))
-                self.status.counts["entries_erased",] += 1
-            else:
-                kept.append(entry)
-        return kept
+    def _apply_erasures(self, reply: object, now: float) -> None:
+        if isinstance(reply, Renewal):
+            self._membership.add_chores(self._erasures.requests_after(reply))
+        elif news := self._erasures.note_reply(reply):
+            self._unsaved.extend(
+                self._erasures.keep_entries(self._unsaved.clear(), self._report), now
+            )
+            # The checkpoint goes through the saver, so that it follows the batches that are there.
+            self._saver.save([], Signals(checkpoint=self._checkpoints.start(news)), now)
 
     def _put_in_quarantine(self, messages: list[Message], retries: list[Retry]) -> None:
         for message in messages:

@@ -23,8 +23,6 @@ from pipeline.broker.overview import GetOverview, Overview
 from pipeline.broker.script import Request
 from pipeline.entry.parsing import split_ids
 from pipeline.entry.times import message_time
-from pipeline.erasure.announcements import ConfirmErasures, ListErasures, NewErasures
-from pipeline.erasure.scope import Erasure, Erasures
 from pipeline.errors import NeedsPersonError
 from pipeline.flow import NEVER
 from pipeline.settings.schema import Settings
@@ -80,14 +78,12 @@ class Membership:
         # again.
         self._has_dead_nodes = False
         self._has_changes = False
-        self._unconfirmed_ms = 0
         self._sweep_rank = 0
         self._forget_cursor = FIRST_CURSOR
         self._forget_at = -NEVER
         self._disagreements: list[str] = []
         self.depth: Depth | None = None
         self.orphaned_sinks: list[str] = []
-        self.erasures = Erasures()
 
     @property
     def due_at(self) -> float:
@@ -107,17 +103,15 @@ class Membership:
     def leave(self) -> Leave:
         return Leave(sinks_ttl_ms=self._sinks_ttl_ms)
 
-    def confirm(self, erasure: Erasure) -> None:
-        self._unconfirmed_ms = erasure.at_ms
-        self._chores.append(ConfirmErasures(at_ms=erasure.at_ms))
+    def add_chores(self, requests: list[Request]) -> None:
+        """These are made before the next read. An outage forgets them."""
+        self._chores += requests
 
     def note_reply(self, request: Request, reply: object, now: float) -> None:
         self._status.warnings.pop(_OPTIONAL.get(type(request), ""), None)
         match reply:
             case Renewal():
                 self._note_renewal(reply, now)
-            case NewErasures():
-                self.erasures.add(reply.erasures)
             case Pruned(remaining_ids=[_, *_]):
                 self._chores.appendleft(PruneUnjudged(node=reply.node, ids=reply.remaining_ids))
             case TakenChanges():
@@ -134,8 +128,6 @@ class Membership:
                 self._has_dead_nodes = False
                 for node, count in reply.entries_by_node.items():
                     self._status.warning("node_taken_over", node=node, entries=count)
-        if request == ConfirmErasures(at_ms=self._unconfirmed_ms):
-            self._unconfirmed_ms = 0
 
     def tolerates(self, failure: Failure) -> bool:
         """Returns whether the failure is only worth a warning, which it then gives."""
@@ -160,10 +152,6 @@ class Membership:
         self._has_changes |= renewal.has_changes
 
         chores = self._chores
-        if renewal.latest_erasure_ms > self.erasures.latest_ms:
-            chores.append(ListErasures(after_ms=self.erasures.latest_ms))
-        if self._unconfirmed_ms:
-            chores.append(ConfirmErasures(at_ms=self._unconfirmed_ms))
         chores += [PruneUnjudged(node=node, ids=ids) for node, ids in renewal.new_peers.items()]
         if self._has_changes:
             chores.append(TakeChanges())

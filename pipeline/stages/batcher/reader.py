@@ -1,7 +1,5 @@
 """Chooses the batcher's next request to Redis, and holds what it reads in the window."""
 
-from random import Random
-
 from pipeline.broker.nodes.lease import Leave, Renewal, Takeover
 from pipeline.broker.parking.retries import RequeueRetries, TakenRetries, TakeRetries
 from pipeline.broker.script import Request
@@ -11,7 +9,6 @@ from pipeline.flow import NEVER
 from pipeline.flow.window import Window
 from pipeline.flow.work import Ack, DeliveryTag, Retry
 from pipeline.settings.schema import Settings
-from pipeline.settings.sizing import Plan
 from pipeline.stages.batcher.membership import Membership
 from pipeline.stages.batcher.retries import Retries
 from pipeline.stages.core import Failure
@@ -32,17 +29,16 @@ class Reader:
     def __init__(
         self,
         settings: Settings,
-        plan: Plan,
         window: Window,
         membership: Membership,
         status: Status,
-        random: Random,
+        retries: Retries,
     ) -> None:
         self._settings = settings
         self._window = window
         self._membership = membership
         self._status = status
-        self._retries = Retries(plan, membership, random)
+        self._retries = retries
         self._outage = RedisOutage(status)
         self._request: Request | None = None
         self._served_sinks: set[str] = set()

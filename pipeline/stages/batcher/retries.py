@@ -1,19 +1,26 @@
 """Decides when, and how many, parked entries to take for each sink."""
 
+from collections.abc import Callable
 from random import Random
 
 from pipeline.broker.parking.retries import TakenRetries, TakeRetries
 from pipeline.flow import NEVER
 from pipeline.flow.circuit import Circuit
 from pipeline.flow.retry_window import RetryWindow
-from pipeline.flow.work import ERASED, DeliveryTag, Outcome, Result, Retry
+from pipeline.flow.work import DeliveryTag, Outcome, Result, Retry
 from pipeline.settings.sizing import Plan
 from pipeline.stages.batcher.membership import Membership
 from pipeline.stages.frames import ToBatcher, ToCollector
 
+RetryFilter = Callable[[list[Retry], ToCollector], list[Retry]]
+
 
 class Retries:
-    def __init__(self, plan: Plan, membership: Membership, random: Random) -> None:
+    def __init__(
+        self, plan: Plan, membership: Membership, keep: RetryFilter, random: Random
+    ) -> None:
+        """`keep` returns the retries that are still to be sent, and reports the others."""
+        self._keep = keep
         self._plan = plan
         self._membership = membership
         self._random = random
@@ -42,13 +49,7 @@ class Retries:
         """Returns the retries to send. The outcomes of the others go in `report`."""
         window = self._window_of(taken.sink)
         window.note_taken(sizes, taken.next_due_in, now)
-        erasures = self._membership.erasures
-        retries = []
-        for retry in taken.retries:
-            if erasures and erasures.covers_retry(retry):
-                report.outcomes.append((ERASED, [retry.whole_ref()]))
-            else:
-                retries.append(retry)
+        retries = self._keep(taken.retries, report)
         if sizes and not retries:
             window.note_nothing_to_send()
         if retries and taken.sink not in self._plan.sinks:

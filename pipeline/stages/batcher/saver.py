@@ -40,7 +40,7 @@ class Saver:
         self._status = status
         self._actions = actions
         store = settings.mode.store
-        # One commit is written while the next waits. Any more would delay retention and erasures.
+        # One commit is written while the next waits. Any more would delay retention.
         self._max_batches = 2 * batches_per_commit(store) + 1
         self._retention: Retention | None = None
         if settings.store.retention_days or store.has_one_writer:
