@@ -64,6 +64,7 @@ class Replication:
         self._is_allowed = is_allowed
         self._clock = clock
         self._primary = broker.primary
+        self._connection = broker.connection
         self._count_in_redis = 0
         self.replicas: Replicas | None = None
 
@@ -109,6 +110,10 @@ class Replication:
         if broker.primary != self._primary:
             self.replicas = Replicas()
             self._primary = broker.primary
+        elif broker.connection != self._connection:
+            # Another server may be behind the same address, so its replicas get the full timeout.
+            self.replicas = Replicas(self.replicas.known)
+        self._connection = broker.connection
         self.replicas.note(len(online), confirmed, self._clock.monotonic())
         if self.replicas.known != self._count_in_redis:
             _NOTE_REPLICAS.run(broker, _NoteReplicas(count=self.replicas.known))

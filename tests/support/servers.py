@@ -73,6 +73,9 @@ class RedisServer:
     def new_replica(self):
         replica = RedisServer(f"replicaof 127.0.0.1 {self.port}")
         eventually(lambda: replica.client.info()["master_link_status"] == "up")
+        # The primary lists the replica only once that has acknowledged the copy.
+        port = str(replica.port).encode()
+        eventually(lambda: any(port in row for row in self.client.role()[2]))
         return replica
 
     def await_replica(self, replica):
