@@ -60,11 +60,23 @@ class Checks:
             self._check_none_invented(sink, wanted)
             self._check_none_lost(sink, settings, wanted)
             self._check_repeats(sink)
-            if settings["ordered"] and (
-                settings["buffer"] == "memory" or len(self._world.nodes) == 1
-            ):
+            if self._is_order_promised(sink, settings):
                 self._check_order(sink, wanted)
         self._check_nothing_left()
+
+    def _drops(self, sink):
+        counters = self._world.counters
+        return sum(n for key, n in counters.items() if key[:2] == ("sink_dropped", sink.name))
+
+    def _may_repeat(self):
+        return self._scenario.fault_kinds - _HARMLESS_FAULTS or self._world.unclean_stops
+
+    def _is_order_promised(self, sink, settings):
+        # An alert that was dropped once may be sent when its entry is repeated, and so come late.
+        if self._drops(sink) and self._may_repeat():
+            return False
+        has_one_queue = settings["buffer"] == "memory" or len(self._world.nodes) == 1
+        return settings["ordered"] and has_one_queue
 
     def _attempt_in(self, body):
         found = re.search(rb'^\{"event".*"attempt": ?\{"id": ?"(\w+)"', body)
@@ -183,9 +195,7 @@ class Checks:
                 )
         if is_buffered and not settings["buffer_reliable"] and world.has_killed_delivery:
             return
-        drops = sum(
-            n for key, n in world.counters.items() if key[:2] == ("sink_dropped", sink.name)
-        )
+        drops = self._drops(sink)
         assert not drops or settings["when_full"] == "drop", f"{sink.name} dropped events"
         assert len(lost) <= drops, f"{sink.name} never got {lost}"
 
@@ -199,7 +209,7 @@ class Checks:
                 else b"$"
             )
             bodies[received.event_id].append(re.sub(times, b"", received.body))
-        may_repeat = self._scenario.fault_kinds - _HARMLESS_FAULTS or self._world.unclean_stops
+        may_repeat = self._may_repeat()
         for copies in bodies.values():
             assert len(set(copies)) == 1, f"{sink.name} got two forms of one event: {set(copies)}"
             assert len(copies) == 1 or may_repeat, f"{sink.name} got this twice: {copies[0]}"

@@ -19,6 +19,8 @@ from tests.simulation.services import UNSENDABLE, Queue, Sink, Store
 # Once the last fault is over, the fleet has this long to finish. It is under the minute after which
 # a blocked alert is looked at again, so a lost wake-up fails the run.
 _TIME_TO_FINISH = 55.0
+# A heartbeat tells of the past, so a fleet that looks idle for a moment may not be.
+_QUIET_TIME = 1.5
 
 
 class World:
@@ -115,8 +117,11 @@ class World:
         broker = self._connect().broker
         replays = self.random.random() < 0.5
         replayed = set()
-        while self._what_is_left() or self.redis.client.xlen(broker.dead_stream):
+        busy_at = self.scheduler.now
+        while self.scheduler.now < busy_at + _QUIET_TIME:
             self.scheduler.sleep(0.5)
+            if self._what_is_left() or self.redis.client.xlen(broker.dead_stream):
+                busy_at = self.scheduler.now
             if not self.redis.is_healthy:
                 continue
             for letter in list(dead_letters.scan(broker)):
