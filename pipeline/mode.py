@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pipeline.broker.health.destinations import Destinations
     from pipeline.broker.health.judge import Judge
 
-OUTPOST_SWITCH = "LOGMQ_OUTPOST__ENABLED"
+OUTPOST_VARIABLE = "LOGMQ_OUTPOST__ENABLED"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,4 +88,4 @@ class Mode:
 
     def agrees_with(self, env: Mapping[str, str]) -> bool:
         """Returns False if the environment asks for another mode."""
-        return env.get(OUTPOST_SWITCH) != "true"
+        return env.get(OUTPOST_VARIABLE) != "true"

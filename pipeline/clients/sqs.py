@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from pipeline.clients.sqs_address import SqsKeys
+from pipeline.clients.sqs_address import SqsConnectionSettings
 from pipeline.clients.sqs_client import SqsClient
 from pipeline.clients.sqs_errors import LoginError, SqsErrors
 from pipeline.errors import EntryError, LogmqError
@@ -15,7 +15,7 @@ T = TypeVar("T")
 BatchEntry = dict[str, object]
 
 # SQS takes at most this many messages in one call.
-MOST_AT_ONCE = 10
+MAX_MESSAGES_PER_CALL = 10
 # Some queues allow 1 MiB in a call, but every queue allows this much.
 _MAX_CALL_BYTES = 256 * 1024
 _UNCONFIRMED = {"Message": "the reply does not confirm the message; is that server SQS?"}
@@ -24,12 +24,14 @@ _UNCONFIRMED = {"Message": "the reply does not confirm the message; is that serv
 class SqsQueue:
     """One queue. Whatever the AWS SDK raises, its methods raise as a LogmqError."""
 
-    def __init__(self, keys: SqsKeys, where: str, *, threads: int, timeout: float) -> None:
-        self.name = f"the SQS queue {keys.url}"
+    def __init__(
+        self, settings: SqsConnectionSettings, where: str, *, threads: int, timeout: float
+    ) -> None:
+        self.name = f"the SQS queue {settings.url}"
         self.errors = SqsErrors(self.name, where)
-        self._client = SqsClient(keys, self.errors, threads, timeout)
-        self._given_url = keys.url
-        self._account_path, _, self.queue_name = urlsplit(keys.url).path.rpartition("/")
+        self._client = SqsClient(settings, self.errors, threads, timeout)
+        self._given_url = settings.url
+        self._account_path, _, self.queue_name = urlsplit(settings.url).path.rpartition("/")
 
     @cached_property
     def url(self) -> str:
@@ -90,12 +92,12 @@ class SqsQueue:
             raise
 
 
-def in_calls(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def group_for_calls(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
     """Takes (message, size) pairs, and yields groups of messages that each fit in one call."""
     group: list[T] = []
     total = 0
     for item, size in sized:
-        if group and (len(group) == MOST_AT_ONCE or total + size > _MAX_CALL_BYTES):
+        if group and (len(group) == MAX_MESSAGES_PER_CALL or total + size > _MAX_CALL_BYTES):
             yield group
             group = []
             total = 0

@@ -16,7 +16,7 @@ _PUBLIC_HOST = re.compile(rf"(?:sqs\.{_REGION}|(?:{_REGION}\.)?queue)\.amazonaws
 _LEGACY_US_EAST_1_HOST = "queue.amazonaws.com"
 
 
-class SqsKeys(Protocol):
+class SqsConnectionSettings(Protocol):
     """The settings that the SQS source and the SQS sink have in common."""
 
     @property
@@ -33,47 +33,47 @@ class SqsKeys(Protocol):
     def ca_file(self) -> str: ...
 
 
-def check_sqs(keys: SqsKeys, where: str) -> None:
-    url = _URL.fullmatch(keys.url)
-    endpoint = _ENDPOINT.fullmatch(keys.endpoint)
+def check_sqs(settings: SqsConnectionSettings, where: str) -> None:
+    url = _URL.fullmatch(settings.url)
+    endpoint = _ENDPOINT.fullmatch(settings.endpoint)
     require(
         url and is_host_and_port(url[1]),
         f"{where}.url: expected a queue's URL, as https://sqs.REGION.amazonaws.com/ACCOUNT/NAME",
     )
     require(
-        not keys.endpoint or (endpoint and is_host_and_port(endpoint[1])),
+        not settings.endpoint or (endpoint and is_host_and_port(endpoint[1])),
         f"{where}.endpoint: expected an http:// or https:// URL",
     )
     require(
-        re.fullmatch(r"([A-Za-z0-9]+(-[A-Za-z0-9]+)*)?", keys.region),
+        re.fullmatch(r"([A-Za-z0-9]+(-[A-Za-z0-9]+)*)?", settings.region),
         f"{where}.region: expected a region such as eu-west-1",
     )
     require(
-        bool(keys.access_key_id) == bool(keys.secret_access_key),
+        bool(settings.access_key_id) == bool(settings.secret_access_key),
         f"{where}.access_key_id and {where}.secret_access_key: set both, or neither",
     )
-    if keys.ca_file:
-        check_ca_file(keys.ca_file, f"{where}.ca_file")
+    if settings.ca_file:
+        check_ca_file(settings.ca_file, f"{where}.ca_file")
     require_extra("sqs", "botocore", f"{where}.url: SQS")
 
 
-def region_of(keys: SqsKeys) -> str | None:
+def region_of(settings: SqsConnectionSettings) -> str | None:
     """Returns the region from the settings, the URL or AWS_REGION, or None to let botocore pick.
 
     AWS_REGION is read here because botocore, unlike the other AWS SDKs, ignores it.
     """
-    host = urlsplit(keys.url).hostname or ""
+    host = urlsplit(settings.url).hostname or ""
     named = re.search(rf"(?:^|\.)({_REGION})\.", host)
     implied = named[1] if named else "us-east-1" if host == _LEGACY_US_EAST_1_HOST else None
-    return keys.region or implied or os.environ.get("AWS_REGION") or None
+    return settings.region or implied or os.environ.get("AWS_REGION") or None
 
 
-def endpoint_of(keys: SqsKeys) -> str | None:
+def endpoint_of(settings: SqsConnectionSettings) -> str | None:
     """Returns the endpoint to call, or None for AWS's public endpoint.
 
     The SDK ignores the host in a queue's URL. Without an explicit endpoint, it would call the
     public one even for a URL that names a VPC endpoint or another server.
     """
-    url = urlsplit(keys.url)
+    url = urlsplit(settings.url)
     is_public = _PUBLIC_HOST.fullmatch(url.hostname or "")
-    return keys.endpoint or (None if is_public else f"{url.scheme}://{url.netloc}")
+    return settings.endpoint or (None if is_public else f"{url.scheme}://{url.netloc}")

@@ -16,7 +16,7 @@ import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 
-from pipeline.clients.sqs_address import SqsKeys, endpoint_of, region_of
+from pipeline.clients.sqs_address import SqsConnectionSettings, endpoint_of, region_of
 from pipeline.clients.sqs_errors import SqsErrors
 from pipeline.common.tls import trusted_roots
 
@@ -29,8 +29,10 @@ logging.getLogger("botocore").setLevel(logging.CRITICAL + 1)
 
 
 class SqsClient:
-    def __init__(self, keys: SqsKeys, errors: SqsErrors, threads: int, timeout: float) -> None:
-        self._keys = keys
+    def __init__(
+        self, settings: SqsConnectionSettings, errors: SqsErrors, threads: int, timeout: float
+    ) -> None:
+        self._settings = settings
         self._errors = errors
         self._lock = threading.Lock()
         self._config = Config(
@@ -78,18 +80,20 @@ class SqsClient:
             client.close()  # The client stays usable, and reconnects when it needs to.
 
     def _make(self) -> None:
-        keys = self._keys
+        settings = self._settings
         session = botocore.session.Session()
         session.register_component("data_loader", self._loader)
-        if region := region_of(keys):  # The calls that assume a role need it too.
+        if region := region_of(settings):  # The calls that assume a role need it too.
             session.set_config_variable("region", region)
-        if keys.access_key_id:
-            session.set_credentials(keys.access_key_id, keys.secret_access_key)
+        if settings.access_key_id:
+            session.set_credentials(settings.access_key_id, settings.secret_access_key)
         with self._errors.signing_in():
             credentials = session.get_credentials()
-        file, folder = trusted_roots(keys.ca_file or session.get_config_variable("ca_bundle") or "")
+        file, folder = trusted_roots(
+            settings.ca_file or session.get_config_variable("ca_bundle") or ""
+        )
         client = session.create_client(
-            "sqs", endpoint_url=endpoint_of(keys), verify=file or folder, config=self._config
+            "sqs", endpoint_url=endpoint_of(settings), verify=file or folder, config=self._config
         )
         client.meta.events.register_first(
             "needs-retry.sqs.SendMessageBatch", _prevent_retry_after_timeout

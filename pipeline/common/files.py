@@ -18,7 +18,7 @@ def inode_of(path: Path) -> int | None:
         return None
 
 
-def is_still(path: Path, inode: int | None) -> bool:
+def has_inode(path: Path, inode: int | None) -> bool:
     """Returns whether the path still leads to `inode`. An inode of None never matches."""
     return inode is not None and inode_of(path) == inode
 

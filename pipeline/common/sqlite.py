@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.common.files import inode_of, is_still
+from pipeline.common.files import has_inode, inode_of
 from pipeline.common.migrations import Schema
 from pipeline.errors import EntryError, NeedsPersonError, OutageError
 
@@ -41,7 +41,7 @@ class DamagedError(NeedsPersonError):
 
 
 @contextlib.contextmanager
-def classified(what: str) -> Iterator[None]:
+def translated_errors(what: str) -> Iterator[None]:
     """Translates SQLite's errors into logmq's. `what` names the file in the message.
 
     An error without a SQLite code comes from misuse of the sqlite3 module. That is a bug, so it is
@@ -124,18 +124,18 @@ class SqliteFile:
 
     def is_removed(self) -> bool:
         """Returns whether the database file itself has been removed or replaced."""
-        return not is_still(self._path, self._inodes[0])
+        return not has_inode(self._path, self._inodes[0])
 
-    def empty_log(self) -> None:
+    def checkpoint(self) -> None:
         """Checkpoints the write-ahead log, so that the database file is complete by itself."""
         with contextlib.suppress(sqlite3.Error):  # After a failure, the data is safe in the log.
             self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def empty_log_at_once(self) -> bool:
-        """Works like `empty_log`, but returns False rather than wait for another connection."""
+    def checkpoint_at_once(self) -> bool:
+        """Works like `checkpoint`, but returns False rather than wait for another connection."""
         return self._pragma_without_waiting("PRAGMA wal_checkpoint(TRUNCATE)") == 0
 
-    def remove_log(self) -> bool:
+    def leave_wal_mode(self) -> bool:
         """Checkpoints and leaves WAL mode. Returns False if another connection is open."""
         return self._pragma_without_waiting("PRAGMA journal_mode = DELETE") == "delete"
 
@@ -162,7 +162,7 @@ class SqliteFile:
         between pages. Only VACUUM clears those, and it blocks all other writers. So a large file is
         vacuumed only with `at_any_size`.
         """
-        self.be_patient()
+        self.use_long_busy_timeout()
         should_vacuum = at_any_size or self.bytes_in_use() <= _QUICK_VACUUM_BYTES
         if should_vacuum:
             self.vacuum()
@@ -176,7 +176,7 @@ class SqliteFile:
         remedy = "--vacuum rewrites the file, and blocks writes to it meanwhile"
         return None if should_vacuum else f"stray copies in unused parts of {self.name}; {remedy}"
 
-    def be_patient(self) -> None:
+    def use_long_busy_timeout(self) -> None:
         """Waits longer for locks from now on. This suits a command that runs beside the service."""
         self.execute(f"PRAGMA busy_timeout = {_LONG_BUSY_TIMEOUT * 1000:.0f}")
 

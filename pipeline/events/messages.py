@@ -16,7 +16,7 @@ from pipeline.entry.surrogates import replace_lone_surrogates
 from pipeline.events.envelope import ATTEMPT_TOPICS, topic_of_id
 
 # These are the defaults for chat, pager and email sinks. Such services take few requests at once.
-FOR_PEOPLE: dict[str, object] = {
+NOTIFICATION_DEFAULTS: dict[str, object] = {
     "topics": ["alert.destination.*"],
     "ordered": True,
     "concurrency": 4,

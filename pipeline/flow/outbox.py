@@ -196,7 +196,7 @@ class Outbox:
         return replace(result, outcome=Outcome.FAILED) if self._check_down(now) else result
 
     def _check_down(self, now: float) -> bool:
-        self.pace.ask_anyway(0, self.requests, now)  # Another process may have had an acceptance.
+        self.pace.refresh(0, self.requests, now)  # Another process may have had an acceptance.
         if is_down := now >= self.pace.grant.refusing_since + self._down_after:
             self.circuit.confirm()
         return is_down

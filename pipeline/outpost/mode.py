@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.common.section import require
 from pipeline.errors import SettingsError
-from pipeline.mode import OUTPOST_SWITCH, Mode
+from pipeline.mode import OUTPOST_VARIABLE, Mode
 from pipeline.outpost.settings import OutpostSettings
 from pipeline.outpost.tables.store import OutpostStore, detect_store
 from pipeline.store.interface import Store
@@ -92,7 +92,7 @@ class OutpostMode(Mode):
         return bool(env.get("CONFIG"))
 
     def variables(self, config_file: str | None) -> dict[str, str]:
-        return {OUTPOST_SWITCH: "true"} | ({"CONFIG": config_file} if config_file else {})
+        return {OUTPOST_VARIABLE: "true"} | ({"CONFIG": config_file} if config_file else {})
 
     def agrees_with(self, env: Mapping[str, str]) -> bool:
         return True

@@ -7,7 +7,7 @@ from pipeline.entry.times import EPOCH
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)([smhdw])")
-_MAX_SPAN_SECONDS = 1000 * 365 * 86400
+_MAX_DURATION_SECONDS = 1000 * 365 * 86400
 # datetime.fromisoformat accepts any character between the date and the time, so it would read the
 # offset in 2026-03-01+02:00 as a time of day. This pattern is stricter.
 _ISO = re.compile(
@@ -27,16 +27,16 @@ _EXPECTED = (
 )
 
 
-def span(value: str) -> float:
+def parse_duration(value: str) -> float:
     """Returns the seconds in a duration such as 90s or 1h30m."""
     is_only_amounts = value and not _AMOUNT.sub("", value)
     seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _AMOUNT.findall(value))
-    if not is_only_amounts or seconds > _MAX_SPAN_SECONDS:
+    if not is_only_amounts or seconds > _MAX_DURATION_SECONDS:
         raise ValueError("expected a length of time such as 90s, 15m, 1h30m, 7d or 2w")
     return seconds
 
 
-def moment(value: str) -> int:
+def parse_time_us(value: str) -> int:
     """Returns a time as microseconds since the epoch.
 
     A duration such as `15m` means that long ago. A date or time with no offset is in UTC, like the
@@ -48,7 +48,7 @@ def moment(value: str) -> int:
         if parts := _ISO.fullmatch(value.upper()):
             given = _from_parts(parts)
         else:
-            given = datetime.now(UTC) - timedelta(seconds=span(value))
+            given = datetime.now(UTC) - timedelta(seconds=parse_duration(value))
     except ValueError:
         raise ValueError(_EXPECTED) from None
     return (given - EPOCH) // timedelta(microseconds=1)

@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from pipeline.questions.parameters import Parameter
 
-USUAL_ROWS = 100
+DEFAULT_ROWS = 100
 MAX_ROWS = 1000
 _MAX_PAGE_BYTES = 8 * 2**20
 
@@ -44,7 +44,7 @@ def page_parameters(route: str) -> tuple[Parameter, Parameter]:
             pass
         raise ValueError(BAD_CURSOR)
 
-    limit = {"type": "integer", "minimum": 1, "maximum": MAX_ROWS, "default": USUAL_ROWS}
+    limit = {"type": "integer", "minimum": 1, "maximum": MAX_ROWS, "default": DEFAULT_ROWS}
     return (
         Parameter(
             "limit",

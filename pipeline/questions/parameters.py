@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, get_args
 from urllib.parse import unquote, unquote_plus
 
-from pipeline.questions.moments import moment
-from pipeline.questions.moments import span as span
+from pipeline.questions.moments import parse_time_us
 from pipeline.store.interface import Grouping, Query
 
 _CODE = r"[0-9x]{3}"
@@ -36,16 +35,16 @@ class Parameter(NamedTuple):
         means an offset. So a time is read both ways, and refused if that gives two different times.
         """
         with_spaces = unquote_plus(raw, errors="surrogateescape")
-        if self.read is not moment or "+" not in raw:
+        if self.read is not parse_time_us or "+" not in raw:
             return self.read(with_spaces)
         readings = []
         for value in (with_spaces, unquote(raw)):
             with contextlib.suppress(ValueError):
-                readings.append(moment(value))
+                readings.append(parse_time_us(value))
         # A client that escaped any other character would have escaped an offset's + too.
         if len(readings) > 1 and "%" not in raw and readings[0] != readings[1]:
             raise ValueError("the + could mean a space or an offset; write T or %2B in its place")
-        return readings[0] if readings else moment(with_spaces)
+        return readings[0] if readings else parse_time_us(with_spaces)
 
 
 def text(value: str) -> str:
@@ -80,7 +79,10 @@ def _choice(name: str, words: tuple[str, ...], help_: str) -> Parameter:
 TENANT = Parameter("tenant", text, "ID", "Filter by tenant; an empty ID means no tenant.")
 DESTINATION = Parameter("destination", text, "ID", "Filter by destination.")
 SINCE = Parameter(
-    "since", moment, "WHEN", "Start at this time: 15m, 7d, a date or time (UTC), or Unix time."
+    "since",
+    parse_time_us,
+    "WHEN",
+    "Start at this time: 15m, 7d, a date or time (UTC), or Unix time.",
 )
 ATTEMPT_FILTERS = (
     TENANT,
@@ -90,7 +92,7 @@ ATTEMPT_FILTERS = (
     Parameter("code", codes, "CODE", "Filter by code or class: 503, 5xx, timeout."),
     Parameter("topic", text, "TOPIC", "Filter by the event's topic."),
     SINCE,
-    Parameter("until", moment, "WHEN", "End just before this time."),
+    Parameter("until", parse_time_us, "WHEN", "End just before this time."),
 )
 ALERT_FILTERS = (TENANT, DESTINATION, SINCE)
 BY = _choice("by", get_args(Grouping), "What to group the attempts by.")

@@ -75,7 +75,7 @@ def waits(settings: Settings, plan: Plan) -> list[str]:
 
 
 def warnings(settings: Settings, plan: Plan) -> list[str]:
-    found = list(settings.borrowed.warnings)
+    found = list(settings.from_outpost.warnings)
     if "ssl_cert_reqs=none" in settings.redis.url:
         found.append("Redis's certificate is not verified; see redis.url")
     for name, sink in plan.sinks.items():

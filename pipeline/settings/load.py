@@ -16,7 +16,7 @@ from pipeline.common.files import read_text
 from pipeline.common.section import Section, require
 from pipeline.errors import SettingsError
 from pipeline.settings.outpost import fill_in
-from pipeline.settings.schema import Borrowed, Settings
+from pipeline.settings.schema import OutpostOrigins, Settings
 from pipeline.sinks.interface import SinkSettings
 from pipeline.sinks.types import DEFAULT_TYPE, SHARED_DEFAULTS, TYPES
 
@@ -27,7 +27,7 @@ _ALIASES = {
     "LOG_BATCH_SIZE": "LOGMQ_BATCH__SIZE",
     "LOG_BATCH_THRESHOLD_SECONDS": "LOGMQ_BATCH__TIMEOUT",
 }
-_TOP_LEVEL = {field.name: field.type for field in fields(Settings) if field.name != "borrowed"}
+_TOP_LEVEL = {field.name: field.type for field in fields(Settings) if field.name != "from_outpost"}
 _SECTIONS = {
     field.name: field.type for field in fields(Settings) if isinstance(field.default, Section)
 }
@@ -79,14 +79,14 @@ def load(
     files = _Files(folder, env.get("CREDENTIALS_DIRECTORY"))
     outpost = files.resolve(_convert_all_but_sinks(table).outpost, "outpost")
     if outpost.enabled:
-        borrowed = fill_in(table, env, outpost.config)
+        from_outpost = fill_in(table, env, outpost.config)
     else:
-        borrowed = Borrowed()
+        from_outpost = OutpostOrigins()
         _override(table, env, [n for n, own in _ALIASES.items() if env.get(n) and own not in env])
     try:
-        return replace(_build(table, files, None if serving else also), borrowed=borrowed)
+        return replace(_build(table, files, None if serving else also), from_outpost=from_outpost)
     except SettingsError as error:
-        raise SettingsError(borrowed.explain(str(error))) from None
+        raise SettingsError(from_outpost.explain(str(error))) from None
 
 
 def guess_state_dir(file: Path | None, env: Mapping[str, str]) -> Path:
@@ -113,7 +113,7 @@ def storage_variables(env: Mapping[str, str]) -> list[str]:
 
 def outposts_storage_variables(settings: Settings, env: Mapping[str, str]) -> list[str]:
     """Returns the names of Outpost's variables in `env` that chose a Redis, stream or store."""
-    origins = (settings.borrowed.origins.get(key, "") for key in _STORAGE_KEYS)
+    origins = (settings.from_outpost.origins.get(key, "") for key in _STORAGE_KEYS)
     return sorted({name for origin in origins for name in origin.split(", ") if env.get(name)})
 
 
@@ -127,7 +127,7 @@ def _state_dir(table: dict[str, Any], folder: Path, env: Mapping[str, str]) -> o
 
 def _convert_all_but_sinks(table: dict[str, Any]) -> Settings:
     sinks = table.get("sinks", [])
-    require("borrowed" not in table, "borrowed is not a setting")
+    require("from_outpost" not in table, "from_outpost is not a setting")
     settings = _convert(table | {"sinks": ()}, Settings, "")
     if not (isinstance(sinks, list) and all(isinstance(sink, dict) for sink in sinks)):
         raise SettingsError("sinks: expected an array of tables; write each sink as [[sinks]]")

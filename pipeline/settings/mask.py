@@ -18,7 +18,7 @@ _SECRET_IN_URL = re.compile(r"(?is)://[^@]*:.*@|\?.*(pass|secret|key|token)")
 
 def masked(settings: Settings) -> dict[str, Any]:
     table = {k: _masked(v) if isinstance(v, Section) else v for k, v in asdict(settings).items()}
-    del table["borrowed"]
+    del table["from_outpost"]
     sinks = map(_masked, settings.sinks)
     # Naming `sink` twice keeps its keys first, and its values over the shared defaults.
     return table | {"sinks": [sink | SHARED_DEFAULTS | sink for sink in sinks]}

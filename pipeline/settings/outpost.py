@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipeline.common.section import require_extra
-from pipeline.settings.schema import Borrowed
+from pipeline.settings.schema import OutpostOrigins
 
 _REQUIRED_MODULES = ("psycopg", "yaml")
 
 
-def fill_in(table: dict[str, Any], env: Mapping[str, str], file: str) -> Borrowed:
+def fill_in(table: dict[str, Any], env: Mapping[str, str], file: str) -> OutpostOrigins:
     """Adds Outpost's values for the keys that the table lacks, and returns their origins.
 
     The caller must have checked the types in the table.
@@ -46,4 +46,4 @@ def fill_in(table: dict[str, Any], env: Mapping[str, str], file: str) -> Borrowe
                 origins[re.sub(r"^sink\.", f"sinks[{index}].", key)] = found.origins[key]
     if sink and index == len(sinks):
         sinks.append(sink)
-    return Borrowed(origins, tuple(found.warnings))
+    return OutpostOrigins(origins, tuple(found.warnings))

@@ -54,7 +54,7 @@ class LogSettings(Section, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
 
 
-class Borrowed(Struct, frozen=True):
+class OutpostOrigins(Struct, frozen=True):
     """The origins of the settings that came from Outpost's variables, and warnings about them."""
 
     # This maps a dotted key, such as "redis.url", to the variables that gave its value.
@@ -90,7 +90,7 @@ class Settings(Section, frozen=True):
     log: LogSettings = LogSettings()
     outpost: OutpostSettings = OutpostSettings()
     # This is not a setting. `load` fills it in.
-    borrowed: Borrowed = Borrowed()
+    from_outpost: OutpostOrigins = OutpostOrigins()
 
     @property
     def mode(self) -> Mode:

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from pipeline.common.files import end_without_zeros, is_still, sync_folder
+from pipeline.common.files import end_without_zeros, has_inode, sync_folder
 from pipeline.common.section import require
 from pipeline.common.shared_output import SharedOutput
 from pipeline.flow.work import Outcome, Result
@@ -147,7 +147,7 @@ class FileTransport(ThreadedTransport[Send]):
         """Returns a descriptor if the path is a FIFO or a character device, and otherwise None."""
         if not (self._path.is_fifo() or self._path.is_char_device()):
             return None
-        if self._pipe and not is_still(self._path, os.fstat(self._pipe).st_ino):
+        if self._pipe and not has_inode(self._path, os.fstat(self._pipe).st_ino):
             os.close(self._pipe)
             self._pipe = None
         if self._pipe is None:

@@ -51,7 +51,7 @@ class Consumer(Protocol):
     outage: OutageError | None
     depth: QueueDepth | None
     # The source acks a message within this many seconds, well before the broker would requeue it.
-    longest_hold: float
+    max_hold_seconds: float
 
     @property
     def can_reject(self) -> bool:

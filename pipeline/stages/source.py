@@ -42,7 +42,7 @@ class QueueNews(Struct, kw_only=True):
     outage: OutageError | None = None
     depth: QueueDepth | None = None
     can_reject: bool = False
-    longest_hold: float = NEVER
+    max_hold_seconds: float = NEVER
     is_quiet: bool = True
 
 
@@ -162,7 +162,7 @@ class Source(Core):
 
     def _question(self, now: float) -> Question:
         # In an outage the entries may not even be saved, so their broker must keep them.
-        self._overdue_at = now - self._queue.longest_hold if self._is_resumed else -NEVER
+        self._overdue_at = now - self._queue.max_hold_seconds if self._is_resumed else -NEVER
         if overdue_ids := self._relay.overdue(self._overdue_at):
             self._last_overdue_id = overdue_ids[-1]
         return Question(
@@ -191,7 +191,7 @@ class Source(Core):
     def _apply(self, answer: Answer, now: float) -> None:
         relay = self._relay
         if early := relay.ack_early(answer.early_ack_ids):
-            self.status.repeating("acked_early", len(early), seconds=self._queue.longest_hold)
+            self.status.repeating("acked_early", len(early), seconds=self._queue.max_hold_seconds)
         acks, rejects = relay.settle(
             answer.receipts, now, self._overdue_at, can_reject=self._can_reject
         )

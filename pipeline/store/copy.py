@@ -32,7 +32,7 @@ def copy_rows(source: Reader, target: Target) -> Iterator[Step]:
         yield Step(len(page) - len(missing), 0, {})
         batch: list[Entry] = []
         for positions in in_groups(missing, ROWS_AT_ONCE):
-            found = {row.place: row for row in source.rows_at(positions)}
+            found = {row.position: row for row in source.rows_at(positions)}
             batch += [found[position].as_entry() for position in positions if position in found]
             if positions[-1] == missing[-1] or sum(entry.size for entry in batch) > _BATCH_BYTES:
                 refused = save_all_but_refused(target, batch)

@@ -24,7 +24,7 @@ class TooSlowError(LogmqError):
     """The reader has run for longer than the `seconds` that it was opened with."""
 
 
-class ForeignPlaceError(LogmqError):
+class ForeignPositionError(LogmqError):
     """The position came from another type of store, whose row ids have another form."""
 
 
@@ -54,7 +54,7 @@ class Row(Struct, gc=False):
     attempt: bytes
 
     @property
-    def place(self) -> Position:
+    def position(self) -> Position:
         return self.time_us, self.id
 
     def as_entry(self) -> Entry:

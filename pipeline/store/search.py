@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pipeline.common.groups import in_groups
-from pipeline.store.interface import ForeignPlaceError, Grouping, Identity, Position, Query, Row
+from pipeline.store.interface import ForeignPositionError, Grouping, Identity, Position, Query, Row
 
 # An `Entry` has each of these fields under the same name.
 SAVED_FIELDS = Row.__struct_fields__[1:]
@@ -76,7 +76,7 @@ class PagedSearch(ABC):
         self, query: Query, limit: int | None = None, before: Position | None = None
     ) -> Iterator[Row]:
         if before and not isinstance(before[1], int):
-            raise ForeignPlaceError
+            raise ForeignPositionError
         matches = islice(self._positions(query, before), limit or None)
         for positions in in_groups(matches, ROWS_AT_ONCE):
             yield from self.rows_at(positions)

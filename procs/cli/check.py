@@ -35,14 +35,14 @@ def command(latency: float, quiet: bool, as_json: bool) -> None:
     warnings = advice.warnings(settings, plan)
     if as_json:
         found = {"settings": effective, "limits": msgspec.to_builtins(limits), "warnings": warnings}
-        output.write_json([found | {"origins": settings.borrowed.origins}])
+        output.write_json([found | {"origins": settings.from_outpost.origins}])
         return
     output.say(f"# The settings are valid: {context.settings_file() or 'no file, so the defaults'}")
     click.echo(tomli_w.dumps(_without_nulls(effective)))
     output.say("# When a batch goes that is not full:")
     for wait in advice.waits(settings, plan):
         output.say(f"#   {wait}")
-    if origins := settings.borrowed.origins:
+    if origins := settings.from_outpost.origins:
         output.say("# From Outpost's settings:")
         for key, origin in sorted(origins.items()):
             output.say(f"#   {key:<{max(map(len, origins))}}  {origin}")

@@ -116,7 +116,7 @@ class CommandRedis:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
-            redis_files.mend(folder)
+            redis_files.repair(folder)
             self._process = start_server(
                 self.settings,
                 folder,

@@ -12,7 +12,7 @@ import click
 
 from pipeline.common import hints
 from pipeline.errors import LogmqError
-from pipeline.mode import OUTPOST_SWITCH
+from pipeline.mode import OUTPOST_VARIABLE
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
 from pipeline.sinks.interface import SinkSettings
@@ -36,7 +36,7 @@ def environment() -> Mapping[str, str]:
     meta = click.get_current_context().meta
     env = dict(os.environ)
     if meta.get("outpost"):
-        env[OUTPOST_SWITCH] = "true"
+        env[OUTPOST_VARIABLE] = "true"
     if folder := meta.get("state_dir"):
         env["LOGMQ_STATE_DIR"] = folder
     return env
@@ -63,7 +63,7 @@ def load_settings(*also: str, serving: bool = False, only_looks: bool = False) -
         settings = choice.settings
         if choice.is_fallback and not only_looks and (fault := settings_fault()):
             output.note(f"warning: {fault}")
-    ctx.obj["borrowed"] = settings.borrowed  # for main's error line
+    ctx.obj["from_outpost"] = settings.from_outpost  # for main's error line
     return settings
 
 

@@ -64,6 +64,6 @@ def main() -> None:
     try:
         logmq(prog_name="logmq", obj=seen)
     except (LogmqError, OSError) as error:
-        text = seen["borrowed"].explain(str(error)) if seen else str(error)
+        text = seen["from_outpost"].explain(str(error)) if seen else str(error)
         click.echo(f"logmq: {printable(text)}", err=True)
         sys.exit(error.exit_code if isinstance(error, LogmqError) else 1)

@@ -3,13 +3,14 @@ import click
 from pipeline.broker.health.silences import Silence, Silences
 from pipeline.common.hints import hint
 from pipeline.errors import LogmqError
-from pipeline.questions.parameters import DESTINATION, TENANT, span, text
+from pipeline.questions.moments import parse_duration
+from pipeline.questions.parameters import DESTINATION, TENANT, text
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, options_for
 
 
 def _length(value: str) -> float:
-    if (seconds := span(value)) < 0.001:
+    if (seconds := parse_duration(value)) < 0.001:
         raise ValueError("expected more than no time")
     return seconds
 

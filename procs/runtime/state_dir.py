@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from pipeline.common.files import inode_of, is_still, sync_folder
+from pipeline.common.files import has_inode, inode_of, sync_folder
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.load import DEFAULT_STATE_DIR
 from pipeline.settings.schema import Settings
@@ -98,7 +98,7 @@ class StateDir:
 
     def is_intact(self) -> bool:
         """False once what `claim` made has been removed."""
-        return all(is_still(path, inode) for path, inode in self._inodes.items())
+        return all(has_inode(path, inode) for path, inode in self._inodes.items())
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:

@@ -35,7 +35,7 @@ class SourceLoop(StageLoop[Source]):
             outage=consumer.outage,
             depth=consumer.depth,
             can_reject=consumer.can_reject,
-            longest_hold=consumer.longest_hold,
+            max_hold_seconds=consumer.max_hold_seconds,
             is_quiet=consumer.is_quiet(),
         )
         return [news]

@@ -116,7 +116,7 @@ class PrivateRedis:
         folder = self._state.redis
         address = self._state.redis_socket
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if zeros := redis_files.mend(folder):
+        if zeros := redis_files.repair(folder):
             self._log.warning("redis_log_mended", bytes=zeros)
         is_stale = redis_files.has_appended(folder)
         with self._log_file.open("wb") as log:

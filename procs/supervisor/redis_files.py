@@ -27,7 +27,7 @@ def has_appended(folder: Path) -> bool:
     return any(path.stat().st_size for path in folder.glob(_LOGS))
 
 
-def mend(folder: Path) -> int:
+def repair(folder: Path) -> int:
     """Repairs the files after a crash, and returns how many zero bytes it cut off the logs.
 
     A power cut leaves zeros where a write was not yet synced, and so not yet acknowledged. Redis

@@ -140,7 +140,7 @@ class Checks:
             )
         for number, acked_at in world.queue.acked_at.items():
             attempt = self._attempt_in(world.queue.bodies[number])
-            if attempt in savable and world.queue.longest_hold == inf:
+            if attempt in savable and world.queue.max_hold_seconds == inf:
                 assert world.store.saved_at[attempt.id] <= acked_at, (
                     f"the source acked {attempt.id} unsaved"
                 )

@@ -176,10 +176,10 @@ class Transport:
 class Queue:
     """A queue as RabbitMQ keeps one. What a consumer holds goes back to the front if it is lost."""
 
-    def __init__(self, scheduler, has_dead_letters, longest_hold):
+    def __init__(self, scheduler, has_dead_letters, max_hold_seconds):
         self._scheduler = scheduler
         self.has_dead_letters = has_dead_letters
-        self.longest_hold = longest_hold
+        self.max_hold_seconds = max_hold_seconds
         self.bodies = []
         self.ready = deque()
         self.consumers = []
@@ -212,7 +212,7 @@ class Consumer:
         self._queue = queue
         self.process = process
         self.can_reject = queue.has_dead_letters
-        self.longest_hold = queue.longest_hold
+        self.max_hold_seconds = queue.max_hold_seconds
         self.held = set()
         self._was_cut_off = False
         self._rejected = []

@@ -6,12 +6,12 @@ from pipeline.events.routing import Router
 from pipeline.flow.record import Record
 from tests.support.entries import make, to_bytes
 
-LEVEL = {"level": {"current": 5, "max": 10, "threshold": 50}}
+THRESHOLD = {"level": {"current": 5, "max": 10, "threshold": 50}}
 DISABLED = {"disabled_at": 1000, "reason": "consecutive_failure"}
 RECOVERED = {"recovered": True}
 
 
-def alert(verdict=LEVEL, *, url="https://me:pw@shop.example/path", redact=(), **attempt):
+def alert(verdict=THRESHOLD, *, url="https://me:pw@shop.example/path", redact=(), **attempt):
     """The first alert of the verdict; with none, the attempt's own event."""
     entry = make("att_1", **{"code": "503"} | attempt)
     entry["destination"]["config"] = {"url": url}

@@ -28,7 +28,7 @@ def test_every_setting_is_documented():
         field.encode_name for section in (*sections, *TYPES.values()) for field in fields(section)
     }
     keys |= {field.name for field in fields(Settings) if field.default not in (*sections, ())}
-    keys.remove("borrowed")
+    keys.remove("from_outpost")
     assert len(keys) > 50 and keys - quoted_in("settings.md") == set()
 
 

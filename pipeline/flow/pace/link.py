@@ -31,9 +31,9 @@ class PaceLink:
         has_news = (
             ask.accepted or ask.refused or ask.in_flight != in_flight or self._got_less_than_wanted
         )
-        return self.ask_anyway(wanted, in_flight, now) if wanted or has_news else 0
+        return self.refresh(wanted, in_flight, now) if wanted or has_news else 0
 
-    def ask_anyway(self, wanted: int, in_flight: int, now: float) -> int:
+    def refresh(self, wanted: int, in_flight: int, now: float) -> int:
         """Works like `ask`, but always calls the pacer, and so always refreshes `grant`."""
         self._next_ask.wanted = wanted
         self._next_ask.in_flight = in_flight

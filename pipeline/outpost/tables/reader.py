@@ -16,7 +16,7 @@ from pipeline.outpost.tables.rows import (
 )
 from pipeline.outpost.tables.schema import open_tables
 from pipeline.store.interface import (
-    ForeignPlaceError,
+    ForeignPositionError,
     Grouping,
     Identity,
     Position,
@@ -70,7 +70,7 @@ class OutpostReader:
         self, query: Query, limit: int | None = None, before: Position | None = None
     ) -> Iterator[Row]:
         if before and not (isinstance(before[1], str) and "\0" not in before[1]):
-            raise ForeignPlaceError
+            raise ForeignPositionError
         size = min(ROWS_AT_ONCE, limit or ROWS_AT_ONCE)
         return islice(self._newest_first(query, size, before), limit or None)
 
@@ -114,7 +114,7 @@ class OutpostReader:
             yield from page
             if len(page) < size:
                 return
-            before = page[-1].place
+            before = page[-1].position
 
 
 def _conditions(query: Query) -> tuple[str, list[object]]:

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 from msgspec.structs import astuple
 
 from pipeline.common.migrations import Schema
-from pipeline.common.sqlite import DamagedError, SqliteFile, classified
+from pipeline.common.sqlite import DamagedError, SqliteFile, translated_errors
 from pipeline.errors import NeedsPersonError
 from pipeline.events.envelope import ATTEMPT
 from pipeline.flow import NEVER
@@ -75,7 +75,7 @@ class DiskBuffer:
             self._db.execute("PRAGMA busy_timeout = 100")  # Other sinks wait while this does.
         self.is_in_place = self._db.is_in_place
         self.is_removed = self._db.is_removed
-        self.empty_log = self._db.empty_log
+        self.checkpoint = self._db.checkpoint
         self.close = self._db.close
 
     def copy_to(self, path: Path) -> None:
@@ -196,7 +196,7 @@ class DiskBuffer:
             self._db.execute_script("PRAGMA incremental_vacuum(2000)")
         if self._number("PRAGMA freelist_count"):
             return True
-        self.empty_log()
+        self.checkpoint()
         return False
 
     def _due_ids(self, wanted: Wanted) -> list[int]:
@@ -253,4 +253,4 @@ class DiskBuffer:
             return int(self._db.value(select))
 
     def _errors(self) -> contextlib.AbstractContextManager[None]:
-        return classified(f"the buffer {self.path}")
+        return translated_errors(f"the buffer {self.path}")

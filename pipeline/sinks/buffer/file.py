@@ -177,7 +177,7 @@ class BufferFile:
 
     def _drop_disk(self) -> None:
         if self._disk:
-            self._disk.empty_log()
+            self._disk.checkpoint()
             self._disk.close()
         self._disk = None
         self._order = Order(is_ordered=self._is_ordered)

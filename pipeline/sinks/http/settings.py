@@ -10,7 +10,7 @@ from pipeline.common.addresses import ENCODE_HINT, is_host_and_port, mask_url
 from pipeline.common.section import MASK, is_installed, require, require_extra
 from pipeline.common.tls import check_ca_file
 from pipeline.events.envelope import TOPICS
-from pipeline.events.messages import FOR_PEOPLE, RECOVERED
+from pipeline.events.messages import NOTIFICATION_DEFAULTS, RECOVERED
 from pipeline.sinks.http import formats
 from pipeline.sinks.http.request import Endpoint
 from pipeline.sinks.http.signing import Signer, standard_key
@@ -55,7 +55,7 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
         if table.get("format", "event") == "event":
             return {}
         needs_url = table["format"] == "pagerduty" and not table.get("url_file")
-        return FOR_PEOPLE | ({"url": formats.PAGERDUTY_URL} if needs_url else {})
+        return NOTIFICATION_DEFAULTS | ({"url": formats.PAGERDUTY_URL} if needs_url else {})
 
     @property
     def keeps_incidents(self) -> bool:

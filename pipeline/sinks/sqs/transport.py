@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from pipeline.clients.sqs import SqsQueue, in_calls
-from pipeline.clients.sqs_address import SqsKeys
+from pipeline.clients.sqs import SqsQueue, group_for_calls
+from pipeline.clients.sqs_address import SqsConnectionSettings
 from pipeline.clients.sqs_errors import ThrottledError
 from pipeline.errors import EntryError, LogmqError
 from pipeline.flow.work import Event, Outcome, Result
@@ -23,18 +23,18 @@ class _Call(Send):
 
 
 class SqsTransport(ThreadedTransport[_Call]):
-    def __init__(self, keys: SqsKeys, requests: int, timeout: float) -> None:
+    def __init__(self, settings: SqsConnectionSettings, requests: int, timeout: float) -> None:
         threads = min(requests, _MAX_THREADS)
-        self._queue = SqsQueue(keys, "sinks[]", threads=threads, timeout=timeout)
+        self._queue = SqsQueue(settings, "sinks[]", threads=threads, timeout=timeout)
         super().__init__(_Call, threads, timeout)
-        self._is_fifo = keys.url.endswith(".fifo")
+        self._is_fifo = settings.url.endswith(".fifo")
         # `collect` must return the very lists that `start` was given. Each holds one event, and the
         # key is that event's id().
         self._batches_by_event: dict[int, list[Event]] = {}
 
     def start(self, batches: Sequence[list[Event]], now: float) -> None:
         self._batches_by_event.update({id(batch[0]): batch for batch in batches})
-        super().start(list(in_calls((event, event.size) for (event,) in batches)), now)
+        super().start(list(group_for_calls((event, event.size) for (event,) in batches)), now)
 
     def collect(self, now: float) -> list[Sent]:
         return [

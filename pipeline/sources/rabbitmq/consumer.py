@@ -186,7 +186,7 @@ class RabbitConsumer:
         self._settings = settings
         self._capacity = capacity
         self._prefetch = min(capacity.count, _MAX_PREFETCH)
-        self.longest_hold = _MAX_HOLD_SECONDS
+        self.max_hold_seconds = _MAX_HOLD_SECONDS
         self._wakeup = Wakeup()
         self._session: _Session | None = None
         self._connect_at = -NEVER
@@ -271,7 +271,7 @@ class RabbitConsumer:
             session.link.has_ended(_CLOSE_TIMEOUT)
 
     def _learn_from_timeout(self, session: _Session, seconds: float) -> None:
-        self.longest_hold = min(_MAX_HOLD_SECONDS, seconds / 4)
+        self.max_hold_seconds = min(_MAX_HOLD_SECONDS, seconds / 4)
         # Messages beyond the byte limit wait unread in the socket, where they cannot be acked in
         # time. So the prefetch is lowered to the number of average messages that fit.
         fitting = self._capacity.bytes * session.delivered // max(1, session.delivered_bytes)

@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 
 from msgspec import Struct
 
-from pipeline.clients.sqs import MOST_AT_ONCE, BatchEntry, SqsQueue, in_calls
+from pipeline.clients.sqs import MAX_MESSAGES_PER_CALL, BatchEntry, SqsQueue, group_for_calls
 from pipeline.common.threads import within
 from pipeline.errors import EntryError, LogmqError, NeedsPersonError, OutageError
 from pipeline.flow import NEVER
@@ -61,7 +61,7 @@ def ask_depth(settings: SourceKeys) -> QueueDepth:
 
 
 class SqsConsumer:
-    longest_hold = 4 * 3600.0  # SQS keeps a message invisible for 12 hours at most.
+    max_hold_seconds = 4 * 3600.0  # SQS keeps a message invisible for 12 hours at most.
 
     def __init__(self, settings: SourceKeys) -> None:
         self._queue = SqsQueue(
@@ -165,14 +165,14 @@ class SqsConsumer:
         """
         unfinished = len(self._arrived) + len(self._to_delete) + len(self._to_reject)
         while self._calls.may_start("receive", now, int(self._polls)) and room.bytes > 0:
-            count = room.count - unfinished - MOST_AT_ONCE * self._calls.open["receive"]
+            count = room.count - unfinished - MAX_MESSAGES_PER_CALL * self._calls.open["receive"]
             if count <= 0:
                 return
-            call = partial(_poll, self._queue, min(count, MOST_AT_ONCE), visibility)
+            call = partial(_poll, self._queue, min(count, MAX_MESSAGES_PER_CALL), visibility)
             self._calls.start("receive", call, partial(self._note_messages, now))
 
     def _note_messages(self, asked_at: float, messages: list[Held]) -> None:
-        if len(messages) > MOST_AT_ONCE // 2:
+        if len(messages) > MAX_MESSAGES_PER_CALL // 2:
             self._polls = min(self._polls + _POLLS_INCREMENT, _MAX_POLLS)
         elif not messages:
             self._polls = max(self._polls - 1, 1)
@@ -221,7 +221,7 @@ class SqsConsumer:
         times = self._hidden_at
         while self._calls.may_start("extend", now, _MAX_CALLS):
             due = takewhile(lambda tag: times[tag] + visibility / 3 <= now, times)
-            tags = list(islice(due, MOST_AT_ONCE))
+            tags = list(islice(due, MAX_MESSAGES_PER_CALL))
             if not tags:
                 return
             for tag in tags:
@@ -231,7 +231,7 @@ class SqsConsumer:
 
     def _finish(self, now: float) -> None:
         while self._to_delete and self._calls.may_start("delete", now, _MAX_CALLS):
-            group = _pop(self._to_delete, MOST_AT_ONCE)
+            group = _pop(self._to_delete, MAX_MESSAGES_PER_CALL)
             entries = [_handle(message.tag) for message in group]
             then = partial(self._note_deleted, group, entries)
             self._start_batch("delete", "delete_message_batch", entries, then)
@@ -252,7 +252,7 @@ class SqsConsumer:
     def _send_to_dead_letters(self) -> None:
         """Sends one batch of rejected messages to the dead-letter queue, as SQS cannot reject."""
         sized = ((message, max_encoded_bytes(message.body)) for message in self._to_reject)
-        group = _pop(self._to_reject, len(next(in_calls(sized))))
+        group = _pop(self._to_reject, len(next(group_for_calls(sized))))
         url = self._dead_letter_url
         keys = ("MessageGroupId", "MessageDeduplicationId") if url.endswith(".fifo") else ()
         entries = [for_sending(m.body) | dict.fromkeys(keys, m.tag.message_id) for m in group]

@@ -57,7 +57,7 @@ class Rebuild:
             return True
         # SQLite finds a write-ahead log by the file's name. The old file's log must be gone before
         # the swap, or SQLite would apply it to the new file.
-        if self._old.remove_log():
+        if self._old.leave_wal_mode():
             self._swap()
         else:
             self._give_up_at = self._give_up_at or time.monotonic() + _SWAP_TIMEOUT
@@ -104,7 +104,7 @@ class Rebuild:
             # save since the last step would show in the newest row, and an erasure would have
             # removed the copy.
             newest = [db.execute(_NEWEST).fetchall() for db in (self._old, self._copy)]
-            if newest[0] != newest[1] or not self._copy.remove_log():
+            if newest[0] != newest[1] or not self._copy.leave_wal_mode():
                 raise LogmqError(_OTHER_WRITER)
             self._copy.close()
             found = self._path.stat()

@@ -57,7 +57,7 @@ class Shrinker:
             return True
         self._is_releasing = False
         # Only a checkpoint truncates the file and its log, and a reader can block a checkpoint.
-        self._needs_checkpoint = self._needs_checkpoint and not db.empty_log_at_once()
+        self._needs_checkpoint = self._needs_checkpoint and not db.checkpoint_at_once()
         return False
 
     def note_deleted(self, ids: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from zlib import crc32
 
 from pipeline.common.migrations import Schema
-from pipeline.common.sqlite import SqliteFile, classified
+from pipeline.common.sqlite import SqliteFile, translated_errors
 
 SCHEMA = Schema(__package__)
 TENANT_BITS = 23
@@ -63,4 +63,4 @@ def fingerprint(attempt_id: str, tenant_id: str) -> int:
 
 
 def errors(path: Path) -> AbstractContextManager[None]:
-    return classified(f"the store at {path}")
+    return translated_errors(f"the store at {path}")

@@ -94,7 +94,7 @@ class SqliteWriter:
 
     def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
         with errors(self._path):
-            self._db.be_patient()
+            self._db.use_long_busy_timeout()
             for (segment,) in self._db.execute(f"SELECT number FROM {SEGMENTS}").fetchall():
                 while rows := self._db.execute(_TENANTS_ROWS, (segment, tenant_id)).fetchall():
                     # Retention may have deleted a row since the SELECT, and another tenant's new
@@ -120,7 +120,7 @@ class SqliteWriter:
 
     def close(self) -> None:
         self._shrinker.drop_rebuild()
-        self._db.empty_log()
+        self._db.checkpoint()
         self._db.close()
 
     def _open(self) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from pipeline.broker.health.destinations import Destinations, NoSuchDestinationError
 from pipeline.errors import EntryError
 from pipeline.questions import answers, paging
-from pipeline.questions.paging import USUAL_ROWS, page
+from pipeline.questions.paging import DEFAULT_ROWS, page
 from pipeline.questions.parameters import (
     ALERT_FILTERS,
     ATTEMPT_FILTERS,
@@ -19,7 +19,7 @@ from pipeline.questions.parameters import (
     Parameter,
     as_query,
 )
-from pipeline.store.interface import ForeignPlaceError, Reader
+from pipeline.store.interface import ForeignPositionError, Reader
 from procs.runtime.node import Node
 from procs.servers.api.snapshots import Position, Snapshots
 
@@ -41,7 +41,7 @@ class Question(NamedTuple):
 
     @property
     def limit(self) -> int:
-        return int(self.given.get("limit", USUAL_ROWS))
+        return int(self.given.get("limit", DEFAULT_ROWS))
 
     @property
     def position(self) -> Position:
@@ -108,8 +108,10 @@ def _attempts(backend: Backend, question: Question) -> bytes:
             return page("attempts", [(None, {"count": store.count(query)})], 1)
         try:
             rows = store.search(query, limit + 1, given.get("cursor"))
-            return page("attempts", ((row.place, row) for row in rows), limit, answers.attempt_json)
-        except ForeignPlaceError:
+            return page(
+                "attempts", ((row.position, row) for row in rows), limit, answers.attempt_json
+            )
+        except ForeignPositionError:
             raise BadRequestError(f"cursor: {paging.BAD_CURSOR}") from None
 
 

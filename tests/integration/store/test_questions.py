@@ -10,7 +10,7 @@ from pipeline.entry.parsing import parse
 from pipeline.outpost.tables.store import OutpostStore
 from pipeline.questions.parameters import codes
 from pipeline.store.copy import copy_rows
-from pipeline.store.interface import ForeignPlaceError, Query, TooSlowError
+from pipeline.store.interface import ForeignPositionError, Query, TooSlowError
 from pipeline.store.types import store_at
 from tests.support.entries import YESTERDAY, make, to_bytes
 from tests.support.outpost import make_tables, published, run_sql
@@ -142,7 +142,7 @@ def test_pages_skip_and_repeat_nothing_while_rows_come(writer, reader, query):
     place = None
     while page := list(reader.search(query, 97, place)):
         seen = seen + names(page)
-        place = page[-1].place
+        place = page[-1].position
         save(writer, traffic(8, start=10_000 + len(seen)))
     assert len(seen) == len({*seen}) and [name for name in seen if name < "1"] == expected
 
@@ -151,9 +151,9 @@ def test_a_place_outside_the_times_asked_for_widens_nothing(writer, reader):
     save(writer, (published(n, ms=n // 2) for n in range(8)))
     newest, *_, oldest = reader.search(Query())
     query = Query(since_us=START_US + 1000, until_us=START_US + 2000)
-    assert names(reader.search(query, before=newest.place)) == ["3", "2"]
+    assert names(reader.search(query, before=newest.position)) == ["3", "2"]
     assert names(reader.search(query, before=(oldest.time_us, newest.id))) == []
-    with pytest.raises(ForeignPlaceError):
+    with pytest.raises(ForeignPositionError):
         list(reader.search(query, before=(0, 1 if isinstance(newest.id, str) else "a")))
 
 

@@ -12,9 +12,11 @@ from pipeline.alerts.verdict import KINDS
 from pipeline.common import hints
 from pipeline.events.messages import Message
 from pipeline.sinks.http import formats
-from tests.support.alerts import DISABLED, LEVEL, RECOVERED, alert
+from tests.support.alerts import DISABLED, RECOVERED, THRESHOLD, alert
 
-FACTS = LEVEL | DISABLED | RECOVERED | {"exhausted": True, "failing": {"since": 0, "ms": 3 * 10**8}}
+FACTS = (
+    THRESHOLD | DISABLED | RECOVERED | {"exhausted": True, "failing": {"since": 0, "ms": 3 * 10**8}}
+)
 FACTS |= {"rate": {"failed": 7, "attempts": 21, "ms": 600_000}}
 MARKUP = ["`", "<!here>", "@everyone", "https://x.example", "[a](b)", "&lt;", "\\", "\n", "*", "😀"]
 HOSTILE = st.lists(st.sampled_from([*MARKUP, "\ud83d", "\u202e", "w" * 900]), min_size=1).map(
@@ -65,7 +67,7 @@ def test_each_topic_has_words_of_its_own():
 def test_redaction_holds_and_an_incident_is_still_closed(path):
     opened, closed, other = (
         json.loads(formats.pagerduty("key", alert(verdict, redact=(path,), to=to)))
-        for verdict, to in ((LEVEL, "a"), (RECOVERED, "a"), (LEVEL, "b"))
+        for verdict, to in ((THRESHOLD, "a"), (RECOVERED, "a"), (THRESHOLD, "b"))
     )
     assert (opened["event_action"], closed["event_action"]) == ("trigger", "resolve")
     assert opened["dedup_key"] == closed["dedup_key"] != other["dedup_key"]
@@ -79,7 +81,7 @@ def test_odd_fields_are_left_out(code, shown):
     assert facts.get("Last reply") == shown and facts["Type"] == "webhook"
 
 
-@given(HOSTILE, HOSTILE, HOSTILE, st.sampled_from([LEVEL, DISABLED]))
+@given(HOSTILE, HOSTILE, HOSTILE, st.sampled_from([THRESHOLD, DISABLED]))
 def test_a_tenants_text_stays_text_and_fits(tenant, to, code, verdict):
     # A valid id never holds a lone surrogate.
     tenant, to = (id_.replace("\ud83d", "?") for id_ in (tenant, to))

@@ -128,7 +128,7 @@ def test_its_yaml_file_is_found_and_the_environment_heartbeats_it(read, tmp_path
     settings = read(REDIS_PORT="", REDIS_HOST="cache")
     assert settings.redis.url == "redis://:0123@cache:7000/0"
     assert (settings.alerts.consecutive_failures, settings.alerts.retry_limit) == (0, 2)
-    assert f"REDIS_HOST, redis.port in {tmp_path}" in settings.borrowed.origins["redis.url"]
+    assert f"REDIS_HOST, redis.port in {tmp_path}" in settings.from_outpost.origins["redis.url"]
     (tmp_path / ".outpost.yaml").write_text("redis: {password: hunter2")
     with pytest.raises(SettingsError, match=r"not valid YAML at line 1$"):
         read()
@@ -149,14 +149,14 @@ def test_logmqs_own_settings_go_on_top(read, tmp_path):
     assert settings.mode.store.name == "Outpost's tables at postgresql://pooler/o"
     theirs, _ = settings.sinks
     assert (theirs.buffer, theirs.signature, len(theirs.topics)) == ("disk", "outpost", 5)
-    assert "batch.size" not in settings.borrowed.origins
+    assert "batch.size" not in settings.from_outpost.origins
 
 
 def test_topics_are_exact_names(read):
     topics = "attempt.failed, attempt.success,tenant.subscription.updated"
     settings = read(**EVENTS | {"OPERATOR_EVENTS_TOPICS": topics})
     assert settings.sinks[0].topics == ("attempt.failed",)
-    assert ["' attempt.success'" in warning for warning in settings.borrowed.warnings] == [True]
+    assert ["' attempt.success'" in warning for warning in settings.from_outpost.warnings] == [True]
     assert not read(**EVENTS | {"OPERATOR_EVENTS_TOPICS": "tenant.subscription.updated"}).sinks
 
 

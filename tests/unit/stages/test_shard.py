@@ -6,7 +6,7 @@ from pipeline.flow.record import Record
 from pipeline.stages.core import Failure
 from pipeline.stages.frames import Signals, ToShard
 from pipeline.stages.shard import Shard
-from tests.support.alerts import LEVEL
+from tests.support.alerts import THRESHOLD
 from tests.support.cores import configure, entry, kinds, tell
 
 
@@ -17,7 +17,7 @@ def new_shard(**sink):
 def test_each_finding_decides_where_its_entry_goes():
     core = new_shard(topics=["alert.*"])
     assert kinds(tell(core, ToShard([entry(n) for n in range(4)]))) == ["JudgeEntries"]
-    events, report = tell(core, Judged({1: "copy", 2: "parked", 3: Record(1, raised=LEVEL)}))
+    events, report = tell(core, Judged({1: "copy", 2: "parked", 3: Record(1, raised=THRESHOLD)}))
     assert [event.ref.tag.message_id for event in events.frame.sinks["s0"].fresh] == ["1-3"]
     assert [(a.tag.message_id, bool(a.key)) for a in report.frame.acks] == [
         ("1-0", True),

@@ -85,7 +85,7 @@ class Connection:
                 self.close_reason = "the reply is too long"
         return not self.close_reason
 
-    def keep(self) -> None:
+    def reset_for_reuse(self) -> None:
         """Resets the connection for the next request."""
         self.status = 0
         self._received = 0

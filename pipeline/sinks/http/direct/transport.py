@@ -153,7 +153,7 @@ class DirectTransport:
             self._sent.append((batch, Result(Outcome.FAILED, connection.close_reason)))
         if not connection.close_reason:
             del self._deadlines[connection]
-            connection.keep()
+            connection.reset_for_reuse()
             self._idle[connection] = None
             return
         self._close(connection)
