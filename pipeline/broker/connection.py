@@ -30,10 +30,10 @@ class Broker:
         server: RedisSettings,
         settings: BrokerSettings,
         node: str = "",
-        known: Sequence[Host] = (),
+        known_servers: Sequence[Host] = (),
         caller: Caller | None = None,
     ) -> None:
-        """`known` is an earlier connection's `cluster_servers`: those in the URL may be down."""
+        """Takes an earlier connection's `cluster_servers`, since those in the URL may be down."""
         self.settings = settings
         self.node = node
         self.caller = caller or Caller()
@@ -46,7 +46,9 @@ class Broker:
         self._tls = address.tls_context(server.ca_file)
         self.is_cluster = address.is_cluster
         self._sentinels = Sentinels(address, self._tls, self.name) if address.service else None
-        self._cluster = Cluster(address, self._tls, self.name, known) if self.is_cluster else None
+        self._cluster = (
+            Cluster(address, self._tls, self.name, known_servers) if self.is_cluster else None
+        )
         self.primary: Endpoint = address.socket or address.hosts[0]  # of the stream
         self._clients: dict[Endpoint, redis.Redis] = {}
         self._connections_made = 0

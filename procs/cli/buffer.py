@@ -16,7 +16,7 @@ from procs.runtime.state_dir import StateDir
 @config_option
 @click.pass_context
 def command(ctx: click.Context, as_json: bool) -> None:
-    """This node's disk buffers. With no command, lists them."""
+    """List or export this node's disk buffers. With no command, list them."""
     if ctx.invoked_subcommand is None:
         ctx.invoke(list_buffers, as_json=as_json)
 
@@ -25,7 +25,7 @@ def command(ctx: click.Context, as_json: bool) -> None:
 @json_option
 @config_option
 def list_buffers(as_json: bool) -> None:
-    """List the buffers, with any that are damaged or have no sink."""
+    """List the disk buffers, including any that are damaged or whose sink is gone."""
     settings = context.load_settings()
     state = StateDir(settings)
     state.require()
@@ -46,8 +46,8 @@ def list_buffers(as_json: bool) -> None:
 def export(sink: str) -> None:
     """Print a buffer's events as NDJSON, oldest first. The buffer is not changed.
 
-    SINK is a sink's name, or the path of a damaged buffer. Of that, it prints every event that is
-    whole.
+    SINK is a sink's name, or the path of a damaged buffer. From a damaged buffer, every event that
+    is still intact is printed.
     """
     settings = context.load_settings()
     buffers = StateDir(settings).buffers
@@ -57,6 +57,6 @@ def export(sink: str) -> None:
     if not path.exists():
         names = sorted({found.sink for found in survey_buffers(buffers, settings.sinks)})
         raise LogmqError(
-            f"there is no buffer at {path}; these have one: {', '.join(names) or 'none'}"
+            f"there is no buffer at {path}; these sinks have one: {', '.join(names) or 'none'}"
         )
     output.write_lines(row.body for row in disk.export(path))

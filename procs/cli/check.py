@@ -19,13 +19,13 @@ from procs.runtime.host import this_host
     default=0.05,
     show_default=True,
     metavar="SECONDS",
-    help="How long a sink is assumed to take.",
+    help="How long a sink is assumed to take to reply.",
 )
-@click.option("--quiet", "-q", is_flag=True, help="Print only an error.")
+@click.option("--quiet", "-q", is_flag=True, help="Print nothing unless there is an error.")
 @json_option
 @config_option
 def command(latency: float, quiet: bool, as_json: bool) -> None:
-    """Validate the settings offline, print them with secrets masked, and say what limits what."""
+    """Validate the settings offline, print them with secrets masked, and estimate throughput."""
     settings = context.load_settings(serving=True)
     if quiet:
         return
@@ -39,7 +39,7 @@ def command(latency: float, quiet: bool, as_json: bool) -> None:
         return
     output.say(f"# The settings are valid: {context.settings_file() or 'no file, so the defaults'}")
     click.echo(tomli_w.dumps(_without_nulls(effective)))
-    output.say("# When a batch goes that is not full:")
+    output.say("# When a batch that is not full is written or sent:")
     for wait in advice.waits(settings, plan):
         output.say(f"#   {wait}")
     if origins := settings.from_outpost.origins:
@@ -54,7 +54,7 @@ def command(latency: float, quiet: bool, as_json: bool) -> None:
 
 
 def _without_nulls(value: Any) -> Any:
-    """TOML has none."""
+    """Returns the value without the keys that are None, since TOML has no null."""
     if isinstance(value, dict):
         return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list | tuple) else value

@@ -1,4 +1,4 @@
-"""A command's way to the private Redis: the node's while there is one, and else its own."""
+"""Connects a command to the private Redis: the node's server, or else one that it starts."""
 
 import contextlib
 import fcntl
@@ -24,11 +24,11 @@ from procs.supervisor import redis_files
 from procs.supervisor.log_rewriter import LogRewriter
 from procs.supervisor.private_redis import describe_end, start_server, stop_server
 
-_PATIENCE = 60.0
+_WAIT_TIMEOUT = 60.0
 
 
 class CommandRedis:
-    """The server may change between two calls, as `redis_handover` describes."""
+    """Finds or starts the server, which may change between calls. See `redis_handover`."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -38,30 +38,30 @@ class CommandRedis:
         self._is_in_call = False
 
     @contextlib.contextmanager
-    def reach(self) -> Iterator[Path]:
-        """Yields the socket to use for one call."""
+    def socket_for_call(self) -> Iterator[Path]:
+        """Yields the socket to use for one call. A nested call gets the same socket."""
         if self._is_in_call:
             yield self._address
             return
-        give_up_at = time.monotonic() + _PATIENCE
+        give_up_at = time.monotonic() + _WAIT_TIMEOUT
         while True:
-            with contextlib.ExitStack() as held:
-                if address := self._node_server() or self._own_server(held):
+            with contextlib.ExitStack() as call_scope:
+                if address := self._node_server() or self._own_server(call_scope):
                     self._address = address
                     self._is_in_call = True
-                    held.callback(setattr, self, "_is_in_call", False)
+                    call_scope.callback(setattr, self, "_is_in_call", False)
                     yield address
                     return
             if time.monotonic() > give_up_at:
-                raise self._in_use()
+                raise self._in_use_error()
             time.sleep(0.02)
 
     def close(self) -> None:
         if self._process is None:
             return
         try:
-            with self._handover.turn(0, is_owner=True) as has_turn:
-                if has_turn and self._address == self._handover.address and self._is_serving():
+            with self._handover.lock(0, is_owner=True) as has_lock:
+                if has_lock and self._address == self._handover.address and self._is_serving():
                     self._rewrite_log()
         finally:
             stop_server(self._process)
@@ -79,6 +79,7 @@ class CommandRedis:
         return Handover(self.state.redis)
 
     def _node_server(self) -> Path | None:
+        """Returns the socket of the node's server, or None if no node is running."""
         address = self.state.redis_socket
         if not is_listening(address):
             if is_listening(self.state.status_socket):
@@ -86,18 +87,21 @@ class CommandRedis:
             return None
         while self._address != address and call(address, b"PING").startswith(b"-LOADING"):
             if is_listening(self.state.status_socket):
-                break  # That is an outage of a running node, which `status` must tell at once.
+                break  # The node is running, so `status` must report this outage at once.
             time.sleep(0.05)
         return address
 
-    def _own_server(self, held: contextlib.ExitStack) -> Path | None:
-        """None while a node that is starting or stopping has the folder."""
+    def _own_server(self, call_scope: contextlib.ExitStack) -> Path | None:
+        """Returns the socket of this command's own server, which it starts if necessary.
+
+        Returns None while a node that is starting or stopping holds the state folder.
+        """
         handover = self._handover
-        if not held.enter_context(handover.turn(_PATIENCE, is_owner=self._is_serving())):
-            raise self._in_use()
+        if not call_scope.enter_context(handover.lock(_WAIT_TIMEOUT, is_owner=self._is_serving())):
+            raise self._in_use_error()
         if not (self._is_serving() or self._start()):
             return None
-        held.callback(handover.note_use)
+        call_scope.callback(handover.note_use)
         return handover.address
 
     def _is_serving(self) -> bool:
@@ -105,12 +109,13 @@ class CommandRedis:
         return is_alive and is_listening(self._handover.address)
 
     def _start(self) -> bool:
+        """Starts a server, and returns False if a node has taken the state folder instead."""
         folder = self.state.redis
         address = self._handover.address
         self._handover.stop_server()
         owner = folder.stat()
-        # Under sudo it runs as the service's user, who must own every file that it makes.
-        how: dict[str, Any] = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []}
+        # Under sudo, Redis runs as the service's user, who must own every file that Redis makes.
+        as_owner: dict[str, Any] = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []}
         with self._open_lock(owner) as lock, tempfile.TemporaryFile() as log:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -125,11 +130,12 @@ class CommandRedis:
                 pass_fds=[lock],
                 umask=0o027,
                 env={"LC_ALL": "C"},
-                **(how if os.geteuid() != owner.st_uid else {}),
+                **(as_owner if os.geteuid() != owner.st_uid else {}),
             )
             while call(address, b"PING") != b"+PONG\r\n":
                 if (code := self._process.poll()) == 0:
-                    return False  # A node would not wait for it to load.
+                    # A node that is starting has shut the server down while it was loading.
+                    return False
                 if code is not None:
                     log.seek(0)
                     raise OutageError(f"the private redis-server {describe_end(code, log.read())}")
@@ -138,7 +144,7 @@ class CommandRedis:
 
     @contextlib.contextmanager
     def _open_lock(self, owner: os.stat_result) -> Iterator[int]:
-        """A folder that was restored from a backup may lack the file."""
+        """Opens the state folder's lock file, and creates it if a restored backup lacks it."""
         path = self.state.lock
         try:
             lock = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -151,7 +157,7 @@ class CommandRedis:
             os.close(lock)
 
     def _rewrite_log(self) -> None:
-        """It does so only if the command removed entries, as `dlq purge` does."""
+        """Rewrites Redis's log if the command removed entries, as `dlq purge` does."""
         rewriter = LogRewriter(
             self.state.redis,
             self._handover.address,
@@ -161,10 +167,10 @@ class CommandRedis:
         with contextlib.closing(rewriter):
             rewriter.finish()
 
-    def _in_use(self) -> OutageError:
+    def _in_use_error(self) -> OutageError:
         return OutageError(
             f"another logmq has held the private Redis of {self.state.path} for "
-            f"{_PATIENCE:.0f} s; let it finish, or end it"
+            f"{_WAIT_TIMEOUT:.0f} s; let it finish, or end it"
         )
 
 
@@ -176,7 +182,7 @@ class CommandBroker(Broker):
 
     @contextlib.contextmanager
     def commands(self, key: str = "") -> Iterator[Any]:
-        with self._server.reach() as address:
+        with self._server.socket_for_call() as address:
             self.primary = str(address)
             with super().commands(key) as client:
                 yield client

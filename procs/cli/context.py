@@ -32,7 +32,7 @@ def settings_file() -> Path | None:
 
 
 def environment() -> Mapping[str, str]:
-    """The shell's, with the variables that the flags stand for."""
+    """Returns the shell's environment, plus the variables that the flags stand for."""
     meta = click.get_current_context().meta
     env = dict(os.environ)
     if meta.get("outpost"):
@@ -42,38 +42,42 @@ def environment() -> Mapping[str, str]:
     return env
 
 
-def load_settings(*also: str, serving: bool = False, only_looks: bool = False) -> Settings:
-    """Those of the node that the command is for. With `serving`, what a start would read, whole.
+def load_settings(*also: str, serving: bool = False, only_reports: bool = False) -> Settings:
+    """Returns the settings of the node that the command is meant for.
 
-    A command that `only_looks` tells of a spoilt file itself, with `settings_fault`.
+    `also` names the sections that the command uses besides [redis] and [store]. With `serving`, all
+    the settings are loaded and checked, as they are when a node starts. With `only_reports`, an
+    invalid file causes no warning here, and the caller shows `settings_problem` itself.
     """
     ctx = click.get_current_context()
     if serving:
         env = environment()
         if "state_dir" in ctx.meta and ctx.command.name != "run":
-            ctx.meta["choice"] = _choose((), only_looks=True)
+            ctx.meta["choice"] = _choose((), only_reports=True)
             env = {**ctx.meta["choice"].env, "LOGMQ_STATE_DIR": ctx.meta["state_dir"]}
         settings = load.load(settings_file(), env)
-        # Whoever reads an alert or the log has none of the service's environment.
+        # The reader of an alert or the log lacks the service's environment, so suggested commands
+        # name the state folder.
         hints.set_up([f"--state-dir={settings.state_dir}"], needs_sudo=_needs_sudo())
     else:
         hints.set_up(_flags(), needs_sudo=_needs_sudo())
-        choice = _choose(also, only_looks)
+        choice = _choose(also, only_reports)
         ctx.meta["choice"] = choice
         settings = choice.settings
-        if choice.is_fallback and not only_looks and (fault := settings_fault()):
-            output.note(f"warning: {fault}")
-    ctx.obj["from_outpost"] = settings.from_outpost  # for main's error line
+        if choice.is_fallback and not only_reports and (problem := settings_problem()):
+            output.note(f"warning: {problem}")
+    # `main` uses this to say which of Outpost's variables an error is about.
+    ctx.obj["from_outpost"] = settings.from_outpost
     return settings
 
 
-def settings_fault() -> str | None:
-    """Why the settings that `load_settings` chose could not be read again, if they could not."""
+def settings_problem() -> str | None:
+    """Returns why the chosen settings would fail to load now, or None if they would load."""
     choice: node_settings.Choice = click.get_current_context().meta["choice"]
-    return choice.fault()
+    return choice.problem()
 
 
-def _choose(also: Collection[str], only_looks: bool) -> node_settings.Choice:
+def _choose(also: Collection[str], only_reports: bool) -> node_settings.Choice:
     meta = click.get_current_context().meta
     folder = Path(meta["state_dir"]).absolute() if "state_dir" in meta else None
     if folder and "config" in meta:
@@ -81,19 +85,26 @@ def _choose(also: Collection[str], only_looks: bool) -> node_settings.Choice:
     is_named = bool(meta.get("config") or os.environ.get("LOGMQ_CONFIG"))
     file = load.find_file(meta.get("config"), os.environ)
     return node_settings.choose(
-        node_settings.Request(file, is_named, environment(), folder, also, only_looks)
+        node_settings.Request(
+            file=file,
+            is_file_named=is_named,
+            env=environment(),
+            folder=folder,
+            also=also,
+            only_reports=only_reports,
+        )
     )
 
 
 def _flags() -> list[str]:
-    """Those that chose the settings, which the next command in this shell needs too."""
+    """Returns the flags that chose the settings, which a suggested command needs too."""
     meta = click.get_current_context().meta
     named = [f"--{key.replace('_', '-')}={meta[key]}" for key in _PATH_FLAGS if key in meta]
-    return named + ["--outpost"] * ("outpost" in meta)
+    return [*named, "--outpost"] if "outpost" in meta else named
 
 
 def _needs_sudo() -> bool:
-    """Whether this process has a user that nobody's shell has, as under sudo or systemd."""
+    """Returns whether a person needs sudo to act as this process's user, as under systemd."""
     if os.geteuid() == 0:
         return "SUDO_USER" in os.environ
     with contextlib.suppress(KeyError):
@@ -115,12 +126,12 @@ def open_broker(settings: Settings) -> "Broker":
     from procs.runtime.node import connect
 
     broker = connect(settings) if settings.redis.url else _private_broker(settings)
-    get_overview(broker)  # Refuses a newer format.
+    get_overview(broker)  # This raises if a later release has changed the format in Redis.
     return broker
 
 
 def _private_broker(settings: Settings) -> "Broker":
-    """A command's brokers share one server, which lasts until the command ends."""
+    """Connects to the private Redis. A command's brokers share one server until it ends."""
     from procs.cli.command_redis import CommandBroker, CommandRedis
 
     StateDir(settings).require()

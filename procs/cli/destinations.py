@@ -13,15 +13,15 @@ _destination = click.argument("destination", type=text)
 @click.group("destinations", epilog="Example: logmq destinations enable acme des_1")
 @config_option
 def command() -> None:
-    """Destinations' streaks of failures, and whether they are disabled."""
+    """List, enable or disable destinations."""
 
 
 @command.command("list", epilog="Example: logmq destinations list --tenant acme")
-@click.option("--tenant", type=text, metavar="ID", help="Only this tenant's.")
+@click.option("--tenant", type=text, metavar="ID", help="List only this tenant's destinations.")
 @json_option
 @config_option
 def list_destinations(tenant: str | None, as_json: bool) -> None:
-    """List destinations: the disabled first, then by failures."""
+    """List destinations: disabled ones first, then those with the most consecutive failures."""
     settings = context.load_settings()
     found = settings.mode.open_destinations(context.open_broker(settings)).worst_first(tenant)
     if as_json:
@@ -38,7 +38,7 @@ def list_destinations(tenant: str | None, as_json: bool) -> None:
 @config_option
 def enable(tenant: str, destination: str) -> None:
     """Enable a destination, and clear its failures up to now."""
-    _switch(tenant, destination, enable=True)
+    _set_enabled(tenant, destination, enable=True)
 
 
 @command.command("disable", epilog="Example: logmq destinations disable acme des_1")
@@ -46,11 +46,11 @@ def enable(tenant: str, destination: str) -> None:
 @_destination
 @config_option
 def disable(tenant: str, destination: str) -> None:
-    """Mark a destination disabled. No event is sent."""
-    _switch(tenant, destination, enable=False)
+    """Disable a destination. No event is sent."""
+    _set_enabled(tenant, destination, enable=False)
 
 
-def _switch(tenant: str, destination: str, *, enable: bool) -> None:
+def _set_enabled(tenant: str, destination: str, *, enable: bool) -> None:
     settings = context.load_settings()
     destinations = settings.mode.open_destinations(context.open_broker(settings))
     if not destinations.set_enabled(tenant, destination, enable=enable):

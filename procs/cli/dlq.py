@@ -19,9 +19,9 @@ from procs.cli.options import config_option, json_option, options_for
 
 _Filters = dict[str, str | None]
 _ids = click.argument("ids", nargs=-1)
-_all = click.option("--all", "everything", is_flag=True, help="Every dead letter.")
+_all = click.option("--all", "everything", is_flag=True, help="Select every dead letter.")
 _filters = options_for(
-    TENANT, Parameter("sink", text, "NAME", "Only those that this sink gave up on.")
+    TENANT, Parameter("sink", text, "NAME", "Filter by the sink that did not accept the event.")
 )
 
 
@@ -39,22 +39,22 @@ class Summary(msgspec.Struct):
 @click.group("dlq", epilog="Example: logmq dlq replay --all")
 @config_option
 def command() -> None:
-    """Entries and events that logmq gave up on."""
+    """Manage dead letters: the entries and events that logmq gave up on."""
 
 
 @command.command("list", epilog="Example: logmq dlq list --json | jq -r .reason | sort | uniq -c")
 @_filters
 @json_option
 @config_option
-def list_letters(as_json: bool, **filters: str | None) -> None:
+def list_dead_letters(as_json: bool, **filters: str | None) -> None:
     """List dead letters, oldest first."""
-    _, letters = _choose((), True, filters)
-    summaries = map(summarise, letters)
+    _, selected = _select((), True, filters)
+    summaries = map(summarise, selected)
     if as_json:
         output.write_json(summaries)
         return
     rows = ((s.id, s.tenant_id or "-", s.attempt_id or "-", s.reason) for s in summaries)
-    if_empty = "" if _narrows(filters) else "there are no dead letters"
+    if_empty = "" if _has_filter(filters) else "there are no dead letters"
     output.table(("ID", "TENANT", "ATTEMPT", "REASON"), rows, if_empty)
 
 
@@ -62,7 +62,11 @@ def list_letters(as_json: bool, **filters: str | None) -> None:
 @_ids
 @_all
 @_filters
-@click.option("--raw", is_flag=True, help="Print only the body; a bad one whole.")
+@click.option(
+    "--raw",
+    is_flag=True,
+    help="Print only the body. An invalid body is printed whole, with any credentials.",
+)
 @json_option
 @config_option
 def show(
@@ -72,18 +76,20 @@ def show(
 
     A body that cannot be parsed may hold credentials, so only --raw prints it.
     """
-    _, letters = _choose(ids, everything, filters)
-    for letter in letters:
+    _, selected = _select(ids, everything, filters)
+    for dead_letter in selected:
         if raw:
-            _print_raw(letter)
+            _print_raw(dead_letter)
             continue
-        body = _safe_body(letter)
-        summary = msgspec.structs.asdict(summarise(letter))
+        body = _safe_body(dead_letter)
+        summary = msgspec.structs.asdict(summarise(dead_letter))
         if as_json:
             output.write_json([summary | {"body": body and msgspec.Raw(body)}])
         else:
-            shown = body.decode() if body else f"{len(letter.body):,} bytes; --raw prints them"
-            summary |= {"sinks": None if letter.sink else ", ".join(letter.sinks_given_up)}
+            shown = body.decode() if body else f"{len(dead_letter.body):,} bytes; --raw prints them"
+            summary |= {
+                "sinks": None if dead_letter.sink else ", ".join(dead_letter.sinks_given_up)
+            }
             known = [(name.removesuffix("_id"), value) for name, value in summary.items() if value]
             output.facts([*known, ("body", shown)])
 
@@ -106,60 +112,64 @@ def replay(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: str
 @json_option
 @config_option
 def purge(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: str | None) -> None:
-    """Delete dead letters for good."""
+    """Delete dead letters permanently."""
     _remove(ids, everything, filters, as_json, "purged")
 
 
-def summarise(letter: DeadLetter) -> Summary:
-    time = message_time(letter.id)
+def summarise(dead_letter: DeadLetter) -> Summary:
     return Summary(
-        letter.id, time, letter.reason, letter.sink, letter.sinks_given_up, **letter.ids()
+        id=dead_letter.id,
+        time=message_time(dead_letter.id),
+        reason=dead_letter.reason,
+        sink=dead_letter.sink,
+        sinks=dead_letter.sinks_given_up,
+        **dead_letter.ids(),
     )
 
 
-def _safe_body(letter: DeadLetter) -> bytes | None:
-    return letter.body if letter.sink else malformed.without_credentials(letter.body)
+def _safe_body(dead_letter: DeadLetter) -> bytes | None:
+    return dead_letter.body if dead_letter.sink else malformed.without_credentials(dead_letter.body)
 
 
-def _print_raw(letter: DeadLetter) -> None:
-    """A bad entry whole, so that it can be corrected. A good one need not show credentials."""
+def _print_raw(dead_letter: DeadLetter) -> None:
+    """Prints a valid entry without its credentials, and an invalid one whole, for correcting."""
     try:
-        body = malformed.as_body(parsing.parse(letter.body, lax=True, as_sent=True))
+        body = malformed.as_body(parsing.parse(dead_letter.body, lax=True, as_sent=True))
     except EntryError:
-        body = letter.body
+        body = dead_letter.body
     if sys.stdout.isatty():
         output.say(body.decode(errors="backslashreplace"))
     else:
         output.write_lines([body])
 
 
-def _narrows(filters: _Filters) -> bool:
+def _has_filter(filters: _Filters) -> bool:
     return any(value is not None for value in filters.values())
 
 
-def _choose(
+def _select(
     ids: tuple[str, ...], everything: bool, filters: _Filters
 ) -> tuple[Broker, Iterator[DeadLetter]]:
-    if (ids and everything) or not (ids or everything or _narrows(filters)):
+    if (ids and everything) or not (ids or everything or _has_filter(filters)):
         raise click.UsageError("give dead letters' ids, or --all, --tenant or --sink")
     settings = context.load_settings()
     broker = context.open_broker(settings)
-    letters = [_find(broker, id_) for id_ in ids] or dead_letters.scan(broker)
-    return broker, _matching(letters, filters, settings, broker)
+    selected = [_find(broker, id_) for id_ in ids] or dead_letters.scan(broker)
+    return broker, _matching(selected, filters, settings, broker)
 
 
 def _matching(
-    letters: Iterable[DeadLetter], filters: _Filters, settings: Settings, broker: Broker
+    selected: Iterable[DeadLetter], filters: _Filters, settings: Settings, broker: Broker
 ) -> Iterator[DeadLetter]:
     tenant = filters["tenant"]
     sink = filters["sink"]
     has_match = False
-    for letter in letters:
-        is_of_sink = sink in (None, letter.sink, *letter.sinks_given_up)
-        if is_of_sink and (tenant is None or letter.is_of_tenant(tenant)):
+    for dead_letter in selected:
+        is_of_sink = sink in (None, dead_letter.sink, *dead_letter.sinks_given_up)
+        if is_of_sink and (tenant is None or dead_letter.is_of_tenant(tenant)):
             has_match = True
-            yield letter
-    if has_match or not _narrows(filters):
+            yield dead_letter
+    if has_match or not _has_filter(filters):
         return
     if sink is not None:
         _require_sink(sink, settings, broker)
@@ -168,30 +178,30 @@ def _matching(
 
 
 def _require_sink(name: str, settings: Settings, broker: Broker) -> None:
-    """A sink is known if only another node has it, or only a dead letter still names it."""
-    seen = get_overview(broker)
+    """Raises unless the settings, another node, a parked entry or a dead letter names the sink."""
+    overview = get_overview(broker)
     known = {sink.name for sink in settings.sinks}.union(
-        seen.parked, *(node.sinks for node in seen.nodes.values())
+        overview.parked, *(node.sinks for node in overview.nodes.values())
     )
     if name not in known:
-        for letter in dead_letters.scan(broker):
-            known.update(filter(None, (letter.sink, *letter.sinks_given_up)))
+        for dead_letter in dead_letters.scan(broker):
+            known.update(filter(None, (dead_letter.sink, *dead_letter.sinks_given_up)))
     if name not in known:
         names = ", ".join(sorted(known)) or "none"
         raise LogmqError(f"there is no sink {name}; the nodes and the dead letters have {names}")
 
 
-def _find(broker: Broker, letter_id: str) -> DeadLetter:
-    if (letter := dead_letters.find(broker, letter_id)) is None:
-        raise LogmqError(f"there is no dead letter {letter_id}; see `{hint('dlq list')}`")
-    return letter
+def _find(broker: Broker, dead_letter_id: str) -> DeadLetter:
+    if (dead_letter := dead_letters.find(broker, dead_letter_id)) is None:
+        raise LogmqError(f"there is no dead letter {dead_letter_id}; see `{hint('dlq list')}`")
+    return dead_letter
 
 
 def _remove(
     ids: tuple[str, ...], everything: bool, filters: _Filters, as_json: bool, verb: str
 ) -> None:
-    broker, letters = _choose(ids, everything, filters)
-    chosen = (letter.id for letter in letters)
+    broker, selected = _select(ids, everything, filters)
+    chosen = (dead_letter.id for dead_letter in selected)
     count = dead_letters.remove(broker, chosen, replay=verb == "replayed")
     if as_json:
         output.write_json([{verb: count}])

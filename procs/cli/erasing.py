@@ -1,4 +1,7 @@
-"""The steps of `tenants erase`. The nodes let go first, so that nothing comes back behind it."""
+"""The steps of `tenants erase`.
+
+The nodes drop the tenant's entries first, so that they cannot write back what a later step deletes.
+"""
 
 import contextlib
 import time
@@ -48,32 +51,36 @@ class TenantErasing:
         self.outage: OutageError | None = None
 
     def run(self) -> None:
-        with self._reaching("Redis"):
+        with self._noting_outage("Redis"):
             broker = context.open_broker(self._settings)
             self._clear_stream(broker)
             self._clear_health(broker)
             self._broker = broker
-        with self._reaching("the store"):
+        with self._noting_outage("the store"):
             self._clear_store()
         if self._settings.store.url and (old := self._former_store()):
-            self._leave(f"{old}, which was the store before store.url was set; delete it")
+            self._note_missed(f"{old}, which was the store before store.url was set; delete it")
         self._clear_buffers()
-        with self._reaching("Redis's files"):
+        with self._noting_outage("Redis's files"):
             self._scrub_redis()
         if self._settings.source.url:
-            self._leave(f"messages still in {self._settings.source.name}, which will count afresh")
-        self._leave("what the sinks were sent, logmq's own log, and backups")
+            self._note_missed(
+                f"messages still in {self._settings.source.name}, which will count as new entries"
+            )
+        self._note_missed("what the sinks were sent, logmq's own log, and backups")
 
     @contextlib.contextmanager
-    def _reaching(self, place: str) -> Iterator[None]:
+    def _noting_outage(self, place: str) -> Iterator[None]:
+        """Records an outage instead of raising it, so that the remaining steps still run."""
         try:
             yield
         except OutageError as error:
             self.outage = self.outage or error
-            self._leave(f"{place}: {error}")
+            self._note_missed(f"{place}: {error}")
 
-    def _leave(self, place: str | None) -> None:
-        self.not_reached += [place] if place else []
+    def _note_missed(self, place: str | None) -> None:
+        if place:
+            self.not_reached.append(place)
 
     def _clear_stream(self, broker: Broker) -> None:
         data = TenantData(broker, self._tenant)
@@ -84,16 +91,20 @@ class TenantErasing:
             self.counts["waiting_entries"] += step.erased
             shared += step.shared
         if shared:
-            self._leave(f"{shared:,} of its entries on the stream, which another group still needs")
+            self._note_missed(
+                f"{shared:,} of its entries on the stream, which another group still needs"
+            )
 
-        letters = data.erase_dead_letters()
-        self.counts["dead_letters"] = letters.erased
-        if letters.unreadable:
-            these = output.plural(letters.unreadable, "unreadable dead letter")
-            self._leave(f"{these}, which may be its; see `{hint('dlq list')}`, and purge by id")
-        if letters.of_other_groups:
-            these = output.plural(letters.of_other_groups, "dead letter")
-            self._leave(f"{these} of other groups on the stream")
+        dead = data.erase_dead_letters()
+        self.counts["dead_letters"] = dead.erased
+        if dead.unreadable:
+            these = output.plural(dead.unreadable, "unreadable dead letter")
+            self._note_missed(
+                f"{these}, which may be this tenant's; see `{hint('dlq list')}`, and purge by id"
+            )
+        if dead.of_other_groups:
+            these = output.plural(dead.of_other_groups, "dead letter")
+            self._note_missed(f"{these} of other groups on the stream")
 
     def _await_nodes(self, broker: Broker, at_ms: int) -> None:
         output.progress("waiting for the nodes to drop its entries")
@@ -106,9 +117,11 @@ class TenantErasing:
                 break
             time.sleep(0.05)
         for node in late:
-            self._leave(f"what node {node} holds; once it is upgraded and well, run this again")
+            self._note_missed(f"what node {node} holds; run this again once that node is healthy")
         if len(overview.nodes) > 1:
-            self._leave("other nodes' SQLite stores and freed bytes; run this on each of them")
+            self._note_missed(
+                "other nodes' SQLite stores and deleted data in their files; run this on each node"
+            )
 
     def _clear_health(self, broker: Broker) -> None:
         data = TenantData(broker, self._tenant)
@@ -118,21 +131,24 @@ class TenantErasing:
         pagers = ", ".join(sink.name for sink in sinks if sink.keeps_incidents)
         if pagers and destinations.with_open_alert:
             incidents = output.plural(destinations.with_open_alert, "open incident")
-            self._leave(f"{incidents} at the pager ({pagers}); no event will resolve them now")
+            self._note_missed(
+                f"{incidents} at the pager ({pagers}); no event will resolve them now"
+            )
         self.counts["alerts"] = data.erase_alerts()
         self.counts["silences"] = data.erase_silences()
         await_replicas(broker)
 
     def _clear_store(self) -> None:
         store = self._settings.mode.store
-        store.open_reader().close()  # A writer would make one that is missing.
+        # This fails if the store is missing, whereas opening a writer would create it.
+        store.open_reader().close()
         with contextlib.closing(store.open_writer()) as writer:
             for rows in self._paced(writer.erase(self._tenant)):
                 self.counts["rows"] += len(rows)
                 if self._broker:
                     TenantData(self._broker, self._tenant).erase_attempts(rows)
                 output.progress(f"{self.counts['rows']:,} rows erased")
-            self._leave(writer.scrub(at_any_size=self._vacuum))
+            self._note_missed(writer.scrub(at_any_size=self._vacuum))
 
     def _former_store(self) -> Path | None:
         default = SqliteStore.in_state_dir(self._settings.state_dir)
@@ -144,16 +160,18 @@ class TenantErasing:
         in_use = {sink.name for sink in node.sinks} if node else set()
         for found in survey_buffers(self._state.buffers, self._settings.sinks):
             if found.state == "damaged" or not found.path.endswith(SUFFIX):
-                self._leave(f"the damaged buffer {found.path}; export what you need, and delete it")
+                self._note_missed(
+                    f"the damaged buffer {found.path}; export what you need, and delete it"
+                )
                 continue
             with (
-                self._reaching("a buffer"),
+                self._noting_outage("a buffer"),
                 contextlib.closing(DiskBuffer(Path(found.path), create=True)) as buffer,
             ):
-                # The service has seen to those that it uses.
+                # The running node has already erased the tenant from the buffers that it uses.
                 if found.state == "orphaned" or found.sink not in in_use:
                     self._clear_buffer(buffer)
-                self._leave(buffer.scrub(at_any_size=self._vacuum))
+                self._note_missed(buffer.scrub(at_any_size=self._vacuum))
 
     def _clear_buffer(self, buffer: DiskBuffer) -> None:
         after: int | None = 0
@@ -163,6 +181,8 @@ class TenantErasing:
 
     def _scrub_redis(self) -> None:
         if self._settings.redis.url:
-            self._leave("Redis's own files, which keep deleted entries until it rewrites them")
+            self._note_missed(
+                "Redis's own files, which keep deleted entries until it rewrites them"
+            )
         elif self._broker and not redis_files.rewrite(self._state.redis, self._broker):
-            raise OutageError("it could not rewrite them; is its disk full?")
+            raise OutageError("Redis could not rewrite its files; is its disk full?")

@@ -15,8 +15,9 @@ _TITLE = b"logmq: supervisor"
 
 
 def with_file(file: Path) -> list[StateDir]:
-    """Those that were started with a settings file."""
-    # Anyone can start a process that claims to be one, and so lead commands to another store.
+    """Returns the folders of the running nodes that were started with this settings file."""
+    # Any user can start a process that claims to be a supervisor, and so lead commands to another
+    # store. So only the processes of these users count.
     trusted = {0, os.geteuid()}
     with contextlib.suppress(KeyError):
         trusted.add(pwd.getpwnam("logmq").pw_uid)
@@ -35,7 +36,7 @@ def with_file(file: Path) -> list[StateDir]:
 
 
 def on_stream(settings: Settings) -> list[StateDir]:
-    """Those that the Redis in the settings shows to be alive."""
+    """Returns the folders of this host's nodes that have a live lease in the settings' Redis."""
     from pipeline.broker.overview import get_overview
     from procs.runtime.node import connect
 
@@ -46,7 +47,7 @@ def on_stream(settings: Settings) -> list[StateDir]:
 
 
 def by_name(pids: Mapping[str, int]) -> dict[str, StateDir]:
-    """Of these nodes, each with the pid in its lease, those that are here."""
+    """Takes each node's pid by name, and returns the folders of the nodes that run on this host."""
     found = {}
     for name, pid in pids.items():
         with contextlib.suppress(OSError):
@@ -66,7 +67,7 @@ def _is_supervisor(process: Path) -> bool:
 
 
 def _folders_of(process: Path) -> Iterator[StateDir]:
-    """A supervisor keeps its folder's lock open."""
+    """Yields a supervisor's state folder, which it finds by the lock file that is held open."""
     for descriptor in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             if (path := descriptor.readlink()) == (state := StateDir.at(path.parent)).lock:

@@ -26,7 +26,7 @@ _HEADER = ("TIME", "STATUS", "TENANT", "DESTINATION", "EVENT", "ATTEMPT", "CODE"
 @click.command("logs", epilog="Example: logmq logs --tenant acme --code 5xx --since 15m")
 @options_for(*ATTEMPT_FILTERS)
 @limit_option
-@click.option("--count", is_flag=True, help="Print only how many match.")
+@click.option("--count", is_flag=True, help="Print only the number of matching entries.")
 @json_option
 @csv_option
 @config_option

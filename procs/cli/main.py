@@ -13,18 +13,18 @@ from procs.cli.options import HELP, config_option
 
 _COMMANDS = {
     "run": "Run the service.",
-    "demo": "Watch the whole thing work on made-up traffic.",
+    "demo": "Watch the service work on made-up traffic.",
     "publish": "Put entries from a file on the stream.",
     "status": "Show the backlog, the processes, the sinks and the bottleneck.",
     "top": "Show a live view.",
     "logs": "List saved entries.",
     "stats": "Count attempts and failures by tenant, destination, code, topic or time.",
     "alerts": "List the alerts that were raised.",
-    "trace": "Tell one attempt's story.",
+    "trace": "Show what happened to one attempt.",
     "resend": "Send saved entries' events to a sink again.",
     "dlq": "List, show, replay or purge dead letters.",
     "destinations": "List, enable or disable destinations.",
-    "silence": "Hold a tenant's alerts back for a while.",
+    "silence": "Silence a tenant's alerts for a while.",
     "tenants": "Erase a tenant.",
     "store": "Copy the saved entries to another store.",
     "sinks": "Send a made-up alert to a sink.",
@@ -60,10 +60,10 @@ def logmq() -> None:
 
 
 def main() -> None:
-    seen: dict[str, Any] = {}
+    shared: dict[str, Any] = {}
     try:
-        logmq(prog_name="logmq", obj=seen)
+        logmq(prog_name="logmq", obj=shared)
     except (LogmqError, OSError) as error:
-        text = seen["from_outpost"].explain(str(error)) if seen else str(error)
+        text = shared["from_outpost"].explain(str(error)) if shared else str(error)
         click.echo(f"logmq: {printable(text)}", err=True)
         sys.exit(error.exit_code if isinstance(error, LogmqError) else 1)

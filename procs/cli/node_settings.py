@@ -21,8 +21,8 @@ from procs.runtime.run_record import RunRecord
 from procs.runtime.state_dir import StateDir
 from procs.runtime.status_socket import Secrets
 
-# The client libraries read these for themselves.
-# None may name a program or a file of settings, since root would then run what the service says.
+# The client libraries read these variables themselves. None of them may name a program or a
+# settings file, or a command under sudo would run whatever the service's user chose.
 _FOR_LIBRARIES = re.compile(
     r"PG(HOST|PORT|DATABASE|USER|PASSWORD|PASSFILE|OPTIONS|SSL(MODE|ROOTCERT|CERT|KEY))"
     r"|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?REGION|EC2_METADATA_DISABLED)"
@@ -32,25 +32,29 @@ _FOR_LIBRARIES = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """What the command line and the shell say."""
+    """What the command line and the shell say about which settings to use."""
 
     file: Path | None
     is_file_named: bool
     env: Mapping[str, str]
-    folder: Path | None  # With --state-dir, nothing else counts.
-    also: Collection[str]  # the sections that it uses, beside Redis and the store
-    only_looks: bool  # If so, a stopped node's last settings will do when the file is spoilt.
+    # This is from --state-dir. If it is set, the shell's own settings are ignored.
+    folder: Path | None
+    also: Collection[str]  # The command uses these sections besides [redis] and [store].
+    # If this is set and the file is invalid, a stopped node's last settings are good enough.
+    only_reports: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
     settings: Settings
     file: Path | None
-    env: Mapping[str, str]  # With the file, what a reload or a start would read.
-    is_live: bool = False  # whether they are those of a running node
-    is_fallback: bool = False  # whether the command's own failed to load
+    env: Mapping[str, str]  # A reload or a start would read `file` with these variables.
+    is_live: bool = False  # The settings came from a running node.
+    # The node's settings stand in for the command's own, which failed to load.
+    is_fallback: bool = False
 
-    def fault(self) -> str | None:
+    def problem(self) -> str | None:
+        """Returns why the file and variables fail to load now, or None if they load."""
         try:
             load.load(self.file, self.env)
         except SettingsError as error:
@@ -70,16 +74,16 @@ def choose(request: Request) -> Choice:
         own = error
     state = _find_folder(request, own)
     record = run_record.read(state)
-    if record and _is_meant(record, request, own):
+    if record and _is_for_node(record, request, own):
         secrets = status_socket.ask_secrets(state)
-        is_spoilt = isinstance(own, SettingsError)
-        theirs = secrets.environment if secrets else {}
+        is_own_invalid = isinstance(own, SettingsError)
+        nodes_env = secrets.environment if secrets else {}
         names = load.storage_variables(request.env)
-        agrees = all(request.env[name] == theirs.get(name) for name in names)
-        # A stopped node's variables are known only by name.
-        if agrees or (is_spoilt and request.only_looks and not secrets):
+        agrees = all(request.env[name] == nodes_env.get(name) for name in names)
+        # Only the names of a stopped node's variables are known, so values cannot be compared.
+        if agrees or (is_own_invalid and request.only_reports and not secrets):
             choice = _of_node(state, record, secrets, request)
-            return dataclasses.replace(choice, is_fallback=is_spoilt)
+            return dataclasses.replace(choice, is_fallback=is_own_invalid)
     if isinstance(own, SettingsError):
         raise own
     return Choice(replace(own, state_dir=str(state.path)), request.file, request.env)
@@ -95,12 +99,12 @@ def _in_folder(state: StateDir, request: Request) -> Choice:
             "--config instead"
         )
     env = {name: value for name, value in request.env.items() if not name.startswith("LOGMQ_")}
-    request = dataclasses.replace(request, file=None, env=env, only_looks=True)
+    request = dataclasses.replace(request, file=None, env=env, only_reports=True)
     return _of_node(state, record, status_socket.ask_secrets(state), request)
 
 
 def _find_folder(request: Request, own: Settings | SettingsError) -> StateDir:
-    """The folder in the settings, unless it has never had a node and exactly one other fits."""
+    """Returns the settings' folder, unless no node ever ran there and exactly one other fits."""
     if isinstance(own, Settings):
         state = StateDir(own)
     else:
@@ -113,8 +117,8 @@ def _find_folder(request: Request, own: Settings | SettingsError) -> StateDir:
     return found[0] if len(found) == 1 else state
 
 
-def _is_meant(record: RunRecord, request: Request, own: Settings | SettingsError) -> bool:
-    """False if the command names another file, or brings settings of Outpost's of its own."""
+def _is_for_node(record: RunRecord, request: Request, own: Settings | SettingsError) -> bool:
+    """Returns False if the command names another file, or has its own settings from Outpost."""
     file = request.file
     env = request.env
     if file and request.is_file_named and not local_nodes.is_same_file(record.file, file):
@@ -147,14 +151,18 @@ def _of_node(
 def _of_stopped_node(
     record: RunRecord, file: Path | None, env: Mapping[str, str], request: Request
 ) -> Settings:
-    """Its file counts, as it will at the next start, unless the shell lacks what went with it."""
+    """Returns the settings in a stopped node's file, which its next start would use.
+
+    If the shell lacks variables that the node had, this returns the node's last settings instead. A
+    secret is not recorded with those, so it must come from the file or the shell.
+    """
     lacking = [name for name in record.variables if name not in request.env]
     own = None
     fault = ""
     try:
         own = load.load(file, env, serving=False, also=request.also)
     except SettingsError as error:
-        if not (lacking or request.only_looks):
+        if not (lacking or request.only_reports):
             raise
         fault = str(error)
     if own and not lacking:
@@ -165,5 +173,7 @@ def _of_stopped_node(
             last = replace(last, **{name: getattr(own, name)})
         elif name in ("redis", "store", *request.also):
             cause = f"this shell lacks its {', '.join(lacking)}" if lacking else fault
-            raise SettingsError(f"only a running node tells the secret of [{name}], and {cause}")
+            raise SettingsError(
+                f"the node is stopped, so it cannot supply the secret of [{name}], and {cause}"
+            )
     return last

@@ -34,7 +34,7 @@ class Peer(Struct):
 
 
 class NodeStatus(Struct, kw_only=True):
-    """The fields of `status --json`. What cannot be found out is null."""
+    """The fields of `status --json`. A value that cannot be found out is null."""
 
     running: bool | None = False
     state: str = "stopped"
@@ -47,7 +47,7 @@ class NodeStatus(Struct, kw_only=True):
     pending: int | None = None
     dead: int | None = None
     oldest_age: float | None = None
-    saved: int | None = None  # counted only while the service is down
+    saved: int | None = None  # The rows are counted only while the service is stopped.
     bottleneck: str = NOT_RUNNING
     setting: str | None = None
     window: WindowState | None = None
@@ -62,15 +62,17 @@ class NodeStatus(Struct, kw_only=True):
 
 
 def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
-    """Without `ask_source`, that queue's depth is what the running node last saw."""
+    """Returns the status. Without `ask_source`, the source's backlog is as the node last saw it."""
     state = StateDir(settings)
     if not settings.redis.url:
         state.require()
     report = status_socket.ask(state)
-    is_unsure = settings.redis.url and (state.is_default or not state.known_node_name())
-    if not report and is_unsure and len(others := local_nodes.on_stream(settings)) == 1:
-        state = StateDir(replace(settings, state_dir=str(others[0].path)))
-        report = status_socket.ask(state)
+    may_be_elsewhere = settings.redis.url and (state.is_default or not state.known_node_name())
+    if not report and may_be_elsewhere:
+        others = local_nodes.on_stream(settings)
+        if len(others) == 1:
+            state = StateDir(replace(settings, state_dir=str(others[0].path)))
+            report = status_socket.ask(state)
     status = NodeStatus(state_dir=printable(str(state.path)), publish=_addresses(settings, state))
     if report:
         found = diagnose(report)
@@ -90,9 +92,10 @@ def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
     consumers = _add_source(status) if has_source and ask_source else None
     try:
         with contextlib.closing(context.open_broker(settings)) as broker:
-            _add_survey(status, seen := get_overview(broker), consumers or 0)
+            overview = get_overview(broker)
+            _add_overview(status, overview, consumers or 0)
             if not report:
-                _add_other_nodes(status, seen, state)
+                _add_other_nodes(status, overview, state)
             status.warnings += redis_warnings(broker)
     except OutageError as error:
         status.outages.setdefault("redis", str(error))
@@ -102,14 +105,15 @@ def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
 
 
 def _add_source(status: NodeStatus) -> int | None:
-    """Returns how many consume its queue, if that is known."""
+    """Adds the source's backlog, and returns its queue's number of consumers if that is known."""
     if "source" in status.outages:
         return None
     try:
-        source = context.load_settings("source", only_looks=True).source
+        source = context.load_settings("source", only_reports=True).source
         depth = source_of(source).ask_depth()
     except LogmqError as error:
-        if status.running:  # The node reaches it, perhaps with credentials that this shell lacks.
+        # The node reaches the queue, perhaps with credentials that this shell lacks.
+        if status.running:
             status.warnings.append(f"the source's backlog is as the node last saw it: {error}")
         else:
             status.outages["source"] = str(error)
@@ -120,19 +124,25 @@ def _add_source(status: NodeStatus) -> int | None:
     return depth.consumers
 
 
-def _add_survey(status: NodeStatus, seen: Overview, consumers: int) -> None:
-    status.backlog = seen.backlog + (status.source.backlog if status.source else 0)
-    status.pending = seen.pending
-    status.dead = seen.dead
-    status.oldest_age = seen.oldest_age
-    live = seen.live_nodes()
+def _add_overview(status: NodeStatus, overview: Overview, consumers: int) -> None:
+    status.backlog = overview.backlog + (status.source.backlog if status.source else 0)
+    status.pending = overview.pending
+    status.dead = overview.dead
+    status.oldest_age = overview.oldest_age
+    live = overview.live_nodes()
     status.nodes = [
-        Peer(name, info.pid, name in live, format_ms(info.expires), info.version)
-        for name, info in sorted(seen.nodes.items())
+        Peer(
+            name=name,
+            pid=info.pid,
+            alive=name in live,
+            lease_ends=format_ms(info.expires),
+            version=info.version,
+        )
+        for name, info in sorted(overview.nodes.items())
     ]
     for sink in status.sinks:
-        sink.parked = seen.parked.get(sink.name, 0)
-    status.warnings += seen.disagreements() + seen.peer_warnings()
+        sink.parked = overview.parked.get(sink.name, 0)
+    status.warnings += overview.disagreements() + overview.peer_warnings()
     own = sum(info.has_source for info in live.values())
     if status.source and 0 < own < consumers:
         status.warnings.append(
@@ -141,10 +151,10 @@ def _add_survey(status: NodeStatus, seen: Overview, consumers: int) -> None:
         )
 
 
-def _add_other_nodes(status: NodeStatus, seen: Overview, state: StateDir) -> None:
-    """No node answers in the folder, but the service may be running all the same."""
+def _add_other_nodes(status: NodeStatus, overview: Overview, state: StateDir) -> None:
+    """Says where the service is running, when no node answers in this folder."""
     own = state.known_node_name()
-    pids = {name: info.pid for name, info in sorted(seen.live_nodes().items()) if name != own}
+    pids = {name: info.pid for name, info in sorted(overview.live_nodes().items()) if name != own}
     if not pids:
         return
     here = local_nodes.by_name(pids)

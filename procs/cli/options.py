@@ -35,14 +35,14 @@ _state_dir = click.option(
     metavar="FOLDER",
     expose_value=False,
     callback=_remember_state_dir,
-    help="The node in this folder, with the settings that it runs with.",
+    help="Use the node in this folder, and the settings that it runs with.",
 )
 _outpost = click.option(
     "--outpost",
     is_flag=True,
     expose_value=False,
     callback=_remember_outpost,
-    help="In place of Outpost's log service, with its settings.",
+    help="Act in place of Outpost's log service, using Outpost's settings.",
 )
 _config = click.option(
     "--config",
@@ -51,22 +51,25 @@ _config = click.option(
     metavar="FILE",
     expose_value=False,
     callback=_remember_config,
-    help="Settings; else $LOGMQ_CONFIG, else /etc/logmq/logmq.toml.",
+    help="The settings file.  [default: $LOGMQ_CONFIG, or /etc/logmq/logmq.toml]",
 )
 
 
 def config_option(command: F) -> F:
-    """Which settings it uses."""
+    """Adds the options that choose which settings a command uses."""
     return _config(_outpost(_state_dir(command)))
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object per line.")
-csv_option = click.option("--csv", "as_csv", is_flag=True, help="For a spreadsheet, with a header.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object per line."
+)
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a header row.")
 limit_option = click.option(
     "--limit",
     type=click.IntRange(0, 2**62),
     metavar="N",
-    help=f"At most this many; 0 for all.  [default: all, or {SCREENFUL} in a table on a terminal]",
+    help="Print at most N rows; 0 prints all.  "
+    f"[default: all, or {SCREENFUL} in a table on a terminal]",
 )
 
 
@@ -93,14 +96,16 @@ def options_for(*parameters: "Parameter", required: bool = False) -> Callable[[F
 
 
 def _given_once(_ctx: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
-    """click would keep the last, and ignore the rest."""
+    """Refuses a repeated option. By default, click would silently keep the last value."""
     if len(values) > 1:
         raise click.BadParameter("is given twice, and takes one value")
     return values[0] if values else None
 
 
 def one_format(**chosen: bool) -> None:
-    if len(names := [f"--{name}" for name, is_on in chosen.items() if is_on]) > 1:
+    """Raises UsageError if more than one of these flags is set."""
+    names = [f"--{name}" for name, is_on in chosen.items() if is_on]
+    if len(names) > 1:
         raise click.UsageError(f"{' and '.join(names)} do not go together")
 
 

@@ -14,7 +14,7 @@ from pipeline.common.text import printable
 from pipeline.questions import spreadsheet
 from procs.cli.options import SCREENFUL
 
-_SAMPLE = 200  # rows that decide the columns' widths
+_SAMPLE_ROWS = 200  # This many rows at the top of a table decide the widths of its columns.
 
 
 def write_lines(lines: Iterable[bytes]) -> None:
@@ -38,13 +38,13 @@ def say(text: str) -> None:
 
 
 def note(text: str) -> None:
-    """A remark that is no part of the output."""
+    """Prints a remark on stderr, so that it stays out of piped output."""
     click.echo(printable(text), err=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str = "") -> None:
     cells = ([printable(str(value)) for value in row] for row in rows)
-    sample = list(islice(cells, _SAMPLE))
+    sample = list(islice(cells, _SAMPLE_ROWS))
     if not sample:
         if if_empty:
             note(if_empty)
@@ -59,7 +59,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str
 def listing(
     header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str, limit: int | None
 ) -> None:
-    """A table that, with no limit given, stops at a screenful on a terminal."""
+    """Prints a table. On a terminal and with no limit given, it stops after a screenful."""
     if limit is not None or not sys.stdout.isatty():
         table(header, islice(rows, limit or None), if_empty)
         return
@@ -70,7 +70,7 @@ def listing(
 
 
 def progress(text: str = "") -> None:
-    """Replaces the last such line, on a terminal only."""
+    """Replaces the previous progress line, or clears it. It prints only on a terminal."""
     if sys.stderr.isatty():
         click.echo(f"\r\x1b[K{text}", err=True, nl=False)
 

@@ -28,7 +28,7 @@ class CheckedFile(NamedTuple):
 def command(file: BinaryIO, as_json: bool) -> None:
     """Put the entries in FILE on the stream: NDJSON or a JSON array, or - for standard input.
 
-    If any is bad, it is named and none is published.
+    If any entry is invalid, the error names it and nothing is published.
     """
     settings = context.load_settings()
     broker = context.open_broker(settings)
@@ -42,7 +42,7 @@ def command(file: BinaryIO, as_json: bool) -> None:
 
 @contextlib.contextmanager
 def checked_entries(file: BinaryIO, settings: Settings) -> Iterator[CheckedFile]:
-    """Checks a whole file before any of it is published. The copy lets stdin be read twice."""
+    """Checks a whole file, and yields a copy to publish, since stdin cannot be read twice."""
     with tempfile.TemporaryFile() as copy:
         count = 0
         try:
@@ -70,8 +70,8 @@ def publish_all(broker: Broker, checked: CheckedFile) -> None:
                 replication.confirm()
                 done += len(chunk)
     except OutageError as error:
-        sure = f"the first {done:,} entries were published, and the next few may have been"
-        raise OutageError(f"{error}; {sure}") from None
+        progress = f"the first {done:,} entries were published, and the next few may have been"
+        raise OutageError(f"{error}; {progress}") from None
 
 
 def _progress(

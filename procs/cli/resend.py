@@ -22,24 +22,25 @@ from pipeline.store.search import ROWS_AT_ONCE
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, options_for
 
-# What may wait in Redis for the sink, so that a large store cannot fill it.
-_MOST_WAITING = 100_000
-_MOST_WAITING_BYTES = 128 * 2**20
-_PATIENCE = 40  # waits in a row, after which it says why
+# These bound what waits in Redis for the sink, so that a large store cannot fill Redis.
+_MAX_WAITING = 100_000
+_MAX_WAITING_BYTES = 128 * 2**20
+_POLLS_BEFORE_NOTICE = 40  # After this many polls for room, the command says why it is waiting.
 
 
 @click.command("resend", epilog="Example: logmq resend --sink ops --since 1d")
 @options_for(Parameter("sink", text, "NAME", "The sink to send them to."), required=True)
 @options_for(*ATTEMPT_FILTERS)
 @click.option(
-    "--limit", type=click.IntRange(0, 2**62), metavar="N", help="Only the newest so many."
+    "--limit", type=click.IntRange(0, 2**62), metavar="N", help="Resend only the newest N entries."
 )
 @json_option
 @config_option
 def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None:
     """Send saved entries' attempt.* events to one sink again, under the same ids.
 
-    Nothing is judged. The service sends them, with that sink's retries and pace.
+    No alert is raised. The running service sends the events, with that sink's usual retries and
+    rate limits.
     """
     query = as_query(filters)
     if query.since_us and query.until_us and query.since_us >= query.until_us:
@@ -55,8 +56,8 @@ def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None
             if events := list(_events(router, rows, sink)):
                 _wait_for_room(broker, sink, events, queued)
                 resend(broker, events)
-            queued = queued + len(events)
-            skipped = skipped + len(rows) - len(events)
+            queued += len(events)
+            skipped += len(rows) - len(events)
     output.progress()
     if not (queued or skipped):
         output.note("no saved entry matches; check the filters for a typo")
@@ -83,15 +84,17 @@ def _events(router: Router, rows: Iterable[Row], sink: str) -> Iterator[Event]:
 
 
 def _wait_for_room(broker: Broker, sink: str, events: list[Event], queued: int) -> None:
-    most = min(_MOST_WAITING, _MOST_WAITING_BYTES * len(events) // sum(e.size for e in events))
+    max_waiting = min(_MAX_WAITING, _MAX_WAITING_BYTES * len(events) // sum(e.size for e in events))
     output.progress(f"{queued:,} queued")
-    for waits in count() if queued >= most else ():
-        seen = get_overview(broker)
-        if (waiting := seen.backlog + seen.parked.get(sink, 0)) < most:
+    if queued < max_waiting:
+        return
+    for polls in count():
+        overview = get_overview(broker)
+        if (waiting := overview.backlog + overview.parked.get(sink, 0)) < max_waiting:
             return
-        if waits == _PATIENCE:
+        if polls == _POLLS_BEFORE_NOTICE:
             output.progress()
             output.note(f"{queued:,} queued; waiting until fewer than {waiting:,} wait in Redis")
-            if not seen.live_nodes():
+            if not overview.live_nodes():
                 output.note("no node is running to send them; start one")
         time.sleep(0.25)

@@ -18,7 +18,7 @@ from procs.supervisor.loop import Job
 
 @click.command("run", epilog="Example: logmq run --input attempts.ndjson --drain")
 @click.option("--input", "file", type=click.File("rb"), help="Publish this file first.")
-@click.option("--drain", is_flag=True, help="Exit once nothing is left.")
+@click.option("--drain", is_flag=True, help="Exit once every entry is finished.")
 @config_option
 def command(file: BinaryIO | None, drain: bool) -> None:
     """Run the service. SIGTERM or Ctrl-C stops it cleanly; SIGHUP reloads the settings."""
@@ -37,7 +37,14 @@ def command(file: BinaryIO | None, drain: bool) -> None:
             stack.close()
 
         on_report = _show_progress if shows_progress else lambda report: None
-        boot.run(settings, Job(load_settings, publish_input, on_report, drain, record_settings))
+        job = Job(
+            load_settings=load_settings,
+            before_start=publish_input,
+            on_report=on_report,
+            until_drained=drain,
+            on_settings=record_settings,
+        )
+        boot.run(settings, job)
     if shows_progress:
         click.echo("\r\x1b[K", err=True, nl=False)
 

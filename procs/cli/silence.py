@@ -9,22 +9,29 @@ from procs.cli import context, output
 from procs.cli.options import config_option, json_option, options_for
 
 
-def _length(value: str) -> float:
+def _positive_duration(value: str) -> float:
     if (seconds := parse_duration(value)) < 0.001:
-        raise ValueError("expected more than no time")
+        raise ValueError("expected a length of time greater than zero")
     return seconds
 
 
 @click.group("silence", epilog="Example: logmq silence add --tenant acme --for 2h")
 @config_option
 def command() -> None:
-    """While a silence lasts, its failures count, but raise no alert and disable nothing."""
+    """Silence alerts. A silenced failure still counts, but raises no alert and disables nothing."""
 
 
 @command.command("add", epilog="Example: logmq silence add --tenant acme --for 2h")
-@options_for(TENANT._replace(help="The tenant."), required=True)
-@options_for(DESTINATION._replace(help="Only this one of its destinations."))
-@click.option("--for", "seconds", type=_length, required=True, metavar="TIME", help="15m, 2h, 7d.")
+@options_for(TENANT._replace(help="The tenant to silence."), required=True)
+@options_for(DESTINATION._replace(help="Silence only this destination of the tenant."))
+@click.option(
+    "--for",
+    "seconds",
+    type=_positive_duration,
+    required=True,
+    metavar="TIME",
+    help="How long the silence lasts, such as 15m, 2h or 7d.",
+)
 @json_option
 @config_option
 def add(tenant: str, destination: str | None, seconds: float, as_json: bool) -> None:

@@ -15,12 +15,14 @@ from procs.cli.options import config_option, json_option
 @click.group("sinks", epilog="Example: logmq sinks test chat")
 @config_option
 def command() -> None:
-    """The sinks in the settings."""
+    """Test the sinks in the settings."""
 
 
 @command.command("test", epilog="Example: logmq sinks test chat")
 @click.argument("name")
-@click.option("--recovered", is_flag=True, help="Send its recovery, which closes an incident.")
+@click.option(
+    "--recovered", is_flag=True, help="Send a recovery, which closes the test's incident."
+)
 @json_option
 @config_option
 def test(name: str, recovered: bool, as_json: bool) -> None:

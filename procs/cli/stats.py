@@ -26,7 +26,7 @@ from procs.cli.options import (
 @csv_option
 @config_option
 def command(by: Grouping, limit: int | None, as_json: bool, as_csv: bool, **filters: Any) -> None:
-    """Count attempts and failures: the most failed first, or in time order."""
+    """Count attempts and failures in groups: those with most failures first, or in time order."""
     one_format(json=as_json, csv=as_csv)
     with contextlib.closing(context.load_settings().mode.store.open_reader()) as store:
         rows = islice(answers.stats(store, as_query(filters), by), limit or None)

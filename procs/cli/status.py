@@ -18,10 +18,10 @@ SINK_HEADER = ("SINK", "STATE", "SENT/S", "IN FLIGHT", "WAITING", "PARKED", "ON 
 @json_option
 @config_option
 def command(as_json: bool) -> None:
-    """Show the backlog, the processes, the sinks, where to publish, and the bottleneck in words."""
-    status = gather_status(context.load_settings(only_looks=True))
-    if fault := context.settings_fault():
-        status.warnings.insert(0, fault)
+    """Show the backlog, the processes, the sinks, where to publish, and the bottleneck."""
+    status = gather_status(context.load_settings(only_reports=True))
+    if problem := context.settings_problem():
+        status.warnings.insert(0, problem)
     if as_json:
         output.write_json([status])
     else:
@@ -39,15 +39,17 @@ def sink_cells(sink: SinkReport) -> tuple[str, ...]:
     return sink.name, sink.state, *numbers, on_disk, f"{sink.dropped:,}"
 
 
-def source_words(source: SourceState, is_running: bool) -> str:
-    words = [
+def describe_source(source: SourceState, is_running: bool) -> str:
+    parts = [
         f"{source.backlog:,} of the backlog" if source.is_counted else "its backlog is unknown"
     ]
     if is_running:
-        words += [f"{source.held:,} held", f"{output.size(source.waiting_bytes)} wait for sinks"]
-        words += [f"{source.rejected:,} rejected since the start"] if source.rejected else []
-        words += [] if source.is_taking else ["paused"]
-    return ", ".join(words)
+        parts += [f"{source.held:,} held", f"{output.size(source.waiting_bytes)} wait for sinks"]
+        if source.rejected:
+            parts.append(f"{source.rejected:,} rejected since the start")
+        if not source.is_taking:
+            parts.append("paused")
+    return ", ".join(parts)
 
 
 def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
@@ -60,8 +62,11 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
             if error not in status.bottleneck:
                 yield "outage", error
     else:
-        is_alone = status.bottleneck == NOT_RUNNING
-        yield "service", f"not running in {status.state_dir}" if is_alone else status.bottleneck
+        has_no_other_node = status.bottleneck == NOT_RUNNING
+        yield (
+            "service",
+            f"not running in {status.state_dir}" if has_no_other_node else status.bottleneck,
+        )
         if error := status.outages.get("source", ""):
             yield "outage", error
     if status.backlog is not None:
@@ -70,7 +75,7 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
         yield "pending", f"{status.pending:,}{oldest if status.oldest_age else ''}"
         yield "dead", f"{status.dead:,}; see `{hint('dlq list')}`" if status.dead else 0
     if source := status.source:
-        yield "source", f"{source.name}: {source_words(source, bool(status.running))}"
+        yield "source", f"{source.name}: {describe_source(source, bool(status.running))}"
     if status.saved is not None:
         yield "saved", f"{status.saved:,}"
     if window := status.window:

@@ -17,7 +17,7 @@ from procs.runtime.side_work import SideWork
 @click.group("store", epilog="Example: logmq store copy sqlite:////var/backups/logs.sqlite")
 @config_option
 def command() -> None:
-    """The log store."""
+    """Copy the log store."""
 
 
 @command.command("copy", epilog="Example: logmq store copy postgresql://logmq@db.example/logs")
@@ -25,10 +25,10 @@ def command() -> None:
 @json_option
 @config_option
 def copy(url: str, as_json: bool) -> None:
-    """Copy every saved entry to another store, which is made if need be.
+    """Copy every saved entry to the store at URL, which is created if necessary.
 
-    logmq may be running. Run again, it copies only what that store lacks. In Outpost's database,
-    the entries go to Outpost's tables.
+    logmq may keep running meanwhile. A second run copies only the entries that the target lacks. If
+    the target is Outpost's database, the entries go to Outpost's tables.
     """
     settings = context.load_settings()
     present = 0
@@ -42,8 +42,8 @@ def copy(url: str, as_json: bool) -> None:
             target = _target_at(settings.mode.normalize_store_url(url, os.environ), source)
             writer = stack.enter_context(contextlib.closing(target.open_target()))
         for step in SideWork(settings).paced(copy_rows(reader, writer)):
-            present = present + step.present
-            copied = copied + step.copied
+            present += step.present
+            copied += step.copied
             refused += len(step.refused)
             for attempt, reason in step.refused.items():
                 output.note(f"{attempt}: {reason}")
@@ -57,7 +57,7 @@ def copy(url: str, as_json: bool) -> None:
     for warning in source.copy_warnings():
         output.note(f"warning: {warning}")
     if refused:
-        raise LogmqError(f"it refused {output.plural(refused, 'entry', 'entries')}")
+        raise LogmqError(f"the target store refused {output.plural(refused, 'entry', 'entries')}")
 
 
 def _target_at(url: str, source: Store) -> Store:
@@ -70,9 +70,11 @@ def _target_at(url: str, source: Store) -> Store:
 
 @contextlib.contextmanager
 def _blaming_the_argument() -> Iterator[None]:
+    """Rewords errors about the target, which would otherwise seem to be about `store.url`."""
     try:
         yield
     except SettingsError as error:
         raise click.BadParameter(str(error).removeprefix("store.url: "), param_hint="URL") from None
-    except NeedsPersonError as error:  # Its remedy would be for the store that is in use.
+    # The error's remedy is meant for the node's own store, so it is left out.
+    except NeedsPersonError as error:
         raise OutageError(f"cannot copy there: {error.cause}") from None

@@ -12,19 +12,24 @@ from procs.cli.options import config_option, json_option
 @click.group("tenants", epilog="Example: logmq tenants erase acme")
 @config_option
 def command() -> None:
-    """Tenants as a whole."""
+    """Erase a tenant's data."""
 
 
 @command.command("erase", epilog="Example: logmq tenants erase acme --yes")
 @click.argument("tenant", type=text)
-@click.option("--yes", is_flag=True, help="Do not ask first.")
-@click.option("--vacuum", is_flag=True, help="Rewrite even a large SQLite file; saving then waits.")
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
+@click.option(
+    "--vacuum",
+    is_flag=True,
+    help="Rewrite even a large SQLite file, to clear deleted data from it. Saving waits meanwhile.",
+)
 @json_option
 @config_option
 def erase(tenant: str, yes: bool, vacuum: bool, as_json: bool) -> None:
-    """Remove a tenant's rows, state, alerts, dead letters and waiting entries, for good.
+    """Permanently remove a tenant's rows, state, alerts, dead letters and waiting entries.
 
-    Entries that are published afterwards count afresh. It is safe to run again.
+    Entries that are published afterwards are handled as those of a new tenant. It is safe to run
+    the command again.
     """
     settings = context.load_settings()
     if not yes:
@@ -32,7 +37,7 @@ def erase(tenant: str, yes: bool, vacuum: bool, as_json: bool) -> None:
             raise LogmqError(
                 "erasing cannot be undone, and there is no terminal to ask on; add --yes"
             )
-        click.confirm(f"Erase all that logmq has of tenant {tenant!r}?", abort=True, err=True)
+        click.confirm(f"Erase all of logmq's data for tenant {tenant!r}?", abort=True, err=True)
     erasing = TenantErasing(settings, tenant, vacuum=vacuum)
     erasing.run()
     output.progress()

@@ -17,7 +17,7 @@ from pipeline.settings.schema import Settings
 from procs.cli import context
 from procs.cli.node_status import NodeStatus, gather_status
 from procs.cli.options import config_option, seconds
-from procs.cli.status import SINK_HEADER, sink_cells, source_words
+from procs.cli.status import SINK_HEADER, describe_source, sink_cells
 
 _BARS = "▁▂▃▄▅▆▇█"
 _STAGES = {
@@ -28,8 +28,10 @@ _STAGES = {
     "sent": ("sink_accepted", "delivery"),
     "acked": ("entries_acked", "collector"),
 }
-_WORST = 5
-_SLOW_INTERVAL = 5.0  # Finding the worst reads every destination, and a fault every secret file.
+_WORST_COUNT = 5
+# Two things are refreshed only this often. Finding the worst destinations reads every destination,
+# and checking the settings reads every secret file.
+_SLOW_REFRESH_INTERVAL = 5.0
 
 
 @click.command("top", epilog="Example: logmq top --interval 2")
@@ -38,10 +40,10 @@ _SLOW_INTERVAL = 5.0  # Finding the worst reads every destination, and a fault e
 def command(interval: float) -> None:
     """Show rates, the window, the sinks and the worst destinations until Ctrl-C.
 
-    Off a terminal it prints one frame.
+    If the output is not a terminal, the command prints one frame and exits.
     """
     console = Console()
-    view = _View(context.load_settings(only_looks=True), console)
+    view = _View(context.load_settings(only_reports=True), console)
     first = view.frame()
     if not sys.stdout.isatty():
         console.print(first)
@@ -64,26 +66,27 @@ class _View:
         self._console = console
         self._history: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=400))
         self._worst: list[Destination] = []
-        self._fault: str | None = None
-        self._slow_at = 0.0
+        self._settings_problem: str | None = None
+        self._slow_refresh_at = 0.0
 
     def frame(self) -> RenderableType:
         status = gather_status(self._settings, ask_source=False)
-        if time.monotonic() >= self._slow_at:
-            self._slow_at = time.monotonic() + _SLOW_INTERVAL
-            self._fault = context.settings_fault()
+        if time.monotonic() >= self._slow_refresh_at:
+            self._slow_refresh_at = time.monotonic() + _SLOW_REFRESH_INTERVAL
+            self._settings_problem = context.settings_problem()
             self._find_worst()
-        calm = status.running and status.bottleneck.startswith("none")
+        is_keeping_up = status.running and status.bottleneck.startswith("none")
         parts: list[RenderableType] = [
             Text(_headline(status), style="bold", no_wrap=True),
             Text(
-                printable(f"bottleneck: {status.bottleneck}"), style="green" if calm else "yellow"
+                printable(f"bottleneck: {status.bottleneck}"),
+                style="green" if is_keeping_up else "yellow",
             ),
         ]
-        if self._fault:
-            parts.append(Text(printable(f"warning: {self._fault}"), style="yellow"))
+        if self._settings_problem:
+            parts.append(Text(printable(f"warning: {self._settings_problem}"), style="yellow"))
         if source := status.source:
-            parts.append(Text(printable(f"{source.name}: {source_words(source, True)}")))
+            parts.append(Text(printable(f"{source.name}: {describe_source(source, True)}")))
         if status.running:
             parts += ["", self._stages(status)]
         if status.sinks:
@@ -124,7 +127,7 @@ class _View:
         with contextlib.suppress(LogmqError):  # The headline shows the outage.
             broker = context.open_broker(self._settings)
             ranked = self._settings.mode.open_destinations(broker).worst_first()
-            self._worst = [d for d in ranked[:_WORST] if d.failures or d.disabled_at]
+            self._worst = [d for d in ranked[:_WORST_COUNT] if d.failures or d.disabled_at]
 
 
 def _headline(status: NodeStatus) -> str:

@@ -27,7 +27,7 @@ from procs.runtime.state_dir import StateDir
 
 class SinkTrace(Struct):
     sink: str
-    state: str  # done, sending, waiting, buffered or given up
+    state: str  # The state is "done", "sending", "waiting", "buffered" or "given up".
     tries: int
     last_reply: str
     next_try_in: float | None = None
@@ -46,8 +46,8 @@ class Trace(Struct):
     code: str | None = None
     reply: str | None = None
     state: str = "unknown"
-    alerts: list[str] | None = None  # null if the verdict is no longer recorded
-    silence: str | None = None  # the id of one that held its alerts back
+    alerts: list[str] | None = None  # This is null if the verdict is no longer recorded.
+    silence: str | None = None  # The silence with this id kept the attempt from raising alerts.
     sinks: list[SinkTrace] = []
     dead_letters: list[Summary] = []
 
@@ -60,7 +60,7 @@ _STATES = {
     "dead": "dead-lettered; `{replay}` tries it again",
     "replayed": "replayed from the dead letters, and waiting on the stream",
     "purged": "purged from the dead letters; the sinks that gave up never got it",
-    "rejected": "given back to the source's broker, past source.max_waiting_bytes",
+    "rejected": "rejected to the source's broker, since source.max_waiting_bytes was exceeded",
     "no record": (
         "no record in Redis; either logmq has yet to judge it, or it was finished and its record "
         "has expired (that takes broker.dedup_ttl)"
@@ -71,15 +71,15 @@ _STATES = {
 
 @click.command("trace", epilog="Example: logmq trace att_1")
 @click.argument("attempt_id", type=text)
-@click.option("--tenant", type=text, metavar="ID", help="Only this tenant's attempt of that id.")
+@click.option("--tenant", type=text, metavar="ID", help="Show only this tenant's attempt.")
 @json_option
 @config_option
 def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
-    """Tell one attempt's story: saved, verdict, each sink's tries and last reply, dead letter."""
+    """Show what happened to one attempt: its row, alerts, tries at each sink and dead letters."""
     settings = context.load_settings()
     with contextlib.closing(settings.mode.store.open_reader()) as store:
         rows = store.search(Query(tenant_id=tenant, attempt_id=attempt_id))
-        traces = {row.tenant_id: _begin(row) for row in rows}
+        traces = {row.tenant_id: _trace_of_row(row) for row in rows}
     for trace in traces.values():
         trace.sinks += _buffered(settings, trace)
     try:
@@ -96,12 +96,18 @@ def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
     _print(list(traces.values()), as_json)
 
 
-def _begin(row: Row) -> Trace:
-    status = "failed" if row.failed else "success"
-    time = format_ms(row.time_us // 1000)
-    ids = (row.destination_id, row.event_id)
-    reply = (code_of(row.attempt), reply_of(row.attempt))
-    return Trace(row.attempt_id, row.tenant_id, True, *ids, status, time, *reply)
+def _trace_of_row(row: Row) -> Trace:
+    return Trace(
+        attempt_id=row.attempt_id,
+        tenant_id=row.tenant_id,
+        saved=True,
+        destination_id=row.destination_id,
+        event_id=row.event_id,
+        status="failed" if row.failed else "success",
+        time=format_ms(row.time_us // 1000),
+        code=code_of(row.attempt),
+        reply=reply_of(row.attempt),
+    )
 
 
 def _buffered(settings: Settings, trace: Trace) -> Iterator[SinkTrace]:
@@ -116,10 +122,10 @@ def _buffered(settings: Settings, trace: Trace) -> Iterator[SinkTrace]:
 def _add_broker(
     broker: Broker, traces: dict[str, Trace], attempt_id: str, tenant: str | None
 ) -> None:
-    for letter in map(summarise, dead_letters.scan(broker)):
-        if letter.attempt_id == attempt_id and tenant in (None, letter.tenant_id):
-            owner = letter.tenant_id or ""
-            traces.setdefault(owner, Trace(attempt_id, owner)).dead_letters.append(letter)
+    for dead_letter in map(summarise, dead_letters.scan(broker)):
+        if dead_letter.attempt_id == attempt_id and tenant in (None, dead_letter.tenant_id):
+            owner = dead_letter.tenant_id or ""
+            traces.setdefault(owner, Trace(attempt_id, owner)).dead_letters.append(dead_letter)
     for trace in traces.values():
         if found := inspect(broker, entry_key(trace.tenant_id, attempt_id)):
             _add_record(trace, found)
@@ -129,6 +135,7 @@ def _add_broker(
 
 
 def _silence_when_made(broker: Broker, trace: Trace) -> str | None:
+    """Returns the id of a silence that covered a failed attempt at the time that it was made."""
     if not (trace.status == "failed" and trace.destination_id and trace.time):
         return None
     made_ms = parse_ns(trace.time) // 10**6
@@ -141,7 +148,7 @@ def _add_record(trace: Trace, found: Inspection) -> None:
     if record.id is None and record.rejected:
         trace.state = "rejected"
     elif record.id is None:
-        # Without a letter the record expires, unless a replay is about to need it.
+        # Once its dead letters are gone, a record starts to expire, unless a replay needs it.
         trace.state = "dead" if record.letters else "purged" if found.ttl_ms >= 0 else "replayed"
     elif record.done or found.ttl_ms >= 0:
         trace.state = "acked"
@@ -150,17 +157,26 @@ def _add_record(trace: Trace, found: Inspection) -> None:
     trace.alerts = [alert.kind.topic for alert in record.verdict]
     trace.silence = record.silence
     buffered = {sink.sink for sink in trace.sinks}
-    spent = {letter.sink for letter in trace.dead_letters}
+    dead_lettered_sinks = {dead_letter.sink for dead_letter in trace.dead_letters}
     for name, progress in sorted(record.sinks.items()):
         if name not in buffered:
             wait = found.next_tries_ms.get(name)
             state = "done" if trace.state == "acked" else _sink_state(progress, wait)
             if record.rejected and progress.owed:
                 state = "given up"
-            if state == "done" and name in spent:
-                continue  # Only its buffer took the event. The dead letter tells the rest.
+            if state == "done" and name in dead_lettered_sinks:
+                # Only the sink's buffer accepted the event, and the dead letter is shown instead.
+                continue
             seconds = None if wait is None else wait / 1000
-            trace.sinks.append(SinkTrace(name, state, progress.tries, progress.reply, seconds))
+            trace.sinks.append(
+                SinkTrace(
+                    sink=name,
+                    state=state,
+                    tries=progress.tries,
+                    last_reply=progress.reply,
+                    next_try_in=seconds,
+                )
+            )
 
 
 def _sink_state(progress: Progress, wait: int | None) -> str:
@@ -193,8 +209,11 @@ def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
     if trace.alerts is not None:
         yield "verdict", ", ".join(trace.alerts) or "no alert"
     if trace.silence:
-        yield "silence", f"{trace.silence} covered this failure, so it raised and disabled nothing"
-    replay = hint("dlq replay", *(letter.id for letter in trace.dead_letters))
+        yield (
+            "silence",
+            f"{trace.silence} covered this failure: no alert was raised, and nothing disabled",
+        )
+    replay = hint("dlq replay", *(dead_letter.id for dead_letter in trace.dead_letters))
     yield "state", _STATES[trace.state].format(replay=replay)
     for sink in trace.sinks:
         details = [sink.state, output.plural(sink.tries, "failed try", "failed tries")]
@@ -204,5 +223,5 @@ def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
             wait = sink.next_try_in
             details.append(f"next try in {duration(wait)}" if wait else "next try is due")
         yield "sink", f"{sink.sink}: {'; '.join(details)}"
-    for letter in trace.dead_letters:
-        yield "dead letter", f"{letter.id}: {letter.reason}"
+    for dead_letter in trace.dead_letters:
+        yield "dead letter", f"{dead_letter.id}: {dead_letter.reason}"

@@ -1,4 +1,4 @@
-"""Structured logs on stdout, in lines that never split another writer's."""
+"""Writes structured logs to stdout, without splitting another writer's lines."""
 
 import json
 import os
@@ -17,42 +17,47 @@ from pipeline.flow import NEVER
 Logger = FilteringBoundLogger
 
 _STDOUT = 1
-_CLEAR_LINE = "\r\x1b[K"  # of a progress display
-_PATIENCE = 0.15  # It is longer than another writer's turn.
-_MOST_HELD_BYTES = 2**20
+_CLEAR_LINE = "\r\x1b[K"  # This erases a progress display before a log line is printed.
+_WRITE_TIMEOUT = 0.15  # This is longer than another writer usually holds the lock on stdout.
+_MAX_HELD_BYTES = 2**20
 
 
 class _Stdout:
-    """While stdout is busy or full, lines wait in memory, so that a long event or a slow reader
-    does not make this process look hung. Only when many wait does logging block."""
+    """Holds lines in memory while stdout is locked or full.
+
+    A long event or a slow reader then does not make this process look hung. Logging blocks only
+    when more than _MAX_HELD_BYTES are waiting.
+    """
 
     def __init__(self) -> None:
         self._held = bytearray()
         self._lock = threading.Lock()
-        self._patience = _PATIENCE  # what is left of it, for all lines until the next flush
-        os.register_at_fork(after_in_child=self._held.clear)  # They are the parent's to write.
+        # Until the next flush, all lines together may wait this long for stdout.
+        self._time_left = _WRITE_TIMEOUT
+        # The parent writes the lines that are held at a fork, so the child drops them.
+        os.register_at_fork(after_in_child=self._held.clear)
 
     def write(self, line: str) -> None:
         with self._lock:
             is_first = not self._held
             began = time.monotonic()
             self._held += f"{line}\n".encode(errors="backslashreplace")
-            if len(self._held) > _MOST_HELD_BYTES:
+            if len(self._held) > _MAX_HELD_BYTES:
                 self._write_held(NEVER)
             elif is_first:
-                self._write_held(began + self._patience)
-                self._patience -= time.monotonic() - began
+                self._write_held(began + self._time_left)
+                self._time_left -= time.monotonic() - began
 
     debug = write
     info = write
     warning = write
     error = write
 
-    def flush(self, patience: float) -> None:
+    def flush(self, timeout: float) -> None:
         with self._lock:
-            self._patience = _PATIENCE
+            self._time_left = _WRITE_TIMEOUT
             if self._held:
-                self._write_held(time.monotonic() + patience)
+                self._write_held(time.monotonic() + timeout)
 
     def _write_held(self, give_up_at: float) -> None:
         lines = bytes(self._held)
@@ -66,9 +71,9 @@ class _Stdout:
 _stdout = _Stdout()
 
 
-def flush_logs(patience: float = _PATIENCE) -> None:
-    """Writes the lines that wait. A process calls it now and then, and before it ends."""
-    _stdout.flush(patience)
+def flush_logs(timeout: float = _WRITE_TIMEOUT) -> None:
+    """Writes the lines that are held. Each process calls this regularly, and before it ends."""
+    _stdout.flush(timeout)
 
 
 def make_logger(role: str, level: str) -> Logger:
@@ -86,7 +91,10 @@ def make_logger(role: str, level: str) -> Logger:
 
 
 def _as_json(_logger: object, _method: str, event: EventDict) -> str:
-    """Long values lose their middles, so that a line is one write that cannot block half way."""
+    """Renders a line of JSON, and cuts the middle out of long values.
+
+    The line stays under PIPE_BUF, so that it is one write that cannot block half way.
+    """
     fields = {key: event[key] for key in ("timestamp", "level", "event")} | dict(event)
     while len(line := json.dumps(fields, separators=(",", ":"), default=str)) >= select.PIPE_BUF:
         key = max(fields, key=lambda name: len(json.dumps(fields[name], default=str)))
@@ -104,7 +112,7 @@ def _as_text(logger: Any, method: str, event: EventDict) -> str:
 
 
 class Summariser:
-    """Logs the first few of a repeating warning, then one line a period with their count."""
+    """Logs a repeating warning in full a few times, and then once a period with a count."""
 
     PERIOD = 10.0
     VERBATIM = 3

@@ -23,14 +23,19 @@ class Node:
     plan: Plan
     state: StateDir
     store_identity: str
-    suspicions: dict[str, Suspicion] | None = None  # set after repeated crashes
-    pacers: dict[str, Pacer] = field(default_factory=dict)  # by sink
-    write_counts: WriteCounts | None = None  # Only the stages have them, and share them.
-    erasures: Sequence[Erasure] = ()  # at boot: those that it missed while it was stopped
+    # This is set after repeated crashes. See pipeline/flow/quarantine.py.
+    suspicions: dict[str, Suspicion] | None = None
+    # Each sink has one pacer, under its name.
+    pacers: dict[str, Pacer] = field(default_factory=dict)
+    write_counts: WriteCounts | None = None  # Only the stages have these counts, which they share.
+    # At boot, these are the erasures that the node missed while it was stopped.
+    erasures: Sequence[Erasure] = ()
     primary: Endpoint = ""
-    cluster_servers: Sequence[Host] = ()  # as learned at boot
-    awaits_replicas: bool = False  # It does wherever Redis may have some, and will say.
-    replica_warnings: Sequence[str] = ()  # for a Redis that will not
+    cluster_servers: Sequence[Host] = ()  # The supervisor learned of these servers at boot.
+    # This is true if Redis may have replicas, and allows the commands that wait for them.
+    awaits_replicas: bool = False
+    # These warn of a Redis that may have replicas, but refuses those commands.
+    replica_warnings: Sequence[str] = ()
 
     def broker(self, process: str = "") -> Broker:
         caller = Caller(process, self.write_counts)
@@ -38,11 +43,14 @@ class Node:
 
 
 def connect(
-    settings: Settings, node: str = "", known: Sequence[Host] = (), caller: Caller | None = None
+    settings: Settings,
+    node: str = "",
+    known_servers: Sequence[Host] = (),
+    caller: Caller | None = None,
 ) -> Broker:
-    """To the Redis in the settings, or else to the private one."""
+    """Connects to the Redis in the settings, or else to the private one."""
     server = replace(settings.redis, url=StateDir(settings).redis_url)
-    return Broker(server, settings.broker, node, known, caller)
+    return Broker(server, settings.broker, node=node, known_servers=known_servers, caller=caller)
 
 
 def process_name(role: str, index: int) -> str:

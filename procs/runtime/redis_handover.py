@@ -1,8 +1,9 @@
-"""How the private Redis's files pass from a command to the next process that needs them.
+"""Passes the private Redis's files from a command to the next process that needs them.
 
-While no node runs, a command starts a redis-server of its own, which holds the state folder's lock.
-The command holds a second lock, the turn, during each call to that server. Whoever has the turn may
-shut the server down, so no reply is lost, and a command that waits for its pager holds no one up.
+While no node runs, a command starts its own redis-server, which holds the state folder's lock.
+There is a second lock, on Redis's folder, which the command holds only during each call to that
+server. Any process that has this handover lock may shut the server down. So no reply is lost, and a
+command that is idle, such as one whose output waits in `less`, blocks nobody.
 """
 
 import contextlib
@@ -14,9 +15,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SOCKET = "command.sock"
-# The calls of one scan follow each other closely, and its cursor means nothing to the next server.
-_QUIET = 0.25
-_PATIENCE_FOR_QUIET = 10.0
+# Another process waits until the server has had no call for this long. The calls of one scan follow
+# each other closely, and a scan's cursor would mean nothing to the next server.
+_IDLE_AFTER = 0.25
+_MAX_WAIT_FOR_IDLE = 10.0
 _REPLY_TIMEOUT = 3.0
 
 
@@ -30,11 +32,15 @@ class Handover:
         os.close(self._fd)
 
     @contextlib.contextmanager
-    def turn(self, timeout: float, *, is_owner: bool = False) -> Iterator[bool]:
-        """Yields whether it got the turn in time. Any but the server's owner waits for a pause."""
+    def lock(self, timeout: float, *, is_owner: bool = False) -> Iterator[bool]:
+        """Takes the handover lock, and yields whether it did so within `timeout`.
+
+        Unless the caller is the command that started the server, it also waits for the server to be
+        idle, for up to _MAX_WAIT_FOR_IDLE.
+        """
         began = time.monotonic()
         try:
-            while not self._take(is_owner or time.monotonic() > began + _PATIENCE_FOR_QUIET):
+            while not self._try_lock(is_owner or time.monotonic() > began + _MAX_WAIT_FOR_IDLE):
                 if time.monotonic() > began + timeout:
                     yield False
                     return
@@ -44,27 +50,28 @@ class Handover:
             fcntl.flock(self._fd, fcntl.LOCK_UN)
 
     def note_use(self) -> None:
+        """Records the time of the latest call as the folder's modification time."""
         with contextlib.suppress(OSError):
             os.utime(self._fd)
 
     def stop_server(self) -> None:
-        """Its command starts another, or uses the node's, at its next call."""
+        """Stops a command's server. At its next call, that command starts or finds another."""
         call(self.address, b"SHUTDOWN NOSAVE")
 
-    def _take(self, at_once: bool) -> bool:
+    def _try_lock(self, even_if_busy: bool) -> bool:
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
-        is_quiet = time.time() > os.fstat(self._fd).st_mtime + _QUIET
-        if at_once or is_quiet or not is_listening(self.address):
+        is_idle = time.time() > os.fstat(self._fd).st_mtime + _IDLE_AFTER
+        if even_if_busy or is_idle or not is_listening(self.address):
             return True
         fcntl.flock(self._fd, fcntl.LOCK_UN)
         return False
 
 
 def is_listening(address: Path) -> bool:
-    """True too if it is busy, or not for this user."""
+    """Returns whether a server listens there, even one that is busy or refuses this user."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         try:
@@ -75,7 +82,7 @@ def is_listening(address: Path) -> bool:
 
 
 def call(address: Path, command: bytes) -> bytes:
-    """The start of Redis's reply, or nothing."""
+    """Sends one inline command. Returns the start of Redis's reply, or b"" on any failure."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as server:
         server.settimeout(_REPLY_TIMEOUT)
         server.connect(str(address))

@@ -1,4 +1,4 @@
-"""What a node leaves in its folder of the settings that it runs with. It holds no secret."""
+"""The record of its settings that a node leaves in its folder for commands. It holds no secret."""
 
 import contextlib
 import json
@@ -24,10 +24,12 @@ class RunRecord(Struct):
     version: int
     file: str | None
     outpost_file: str | None
-    environment_file: str | None  # where systemd got Outpost's variables
-    variables: list[str]  # the names of those that chose its Redis, stream or store
+    environment_file: str | None  # systemd read Outpost's variables from this file.
+    # These name the environment variables that chose the node's Redis, stream or store.
+    variables: list[str]
     settings: dict[str, Any]
-    withheld: list[str]  # the sections that commands use, and that lack a secret here
+    # Commands use these sections, but the secrets in them are masked in `settings`.
+    withheld: list[str]
 
     @property
     def mode(self) -> Mode:
@@ -37,29 +39,29 @@ class RunRecord(Struct):
 def write(settings: Settings, file: Path | None, env: Mapping[str, str]) -> None:
     table, withheld = without_secrets(settings)
     record = RunRecord(
-        _VERSION,
-        str(file) if file else None,
-        settings.mode.find_config_file(env),
-        env.get("LOGMQ_ENVIRONMENT_FILE"),
-        load.storage_variables(env) + load.outposts_storage_variables(settings, env),
-        table,
-        withheld,
+        version=_VERSION,
+        file=str(file) if file else None,
+        outpost_file=settings.mode.find_config_file(env),
+        environment_file=env.get("LOGMQ_ENVIRONMENT_FILE"),
+        variables=load.storage_variables(env) + load.outposts_storage_variables(settings, env),
+        settings=table,
+        withheld=withheld,
     )
     path = StateDir(settings).run_record
     draft = path.with_suffix(".new")
     try:
         with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
-            # Unlike msgspec, this takes a path that is not UTF-8.
+            # Unlike msgspec, the json module accepts a path that is not UTF-8.
             json.dump(msgspec.to_builtins(record), out)
         draft.replace(path)
     except OSError:
-        # A full disk must not stop the node, and commands do better without a stale record.
+        # A full disk must not stop the node. The old record would mislead commands, so it goes.
         with contextlib.suppress(OSError):
             path.unlink()
 
 
 def read(state: StateDir) -> RunRecord | None:
-    """None if there is none that this user and this release can read."""
+    """Returns the record, or None if there is none that this user and this release can read."""
     try:
         record = msgspec.convert(json.loads(state.run_record.read_bytes()), RunRecord)
         load.from_table(record.settings)

@@ -1,4 +1,4 @@
-"""A sink's pace, in memory that its delivery processes share."""
+"""Keeps a sink's pacing state in memory that its delivery processes share."""
 
 import fcntl
 import mmap
@@ -10,13 +10,14 @@ from pipeline.flow.pace.rule import Ask, Grant, Pace, Pacer
 from pipeline.settings.sizing import Plan
 
 _SIZE = 16384
-_HEAD = 2
+# The memory holds the length of the encoded state, and then the state.
+_LENGTH_BYTES = 2
 _decode = msgspec.msgpack.Decoder(Pace).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
 def make_pacers(plan: Plan) -> dict[str, Pacer]:
-    """Call it before the processes are forked."""
+    """Returns a pacer for each sink. Call it before the delivery processes are forked."""
     pacers: dict[str, Pacer] = {}
     for name, sink in plan.sinks.items():
         pace = Pace.of(sink.concurrency, sink.settings.rate_limit, len(sink.processes))
@@ -37,8 +38,8 @@ class SharedPace:
     def ask(self, ask: Ask, now: float) -> Grant:
         fcntl.lockf(self._fd, fcntl.LOCK_EX)
         try:
-            size = int.from_bytes(self._memory[:_HEAD])
-            pace = _decode(self._memory[_HEAD : _HEAD + size])
+            size = int.from_bytes(self._memory[:_LENGTH_BYTES])
+            pace = _decode(self._memory[_LENGTH_BYTES : _LENGTH_BYTES + size])
             grant = pace.ask(ask, now)
             self._write(pace)
             return grant
@@ -47,4 +48,4 @@ class SharedPace:
 
     def _write(self, pace: Pace) -> None:
         data = _encode(pace)
-        self._memory[: _HEAD + len(data)] = len(data).to_bytes(_HEAD) + data
+        self._memory[: _LENGTH_BYTES + len(data)] = len(data).to_bytes(_LENGTH_BYTES) + data

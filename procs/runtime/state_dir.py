@@ -19,9 +19,10 @@ from pipeline.settings.schema import Settings
 from procs.runtime.redis_handover import Handover
 
 # A socket's path holds 107 bytes; this leaves room for the names under `run`.
-_LONGEST_RUN_PATH = 80
-_LOCK_PATIENCE = 2.0  # The children of a killed supervisor take a moment to let go of it.
-_COMMAND_PATIENCE = 15.0  # Past that, a command in the middle of a call is taken to be suspended.
+_MAX_RUN_PATH_BYTES = 80
+_LOCK_TIMEOUT = 2.0  # The children of a killed supervisor take a moment to release the lock.
+# A command whose call to Redis lasts longer than this is assumed to be suspended.
+_HANDOVER_TIMEOUT = 15.0
 
 
 class StateDir:
@@ -42,7 +43,7 @@ class StateDir:
 
     @property
     def is_default(self) -> bool:
-        """Whether it is the one that follows the working folder."""
+        """Whether this is the default folder, which depends on the working folder."""
         return self.path == Path(DEFAULT_STATE_DIR).absolute()
 
     @property
@@ -59,7 +60,7 @@ class StateDir:
 
     @property
     def secrets_socket(self) -> Path:
-        """Only the node's own user and root can enter its folder."""
+        """The socket that gives out secrets. Only the node's user and root can reach it."""
         return self.run / "ipc" / "secrets"
 
     @property
@@ -70,7 +71,10 @@ class StateDir:
         return f"ipc://{self.run}/ipc/{name}"
 
     def node_name(self) -> str:
-        """Stable across restarts, so that a node resumes its own entries. Needs the lock."""
+        """Returns the node's name, which it creates at first. The caller must hold the lock.
+
+        The name is stable across restarts, so that a node resumes its own entries.
+        """
         if not (name := self._stored_name()):
             name = self._name or secrets.token_hex(4)
             with (self.path / "node").open("w") as out:
@@ -81,13 +85,13 @@ class StateDir:
         return _with_host(name)
 
     def known_node_name(self) -> str | None:
-        """None if no node has run here, as far as this user can tell."""
+        """Returns the node's name, or None if no node has run here as far as this user can tell."""
         with contextlib.suppress(OSError):
             return _with_host(name) if (name := self._stored_name()) else None
         return None
 
     def require(self) -> None:
-        """For a command, which makes no state."""
+        """Raises unless the folder exists and can be read. Commands never create it."""
         if not self.path.exists():
             raise OutageError(
                 f"there is no logmq state at {self.path}; start the service with `logmq run`, "
@@ -97,12 +101,12 @@ class StateDir:
             raise LogmqError(f"no permission to read {self.path}; try sudo")
 
     def is_intact(self) -> bool:
-        """False once what `claim` made has been removed."""
+        """Returns False once the files that `claim` made have been removed or replaced."""
         return all(has_inode(path, inode) for path, inode in self._inodes.items())
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Makes the folder and holds it against any other `run`."""
+        """Creates the folder, and locks it against any other `logmq run`."""
         with contextlib.ExitStack() as stack:
             try:
                 self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -116,26 +120,26 @@ class StateDir:
             try:
                 yield
             finally:
-                if self.is_intact():  # Or it may be another's by now.
+                if self.is_intact():  # Otherwise the folder may belong to another node by now.
                     self._remove_run_folder()
 
     def _stored_name(self) -> str:
         file = self.path / "node"
-        # A power cut can leave it as zeros.
+        # A power cut can leave the file full of zeros.
         return file.read_text().strip("\0 \n") if file.exists() else ""
 
     @contextlib.contextmanager
     def _evicting_commands(self) -> Iterator[None]:
-        """Stops a command's redis-server, and keeps it from starting another meanwhile."""
+        """Stops a command's redis-server, and keeps commands from starting another meanwhile."""
         with contextlib.ExitStack() as stack:
             if self.redis.is_dir():
                 handover = stack.enter_context(contextlib.closing(Handover(self.redis)))
-                stack.enter_context(handover.turn(_COMMAND_PATIENCE))
+                stack.enter_context(handover.lock(_HANDOVER_TIMEOUT))
                 handover.stop_server()
             yield
 
     def _lock(self, fd: int) -> None:
-        deadline = time.monotonic() + _LOCK_PATIENCE
+        deadline = time.monotonic() + _LOCK_TIMEOUT
         while time.monotonic() < deadline:
             with contextlib.suppress(BlockingIOError):
                 return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -146,7 +150,7 @@ class StateDir:
 
     def _make_run_folder(self) -> None:
         self._remove_run_folder()
-        if len(os.fsencode(self.run)) <= _LONGEST_RUN_PATH:
+        if len(os.fsencode(self.run)) <= _MAX_RUN_PATH_BYTES:
             self._run.mkdir(mode=0o750)
         else:
             self._run.symlink_to(tempfile.mkdtemp(prefix="logmq-", dir="/tmp"))
@@ -165,5 +169,5 @@ class StateDir:
 
 
 def _with_host(name: str) -> str:
-    """With the host's name in it, a cloned disk does not make two nodes one."""
+    """Prefixes the host's name, so that two hosts with a cloned disk are different nodes."""
     return f"{socket.gethostname()}-{name}"

@@ -1,6 +1,6 @@
-"""How other processes ask the supervisor for its report, or for the secrets that commands need.
+"""Lets other processes ask the supervisor for its report, or for the secrets that commands need.
 
-Each has a socket: connect, and read JSON to the end.
+The report and the secrets each have a socket. A client connects, and reads JSON to the end.
 """
 
 import contextlib
@@ -23,10 +23,14 @@ _TIMEOUT = 3.0
 
 
 class Secrets(NamedTuple):
-    """They are never written to disk. Whoever may ask could read them in the node's memory."""
+    """The secrets that a node gives to commands. They are never written to disk.
+
+    Only the node's user and root may ask, and they could read the node's memory anyway.
+    """
 
     environment: dict[str, str]
-    sections: dict[str, Any]  # No reload changes their secrets.
+    # These are the sections as at boot, since a reload cannot change their secrets.
+    sections: dict[str, Any]
 
 
 class StatusServer:
@@ -51,20 +55,20 @@ class StatusServer:
 
     def _encode_secrets(self) -> bytes:
         sections = {name: getattr(self._settings, name) for name in FOR_COMMANDS}
-        # Unlike msgspec, this takes a variable that is not UTF-8.
+        # Unlike msgspec, the json module accepts a variable that is not UTF-8.
         return json.dumps(
             Secrets(dict(os.environ), msgspec.to_builtins(sections))._asdict()
         ).encode()
 
 
 def ask(state: StateDir) -> NodeReport | None:
-    """None if no node is running on this folder."""
+    """Returns the node's report, or None if no node is running in this folder."""
     text = _read(state.status_socket, state)
     return msgspec.json.decode(text, type=NodeReport) if text else None
 
 
 def ask_secrets(state: StateDir) -> Secrets | None:
-    """None too if the node does not answer, or not to this user."""
+    """Returns None if no node is running, or it does not answer, or it refuses this user."""
     with contextlib.suppress(LogmqError, ValueError):
         found = json.loads(_read(state.secrets_socket, state))
         return Secrets(found["environment"], found["sections"])

@@ -10,24 +10,27 @@ from procs.runtime.side_work import SideWork
 
 T = TypeVar("T")
 
-_LONGEST_WAIT = 2.0
+_MAX_WAIT_FOR_SLOT = 2.0
 
 
 class BusyError(Exception):
-    pass
+    """No slot became free in time."""
 
 
 class Slots:
-    def __init__(self, count: int, side_work: SideWork, seconds: float) -> None:
+    def __init__(self, count: int, side_work: SideWork, timeout: float) -> None:
         self._free = asyncio.Semaphore(count)
         self._threads = ThreadPoolExecutor(count)
         self._side_work = side_work
-        self._seconds = seconds
+        self._timeout = timeout
 
     async def run(self, call: Callable[[], T]) -> T:
-        """Raises TimeoutError if the call is too slow. Its slot stays taken until it ends."""
+        """Runs the call on a thread.
+
+        Raises TimeoutError if the call is too slow, but the slot stays taken until the call ends.
+        """
         try:
-            await asyncio.wait_for(self._free.acquire(), _LONGEST_WAIT)
+            await asyncio.wait_for(self._free.acquire(), _MAX_WAIT_FOR_SLOT)
         except TimeoutError:
             raise BusyError from None
         loop = asyncio.get_running_loop()
@@ -37,8 +40,8 @@ class Slots:
             try:
                 return call()
             finally:
-                rest = self._side_work.rest_after(time.monotonic() - began)
-                loop.call_soon_threadsafe(loop.call_later, rest, self._free.release)
+                pause = self._side_work.pause_after(time.monotonic() - began)
+                loop.call_soon_threadsafe(loop.call_later, pause, self._free.release)
 
         result = asyncio.shield(loop.run_in_executor(self._threads, work))
-        return await asyncio.wait_for(result, self._seconds)
+        return await asyncio.wait_for(result, self._timeout)
