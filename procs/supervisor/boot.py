@@ -1,4 +1,4 @@
-"""Brings up what the children need, and then runs the supervisor. A failure here ends `run`."""
+"""Prepares what the children need, and then runs the supervisor. A failure here ends `run`."""
 
 import contextlib
 import dataclasses
@@ -37,7 +37,7 @@ def run(settings: Settings, job: Job) -> None:
         with state.claim(), contextlib.ExitStack() as cleanup:
             private = None if settings.redis.url else PrivateRedis(settings, state)
             if private:
-                cleanup.callback(private.stop, lambda: signals.impatient)
+                cleanup.callback(private.stop, lambda: signals.is_forced)
                 private.start(time.monotonic())
             with contextlib.closing(connect(settings)) as broker:
                 if not _await_redis(broker, private, signals, systemd):
@@ -54,20 +54,22 @@ def run(settings: Settings, job: Job) -> None:
                 missed = later_than(broker, confirmed_ms(broker, name))
             plan = make_plan(settings, this_host())
             node = Node(
-                name,
-                settings,
-                plan,
-                state,
-                identity,
+                name=name,
+                settings=settings,
+                plan=plan,
+                state=state,
+                store_identity=identity,
                 erasures=missed,
                 primary=broker.primary,
                 cluster_servers=broker.cluster_servers,
                 awaits_replicas=not (refused or private),
                 replica_warnings=replica_warnings,
             )
-            supervisor = Supervisor(node, job, private, signals, systemd)
+            supervisor = Supervisor(node, job, redis=private, signals=signals, systemd=systemd)
             if not supervisor.serve(warnings + replica_warnings):
                 return
+        # The state folder was removed, so the node starts again, without publishing its input
+        # twice.
         settings = supervisor.settings
         job = dataclasses.replace(job, before_start=lambda _: None)
 
@@ -75,7 +77,7 @@ def run(settings: Settings, job: Job) -> None:
 def _await_redis(
     broker: Broker, private: PrivateRedis | None, signals: Signals, systemd: Systemd
 ) -> bool:
-    """Waits as long as Redis is loading its data. Returns False if told to stop."""
+    """Waits for as long as Redis is loading its data. Returns False on a signal to stop."""
     deadline = time.monotonic() + _PRIVATE_START_TIMEOUT
     while not signals.stop:
         systemd.extend_start(time.monotonic())
@@ -92,14 +94,17 @@ def _await_redis(
 
 
 def _check_redis(broker: Broker, settings: Settings, node: str) -> list[str]:
-    """Returns warnings."""
+    """Raises if this node cannot run on this Redis, and returns warnings about lesser problems."""
     warnings = server.check_permissions(broker, settings.mode.extra_redis_commands(broker))
     _refuse_older_nodes(broker, node)
     return warnings + server.redis_warnings(broker)
 
 
 def _refuse_older_nodes(broker: Broker, own_name: str) -> None:
-    """A node of an earlier release would judge out of order, and ack what this one has lost."""
+    """Raises SettingsError if a node of an earlier release is running on the stream.
+
+    Such a node would judge out of order, and ack entries that this node has lost.
+    """
     before = get_overview(broker).older_nodes()
     before.pop(own_name, None)
     if not before:
@@ -114,13 +119,14 @@ def _refuse_older_nodes(broker: Broker, own_name: str) -> None:
 
 
 def _check_replicas(broker: Broker, settings: Settings, refused: list[str]) -> list[str]:
-    """Returns warnings."""
+    """Returns warnings if Redis may have replicas, but refuses the commands that wait for them."""
     if not refused:
-        # Their number is noted in Redis, so that a replica that leaves later on is missed.
+        # This records the number of replicas in Redis, so that the node notices if one leaves
+        # later.
         replication.Replication(broker, is_allowed=True).has_caught_up()
         return []
     takes_entries = settings.source.url or settings.intake.http or settings.intake.tcp
     if not (takes_entries and replication.may_have_replicas(broker)):
         return []
     cost = "entries are acked without waiting for Redis's replicas, and a failover may lose them"
-    return [f"{said}, and restart this node" for said in refusal_warnings(refused, cost)]
+    return [f"{warning}, and restart this node" for warning in refusal_warnings(refused, cost)]

@@ -19,12 +19,15 @@ from procs.runtime.node import Node, process_name
 from procs.runtime.shared_pace import make_pacers
 from procs.supervisor.process import Process, RestartGroup
 
-_CRASH_LOOP = 10
+_CRASH_LOOP_COUNT = 10
 
 
 class Children:
-    """The stages are one group: frames sent to a dead peer are lost, so when one stage dies all
-    restart, and the new batcher reads the node's pending entries again."""
+    """The supervisor's child processes, in groups that restart together.
+
+    The stages are one group, since frames sent to a dead stage are lost. When one stage dies, all
+    of them restart, and the new batcher reads the node's pending entries again.
+    """
 
     def __init__(self, node: Node, log: Logger) -> None:
         self.node = node
@@ -42,13 +45,14 @@ class Children:
         self._groups |= dict.fromkeys(self.api, lambda: {"api": 1})
         if node.settings.metrics.listen or node.settings.mode.health_address:
             self._groups[RestartGroup()] = lambda: {"metrics": 1}
-        self._born = time.monotonic()
-        self._checked_at = self._born
+        self._started_at = time.monotonic()
+        self._checked_at = self._started_at
         self.depth = Depth(primary=node.primary)
         self.has_booted = False
         self.last_death = ""
-        self.warnings: dict[str, str] = {}  # the supervisor's own, by subject
-        self.retiring: set[RestartGroup] = set()  # groups that are not to be restarted
+        self.warnings: dict[str, str] = {}  # These are the supervisor's own warnings, by subject.
+        # These groups are stopping, and must not be restarted.
+        self.stopping_groups: set[RestartGroup] = set()
 
     @property
     def groups(self) -> list[RestartGroup]:
@@ -63,7 +67,7 @@ class Children:
 
     def is_making_progress(self, now: float) -> bool:
         stages = self.stages
-        looping = stages.history.crashes >= _CRASH_LOOP and now - stages.started_at < 10
+        looping = stages.history.crashes >= _CRASH_LOOP_COUNT and now - stages.started_at < 10
         return stages.is_up and not looping and all(p.silence < 2 for p in stages.living())
 
     def outages(self) -> dict[str, Outage]:
@@ -79,7 +83,7 @@ class Children:
         return found
 
     def start(self, group: RestartGroup) -> None:
-        self.retiring.discard(group)
+        self.stopping_groups.discard(group)
         node = dataclasses.replace(self.node, suspicions=group.history.suspicions())
         roles = self._groups[group]()
         if group is self.stages:
@@ -97,26 +101,29 @@ class Children:
                 self.stages.history.suspect(heartbeat.suspects)
 
     def supervise(self, now: float) -> None:
-        # Time that the supervisor itself was stopped for is not held against a child.
+        # If the supervisor itself was suspended, that time does not count as a child's silence.
         elapsed = min(now - self._checked_at, 1.0)
         self._checked_at = now
         for process in self.living():
             process.silence += elapsed
         for group in self._groups:
-            if now >= group.start_at and group not in self.retiring:
+            if now >= group.start_at and group not in self.stopping_groups:
                 self.start(group)
             if culprit := next((process for process in group.processes if process.fault), None):
                 self._replace(group, culprit, now)
 
-    def steer_source(self, report: NodeReport) -> None:
-        """It takes messages only while they can be finished, since an outage may cost a delivery.
+    def pause_or_resume_source(self, report: NodeReport) -> None:
+        """Lets the source take messages only while the node can finish them.
 
-        A restart of the stages changes nothing.
+        A message that is held through an outage may use up one of the deliveries that its queue
+        allows. While the stages restart, the source stays as it was.
         """
         is_saving = any(
             process.heartbeat and process.heartbeat.is_saving for process in self.living()
         )
-        for process in self.living("source") if report.is_held_up or is_saving else ():
+        if not (report.is_held_up or is_saving):
+            return
+        for process in self.living("source"):
             process.send(Command.PAUSE if report.is_held_up else Command.RESUME, may_exit=False)
 
     def kill(self, group: RestartGroup) -> None:
@@ -128,8 +135,8 @@ class Children:
         group.start_at = NEVER
 
     def report(self, state: str) -> NodeReport:
-        heard = [(process, process.heartbeat) for process in self.living() if process.heartbeat]
-        heartbeats = [heartbeat for _, heartbeat in heard]
+        reporting = [(process, process.heartbeat) for process in self.living() if process.heartbeat]
+        heartbeats = [heartbeat for _, heartbeat in reporting]
         plan = self.node.plan
         outages = self.outages()
         source = next((heartbeat.source for heartbeat in heartbeats if heartbeat.source), None)
@@ -140,11 +147,11 @@ class Children:
             pid=os.getpid(),
             version=__version__,
             state="restarting" if state == "ready" and not self.is_up else state,
-            uptime=round(time.monotonic() - self._born, 1),
+            uptime=round(time.monotonic() - self._started_at, 1),
             cores=len(os.sched_getaffinity(0)),
             batch_size=self.node.settings.batch.size,
             processes=[
-                ProcessReport(p.role, p.index, p.pid, heartbeat.cpu) for p, heartbeat in heard
+                ProcessReport(p.role, p.index, p.pid, heartbeat.cpu) for p, heartbeat in reporting
             ],
             window=next((heartbeat.window for heartbeat in heartbeats if heartbeat.window), idle),
             depth=replace(
@@ -169,7 +176,7 @@ class Children:
         in_outage = bool(self.outages().keys() - {"stages"})
         self.kill(group)
         if culprit.exit_code == LostWritesError.exit_code:
-            # That is no crash, so it counts against no entry.
+            # Redis lost writes. That is not a crash, so no entry is suspected of causing it.
             group.start_at = now
             group.history.forget_suspects()
             self.counters.add([(("restarts", culprit.role), 1)])
@@ -182,12 +189,12 @@ class Children:
         worked_for = (culprit.heartbeat.at if culprit.heartbeat else 0) - group.started_at
         delay = group.history.crashed(worked_for, in_outage=in_outage)
         group.start_at = now + delay
-        self.last_death = f"the {culprit.role} last: {cause}"
+        self.last_death = f"the last to die was the {culprit.role}: {cause}"
         self.counters.add([(("restarts", culprit.role), 1)])
         self.log.error(
             "child_died",
             child=culprit.role,
             child_pid=culprit.pid,
             cause=cause,
-            restart_in=None if group in self.retiring else delay,
+            restart_in=None if group in self.stopping_groups else delay,
         )

@@ -54,7 +54,7 @@ class LogRewriter:
         ):
             self._schedule.begin(now)
 
-    def finish(self, is_impatient: Callable[[], bool] = lambda: False) -> None:
+    def finish(self, is_forced: Callable[[], bool] = lambda: False) -> None:
         """Waits, for a bounded time, until the log holds no finished entry."""
         began = time.monotonic()
         heard_at = began
@@ -64,7 +64,7 @@ class LogRewriter:
         while not (self._answers >= answers_needed and self._schedule.is_clean):
             now = time.monotonic()
             answers = self._answers
-            if is_impatient() or self._failures > failures:
+            if is_forced() or self._failures > failures:
                 return
             if now > min(began + _STOP_TIMEOUT, heard_at + _SILENCE_TIMEOUT):
                 self._fail("Redis did not rewrite it in time; it does after the next start")

@@ -1,4 +1,4 @@
-"""The supervisor's loop. It has one thread, so it can fork."""
+"""The supervisor's loop. It has only one thread, so that it can fork safely."""
 
 import dataclasses
 import select
@@ -26,20 +26,21 @@ from procs.supervisor.process import HANG_TIMEOUT, Process, RestartGroup
 from procs.supervisor.signals import Signals
 from procs.supervisor.systemd import Systemd
 
-# At shutdown_timeout delivery gives up its requests. This is for recording that.
-_LAST_ACKS = 2.0
-_STARTS_AFTER_RELOAD = 3
+# At shutdown_timeout, delivery abandons its requests. The stages get this much longer to record
+# that in Redis.
+_LAST_ACKS_SECONDS = 2.0
+_MAX_STARTS_AFTER_RELOAD = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What `run` asks of the supervisor beyond serving."""
+    """What `logmq run` asks of the supervisor besides serving."""
 
     load_settings: Callable[[], Settings]
     before_start: Callable[[Broker], None]
     on_report: Callable[[NodeReport], None]
     until_drained: bool
-    on_settings: Callable[[Settings], None]  # at the start, and after a reload
+    on_settings: Callable[[Settings], None]  # This is called at the start, and after each reload.
 
 
 class Supervisor:
@@ -61,11 +62,11 @@ class Supervisor:
 
     @property
     def settings(self) -> Settings:
-        """As last reloaded."""
+        """The settings in force, as of the latest reload."""
         return self._children.node.settings
 
     def serve(self, redis_warnings: list[str]) -> bool:
-        """Returns True if the node lost its folder, and is to be started again."""
+        """Runs the node. Returns True if its state folder was removed, and it must start again."""
         children = self._children
         try:
             self._start(redis_warnings)
@@ -73,20 +74,21 @@ class Supervisor:
                 self._poll()
                 if self._signals.take_reload():
                     self._reload()
-            if again := not self._is_finished():
+            must_restart = not self._is_finished()
+            if must_restart:
                 self._log.error("state_dir_removed", path=str(children.node.state.path))
             else:
                 self._systemd.notify("STOPPING=1")
             self._state = "stopping"
             self._log.info("stopping")
-            self._wind_down(children.groups)
+            self._stop_groups(children.groups)
             self._node_log.note_end(self._report(), time.monotonic())
         finally:
             for group in children.groups:
                 children.kill(group)
             self._status.close()
             flush_logs(NEVER)
-        return again
+        return must_restart
 
     def _is_finished(self) -> bool:
         return self._signals.stop or (self._job.until_drained and self._is_drained())
@@ -109,28 +111,34 @@ class Supervisor:
         self._systemd.notify("READY=1")
 
     def _reload(self) -> None:
-        """Drains the stages and starts new ones, so order holds whatever the new shard count."""
+        """Drains the stages and starts new ones, which keeps the order if the shards change."""
         children = self._children
         before = self.settings
         try:
-            settings, held_back = reload.merge(before, self._job.load_settings())
+            settings, needing_restart = reload.merge(before, self._job.load_settings())
         except LogmqError as error:
             self._refuse_reload(str(error))
             return
         children.warnings.pop("reload", None)
-        if held_back:
-            self._log.warning("restart_needed", settings=held_back)
-            children.warnings["reload"] = f"a reload cannot change {', '.join(held_back)}; restart"
+        if needing_restart:
+            self._log.warning("restart_needed", settings=needing_restart)
+            children.warnings["reload"] = (
+                f"a reload cannot change {', '.join(needing_restart)}; restart"
+            )
         self._state = "reloading"
         self._systemd.notify("RELOADING=1")
         for process in children.living("intake", "api"):
             process.send(Command.RELOAD, may_exit=False)
         api = children.api if (settings.api, settings.alerts) != (before.api, before.alerts) else []
-        self._wind_down([children.stages, *api], leaving=False)
-        if self._signals.stop and not children.living("source"):  # It needs them to finish.
+        self._stop_groups([children.stages, *api], is_leaving=False)
+        # On a stop, new stages are started only for a source, which needs them in order to drain.
+        if self._signals.stop and not children.living("source"):
             return
-        if not (has_started := self._start_stages(settings)):
-            self._refuse_reload(f"the stages do not start with them; {children.last_death}")
+        has_started = self._start_stages(settings)
+        if not has_started:
+            self._refuse_reload(
+                f"the stages do not start with the new settings; {children.last_death}"
+            )
             children.kill(children.stages)
             self._start_stages(before)
         for group in api:
@@ -144,7 +152,7 @@ class Supervisor:
         self._systemd.notify("READY=1")
 
     def _start_stages(self, settings: Settings) -> bool:
-        """Returns False if they keep dying before they are up."""
+        """Starts the stages with these settings. Returns False if they keep dying at the start."""
         children = self._children
         stages = self._children.stages
         plan = make_plan(settings, this_host())
@@ -155,7 +163,7 @@ class Supervisor:
         self._node_log.log = log
         self._job.on_settings(settings)
         self._node_log.note_settings(children.node)
-        limit = stages.starts + _STARTS_AFTER_RELOAD
+        limit = stages.starts + _MAX_STARTS_AFTER_RELOAD
         children.start(stages)
         self._wait(lambda: stages.is_up or self._signals.stop or stages.starts > limit, NEVER)
         return stages.starts <= limit
@@ -166,11 +174,14 @@ class Supervisor:
             f"the last reload was refused, and the old settings are in use: {error}"
         )
 
-    def _wind_down(self, groups: list[RestartGroup], *, leaving: bool = True) -> None:
-        """Stops in flow order. The batcher ends when its window is empty, and the rest follow."""
+    def _stop_groups(self, groups: list[RestartGroup], *, is_leaving: bool = True) -> None:
+        """Stops processes in the order in which entries flow through them.
+
+        The batcher ends when its window is empty, and the later stages then follow.
+        """
         children = self._children
-        children.retiring.update(groups)
-        deadline = time.monotonic() + children.node.settings.shutdown_timeout + _LAST_ACKS
+        children.stopping_groups.update(groups)
+        deadline = time.monotonic() + children.node.settings.shutdown_timeout + _LAST_ACKS_SECONDS
 
         def finish(command: Command, *roles: str) -> None:
             processes = [process for group in groups for process in group.living(*roles)]
@@ -182,8 +193,8 @@ class Supervisor:
             process.send(Command.DRAIN, may_exit=False)
         if sources := [process for group in groups for process in group.living("source")]:
             self._drain_source(sources[0], deadline)
-            deadline += _LAST_ACKS
-        finish(Command.STOP if leaving else Command.DRAIN, "source", "intake", "batcher")
+            deadline += _LAST_ACKS_SECONDS
+        finish(Command.STOP if is_leaving else Command.DRAIN, "source", "intake", "batcher")
         finish(Command.STOP, "shard", "delivery")
         finish(Command.STOP, "collector", "api", "metrics")
         for group in groups:
@@ -192,17 +203,21 @@ class Supervisor:
             children.kill(group)
 
     def _drain_source(self, source: Process, deadline: float) -> None:
-        """What it still holds at its end spends a delivery, so the stages go on until then."""
+        """Waits until the source has finished its messages, while the stages keep running.
+
+        The queue counts a failed delivery for each message that the source still holds when it
+        exits.
+        """
         children = self._children
         source.send(Command.DRAIN, may_exit=True)
 
-        def is_hopeless() -> bool:
+        def cannot_finish() -> bool:
             return not children.stages.living() or bool({"redis", "store"} & {*children.outages()})
 
-        self._wait(lambda: not source.is_alive or is_hopeless(), deadline)
+        self._wait(lambda: not source.is_alive or cannot_finish(), deadline)
 
     def _wait(self, is_done: Callable[[], bool], deadline: float) -> None:
-        while not (is_done() or self._signals.impatient) and time.monotonic() < deadline:
+        while not (is_done() or self._signals.is_forced) and time.monotonic() < deadline:
             self._poll()
 
     def _poll(self) -> None:
@@ -211,7 +226,9 @@ class Supervisor:
         poller = select.poll()
         for fd in (*processes, self._signals.fileno(), self._status.fileno()):
             poller.register(fd, select.POLLIN)
-        restarts = [group.start_at for group in children.groups if group not in children.retiring]
+        restarts = [
+            group.start_at for group in children.groups if group not in children.stopping_groups
+        ]
         wait = min([self._tick_at, *restarts]) - time.monotonic()
         for fd, _ in poller.poll(max(0, wait) * 1000):
             if fd in processes:
@@ -222,7 +239,7 @@ class Supervisor:
                 self._signals.clear_wakeups()
         now = time.monotonic()
         children.supervise(now)
-        if children.stages.is_up and children.stages not in children.retiring:
+        if children.stages.is_up and children.stages not in children.stopping_groups:
             self._node_log.note_outages(children.outages(), now)
         if now >= self._tick_at:
             self._tick_at = now + HEARTBEAT_INTERVAL
@@ -242,8 +259,8 @@ class Supervisor:
         flush_logs()
         self._job.on_report(report)
         if children.has_booted:
-            children.steer_source(report)
-        if children.is_making_progress(now) or children.stages in children.retiring:
+            children.pause_or_resume_source(report)
+        if children.is_making_progress(now) or children.stages in children.stopping_groups:
             self._systemd.feed_watchdog(now)
 
     def _report(self) -> NodeReport:
@@ -262,7 +279,8 @@ class Supervisor:
         if not depth.at or has_more or not self._children.is_up:
             self._empty_since = NEVER
             return False
-        # The buffers must be seen empty after the broker was, or events could be on their way in.
+        # The disk buffers must be seen empty after the broker was seen empty. Otherwise events
+        # could still be on their way into a buffer.
         self._empty_since = min(self._empty_since, time.monotonic() if sources else depth.at)
         return depth.at >= self._empty_since and all(
             process.heartbeat

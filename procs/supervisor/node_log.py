@@ -1,4 +1,4 @@
-"""Turns the node's reports into log lines: each change once, and a summary now and then."""
+"""Logs what the node's reports show: each change once, and a summary every minute."""
 
 from msgspec.structs import asdict
 
@@ -10,8 +10,8 @@ from procs.runtime.logs import Logger
 from procs.runtime.node import Node
 
 _SUMMARY_INTERVAL = 60.0
-_OUTAGE_REMINDER = 30.0
-_BOTTLENECK_SETTLES = 2.0  # It must last this long to be worth a line.
+_OUTAGE_REMINDER_INTERVAL = 30.0
+_MIN_BOTTLENECK_SECONDS = 2.0  # A bottleneck is logged only if it lasts this long.
 _SUMMARISED = ("entries_saved", "entries_acked", "entries_nacked", "dead_letters", "alerts",
                "sink_accepted", "sink_failed", "sink_deferred", "sink_dropped",
                "source_rejected")  # fmt: skip
@@ -20,7 +20,8 @@ _SUMMARISED = ("entries_saved", "entries_acked", "entries_nacked", "dead_letters
 class NodeLog:
     def __init__(self, log: Logger, now: float) -> None:
         self.log = log
-        self._outages: dict[str, tuple[float, float]] = {}  # when it began, and was last logged
+        # For each dependency, this has when its outage began and when it was last logged.
+        self._outages: dict[str, tuple[float, float]] = {}
         self._behind: set[str] = set()
         self._primary: object = ""
         self._cause = "none"
@@ -48,7 +49,7 @@ class NodeLog:
                 self._outages[dependency] = (now, now)
                 self.log.error("outage_began", **fields)
             began, logged = self._outages[dependency]
-            if now - logged >= _OUTAGE_REMINDER:
+            if now - logged >= _OUTAGE_REMINDER_INTERVAL:
                 self._outages[dependency] = (began, now)
                 seconds = round(now - began)
                 self.log.error("outage_goes_on", **fields, seconds=seconds)
@@ -72,7 +73,7 @@ class NodeLog:
             self._summarise(report, now)
 
     def note_end(self, report: NodeReport, now: float) -> None:
-        """The counters end with the process, so the ones that mean trouble are logged in full."""
+        """Logs a last summary, and the totals of drops and restarts, which end with the process."""
         self._summarise(report, now)
         dropped = {sink.name: sink.dropped for sink in report.sinks if sink.dropped}
         self.log.info("stopped", dropped=dropped, restarts=report.total("restarts"))
@@ -94,15 +95,13 @@ class NodeLog:
         if found.cause != self._cause:
             self._cause = found.cause
             self._cause_since = now
-        lasting = (
+        is_lasting = (
             found.cause != "none"
             and not report.outages
-            and now - self._cause_since >= _BOTTLENECK_SETTLES
+            and now - self._cause_since >= _MIN_BOTTLENECK_SECONDS
         )
-        if (
-            lasting
-            and now >= self._logged_at.get(found.cause, -_SUMMARY_INTERVAL) + _SUMMARY_INTERVAL
-        ):
+        logged_at = self._logged_at.get(found.cause, -_SUMMARY_INTERVAL)
+        if is_lasting and now >= logged_at + _SUMMARY_INTERVAL:
             self._logged_at[found.cause] = now
             self.log.warning(
                 "bottleneck", cause=found.cause, advice=found.words, setting=found.setting

@@ -161,7 +161,7 @@ class PrivateRedis:
             self._start_at = now + backoff
         return cause
 
-    def stop(self, is_impatient: Callable[[], bool] = lambda: False) -> None:
+    def stop(self, is_forced: Callable[[], bool] = lambda: False) -> None:
         if self._process is None:
             return
         if self._socket_fd is not None and self.has_lost_files():
@@ -173,7 +173,7 @@ class PrivateRedis:
                 self._log.error("redis_data_lost", error=str(error))
             self._process.kill()
         elif self._socket_fd is not None and self._rewriter and self._process.poll() is None:
-            self._rewriter.finish(is_impatient)
+            self._rewriter.finish(is_forced)
         self._release_socket()
         stop_server(self._process)
 

@@ -1,4 +1,4 @@
-"""The supervisor's handle on a child, and on a group of them that restart together."""
+"""The supervisor's handles on a child, and on a group of children that restart together."""
 
 import contextlib
 import importlib
@@ -15,7 +15,8 @@ from procs.runtime import control
 from procs.runtime.child import Child, run_child
 from procs.runtime.node import Node
 
-# Longer than any one call that a child makes, each of which has a timeout.
+# A child that sends no heartbeat for this long is hung. Every call that a child makes has a shorter
+# timeout.
 HANG_TIMEOUT = 10.0
 
 _MODULES = {
@@ -39,15 +40,15 @@ class Process:
         self.may_exit = False
         self.exit_code: int | None = None
         self.failure: tuple[int, str] | None = None
-        # Imported before the fork, so that a restart is quick and the code's memory is shared.
+        # The module is imported before the fork, so that restarts are quick and children share it.
         main = importlib.import_module(_MODULES[role]).main
-        self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._channel, childs_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         parent = os.getpid()
         self.pid = os.fork()
         if self.pid == 0:
             self._channel.close()
-            run_child(Child(node, role, index, theirs), main, parent)
-        theirs.close()
+            run_child(Child(node, role, index, childs_end), main, parent)
+        childs_end.close()
         self._channel.setblocking(False)
 
     def fileno(self) -> int:
@@ -59,6 +60,7 @@ class Process:
 
     @property
     def fault(self) -> str | None:
+        """Why the process must be replaced, or None if it is healthy or was allowed to exit."""
         if self.is_alive:
             return f"silent for {HANG_TIMEOUT:.0f} s" if self.silence > HANG_TIMEOUT else None
         if self.may_exit and self.exit_code == 0:
@@ -71,13 +73,14 @@ class Process:
             self._channel.send(control.encode(command))
 
     def heartbeats(self) -> Iterator[Heartbeat]:
-        """The heartbeats that have come. The end of the channel is how its death is noticed."""
+        """Yields the heartbeats that have arrived. If the channel has closed, reaps the child."""
         while self.is_alive:
             try:
                 message = self._channel.recv(control.MAX_BYTES)
             except BlockingIOError:
                 return
-            except ConnectionResetError:  # It left an order unread; its heartbeats still follow.
+            # The child died with a command unread. Its last heartbeats can still be read.
+            except ConnectionResetError:
                 continue
             if not message:
                 self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
@@ -94,7 +97,7 @@ class Process:
     def kill(self) -> None:
         if self.is_alive:
             os.kill(self.pid, signal.SIGKILL)
-            self._channel.setblocking(True)  # `heartbeats` now runs until it is gone.
+            self._channel.setblocking(True)  # `heartbeats` now blocks until the child is gone.
 
 
 class RestartGroup:
@@ -106,7 +109,7 @@ class RestartGroup:
         self.start_at = NEVER
 
     def start(self, node: Node, roles: dict[str, int], now: float) -> None:
-        self.starts = self.starts + 1
+        self.starts += 1
         self.started_at = now
         self.start_at = NEVER
         for role, count in roles.items():

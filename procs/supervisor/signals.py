@@ -1,4 +1,4 @@
-"""The supervisor's signals. A handler only takes note; the loop acts."""
+"""The supervisor's signals. A handler only sets a flag, and the supervisor's loop acts on it."""
 
 import os
 import signal
@@ -7,7 +7,8 @@ import signal
 class Signals:
     def __init__(self) -> None:
         self.stop = False
-        self.impatient = False  # a second Ctrl-C: do not wait for what is in flight
+        # A second Ctrl-C forces the stop, which then does not wait for work in flight.
+        self.is_forced = False
         self._reload = False
         self._wakeups, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
@@ -30,5 +31,5 @@ class Signals:
         if number == signal.SIGHUP:
             self._reload = True
             return
-        self.impatient |= self.stop and number == signal.SIGINT
+        self.is_forced |= self.stop and number == signal.SIGINT
         self.stop = True

@@ -1,4 +1,4 @@
-"""The sd_notify protocol."""
+"""Notifies systemd of the node's state, by the sd_notify protocol."""
 
 import contextlib
 import socket
@@ -15,15 +15,15 @@ class Systemd:
         self._fed_at = -NEVER
         self._extended_at = -NEVER
 
-    def notify(self, message: str, patience: float = 2) -> None:
+    def notify(self, message: str, timeout: float = 2) -> None:
         if not self._address:
             return
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
-            sock.settimeout(patience)
+            sock.settimeout(timeout)
             sock.sendto(message.encode(), self._address)
 
     def extend_start(self, now: float) -> None:
-        """A large Redis takes longer to load than systemd waits."""
+        """Asks for more time to start, since a large Redis loads for longer than systemd waits."""
         if now >= self._extended_at + 10:
             self._extended_at = now
             self.notify("EXTEND_TIMEOUT_USEC=60000000")
@@ -31,4 +31,4 @@ class Systemd:
     def feed_watchdog(self, now: float) -> None:
         if self._interval < NEVER and now >= self._fed_at + self._interval:
             self._fed_at = now
-            self.notify("WATCHDOG=1", patience=0)
+            self.notify("WATCHDOG=1", timeout=0)
