@@ -1,4 +1,4 @@
-"""The demo's script."""
+"""Runs the demo: a burst of healthy traffic, and then a destination that fails and recovers."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ from procs.runtime.node import connect
 
 _STREAK = 10
 _LENGTH = re.compile(rb"Content-Length: (\d+)")
-_PATIENCE = 60.0  # with nothing arriving at the sink
+_SINK_IDLE_TIMEOUT = 60.0  # The demo fails if nothing arrives at its sink for this long.
 
 
 class _Sink:
@@ -44,7 +44,7 @@ class _Sink:
         self.alerts: list[dict[str, Any]] = []
 
     def receive(self, body: bytes) -> None:
-        self.events = self.events + 1
+        self.events += 1
         self.last_at = time.monotonic()
         if b'"topic":"alert.' in body:
             self.alerts.append(json.loads(body))
@@ -52,13 +52,13 @@ class _Sink:
     async def until(self, is_done: Callable[[], object]) -> None:
         self.last_at = time.monotonic()
         while not is_done():
-            if time.monotonic() - self.last_at > _PATIENCE:
+            if time.monotonic() - self.last_at > _SINK_IDLE_TIMEOUT:
                 raise LogmqError("the demo's sink stopped getting events")
             await asyncio.sleep(0.02)
 
 
 class _Connection(asyncio.Protocol):
-    """Just enough HTTP for logmq. A real server would take a third of the CPU that is measured."""
+    """Speaks just enough HTTP for logmq. A real server would take a third of the measured CPU."""
 
     def __init__(self, sink: _Sink) -> None:
         self._sink = sink
@@ -158,7 +158,7 @@ async def _outage(broker: Broker, sink: _Sink) -> None:
     _heading(f"The destination des_shop of tenant acme starts to fail (the limit is {_STREAK})")
     for number in range(1, _STREAK + 1):
         await _narrate(broker, sink, f"failure {number}", failed=True)
-    _heading("It is mended, and an operator runs: logmq destinations enable acme des_shop")
+    _heading("It is fixed, and an operator runs: logmq destinations enable acme des_shop")
     Destinations(broker, AlertSettings()).set_enabled("acme", "des_shop", enable=True)
     await _narrate(broker, sink, "success", failed=False)
 
@@ -167,7 +167,7 @@ async def _narrate(broker: Broker, sink: _Sink, label: str, *, failed: bool) -> 
     publish(broker, [traffic.attempt("acme", "des_shop", failed=failed)])
     await sink.until(lambda: get_overview(broker).oldest_id is None)
     for alert in sorted(sink.alerts, key=lambda alert: alert["topic"]):
-        level = alert["data"].get("consecutive_failures")
-        share = f" at {level['threshold']} %" if level else ""
+        streak = alert["data"].get("consecutive_failures")
+        share = f" at {streak['threshold']} %" if streak else ""
         click.echo(f"  {label:<11}{click.style(alert['topic'], fg='yellow')}{share}")
     sink.alerts.clear()

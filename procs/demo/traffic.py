@@ -35,6 +35,6 @@ def attempt(tenant: str, destination: str, *, failed: bool) -> bytes:
 
 
 def healthy(count: int) -> Iterator[bytes]:
-    """Attempts to 500 destinations, none of which fails twice in a row."""
+    """Yields attempts to 500 destinations, none of which fails twice in a row."""
     for n in range(count):
         yield attempt(f"tenant-{n % 50}", f"des_{n % 500}", failed=n % 13 == 0)

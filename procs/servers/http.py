@@ -1,4 +1,4 @@
-"""An HTTP server on aiohttp, which no quiet client can tie up."""
+"""An HTTP server on aiohttp that disconnects clients which stall."""
 
 import asyncio
 import hmac
@@ -12,8 +12,8 @@ from aiohttp.typedefs import Handler
 from pipeline.flow import NEVER
 
 READ_BYTES = 64 * 1024
-# After a refusal, the rest of the request is read for this long. A close with data unread is a
-# reset, which is all that the client would see.
+# After a refusal, the rest of the request is read for this long. Closing a socket with unread data
+# resets the connection, and the client would never see the refusal.
 LINGER = 10.0
 _STALL_CHECK_INTERVAL = 0.5
 _REFUSALS = {
@@ -31,7 +31,7 @@ def has_token(request: web.Request, token: str) -> bool:
 
 
 class _JsonErrors(web.RequestHandler):
-    """aiohttp words its own refusals as text, some of them before any middleware runs."""
+    """Rewrites aiohttp's own errors as JSON. No middleware could, since some come before those."""
 
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
@@ -42,7 +42,7 @@ class _JsonErrors(web.RequestHandler):
 
 
 def _as_json(refusal: web.StreamResponse) -> web.Response:
-    """Its own text may quote a header, and so a token."""
+    """Returns the refusal as JSON, without aiohttp's text, which may quote a header's token."""
     allowed = refusal.headers.get("Allow")
     message = _REFUSALS.get(refusal.status, refusal.reason.lower()).format(allowed=allowed)
     headers = {"Allow": allowed} if allowed else None
@@ -55,11 +55,11 @@ def _as_json(refusal: web.StreamResponse) -> web.Response:
 class _HalfClosing(_JsonErrors):
     def eof_received(self) -> bool:  # type: ignore[override]
         asyncio.get_running_loop().call_later(LINGER, self.force_close)
-        return True  # Keep it open.
+        return True  # This keeps the connection open for the reply.
 
 
 class HttpServer:
-    """It closes a connection that takes `stall_timeout` to get a request's head across."""
+    """Closes any connection that takes longer than `stall_timeout` to send a request's headers."""
 
     def __init__(self, routes: Iterable[web.RouteDef], stall_timeout: float) -> None:
         self._stall_timeout = stall_timeout
@@ -84,7 +84,11 @@ class HttpServer:
         return len(self._server.connections)
 
     def protocol(self, *, half_close: bool = False) -> asyncio.BaseProtocol:
-        """With `half_close`, a client may end its side and still be answered, as `nc -N` does."""
+        """Returns the protocol for a new connection.
+
+        With `half_close`, a client that shuts down its sending side, as `nc -N` does, still gets a
+        reply.
+        """
         return (_HalfClosing if half_close else _JsonErrors)(
             self._server,
             loop=asyncio.get_running_loop(),

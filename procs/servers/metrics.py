@@ -1,4 +1,4 @@
-"""Serves /metrics and /healthz. It is a process of its own, so no scraper can stall the node."""
+"""Serves /metrics and /healthz, in a process of its own so that no scraper can stall the node."""
 
 import asyncio
 import contextlib
@@ -99,7 +99,11 @@ def _health(report: NodeReport | None) -> web.Response:
 
 
 def _outposts_health(report: NodeReport | None) -> web.Response:
-    """Like Outpost's, it ignores outages: a probe that restarts logmq in one spends deliveries."""
+    """Answers Outpost's health route. Like Outpost, it stays healthy during an outage.
+
+    Otherwise a liveness probe would restart logmq, and the queue would count a failed delivery of
+    every message that logmq held.
+    """
     is_healthy = report is not None and "stages" not in report.outages
     body = health.health_body(is_healthy=is_healthy, timestamp=format_us(time.time_ns() // 1000))
     return web.json_response(body, status=200 if is_healthy else 503)

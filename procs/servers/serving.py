@@ -1,4 +1,4 @@
-"""What every server does: it listens, and it heartbeats until it is told to stop."""
+"""What every server process does: listen, and send heartbeats until it is told to stop."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ _BACKLOG = 2048
 
 
 def run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
-    """`serve` is given an event that is set at the order to stop, and must then end."""
+    """Runs `serve`, which must return once the event that it is given is set."""
     logging.disable()  # asyncio and aiohttp would print a traceback for each bad client.
     asyncio.run(_run(child, serve))
 
@@ -42,8 +42,10 @@ async def _run(child: Child, serve: Callable[[asyncio.Event], Coroutine[Any, Any
     serving.result()
 
 
-def renewable(child: Child, load: Callable[[], ssl.SSLContext | None]) -> ssl.SSLContext | None:
-    """A context whose handshakes use the certificates that were there at the latest reload."""
+def reloadable_tls(
+    child: Child, load: Callable[[], ssl.SSLContext | None]
+) -> ssl.SSLContext | None:
+    """Returns a TLS context whose handshakes use the certificates as of the latest reload."""
     first = load()
     latest = first
 

@@ -1,4 +1,4 @@
-"""The API in OpenAPI 3.1, made from the routes' own parameters and rows."""
+"""Describes the API in OpenAPI 3.1, from the routes' own parameters and row types."""
 
 from typing import Any
 
@@ -13,12 +13,13 @@ from procs.servers.api.routes import LISTINGS, QUERY_SECONDS, Listing, Switch
 Schema = dict[str, Any]
 
 _TEXT = {"type": "string"}
-_WHOLE = {"type": "integer", "minimum": 0}
+_WHOLE_NUMBER = {"type": "integer", "minimum": 0}
 _ERRORS = {
     400: "An unknown, repeated or bad parameter, which `error` names.",
     401: "The token is missing or wrong.",
     404: "There is no such destination.",
-    503: f"Redis or the store is out, the API is busy, or it would take over {QUERY_SECONDS:g} s.",
+    503: "Redis or the store is unavailable, the API is busy, or the query takes over "
+    f"{QUERY_SECONDS:g} s.",
 }
 
 
@@ -42,7 +43,7 @@ _ROWS = {
                     "time": _TEXT | {"format": "date-time"},
                 }
             ),
-            _object({"count": _WHOLE}),
+            _object({"count": _WHOLE_NUMBER}),
         ]
     },
     "alerts": _of_struct(RaisedAlert),
@@ -51,7 +52,7 @@ _ROWS = {
         dict(
             zip(
                 STAT_COUNTS,
-                (_WHOLE, _WHOLE, {"type": "number", "minimum": 0, "maximum": 100}),
+                (_WHOLE_NUMBER, _WHOLE_NUMBER, {"type": "number", "minimum": 0, "maximum": 100}),
                 strict=True,
             )
         ),
@@ -63,10 +64,10 @@ _ROWS = {
 def describe() -> Schema:
     paths = {f"/v1/{listing.name}": {"get": _listing(listing)} for listing in LISTINGS}
     paths["/v1/destinations/enable"] = {
-        "post": _switch("enable", "Enable it, and clear its failures up to now.")
+        "post": _set_enabled("enable", "Enable a destination, and clear its failures up to now.")
     }
     paths["/v1/destinations/disable"] = {
-        "post": _switch("disable", "Mark it disabled. No event is sent.")
+        "post": _set_enabled("disable", "Disable a destination. No event is sent.")
     }
     itself = {"200": _response("This description.", {"type": "object"})}
     paths["/v1/openapi.json"] = {
@@ -105,7 +106,7 @@ def _listing(listing: Listing) -> Schema:
     }
 
 
-def _switch(verb: str, summary: str) -> Schema:
+def _set_enabled(verb: str, summary: str) -> Schema:
     return {
         "operationId": f"{verb}_destination",
         "summary": summary,

@@ -1,4 +1,4 @@
-"""The API's process: it checks each request, and turns each failure into a status."""
+"""The API's process. It checks each request, and maps each failure to an HTTP status."""
 
 import asyncio
 import difflib
@@ -49,9 +49,9 @@ async def _serve(child: Child, stop: asyncio.Event) -> None:
     settings = child.node.settings.api
     backend = Backend(child.node)
     async with HttpServer(Api(child, backend).routes(), _STALL_TIMEOUT) as http:
-        tls = serving.renewable(child, settings.tls_context)
+        tls = serving.reloadable_tls(child, settings.tls_context)
         listener = await serving.listen(
-            "api.listen", settings.listen, http.protocol, tls, _STALL_TIMEOUT
+            "api.listen", settings.listen, http.protocol, tls=tls, handshake_timeout=_STALL_TIMEOUT
         )
         child.announce(address=settings.listen)
         sweeper = asyncio.create_task(_drop_old_snapshots(backend))
@@ -72,10 +72,12 @@ class Api:
         self._settings = child.node.settings
         self._backend = backend
         side_work = SideWork(self._settings)
-        # Apart, so that long counts hold up no page, and neither holds up a change.
-        self._pages, self._scans, self._changes = (
-            Slots(n, side_work, QUERY_SECONDS + 1) for n in (2, 1, 1)
-        )
+        timeout = QUERY_SECONDS + 1
+        # Each kind of request has its own slots, so that a long scan delays no page, and neither
+        # delays enabling or disabling a destination.
+        self._pages = Slots(2, side_work, timeout)
+        self._scans = Slots(1, side_work, timeout)
+        self._changes = Slots(1, side_work, timeout)
 
     def routes(self) -> list[web.RouteDef]:
         gets: dict[str, Handler] = {
@@ -83,7 +85,7 @@ class Api:
         }
         gets["openapi.json"] = self._describe
         posts = {
-            f"destinations/{verb}": partial(self._switch, verb == "enable")
+            f"destinations/{verb}": partial(self._set_enabled, verb == "enable")
             for verb in ("enable", "disable")
         }
         return [
@@ -109,14 +111,15 @@ class Api:
             response = _error(503, "the API is busy; try again")
         except (TooSlowError, TimeoutError):
             response = _error(
-                503, f"it takes over {QUERY_SECONDS:g} s; narrow it, with since or tenant"
+                503, f"the query takes over {QUERY_SECONDS:g} s; narrow it with since or tenant"
             )
-        except LogmqError as error:  # The log has what a caller need not know.
+        # The details go to the log, since a caller should not see them.
+        except LogmqError as error:
             self._child.repeats.warning("query_failed", error=str(error))
             response = _error(503, "Redis or the store is unavailable")
         except Exception:
             self._child.log.error("crashed", exc_info=True)
-            response = _error(500, "a bug; see logmq's log")
+            response = _error(500, "internal error; see logmq's log")
         self._child.status.counts["api_requests", str(response.status)] += 1
         return response
 
@@ -133,7 +136,7 @@ class Api:
             body=body, content_type="application/json", headers={"Cache-Control": "no-store"}
         )
 
-    async def _switch(self, enable: bool, request: web.Request) -> web.Response:
+    async def _set_enabled(self, enable: bool, request: web.Request) -> web.Response:
         _read_query(request, ())
         try:
             ids = msgspec.json.decode(
@@ -143,7 +146,7 @@ class Api:
             raise BadRequestError(f"body: {clipped(str(error), 200)}") from None
         except (web.HTTPException, web.RequestPayloadError, HttpProcessingError, OSError):
             raise BadRequestError("body: is too large, or did not arrive") from None
-        if await self._changes.run(partial(routes.switch, self._backend, ids, enable=enable)):
+        if await self._changes.run(partial(routes.set_enabled, self._backend, ids, enable=enable)):
             return web.Response(status=204)
         return _error(404, "that tenant has no such destination")
 

@@ -1,4 +1,4 @@
-"""What each route takes and answers. These block, so they run on threads."""
+"""The parameters and the answer of each route. These functions block, so they run on threads."""
 
 import contextlib
 import threading
@@ -27,9 +27,10 @@ QUERY_SECONDS = 4.0
 
 
 class BadRequestError(Exception):
-    """Its message starts with the parameter's name."""
+    """A request is invalid. The message starts with the name of the parameter at fault."""
 
 
+# This is the body of a request to enable or disable. Its name is its title in openapi.json.
 class Switch(Struct, forbid_unknown_fields=True):
     tenant_id: str
     destination_id: str
@@ -37,7 +38,9 @@ class Switch(Struct, forbid_unknown_fields=True):
 
 class Question(NamedTuple):
     given: Mapping[str, Any]
-    wording: Hashable  # the route and its filters as written, since `1h` means later each time
+    # This is the route and its filters as text. Parsed values would not do, since `since=1h` parses
+    # to a later time on every request.
+    snapshot_key: Hashable
 
     @property
     def limit(self) -> int:
@@ -45,33 +48,33 @@ class Question(NamedTuple):
 
     @property
     def position(self) -> Position:
-        """In a ranking."""
+        """Where the page starts, for a route that answers with a ranking."""
         position: Position = self.given.get("cursor", (0, ""))
         return position
 
 
 class Backend:
-    """What outlasts a request."""
+    """The state that requests share."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
         self.snapshots = Snapshots(node.state.path)
-        self._of_thread = threading.local()
+        self._thread_local = threading.local()
 
     @contextlib.contextmanager
     def destinations(self) -> Iterator[Destinations]:
-        """Each thread keeps its own, since many alert rules are slow to prepare."""
-        own = self._of_thread
+        """Yields this thread's `Destinations`, which is kept since many rules are slow to load."""
+        own = self._thread_local
         if not hasattr(own, "destinations"):
             own.broker = self.node.broker()
             own.destinations = self.node.settings.mode.open_destinations(own.broker)
-        with contextlib.closing(own.broker):  # It connects anew at its next use.
+        with contextlib.closing(own.broker):  # The broker reconnects at its next use.
             yield own.destinations
 
     def page_of_ranking(
         self, route: str, question: Question, ranked: Callable[[], Iterable[object]]
     ) -> bytes:
-        rows = self.snapshots.rows(question.wording, question.position, question.limit, ranked)
+        rows = self.snapshots.rows(question.snapshot_key, question.position, question.limit, ranked)
         return page(route, rows, question.limit)
 
 
@@ -80,7 +83,7 @@ class Listing(NamedTuple):
     summary: str
     filters: Sequence[Parameter]
     answer: Callable[[Backend, Question], bytes]
-    # Whether it may have to read far more than a page.
+    # This says whether a request may have to read far more than one page.
     may_scan: Callable[[Backend, Question], object]
     required: Sequence[Parameter] = ()
 
@@ -137,8 +140,8 @@ def _stats(backend: Backend, question: Question) -> bytes:
     return backend.page_of_ranking("stats", question, ranked)
 
 
-def switch(backend: Backend, ids: Switch, *, enable: bool) -> bool:
-    """Returns False if there is no such destination."""
+def set_enabled(backend: Backend, ids: Switch, *, enable: bool) -> bool:
+    """Enables or disables a destination. Returns False if there is no such destination."""
     with backend.destinations() as destinations:
         try:
             is_known = destinations.set_enabled(
@@ -151,35 +154,41 @@ def switch(backend: Backend, ids: Switch, *, enable: bool) -> bool:
     return is_known or not enable
 
 
-_COUNT = Parameter("count", _read_flag, "", "Give only how many match.", {"type": "boolean"})
+_COUNT = Parameter(
+    "count", _read_flag, "", "Return only the number of matches.", {"type": "boolean"}
+)
 LISTINGS = (
     Listing(
-        "attempts",
-        "Saved entries, newest attempt first.",
-        (*ATTEMPT_FILTERS, _COUNT),
-        _attempts,
-        lambda _, asked: asked.given.get("count") or asked.given.keys() & {"code", "topic"},
+        name="attempts",
+        summary="Saved entries, newest attempt first.",
+        filters=(*ATTEMPT_FILTERS, _COUNT),
+        answer=_attempts,
+        may_scan=lambda _, asked: (
+            asked.given.get("count") or asked.given.keys() & {"code", "topic"}
+        ),
     ),
     Listing(
-        "alerts",
-        "The latest alerts that were raised, newest first.",
-        ALERT_FILTERS,
-        _alerts,
-        lambda _, asked: False,
+        name="alerts",
+        summary="The latest alerts that were raised, newest first.",
+        filters=ALERT_FILTERS,
+        answer=_alerts,
+        may_scan=lambda _, asked: False,
     ),
     Listing(
-        "destinations",
-        "Destinations: the disabled first, then by failures.",
-        (TENANT,),
-        _destinations,
-        lambda _, asked: False,
+        name="destinations",
+        summary="Destinations: disabled ones first, then those with the most consecutive failures.",
+        filters=(TENANT,),
+        answer=_destinations,
+        may_scan=lambda _, asked: False,
     ),
     Listing(
-        "stats",
-        "Attempts and failures: the most failed first, or in time order.",
-        ATTEMPT_FILTERS,
-        _stats,
-        lambda backend, asked: not backend.snapshots.has(asked.wording, asked.position),
-        (BY,),
+        name="stats",
+        summary="Attempts and failures in groups: most failures first, or in time order.",
+        filters=ATTEMPT_FILTERS,
+        answer=_stats,
+        may_scan=lambda backend, asked: (
+            not backend.snapshots.has(asked.snapshot_key, asked.position)
+        ),
+        required=(BY,),
     ),
 )

@@ -1,7 +1,8 @@
-"""Ranked answers, kept on disk so that their later pages need not be worked out again.
+"""Keeps ranked answers on disk, so that their later pages need not be computed again.
 
-No index has a ranking, so any page of one costs as much as all of it. A cursor holds a rank beside
-its snapshot's name, and so still leads on when that is gone, or is on another node.
+No index holds a ranking, so one page costs as much to compute as the whole ranking. A cursor has a
+rank as well as a snapshot's name, so it still works if that snapshot has expired or is on another
+node.
 """
 
 import secrets
@@ -16,17 +17,18 @@ import msgspec
 
 from pipeline.common.groups import in_groups
 
-Position = tuple[int, str]  # how many rows came before, and the snapshot's name or nothing
+# A position is the number of rows before it, and a snapshot's name or an empty string.
+Position = tuple[int, str]
 
 LIFETIME = 600.0
-_MOST_KEPT = 64
-_MOST_BYTES = 256 * 2**20
+_MAX_SNAPSHOTS = 64
+_MAX_BYTES = 256 * 2**20
 _ROWS_PER_OFFSET = 256
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class _Snapshot:
-    """The rows from rank `first` on, a line each, in a file that has no name."""
+    """Holds the rows from rank `first` on, one to a line, in an unnamed temporary file."""
 
     def __init__(self, folder: Path, first: int, rows: Iterable[object]) -> None:
         self.first = first
@@ -53,7 +55,7 @@ class _Snapshot:
 
 
 class Snapshots:
-    """Threads share it. A snapshot serves only the `question` that it was made for."""
+    """A thread-safe cache. A snapshot serves only the `question` that it was made for."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -70,15 +72,15 @@ class Snapshots:
         limit: int,
         ranked: Callable[[], Iterable[object]],
     ) -> Iterator[tuple[Position, object]]:
-        """A page and one more row, each with the position that follows it."""
+        """Returns a page and one more row, each with the position that follows it."""
         rank, name = position
         with self._lock:
             kept = self._kept.get((question, name))
             rows = kept.read(rank, limit + 1) if kept else None
         if rows is None:
-            rest = islice(ranked(), rank, None)
-            rows = list(islice(rest, limit + 1))
-            name = self._keep(question, rank, chain(rows, rest)) if len(rows) > limit else ""
+            remaining = islice(ranked(), rank, None)
+            rows = list(islice(remaining, limit + 1))
+            name = self._keep(question, rank, chain(rows, remaining)) if len(rows) > limit else ""
         return (((after, name), row) for after, row in enumerate(rows, rank + 1))
 
     def drop_old(self) -> None:
@@ -90,15 +92,16 @@ class Snapshots:
     def _keep(self, question: Hashable, first: int, rows: Iterable[object]) -> str:
         try:
             snapshot = _Snapshot(self._folder, first, rows)
-        except OSError:  # On a full disk the pages are slower, but they come.
+        except OSError:  # On a full disk, each page is computed anew instead.
             return ""
         name = secrets.token_urlsafe(9)
         kept = self._kept
         with self._lock:
-            # Most callers want only a first page, so one that was never continued goes first.
+            # Most callers want only a first page, so snapshots that were never read are dropped
+            # first.
             for key in sorted(kept, key=lambda key: kept[key].continued_at):
                 size = snapshot.size + sum(other.size for other in kept.values())
-                if len(kept) < _MOST_KEPT and size <= _MOST_BYTES:
+                if len(kept) < _MAX_SNAPSHOTS and size <= _MAX_BYTES:
                     break
                 kept.pop(key).close()
             kept[question, name] = snapshot

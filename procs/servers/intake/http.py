@@ -1,4 +1,4 @@
-"""POST /entries: all of a request's entries are taken, or none."""
+"""Serves POST /entries, which accepts either all of a request's entries or none."""
 
 import asyncio
 import contextlib
@@ -15,9 +15,12 @@ from procs.runtime.child import Child
 from procs.servers.http import READ_BYTES, has_token
 from procs.servers.intake.publisher import Answer, Publisher
 
-_MAX_REQUEST_BYTES = 16 * 2**20  # after decompression; at least one entry of the largest size
-_SMALL = READ_BYTES
-_LARGE_AT_ONCE = 8
+# This limits a body after decompression. It is raised if one entry of the largest size would not
+# fit.
+_MAX_REQUEST_BYTES = 16 * 2**20
+_SMALL_BODY_BYTES = READ_BYTES
+# To bound memory, only this many bodies larger than _SMALL_BODY_BYTES are held at once.
+_MAX_LARGE_BODIES = 8
 _GZIP = 16 + zlib.MAX_WBITS
 _RETRY_SOON = {"Retry-After": "1"}
 
@@ -29,7 +32,7 @@ class _RefusedError(Exception):
 
 
 class _Gunzip:
-    """aiohttp's own takes a stream that is cut short for a whole one."""
+    """Decompresses a gzip body. aiohttp's decompression would accept a truncated one."""
 
     def __init__(self) -> None:
         self._member = zlib.decompressobj(wbits=_GZIP)
@@ -42,7 +45,7 @@ class _Gunzip:
         while data:
             if self._member.eof:  # `cat a.gz b.gz` is gzip too.
                 self._member = zlib.decompressobj(wbits=_GZIP)
-            yield self._member.decompress(data, _SMALL)
+            yield self._member.decompress(data, _SMALL_BODY_BYTES)
             data = self._member.unused_data or self._member.unconsumed_tail
 
 
@@ -56,14 +59,14 @@ class HttpIntake:
         self._publisher = publisher
         self._settings = child.node.settings.intake
         self._max_entry_bytes = child.node.settings.broker.max_entry_bytes
-        self._limit = max(_MAX_REQUEST_BYTES, self._max_entry_bytes + _SMALL)
-        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._limit = max(_MAX_REQUEST_BYTES, self._max_entry_bytes + _SMALL_BODY_BYTES)
+        self._large_body_slots = asyncio.Semaphore(_MAX_LARGE_BODIES)
 
     async def post(self, request: web.Request) -> web.Response:
         try:
             self._check_head(request)
-            async with contextlib.AsyncExitStack() as turn:
-                return await self._publish(await self._read_entries(request, turn))
+            async with contextlib.AsyncExitStack() as request_scope:
+                return await self._publish(await self._read_entries(request, request_scope))
         except _RefusedError as refusal:
             self._child.status.counts["intake_refused", "http", refusal.reason] += 1
             self._child.repeats.warning("request_refused", reason=refusal.reason)
@@ -85,23 +88,24 @@ class HttpIntake:
             raise _RefusedError(413, "too_large", message, {})
 
     async def _read_entries(
-        self, request: web.Request, turn: contextlib.AsyncExitStack
+        self, request: web.Request, request_scope: contextlib.AsyncExitStack
     ) -> list[bytes]:
         body = io.BytesIO()
         received = 0
         unzip = _Gunzip() if _encoding(request) == "gzip" else None
         try:
             async with asyncio.timeout(self._settings.stall_timeout):
-                async for chunk in request.content.iter_chunked(_SMALL):
-                    self._check_size(received := received + len(chunk))
+                async for chunk in request.content.iter_chunked(_SMALL_BODY_BYTES):
+                    received += len(chunk)
+                    self._check_size(received)
                     for part in unzip.feed(chunk) if unzip else [chunk]:
-                        if body.tell() <= _SMALL < body.tell() + len(part):
-                            await turn.enter_async_context(self._large)
+                        if body.tell() <= _SMALL_BODY_BYTES < body.tell() + len(part):
+                            await request_scope.enter_async_context(self._large_body_slots)
                         self._check_size(body.tell() + len(part))
                         body.write(part)
             if unzip and not unzip.is_whole:
                 raise zlib.error
-            is_large = body.tell() > _SMALL
+            is_large = body.tell() > _SMALL_BODY_BYTES
             body.seek(0)
             entries = read_entries(body, self._max_entry_bytes)
             return await asyncio.to_thread(list, entries) if is_large else list(entries)

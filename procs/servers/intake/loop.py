@@ -1,4 +1,4 @@
-"""The intake's loop: its two ports, and its one writer to Redis."""
+"""The intake's process, which has an HTTP port, a TCP port and one writer to Redis."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from procs.servers.intake.http import HttpIntake
 from procs.servers.intake.publisher import Publisher
 from procs.servers.intake.tcp import TcpIntake
 
-_TOO_MANY = b'{"error": "the intake has intake.max_connections connections"}'
+_TOO_MANY = b'{"error": "the intake has reached intake.max_connections"}'
 _TOO_MANY_CONNECTIONS = {
     "tcp": b"",
     "http": b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\n"
@@ -29,7 +29,7 @@ async def _serve(child: Child, stop: asyncio.Event) -> None:
     publisher = Publisher(child)
     tasks = map(asyncio.create_task, (publisher.run(), _take_entries(child, publisher, stop)))
     ended, _ = await asyncio.wait(list(tasks), return_when="FIRST_COMPLETED")
-    ended.pop().result()  # The publisher ends only by a bug.
+    ended.pop().result()  # Only a bug ends the publisher, and this raises its exception.
 
 
 async def _take_entries(child: Child, publisher: Publisher, stop: asyncio.Event) -> None:
@@ -46,11 +46,15 @@ async def _take_entries(child: Child, publisher: Publisher, stop: asyncio.Event)
 
     async with HttpServer(routes, settings.stall_timeout) as http:
         ports = [("tcp", settings.tcp, tcp.protocol), ("http", settings.http, http.protocol)]
-        tls = serving.renewable(child, settings.tls_context)
+        tls = serving.reloadable_tls(child, settings.tls_context)
         timeout = settings.stall_timeout
         listeners = [
             await serving.listen(
-                f"intake.{name}", address, partial(admit, name, make), tls, timeout
+                f"intake.{name}",
+                address,
+                partial(admit, name, make),
+                tls=tls,
+                handshake_timeout=timeout,
             )
             for name, address, make in ports
             if address

@@ -1,4 +1,4 @@
-"""The intake's one writer to Redis. What connections hand it meanwhile goes in a single call."""
+"""The intake's only writer to Redis. Entries that arrive during one call all go in the next."""
 
 import asyncio
 from collections import deque
@@ -28,41 +28,45 @@ class Answer(Enum):
 class _Part(Struct):
     bodies: list[bytes]
     size: int
-    reasons: list[str] | None = None  # set if the bodies are to be dead-lettered
+    # This is set if the bodies are to be dead-lettered, with a reason for each.
+    reasons: list[str] | None = None
     answer: "asyncio.Future[Answer] | None" = None
 
 
 class Publisher:
-    """The window is one pool, first come, first served. An idle connection holds none of it."""
+    """All connections share one window, in order of arrival. An idle connection uses none of it."""
 
     def __init__(self, child: Child) -> None:
         self._child = child
         self._settings = child.node.settings.intake
         self._broker = child.broker()
         self._replication = Replication(self._broker, is_allowed=child.node.awaits_replicas)
-        self._unwritten: list[_Part] = []  # The same call is made again, in case it went through.
+        # A call that failed is repeated with the same parts. If it did go through, Redis then
+        # recognises it, and does not add its dead letters twice.
+        self._unwritten: list[_Part] = []
         self._lines: deque[_Part] = deque()
         self._requests: deque[_Part] = deque()
         self._held = 0
         self._held_bytes = 0
-        self._turn = asyncio.Lock()
+        self._admission_lock = asyncio.Lock()
         self._work = asyncio.Event()
         self._freed = asyncio.Event()
-        self.is_closing = False  # What was read must go in, however long the backlog.
+        # While the intake closes, it publishes what it has read, even past intake.max_backlog.
+        self.is_closing = False
 
     async def add_request(self, bodies: list[bytes]) -> Answer:
-        """All of them or none. The sender is told, so nothing waits for room."""
+        """Publishes all the bodies or none. It never waits for room, since the sender can retry."""
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._hold(self._requests, _Part(bodies, sum(map(len, bodies)), answer=answer))
         return await answer
 
     async def add_lines(self, bodies: list[bytes], reasons: list[str] | None = None) -> None:
-        """Returns once the window has taken them. Until then their connection is not read."""
+        """Waits until the window has taken the lines. Their connection is not read meanwhile."""
         step = min(self._settings.window, _ENTRIES_PER_CALL)
         for first in range(0, len(bodies), step):
             chunk = bodies[first : first + step]
             part = _Part(chunk, sum(map(len, chunk)), reasons and reasons[first : first + step])
-            async with self._turn:
+            async with self._admission_lock:
                 while self._held and not self._fits(part):
                     await self._next_release()
                 self._hold(self._lines, part)
@@ -153,13 +157,13 @@ class Publisher:
 
 
 def _next_call(queue: deque[_Part]) -> list[_Part]:
-    """Whole parts of one kind from the head of the queue."""
+    """Returns whole parts from the head of the queue: only entries, or only dead letters."""
     call: list[_Part] = []
     count = 0
     size = 0
     for part in queue:
-        count = count + len(part.bodies)
-        size = size + part.size
+        count += len(part.bodies)
+        size += part.size
         too_much = count > _ENTRIES_PER_CALL or size > _BYTES_PER_CALL
         if call and (too_much or bool(part.reasons) != bool(call[0].reasons)):
             break

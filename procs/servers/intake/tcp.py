@@ -1,4 +1,4 @@
-"""NDJSON over TCP. There is no way to answer, so a bad line is dead-lettered."""
+"""Takes NDJSON over TCP. The protocol has no replies, so an invalid line is dead-lettered."""
 
 import asyncio
 import contextlib
@@ -12,10 +12,11 @@ from pipeline.errors import EntryError
 from procs.runtime.child import Child
 from procs.servers.intake.publisher import Publisher
 
-_READ = 64 * 1024
-# Lines longer than one read take turns, so that together they hold no more than this.
+_READ_BYTES = 64 * 1024
+# Only a few lines longer than one read are held at once, so that together they fit in this.
 _LONG_LINES_BYTES = 128 * 2**20
-_NAMED = 20  # bad lines of one read that are logged by their own reason
+# Of the invalid lines in one read, only this many are logged with their own reason.
+_MAX_LOGGED_REASONS = 20
 _TIME_TO_FINISH = 1.0  # At a stop, senders get this long to finish.
 
 
@@ -33,7 +34,7 @@ class TcpIntake:
         return len(self._open)
 
     def protocol(self) -> asyncio.BaseProtocol:
-        return asyncio.StreamReaderProtocol(asyncio.StreamReader(_READ // 2), self._accept)
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(_READ_BYTES // 2), self._accept)
 
     async def close(self) -> None:
         for writer in self._open.values():
@@ -56,8 +57,9 @@ class TcpIntake:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         splitter = LineSplitter(self._max_bytes + LINE_SLACK)
         try:
-            while await self._read_on(reader, splitter):
-                await asyncio.sleep(0)  # A sender that is never short of data shares the loop.
+            while await self._read_lines(reader, splitter):
+                # This keeps a sender that always has data ready from starving the others.
+                await asyncio.sleep(0)
         except TimeoutError:
             self._child.status.counts["intake_refused", "tcp", "stalled"] += 1
             self._child.repeats.warning("connection_stalled", setting="intake.stall_timeout")
@@ -67,24 +69,25 @@ class TcpIntake:
             writer.transport.abort()
         await self._take(splitter.finish())
 
-    async def _read_on(self, reader: asyncio.StreamReader, splitter: LineSplitter) -> bool:
+    async def _read_lines(self, reader: asyncio.StreamReader, splitter: LineSplitter) -> bool:
         """Reads to the end of at least one line. Returns False at the end of the stream."""
-        data = b"" if splitter.partial else await reader.read(_READ)  # Idle is not stalled.
+        # A connection that is idle between lines is not stalled, so this read has no timeout.
+        data = b"" if splitter.partial else await reader.read(_READ_BYTES)
         lines = splitter.feed(data)
-        async with contextlib.AsyncExitStack() as turn:
+        async with contextlib.AsyncExitStack() as read_scope:
             if splitter.partial and not lines:
-                lines = await self._finish_line(reader, splitter, _READ)
-            if len(splitter.partial) > _READ and not lines:
-                await turn.enter_async_context(self._long_lines)
+                lines = await self._finish_line(reader, splitter, _READ_BYTES)
+            if len(splitter.partial) > _READ_BYTES and not lines:
+                await read_scope.enter_async_context(self._long_lines)
                 lines = await self._finish_line(reader, splitter, self._max_bytes + LINE_SLACK)
             await self._take(lines)
         return not reader.at_eof()
 
     async def _finish_line(
-        self, reader: asyncio.StreamReader, splitter: LineSplitter, longest: int
+        self, reader: asyncio.StreamReader, splitter: LineSplitter, max_bytes: int
     ) -> list[bytes | Overlong]:
         async with asyncio.timeout(self._stall_timeout):
-            while len(splitter.partial) <= longest and (data := await reader.read(_READ)):
+            while len(splitter.partial) <= max_bytes and (data := await reader.read(_READ_BYTES)):
                 if lines := splitter.feed(data):
                     return lines
         return []
@@ -106,9 +109,11 @@ class TcpIntake:
                     reasons.append(str(error))
         if bad:
             self._child.status.counts["intake_refused", "tcp", "invalid"] += len(bad)
-        for body, reason in zip(bad[:_NAMED], reasons, strict=False):
+        for body, reason in zip(bad[:_MAX_LOGGED_REASONS], reasons, strict=False):
             self._child.repeats.warning("dead_lettered", reason=reason, **identify(body))
-        if len(bad) > _NAMED:
-            self._child.repeats.warning("dead_lettered", len(bad) - _NAMED, reason="various")
+        if len(bad) > _MAX_LOGGED_REASONS:
+            self._child.repeats.warning(
+                "dead_lettered", len(bad) - _MAX_LOGGED_REASONS, reason="various"
+            )
         await self._publisher.add_lines(good)
         await self._publisher.add_lines(bad, reasons)

@@ -18,7 +18,7 @@ def test_first_pages_do_not_push_out_a_ranking_that_is_being_read(tmp_path):
 
 
 def test_they_are_bounded_in_bytes_and_in_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshots, "_MOST_BYTES", 10_000)
+    monkeypatch.setattr(snapshots, "_MAX_BYTES", 10_000)
     kept = Snapshots(tmp_path)
     positions = {n: first_page(kept, n) for n in range(5)}
     kept.drop_old()
