@@ -20,7 +20,7 @@ def spoil(owner, name):
         return original(*args, **options)
     setattr(owner, name, faulty)
 
-spoil(direct.Connection, "keep")
+spoil(direct.Connection, "reset_for_reuse")
 spoil(pycurl, "CurlUrl")
 spoil(requests.adapters.HTTPAdapter, "send")
 """
