@@ -1,1 +1,1 @@
-"""What a node knows about itself, and what that means."""
+"""A node's counters and status report, and the diagnosis of its bottleneck."""

@@ -1,4 +1,4 @@
-"""Adds up the children's heartbeats. Totals outlive the children, so they never go back."""
+"""Adds up the children's heartbeats. The totals survive a child's restart, so they never fall."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -6,33 +6,34 @@ from collections.abc import Sequence
 from pipeline.settings.sizing import Plan
 from pipeline.telemetry.model import CounterKey, Heartbeat, SinkReport, SinkState
 
-_RATE_SPAN = 3.0
-_TURNED_AWAY = ("sink_deferred", "sink_dropped")
+_RATE_SECONDS = 3.0
+_UNSENT_COUNTERS = ("sink_deferred", "sink_dropped")
 
 
 class Counters:
     def __init__(self) -> None:
         self.totals: defaultdict[CounterKey, float] = defaultdict(float)
         self._history: deque[tuple[float, dict[CounterKey, float]]] = deque()
-        self._last_failed: set[str] = set()  # the sinks that have accepted nothing since
+        # These sinks have accepted nothing since their latest failure.
+        self._failing_sinks: set[str] = set()
 
     def add(self, counts: Sequence[tuple[CounterKey, float]]) -> None:
         for key, value in counts:
             self.totals[key] += value
-        self._last_failed |= {key[1] for key, _ in counts if key[0] == "sink_failed"}
-        self._last_failed -= {key[1] for key, _ in counts if key[0] == "sink_accepted"}
+        self._failing_sinks |= {key[1] for key, _ in counts if key[0] == "sink_failed"}
+        self._failing_sinks -= {key[1] for key, _ in counts if key[0] == "sink_accepted"}
 
     def sample(self, now: float) -> None:
         self._history.append((now, dict(self.totals)))
-        while now - self._history[0][0] > _RATE_SPAN:
+        while now - self._history[0][0] > _RATE_SECONDS:
             self._history.popleft()
 
     def rate(self, *prefix: str) -> float:
-        """The recent growth a second of the counters whose keys start so."""
+        """Returns the recent increase per second of the counters whose keys start with `prefix`."""
         if len(self._history) < 2:
             return 0
-        (then, before) = self._history[0]
-        (now, after) = self._history[-1]
+        then, before = self._history[0]
+        now, after = self._history[-1]
         return round((_sum(after, prefix) - _sum(before, prefix)) / (now - then), 2)
 
     def sinks(
@@ -46,7 +47,7 @@ class Counters:
                 for heartbeat in heartbeats
                 if name in heartbeat.sinks
             ]
-            pace = max(paces, key=_is_busy_and_when, default=(0, SinkState()))[1]
+            pace = max(paces, key=_freshness, default=(0, SinkState()))[1]
             reports.append(
                 SinkReport(
                     name=name,
@@ -78,25 +79,30 @@ class Counters:
             )
         for report in reports:
             name = report.name
-            # A full buffer has room for a moment after each send.
-            report.buffer_full |= any(self.rate(kind, name, "buffer_full") for kind in _TURNED_AWAY)
-            is_troubled = report.is_owed_anything or self._is_losing(name)
-            report.is_failing = is_troubled and not report.rate and name in self._last_failed
+            # A full buffer has room for a moment after each send, so it also counts as full if it
+            # has recently refused events.
+            report.buffer_full |= any(
+                self.rate(kind, name, "buffer_full") for kind in _UNSENT_COUNTERS
+            )
+            is_troubled = report.has_unsent_events or self._has_recent_failures_or_drops(name)
+            report.is_failing = is_troubled and not report.rate and name in self._failing_sinks
             if not is_troubled:
-                # Its circuit stays open until there is something to probe it with.
+                # A circuit stays open until there is an event to probe with, which is no reason to
+                # report an idle sink as failing.
                 report.behind = False
                 report.circuit_open = False
         return reports
 
-    def _is_losing(self, sink: str) -> bool:
+    def _has_recent_failures_or_drops(self, sink: str) -> bool:
         before = self._history[0][1] if self._history else {}
         kinds = ("sink_failed", sink), ("sink_dropped", sink)
         return any(_sum(self.totals, kind) > _sum(before, kind) for kind in kinds)
 
 
-def _is_busy_and_when(heard: tuple[float, SinkState]) -> tuple[bool, float]:
-    """A process knows the pace as of its last request."""
-    return bool(heard[1].requests or heard[1].waiting), heard[0]
+def _freshness(timed_state: tuple[float, SinkState]) -> tuple[bool, float]:
+    """Ranks the processes' views of a sink's pace. An idle process's view may be out of date."""
+    at, state = timed_state
+    return bool(state.requests or state.waiting), at
 
 
 def _sum(totals: dict[CounterKey, float], prefix: CounterKey) -> float:

@@ -1,4 +1,4 @@
-"""Says in words what holds a node back, and which setting to change."""
+"""Names a node's bottleneck, and the setting to change."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,14 @@ from msgspec import Struct
 from pipeline.sinks.interface import Advice, Sizing
 from pipeline.telemetry.model import NodeReport, SinkReport
 
+# A process or a dependency that is busy for more than this share of the time is a bottleneck.
 _BUSY = 0.85
 
 
 class Bottleneck(Struct, frozen=True):
-    cause: str  # none, a dependency, stages, a stage, window, host, nodes, or "sink <name>"
+    # The cause is "none", a dependency, "stages", a stage, "window", "host", "nodes" or "sink
+    # <name>".
+    cause: str
     words: str
     setting: str | None = None
 
@@ -21,12 +24,12 @@ def diagnose(report: NodeReport) -> Bottleneck:
 
 
 def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
-    """The likeliest first."""
+    """Yields the possible bottlenecks, the likeliest first."""
     for dependency in ("stages", "redis", "store", "source"):
         if error := report.outages.get(dependency):
-            passes = dependency not in report.needs_person
+            ends_by_itself = dependency not in report.needs_person
             yield Bottleneck(
-                dependency, f"{error}; logmq waits and loses nothing" if passes else error
+                dependency, f"{error}; logmq waits and loses nothing" if ends_by_itself else error
             )
     if report.state != "ready":
         yield Bottleneck("none", f"the node is {report.state}")
@@ -37,7 +40,7 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     if (source := report.source) and source.is_full:
         slowest = max(report.sinks, key=lambda sink: sink.parked, default=None)
         why = f"too much waits for {f'sink {slowest.name}' if slowest else 'a sink'}"
-        remedy = "mend that sink"
+        remedy = "fix that sink"
         if source.dead_bytes > source.waiting_bytes / 2:
             why = "there are too many dead letters"
             remedy = "replay or purge them with `logmq dlq`"
@@ -45,28 +48,35 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
         setting = "source.max_waiting_bytes"
         yield Bottleneck("source", f"{words}, or raise {setting}", setting)
 
-    full = report.window.exhausted or report.window.held > report.window.limit * 0.7
+    is_window_full = report.window.exhausted or report.window.held > report.window.limit * 0.7
     for sink in report.sinks:
-        if sink.when_full == "block" and full and (sink.behind or sink.buffer_full):
+        if sink.when_full == "block" and is_window_full and (sink.behind or sink.buffer_full):
             yield _slow_sink(report, sink, 'with when_full = "block" it holds up reading')
     for sink in report.sinks:
         if sink.behind or sink.buffer_full:
-            effect = "its entries wait in the broker" if sink.is_owed_anything else "none wait now"
+            effect = (
+                "its entries wait in the broker"
+                if sink.has_unsent_events
+                else "no events wait for it now"
+            )
             if sink.when_full == "defer" and report.rates["source_rejected"]:
                 effect = "past source.max_waiting_bytes, entries go to that broker's dead letters"
             elif sink.buffered and not sink.buffer_full:
                 effect = "its events wait in the disk buffer"
             elif sink.when_full != "defer":
-                effect = "its events are dropped" if sink.when_full == "drop" else "it blocks"
+                effect = (
+                    "its events are dropped" if sink.when_full == "drop" else "it holds up reading"
+                )
             yield _slow_sink(report, sink, effect)
-    if report.depth.backlog > (0 if full else report.batch_size):
-        yield from _slow_stages(report, full)
+    if report.depth.backlog > (0 if is_window_full else report.batch_size):
+        yield from _slow_stages(report, is_window_full)
     for sink in report.sinks:
         if sink.is_failing:
             yield _slow_sink(report, sink, "its events are tried again")
     for sink in report.sinks:
         if sink.saturated and sink.limited_by != "concurrency":
-            yield _slow_sink(report, sink, f"{sink.waiting + sink.parked + sink.buffered:,} wait")
+            waiting = sink.waiting + sink.parked + sink.buffered
+            yield _slow_sink(report, sink, f"{waiting:,} wait")
         if sink.parked:
             error = f" (last error: {sink.last_error})" if sink.last_error else ""
             words = f"sink {sink.name} has {sink.parked:,} waiting to be sent again{error}"
@@ -84,10 +94,10 @@ def _slow_sink(report: NodeReport, sink: SinkReport, effect: str) -> Bottleneck:
     elif sink.limited_by == "rate_limit":
         advice = Advice("rate_limit", "its rate_limit allows no more")
     elif sink.is_paced:
-        sign = "slower replies" if sink.limited_by == "queueing" else sink.limited_by
+        symptom = "slower replies" if sink.limited_by == "queueing" else sink.limited_by
         advice = Advice(
             None,
-            f"it is paced to {sink.limit_words}, since more brought {sign}; "
+            f"it is paced to {sink.limit_words}, since sending more caused {symptom}; "
             "give the sink more capacity, or fewer events",
         )
     elif sizing.when_cpu_bound and _cpu(report, "delivery") > _BUSY:
@@ -102,9 +112,9 @@ def _slow_sink(report: NodeReport, sink: SinkReport, effect: str) -> Bottleneck:
     return Bottleneck(cause, words, advice.setting)
 
 
-def _slow_stages(report: NodeReport, full: bool) -> Iterator[Bottleneck]:
+def _slow_stages(report: NodeReport, is_window_full: bool) -> Iterator[Bottleneck]:
     if report.window.limit < report.batch_size:
-        words = "the window is smaller than a batch, so batches go part full; raise flow.window"
+        words = "the window is smaller than a batch, so batches never fill; raise flow.window"
         yield Bottleneck("window", words, "flow.window")
     if report.rates["store_busy_seconds"] > _BUSY:
         words = "the store is always busy; raise batch.size, or use a faster disk or PostgreSQL"
@@ -129,9 +139,9 @@ def _slow_stages(report: NodeReport, full: bool) -> Iterator[Bottleneck]:
     if sum(process.cpu for process in report.processes) > report.cores * 0.6:
         yield Bottleneck("host", "the host's cores are all in use; add cores or a node")
     for sink in report.sinks:
-        if sink.saturated and full:
+        if sink.saturated and is_window_full:
             yield _slow_sink(report, sink, "it sets the pace")
-    if full:
+    if is_window_full:
         by_bytes = report.window.bytes > report.window.byte_limit * 0.7
         setting = "flow.window_bytes" if by_bytes else "flow.window"
         yield Bottleneck("window", f"the window is full; raise {setting}", setting)

@@ -1,17 +1,19 @@
-"""A child's heartbeat, and the report that the supervisor makes of them all."""
+"""A child's heartbeat, and the report that the supervisor builds from all the heartbeats."""
 
 from msgspec import Struct
 
 from pipeline.sinks.interface import Sizing
 
-CounterKey = tuple[str, ...]  # a name from COUNTERS, then a value for each of its labels
+# A counter's key is a name from COUNTERS, and then a value for each of its labels.
+CounterKey = tuple[str, ...]
 
+# Each counter has a help text and the names of its labels.
 COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
-    "entries_read": ("Entries read from the broker, retries aside.", ()),
-    "entries_saved": ("Entries written to the log store, copies included.", ()),
-    "entries_judged": ("Entries that passed a shard, retries aside.", ()),
+    "entries_read": ("Entries read from the broker, not counting retries.", ()),
+    "entries_saved": ("Entries written to the log store, including duplicates.", ()),
+    "entries_judged": ("Entries checked against the alert rules, not counting retries.", ()),
     "entries_acked": ("Entries acked as done.", ()),
-    "entries_nacked": ("Passes that left an entry waiting in the broker.", ()),
+    "entries_nacked": ("Times that an entry was left in the broker for a retry.", ()),
     "entries_trimmed": ("Pending entries that someone removed from the stream.", ()),
     "entries_erased": ("Entries dropped unsaved, since their tenant was erased.", ()),
     "entries_expired": ("Rows deleted by retention.", ()),
@@ -19,19 +21,22 @@ COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
     "alerts": ("Alerts raised.", ("topic",)),
     "store_busy_seconds": ("Time spent writing to the log store.", ()),
     "shard_redis_seconds": ("Time that the shards spent waiting for verdicts.", ()),
-    "shard_order_seconds": ("Time that they waited for other nodes to judge.", ()),
-    "sink_requests": ("Requests or writes made.", ("sink",)),
+    "shard_order_seconds": ("Time that the shards waited for other nodes to judge.", ()),
+    "sink_requests": ("Requests or writes made to a sink.", ("sink",)),
     "sink_accepted": ("Events that a sink accepted.", ("sink",)),
     "sink_failed": ("Events in sends that failed.", ("sink",)),
     "sink_deferred": ("Events left to wait in the broker, unsent.", ("sink", "reason")),
-    "sink_dropped": ("Events dropped.", ("sink", "reason")),
+    "sink_dropped": ("Events dropped instead of being sent to a sink.", ("sink", "reason")),
     "intake_accepted": ("Entries that the intake put on the stream.", ("protocol",)),
-    "intake_refused": ("Requests, lines or connections that it refused.", ("protocol", "reason")),
+    "intake_refused": (
+        "Requests, lines or connections that the intake refused.",
+        ("protocol", "reason"),
+    ),
     "intake_dropped": ("Entries that the intake dropped.", ("protocol", "reason")),
     "api_requests": ("Requests that the read API answered.", ("status",)),
     "source_received": ("Messages taken from the source's queue.", ()),
-    "source_acked": ("Messages acked there.", ()),
-    "source_rejected": ("Messages rejected to its dead-letter queue.", ()),
+    "source_acked": ("Messages acked in the source's queue.", ()),
+    "source_rejected": ("Messages rejected to the source's dead-letter queue.", ()),
     "restarts": ("Times that a process died or hung.", ("role",)),
 }
 
@@ -45,13 +50,13 @@ class WindowState(Struct):
 
 
 class Depth(Struct):
-    at: float = 0  # on the monotonic clock, which a host's processes share
+    at: float = 0  # This is on the monotonic clock, which all of a host's processes share.
     backlog: int = 0
     pending: int = 0
     dead: int = 0
     oldest_age: float = 0
     parked: dict[str, int] = {}
-    primary: tuple[str, int] | str = ""  # the server that has the stream
+    primary: tuple[str, int] | str = ""  # This is the Redis server that has the stream.
 
 
 class SinkState(Struct):
@@ -64,30 +69,33 @@ class SinkState(Struct):
     buffered: int = 0
     buffer_bytes: int = 0
     buffer_full: bool = False
-    buffer_uncounted: bool = False  # It may hold more: it is not open, or is being recovered.
-    buffer_down: bool = False  # It is in an outage that keeps it from being counted.
+    # The buffer may hold more than `buffered`, since it is not open or is being recovered.
+    buffer_uncounted: bool = False
+    buffer_down: bool = False  # An outage keeps the buffer from being counted.
     last_error: str = ""
-    limit: int = 0  # the requests at once that its pace allows
-    rate_limit: float | None = None  # the requests a second that it allows
-    limited_by: str = "concurrency"  # or rate_limit, queueing, or the sink's refusal
+    limit: int = 0  # Pacing allows this many requests in flight.
+    rate_limit: float | None = None  # Pacing allows this many requests a second.
+    # This is "concurrency", "rate_limit", "queueing", or a refusal such as "HTTP 429".
+    limited_by: str = "concurrency"
 
     @property
     def may_hold_events(self) -> bool:
-        """On this node."""
+        """Whether this node may have events for the sink, in memory or in its disk buffer."""
         return bool(self.waiting or self.sending or self.buffered or self.buffer_uncounted)
 
 
 class SourceState(Struct):
     name: str
     backlog: int
-    is_counted: bool = True  # If its broker will not say, `backlog` is 0.
-    held: int = 0  # taken, and not yet acked
+    # If the queue's broker gives no count, this is false and `backlog` is 0.
+    is_counted: bool = True
+    held: int = 0  # So many messages have been taken from the queue, and not yet acked.
     waiting_bytes: int = 0
-    dead_bytes: int = 0  # of those
-    is_full: bool = False  # paused at max_waiting_bytes
+    dead_bytes: int = 0  # Dead letters make up this much of `waiting_bytes`.
+    is_full: bool = False  # The source is paused, since it has reached source.max_waiting_bytes.
     is_taking: bool = False
     is_empty: bool = False
-    rejected: int = 0  # since the node started
+    rejected: int = 0  # This counts from the node's start.
 
 
 class Outage(Struct, frozen=True):
@@ -97,8 +105,8 @@ class Outage(Struct, frozen=True):
 
 class Heartbeat(Struct):
     at: float = 0
-    cpu: float = 0  # the share of a core used since the last heartbeat
-    counts: list[tuple[CounterKey, float]] = []  # since the last heartbeat
+    cpu: float = 0  # The process has used this share of a core since its last heartbeat.
+    counts: list[tuple[CounterKey, float]] = []  # These are increases since the last heartbeat.
     outages: dict[str, Outage] = {}
     warnings: list[str] = []
     window: WindowState | None = None
@@ -106,8 +114,10 @@ class Heartbeat(Struct):
     sinks: dict[str, SinkState] = {}
     source: SourceState | None = None
     is_saving: bool = False  # The store has answered, and is in no outage.
-    suspects: list[str] | None = None  # see flow/quarantine.py
-    failure: tuple[int, str] | None = None  # the exit code and cause, in its last heartbeat
+    # These entries are suspected if the stages crash now. See pipeline/flow/quarantine.py.
+    suspects: list[str] | None = None
+    # A child that fails puts its exit code and the cause in its last heartbeat.
+    failure: tuple[int, str] | None = None
 
 
 class ProcessReport(Struct):
@@ -128,15 +138,15 @@ class SinkReport(SinkState, kw_only=True):
     accepted: int = 0
     failed: int = 0
     dropped: int = 0
-    is_failing: bool = False  # whether its latest sends have all failed
+    is_failing: bool = False  # The sink's latest sends have all failed.
 
     @property
-    def is_owed_anything(self) -> bool:
+    def has_unsent_events(self) -> bool:
         return bool(self.parked) or self.may_hold_events
 
     @property
     def is_paced(self) -> bool:
-        """Whether the limit in force is the sink's own, and not a setting."""
+        """Whether the limit in force comes from the sink's replies, and not from a setting."""
         return self.limited_by not in ("concurrency", "rate_limit")
 
     @property
@@ -164,7 +174,7 @@ class NodeReport(Struct):
     node: str
     pid: int
     version: str
-    state: str  # starting, ready, restarting, reloading or stopping
+    state: str  # The state is "starting", "ready", "restarting", "reloading" or "stopping".
     uptime: float
     cores: int
     batch_size: int
@@ -174,18 +184,18 @@ class NodeReport(Struct):
     sinks: list[SinkReport]
     outages: dict[str, str]
     totals: list[tuple[CounterKey, float]]
-    rates: dict[str, float]  # a second, lately, by counter name
-    sizings: dict[str, Sizing] = {}  # by sink
+    rates: dict[str, float]  # By counter name, this has the recent increase per second.
+    sizings: dict[str, Sizing] = {}  # Each sink's sizing is under its name.
     source: SourceState | None = None
-    needs_person: list[str] = []  # those of `outages` that waiting will not end
+    needs_person: list[str] = []  # These name the outages that will last until a person acts.
     warnings: list[str] = []
 
     @property
     def is_held_up(self) -> bool:
-        """Whether what a source took now could only wait."""
+        """Whether the node can finish no new entry now, so that a source should take none."""
         stuck = [s for s in self.sinks if (s.behind or s.buffer_full) and not s.rate]
-        is_out = not self.outages.keys().isdisjoint(("redis", "store", "stages"))
-        return is_out or any(sink.when_full == "block" for sink in stuck)
+        has_outage = not self.outages.keys().isdisjoint(("redis", "store", "stages"))
+        return has_outage or any(sink.when_full == "block" for sink in stuck)
 
     def total(self, name: str) -> int:
         return round(sum(value for key, value in self.totals if key[0] == name))

@@ -11,16 +11,23 @@ from pipeline.telemetry.model import COUNTERS, NodeReport, SinkReport
 _SINK_GAUGES: dict[str, tuple[str, Callable[[SinkReport], float]]] = {
     "waiting_events": ("Events in memory, not yet sent.", lambda sink: sink.waiting),
     "open_requests": ("Requests in flight.", lambda sink: sink.requests),
-    "request_limit": ("Requests at once that its pace allows.", lambda sink: sink.limit),
-    "rate_limit": ("Requests a second that it allows, or 0.", lambda sink: sink.rate_limit or 0),
-    "parked_entries": ("Entries that wait in the broker.", lambda sink: sink.parked),
+    "request_limit": ("Requests in flight that pacing allows.", lambda sink: sink.limit),
+    "rate_limit": (
+        "Requests a second that pacing allows; 0 if there is no limit.",
+        lambda sink: sink.rate_limit or 0,
+    ),
+    "parked_entries": ("Entries that wait in the broker for a retry.", lambda sink: sink.parked),
     "behind": ("1 if the sink has fallen behind.", lambda sink: sink.behind),
-    "circuit_open": ("1 if the sink gets only probes.", lambda sink: sink.circuit_open),
+    "circuit_open": (
+        "1 if the sink is failing, and is sent only probes.",
+        lambda sink: sink.circuit_open,
+    ),
     "buffered_events": ("Events in the disk buffer.", lambda sink: sink.buffered),
     "buffer_bytes": ("Space used in the disk buffer.", lambda sink: sink.buffer_bytes),
-    "buffer_full": ("1 if the disk buffer takes no more.", lambda sink: sink.buffer_full),
+    "buffer_full": ("1 if the disk buffer is full.", lambda sink: sink.buffer_full),
 }
-# A series that first appears at 1 shows no increase, so the ones that alerts watch start at 0.
+# Prometheus sees no increase in a series that first appears at 1, so the counters that alerts watch
+# start at 0.
 _ROLES = ("batcher", "shard", "delivery", "collector", "intake", "source", "api", "redis")
 
 
@@ -41,15 +48,20 @@ def families(report: NodeReport) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"logmq_{name}", text, value)
 
     up = GaugeMetricFamily("logmq_dependency_up", "0 during an outage.", labels=["dependency"])
-    for dependency in ("redis", "store", *["source"] * bool(report.source)):
+    dependencies = ("redis", "store", "source") if report.source else ("redis", "store")
+    for dependency in dependencies:
         up.add_metric([dependency], dependency not in report.outages)
     yield up
     if source := report.source:
         backlog = source.backlog if source.is_counted else math.nan
         for name, text, value in (
             ("backlog_messages", "Messages that wait in the source's queue.", backlog),
-            ("held_messages", "Messages taken from it and not yet acked.", source.held),
-            ("waiting_bytes", "What its entries that wait for sinks take.", source.waiting_bytes),
+            ("held_messages", "Messages taken from the queue and not yet acked.", source.held),
+            (
+                "waiting_bytes",
+                "Bytes that count toward source.max_waiting_bytes.",
+                source.waiting_bytes,
+            ),
             ("taking", "1 unless the source is paused.", source.is_taking),
         ):
             yield GaugeMetricFamily(f"logmq_source_{name}", text, value)
