@@ -1,3 +1,3 @@
-"""Flow control as plain rules: they take the time as an argument and return decisions."""
+"""The rules of flow control. They do no I/O: each takes the time, and returns a decision."""
 
 NEVER = float("inf")

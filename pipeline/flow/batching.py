@@ -1,4 +1,4 @@
-"""The four batch triggers, shared by the batcher and the sinks."""
+"""Batches items by count, bytes, age or idle time, for both the batcher and the sinks."""
 
 import sys
 from collections import deque
@@ -22,7 +22,7 @@ class Triggers(Struct, frozen=True):
     items: int
     bytes: int
     timeout: float
-    idle_timeout: float  # 0: off
+    idle_timeout: float  # An idle timeout of 0 is off.
 
 
 class BatchQueue(Generic[T]):
@@ -31,7 +31,7 @@ class BatchQueue(Generic[T]):
         self.items: deque[T] = deque()
         self.bytes = 0
         self._arrivals: deque[float] = deque()
-        self._flushed = 0  # how many at the head go without waiting
+        self._flushed = 0  # This many items at the head are due at once, since `flush` was called.
 
     def __len__(self) -> int:
         return len(self.items)
@@ -60,18 +60,18 @@ class BatchQueue(Generic[T]):
         idle = self._arrivals[-1] + (triggers.idle_timeout or NEVER)
         return min(self._arrivals[0] + triggers.timeout, idle)
 
-    def take(self, now: float, most: int = sys.maxsize) -> list[T]:
-        """The next batch if one is due. An item larger than the byte limit goes alone."""
+    def take(self, now: float, max_count: int = sys.maxsize) -> list[T]:
+        """Returns the next batch if one is due. An item over the byte limit goes by itself."""
         if self.due_at() > now:
             return []
         items = self.items
         limit = self._triggers.bytes
-        if len(items) <= min(self._triggers.items, most) and self.bytes <= limit:
+        if len(items) <= min(self._triggers.items, max_count) and self.bytes <= limit:
             return self.clear()
         batch = [items.popleft()]
         self._arrivals.popleft()
         size = batch[0].size
-        for _ in range(min(self._triggers.items - 1, most - 1, len(items))):
+        for _ in range(min(self._triggers.items - 1, max_count - 1, len(items))):
             if size + items[0].size > limit:
                 break
             size += items[0].size
@@ -82,9 +82,9 @@ class BatchQueue(Generic[T]):
             self._flushed = max(0, self._flushed - len(batch))
         return batch
 
-    def take_singly(self, most: int) -> list[T]:
-        """As repeated `take` would where a batch is one item, at a fraction of the cost."""
-        count = min(most, len(self.items))
+    def take_singly(self, max_count: int) -> list[T]:
+        """Returns items that are each a batch of one. It is much faster than repeated `take`."""
+        count = min(max_count, len(self.items))
         taken = [self.items.popleft() for _ in range(count)]
         for _ in taken:
             self._arrivals.popleft()

@@ -1,4 +1,4 @@
-"""One sink's waiting events in one delivery process: what to send next, and what to let go."""
+"""Holds one sink's events in one delivery process, and decides which to send, defer or drop."""
 
 from bisect import bisect_right
 from collections import deque
@@ -17,11 +17,11 @@ from pipeline.flow.waiting import Waiting
 from pipeline.flow.work import ERASED, Event, Outcome, Result, SinkEvents
 
 # A sink that would not take its waiting events within this time has fallen behind.
-PATIENCE = 1.0
-# How long a saturated sink is watched before its pace is trusted. A drop cannot be undone, so
-# that mode waits the full PATIENCE.
-GLANCE = 0.25
-# An overloaded sink still accepts something. One that has not for this long is failing.
+MAX_WAIT = 1.0
+# A saturated sink is measured for this long before it can count as behind. A drop cannot be undone,
+# so a sink with when_full = "drop" is measured for all of MAX_WAIT.
+MIN_SAMPLE_TIME = 0.25
+# An overloaded sink still accepts some events. A sink that accepts none for this long is down.
 _DOWN_AFTER = {Outcome.FAILED: 2.0, Outcome.THROTTLED: 5.0}
 
 _STOPPING = Result(Outcome.DEFERRED, "stopping")
@@ -34,18 +34,20 @@ class Limits(Struct, frozen=True):
     share: int
     share_bytes: int
     probe_interval: float
-    process: int = 0  # its place among the sink's processes
+    process: int = 0  # This is the process's index among the sink's processes.
 
 
 class Outbox:
     def __init__(self, triggers: Triggers, limits: Limits, when_full: str, pacer: Pacer) -> None:
         self._limits = limits
         self._when_full = when_full
-        self._lines = triggers.items
+        self._batch_lines = triggers.items
         self._waiting = Waiting(triggers)
         self._probes: deque[list[Event]] = deque()
-        self._requests: dict[int, tuple[list[Event], float]] = {}  # with when each was sent
-        self._erased: set[int] = set()  # the id() of events in those requests
+        # By the id() of its batch, this has each request in flight and the time when it was sent.
+        self._requests: dict[int, tuple[list[Event], float]] = {}
+        # This has the id() of each event that was erased while it was in flight.
+        self._erased: set[int] = set()
         self.pace = PaceLink(pacer, limits.process)
         self._down_after = NEVER
         self.circuit = Circuit()
@@ -56,7 +58,7 @@ class Outbox:
         self.behind = False
         self._probe_at = NEVER
         self._saturated_since = NEVER
-        self._taken_since = 0
+        self._sent_while_saturated = 0
 
     @property
     def requests(self) -> int:
@@ -75,9 +77,11 @@ class Outbox:
         for events in (offered.fresh, offered.retries, offered.probes):
             self._held += len(events)
             self._weight += sum([event.weight for event in events])
-        has_backlog = self.saturated or self._held > self.pace.grant.limit * self._lines
+        has_backlog = self.saturated or self._held > self.pace.grant.limit * self._batch_lines
         retries = offered.retries
-        if self._when_full == "block":  # It picks its probe from all that it holds.
+        # A sink that blocks picks its own probes from all that it holds, so these are plain
+        # retries.
+        if self._when_full == "block":
             retries = retries + offered.probes
         else:
             self._probes.extend([event] for event in offered.probes)
@@ -87,13 +91,13 @@ class Outbox:
         self._waiting.fresh.flush()
 
     def room_for(self, events: list[Event]) -> int:
-        """How many of these fit within the share."""
+        """Returns how many of these events fit in the sink's share of the window."""
         totals = list(accumulate(event.size for event in events))
         by_weight = bisect_right(totals, self._limits.share_bytes - self._weight)
         return max(0, min(by_weight, self._limits.share - self._held))
 
     def dispatch(self, now: float) -> list[list[Event]]:
-        """The batches to send now. Each must come back through `finish`."""
+        """Returns the batches to send now. The caller must pass each to `finish` when it ends."""
         if self.circuit.has_long_run and now >= self.pace.grant.refusing_since + self._down_after:
             self._check_down(now)
         if self.circuit.is_open:
@@ -101,7 +105,11 @@ class Outbox:
         else:
             self._probe_at = NEVER
         batches = []
-        while count := self.pace.ask(wanted := self._wanted(now), self.requests, now):
+        while True:
+            wanted = self._wanted(now)
+            count = self.pace.ask(wanted, self.requests, now)
+            if not count:
+                break
             if self._probes:
                 batches += self._start([self._probes.popleft()], now)
             else:
@@ -109,11 +117,11 @@ class Outbox:
             if count < wanted:
                 break
         if not self.circuit.is_open:
-            self._watch_waiting(now)
+            self._shed_if_behind(now)
         return batches
 
     def finish(self, result: Result, batches: list[list[Event]], now: float) -> None:
-        """Takes back batches that ended alike. One that was deferred meanwhile is ignored."""
+        """Records batches that ended with the same result, except any that were deferred since."""
         requests = [found for batch in batches if (found := self._requests.pop(id(batch), None))]
         batches = [batch for batch, _ in requests]
         self.sending -= sum(map(len, batches))
@@ -128,7 +136,8 @@ class Outbox:
         elif result.outcome in (Outcome.REFUSED, Outcome.TOO_LARGE):
             for batch in batches:
                 if middle := len(batch) // 2:
-                    # First in line, so that single events soon show whether it refuses all.
+                    # The halves go first, so that single events soon show whether the sink refuses
+                    # everything.
                     self._waiting.halves.extendleft((batch[middle:], batch[:middle]))
                 elif result.outcome is Outcome.REFUSED:
                     self.circuit.refused(batch[0].ref.key)
@@ -137,20 +146,20 @@ class Outbox:
         self._end(result, self._without_erased(events) if self._erased else events)
 
     def erase(self, test: Callable[[Event], bool]) -> None:
-        """Drops these events. One that is being sent is dropped when that ends, however it does."""
+        """Drops the events that pass the test. An event in flight is dropped when its send ends."""
         self._erased |= {id(e) for batch, _ in self._requests.values() for e in batch if test(e)}
         erased = [probe[0] for probe in self._probes if test(probe[0])]
         self._probes = deque(probe for probe in self._probes if not test(probe[0]))
         self._end(ERASED, erased + self._waiting.remove(test))
 
     def defer_waiting(self) -> None:
-        """At a stop: gives back all that waits, whatever `when_full` says."""
+        """Defers every waiting event, whatever `when_full` says. This is for a stop."""
         self._waiting.halves += self._probes
         self._probes.clear()
         self._end(_STOPPING, self._waiting.clear())
 
     def defer_sending(self, now: float) -> None:
-        """At the end of a stop's time: gives back what is still being sent. It may repeat."""
+        """Defers the events in flight when a stop times out. The sink may get them twice."""
         self.finish(_STOPPING, [batch for batch, _ in self._requests.values()], now)
 
     def wake_at(self, now: float) -> float:
@@ -158,13 +167,13 @@ class Outbox:
             own = self._probe_at if self._probe_at > now else NEVER
         elif self.saturated:
             is_settled = (self.behind or self._excess() <= 0) and not self._waiting.urgent
-            own = NEVER if is_settled else now + GLANCE / 2
+            own = NEVER if is_settled else now + MIN_SAMPLE_TIME / 2
         else:
             own = self._waiting.fresh.due_at()
         return min(own, self.pace.grant.ask_at)
 
     def _share(self) -> int:
-        """In events of the size that it holds now."""
+        """Returns how many events fit in the share, at the mean weight of those that are held."""
         by_weight = self._limits.share_bytes * self._held // self._weight if self._held else 1
         return min(self._limits.share, max(1, by_weight))
 
@@ -172,31 +181,34 @@ class Outbox:
         return self._held - self._share()
 
     def _sending_room(self) -> int:
-        """How many more events may be in flight. Requests that hang hold the window too."""
+        """Returns how many more events may be in flight, where they still take up the window."""
         if len(self._requests) >= self._limits.requests:
             return 0
         return self._held if self._when_full == "block" else max(0, self._share() - self.sending)
 
     def _wanted(self, now: float) -> int:
-        """How many requests it could start. Batches are asked for one at a time."""
+        """Returns how many requests could start now. Batches are asked for one at a time."""
         if not (room := self._sending_room()):
             return 0
         if self._probes or self.circuit.is_open:
             return bool(self._probes)
-        if self._waiting.halves or self._lines > 1:
+        if self._waiting.halves or self._batch_lines > 1:
             return self._waiting.has_due(now)
         return min(room, self.waiting, self._limits.requests - len(self._requests))
 
     def _note_overload(
         self, result: Result, requests: list[tuple[list[Event], float]], now: float
     ) -> Result:
-        news = sum(self.circuit.failed_for_now(batch[0].ref.key) for batch, _ in requests)
-        self.pace.note_refused([at for _, at in requests], len(requests) - news, result.reply)
+        against_sink = sum(self.circuit.overloaded(batch[0].ref.key) for batch, _ in requests)
+        self.pace.note_refused(
+            [at for _, at in requests], len(requests) - against_sink, result.reply
+        )
         self._down_after = _DOWN_AFTER[result.outcome]
         return replace(result, outcome=Outcome.FAILED) if self._check_down(now) else result
 
     def _check_down(self, now: float) -> bool:
-        self.pace.refresh(0, self.requests, now)  # Another process may have had an acceptance.
+        # The sink may have accepted a request from another process.
+        self.pace.refresh(0, self.requests, now)
         if is_down := now >= self.pace.grant.refusing_since + self._down_after:
             self.circuit.confirm()
         return is_down
@@ -205,14 +217,15 @@ class Outbox:
         self._requests.update({id(batch): (batch, now) for batch in batches})
         count = sum(map(len, batches))
         self.sending += count
-        self._taken_since += count
+        self._sent_while_saturated += count
         return batches
 
     def _without_erased(self, events: list[Event]) -> list[Event]:
         def is_erased(event: Event) -> bool:
             return id(event) in self._erased
 
-        erased = [*filter(is_erased, events), *self._waiting.remove(is_erased)]  # or it was halved
+        # An erased event is waiting again if its batch was refused and split in half.
+        erased = [*filter(is_erased, events), *self._waiting.remove(is_erased)]
         others = [event for event in events if not is_erased(event)]
         self._erased.difference_update(map(id, erased))
         self._end(ERASED, erased)
@@ -224,31 +237,34 @@ class Outbox:
             self._weight -= sum([event.weight for event in events])
             self.ended.append((result, events))
 
-    def _watch_waiting(self, now: float) -> None:
+    def _shed_if_behind(self, now: float) -> None:
         if not self._waiting.has_due(now):
             self._saturated_since = NEVER
         elif not self.saturated:
             self._saturated_since = now
-            self._taken_since = self.sending
+            self._sent_while_saturated = self.sending
         if self.behind:
             self.behind = self._held > self._share() // 2
         else:
             self.behind = self._excess() > 0 and self._is_too_slow(now)
         if self.behind and self._when_full != "block":
-            self._let_go(self._waiting.take_newest(self._excess()), "behind")
-        # While an entry's pass lasts, its other sinks can neither retry it nor send the next alert.
+            self._defer_or_drop(self._waiting.take_newest(self._excess()), "behind")
+        # An alert that waits here keeps its entry in the window. Until that ends, the entry's other
+        # sinks can neither retry it nor send the destination's next alert. So the wait is bounded.
         urgent = self._waiting.urgent
-        while self._when_full == "defer" and now - urgent.oldest_arrival() > PATIENCE:
-            self._let_go([urgent.remove(0)], "behind")
+        while self._when_full == "defer" and now - urgent.oldest_arrival() > MAX_WAIT:
+            self._defer_or_drop([urgent.remove(0)], "behind")
 
     def _is_too_slow(self, now: float) -> bool:
+        """Returns whether the sink would need more than MAX_WAIT for the events that wait."""
         watched = now - self._saturated_since
-        if watched < (PATIENCE if self._when_full == "drop" else GLANCE):
+        if watched < (MAX_WAIT if self._when_full == "drop" else MIN_SAMPLE_TIME):
             return False
-        if min(watched, now - self._waiting.fresh.oldest_arrival()) > PATIENCE:
+        if min(watched, now - self._waiting.fresh.oldest_arrival()) > MAX_WAIT:
             return True
-        # Its best possible pace: as if every request now open were answered this instant.
-        return self.waiting > self._taken_since / watched * PATIENCE
+        # This assumes the best rate possible, as if every request in flight were answered right
+        # now.
+        return self.waiting > self._sent_while_saturated / watched * MAX_WAIT
 
     def _keep_only_probes(self, now: float) -> None:
         self.behind = True
@@ -260,15 +276,15 @@ class Outbox:
             self._probe_at = now + self._limits.probe_interval
             self._probes.append(probe)
         if self._when_full != "block":
-            self._let_go(self._waiting.clear(), "circuit_open")
+            self._defer_or_drop(self._waiting.clear(), "circuit_open")
 
     def _own_probe(self, now: float) -> list[Event]:
-        """A deferring sink's probes come from the broker."""
+        """Returns a held event to probe with. A sink that defers gets probes from the broker."""
         if self._when_full == "defer":
             return []
         fresh = self._waiting.take_newest(1)
         return fresh if fresh or self._when_full == "drop" else self._waiting.take_least_tried(now)
 
-    def _let_go(self, events: list[Event], reason: str) -> None:
+    def _defer_or_drop(self, events: list[Event], reason: str) -> None:
         outcome = Outcome.DROPPED if self._when_full == "drop" else Outcome.DEFERRED
         self._end(Result(outcome, reason), events)

@@ -1,24 +1,29 @@
-"""Whether a write may be called done: its sender then forgets what a failover could still undo."""
+"""Decides how long to wait for Redis's replicas before a write counts as safe from a failover."""
 
 from pipeline.flow import NEVER
 
-# A replica that is promoted leaves its primary, which goes on taking writes. The sentinels have
-# told every process by this time; a replica that is still missing then has only gone down.
+# A promoted replica leaves its old primary, which goes on taking writes. Within this time the
+# sentinels tell every process of the failover. A replica that is missing for longer is merely down.
 REPLICA_TIMEOUT = 5.0
 
 
 class Replicas:
-    """Redis says only how many confirm. Each fall in that number is awaited from its own start."""
+    """Tracks how many replicas confirm. Redis does not say which ones they are.
+
+    Each fall in that number has its own timeout. If 2 replicas fall to 1 at second 1, and to 0 at
+    second 5, then writes wait until second 10.
+    """
 
     def __init__(self, known: int = 0) -> None:
-        self._short_since = [NEVER] * known  # at index n: since when n or fewer have confirmed
+        # Index n has the time since which at most n replicas have confirmed.
+        self._short_since = [NEVER] * known
         self.confirmed = 0
         self.missing = 0
         self.are_awaited = False
 
     @property
     def known(self) -> int:
-        """Those that follow the primary, and those that did until a moment ago."""
+        """The number of replicas that are online, or that have left and are still awaited."""
         return len(self._short_since)
 
     def note(self, online: int, confirmed: int, now: float) -> None:

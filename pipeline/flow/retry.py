@@ -1,4 +1,4 @@
-"""What a send's result means for an event's next try, in the broker and in a disk buffer alike."""
+"""Decides an event's next try from the result of a send, for the broker and disk buffers alike."""
 
 from random import Random
 
@@ -10,9 +10,10 @@ MAX_RETRY_AFTER = 3600.0
 
 
 class NextTry(Struct, frozen=True):
-    tries: int  # spent so far
-    delay: float | None = None  # None if no send was made, so that it is due at once
-    given_up: str = ""  # why there will be no next try
+    tries: int  # The event has used this many tries so far.
+    # The delay is None if no send was made, and the event is then due at once.
+    delay: float | None = None
+    given_up: str = ""  # If this is set, it says why there will be no next try.
 
 
 class RetryPolicy:
@@ -25,18 +26,18 @@ class RetryPolicy:
         self._random = random or Random()
 
     def next_try(self, ref: EventRef, result: Result) -> NextTry:
-        """For an event that was neither accepted nor dropped. Only a failure spends a try."""
+        """Plans for an event that was neither accepted nor dropped. Only a failure uses a try."""
         if result.outcome is Outcome.DEFERRED:
             return NextTry(ref.tries)
         if result.outcome is Outcome.UNDELIVERABLE:
             return NextTry(ref.tries, given_up=result.reply)
-        tries = ref.tries + (result.outcome is not Outcome.THROTTLED)
+        tries = ref.tries if result.outcome is Outcome.THROTTLED else ref.tries + 1
         doubled = self._backoff * 2.0 ** min(ref.tries, 64)
         backoff = min(doubled, self._backoff_max) * self._random.uniform(0.75, 1)
         delay = max(backoff, min(result.retry_after, MAX_RETRY_AFTER))
-        is_spent = tries >= self._max_tries and tries > ref.tries
+        is_out_of_tries = tries >= self._max_tries and tries > ref.tries
         return NextTry(
-            tries, delay, spent_reason(ref.sink, tries, result.reply) if is_spent else ""
+            tries, delay, spent_reason(ref.sink, tries, result.reply) if is_out_of_tries else ""
         )
 
 

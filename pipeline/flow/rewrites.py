@@ -1,7 +1,8 @@
-"""When to have the private Redis rewrite its append-only log, so that finished entries leave it.
+"""Decides when the private Redis rewrites its append-only log, which drops finished entries.
 
-A rewrite writes all that Redis holds, however little was finished. So each one is paid for first,
-by the traffic since the last one or by the time that has passed.
+A rewrite writes all that Redis holds, however little was finished. So rewrites have a budget of
+bytes, which grows with the traffic and the time since the last one. For example, an idle Redis that
+holds 100 MB is rewritten at most every 1,000 s.
 """
 
 from msgspec import Struct
@@ -9,19 +10,19 @@ from msgspec import Struct
 from pipeline.flow import NEVER
 
 _IDLE_AFTER = 2.0
-_LONGEST_WAIT_FOR_IDLE = 60.0
+_MAX_WAIT_FOR_IDLE = 60.0
 _RETRY_INTERVAL = 60.0
-# A rewrite may write this many bytes for each byte appended, and for each second, since the last.
-_PER_BYTE = 2
-_PER_SECOND = 100_000
+# The budget grows by this many bytes for each byte appended, and for each second.
+_BUDGET_PER_BYTE = 2
+_BUDGET_PER_SECOND = 100_000
 
 
 class LogState(Struct):
-    deletions: int  # the calls that have removed entries since Redis started
-    appended: int  # bytes since the last rewrite
-    cost: int  # about the bytes that a rewrite would write, beyond those appended
+    deletions: int  # This many calls have removed entries since Redis started.
+    appended: int  # This many bytes were appended since the last rewrite.
+    cost: int  # A rewrite would write about this many bytes, besides those appended.
     is_rewriting: bool = False
-    has_failed: bool = False  # whether the last rewrite did
+    has_failed: bool = False  # The last rewrite failed.
 
 
 class RewriteSchedule:
@@ -40,7 +41,7 @@ class RewriteSchedule:
         return self._stale_since == NEVER and not self._is_under_way
 
     def observe(self, log: LogState, now: float) -> bool:
-        """Returns True if the rewrite that was begun has just failed."""
+        """Takes the log's latest state. Returns True if a rewrite from `begin` has just failed."""
         if log.deletions != self._deletions:
             self._deletions = log.deletions
             self._deleted_at = now
@@ -59,12 +60,12 @@ class RewriteSchedule:
             return True
         if now < self._failed_at + _RETRY_INTERVAL:
             return False
-        paid = (now - self._began_at) * _PER_SECOND
+        time_budget = (now - self._began_at) * _BUDGET_PER_SECOND
         if now >= self._deleted_at + _IDLE_AFTER:
-            return log.cost <= paid + log.appended * _PER_BYTE
+            return log.cost <= time_budget + log.appended * _BUDGET_PER_BYTE
         # A steady trickle never lets the node go idle. Under load, Redis rewrites by itself.
-        has_waited = now >= self._stale_since + _LONGEST_WAIT_FOR_IDLE
-        return has_waited and log.cost + log.appended <= paid
+        has_waited = now >= self._stale_since + _MAX_WAIT_FOR_IDLE
+        return has_waited and log.cost + log.appended <= time_budget
 
     def begin(self, now: float) -> None:
         self._is_under_way = True

@@ -1,4 +1,4 @@
-"""The events that wait in an outbox, in the order in which they are to go."""
+"""The events that wait in an outbox, in the order in which they will be sent."""
 
 from collections import deque
 from collections.abc import Callable
@@ -11,9 +11,10 @@ from pipeline.flow.work import Event
 
 class Waiting:
     def __init__(self, triggers: Triggers) -> None:
-        self._lines = triggers.items
+        self._batch_lines = triggers.items
         at_once = replace(triggers, timeout=0)
-        self.halves: deque[list[Event]] = deque()  # of refused batches
+        # These are the halves of batches that the sink refused.
+        self.halves: deque[list[Event]] = deque()
         self._urgent_retries = BatchQueue[Event](at_once)
         self.urgent = BatchQueue[Event](at_once)
         self._retries = BatchQueue[Event](at_once)
@@ -37,10 +38,10 @@ class Waiting:
         return bool(self.halves) or any(queue.due_at() <= now for queue in self._queues)
 
     def take(self, count: int, room: int, now: float) -> list[list[Event]]:
-        """So many single events, or one batch of at most `room`."""
+        """Returns up to `count` batches of one event, or one batch of at most `room` events."""
         if self.halves:
             return [self.halves.popleft()]
-        if self._lines > 1:
+        if self._batch_lines > 1:
             return [next(queue for queue in self._queues if queue.due_at() <= now).take(now, room)]
         events: list[Event] = []
         for queue in self._queues:
@@ -48,14 +49,14 @@ class Waiting:
         return [[event] for event in events]
 
     def take_newest(self, count: int) -> list[Event]:
-        """Of the fresh ones; alerts last."""
+        """Removes and returns the newest events that are not retries. It takes alerts last."""
         events: list[Event] = []
         for queue in (self.fresh, self.urgent):
             events += [queue.remove(-1) for _ in range(min(count - len(events), len(queue)))]
         return events
 
     def take_least_tried(self, now: float) -> list[Event]:
-        """One retry, the newest first; an alert only if there is no other."""
+        """Removes and returns the newest retry with the fewest tries. It takes alerts last."""
         while self.halves:
             self._retries.extend(self.halves.popleft(), now)
         retries = self._retries or self._urgent_retries

@@ -1,10 +1,10 @@
-"""The bound on what is held between a read and its ack or nack."""
+"""Bounds the entries that a node holds between their read and their ack or nack."""
 
 from pipeline.flow.work import DeliveryTag
 
 
 class Window:
-    """Once full, it stays exhausted until `refill` entries and a quarter of the bytes are free."""
+    """A full window admits nothing until `refill` entries and a quarter of its bytes are free."""
 
     def __init__(self, entries: int, size: int, refill: int) -> None:
         self.limit = entries
@@ -15,13 +15,13 @@ class Window:
         self.exhausted = False
 
     def room(self) -> tuple[int, int]:
-        """The entries and bytes that may be read now."""
+        """Returns how many entries and bytes may be read now."""
         if self.exhausted:
             return 0, 0
         return self.limit - len(self.held), self.byte_limit - self.bytes
 
     def hold(self, sizes: dict[DeliveryTag, int]) -> None:
-        """Takes tags that are not held yet, each with its entry's size."""
+        """Adds tags that are not held yet, each with its entry's size."""
         self.held.update(sizes)
         self.bytes += sum(sizes.values())
         if len(self.held) >= self.limit or self.bytes >= self.byte_limit:

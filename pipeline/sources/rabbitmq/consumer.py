@@ -301,7 +301,7 @@ class RabbitConsumer:
 
     def _can_cancel_safely(self, session: _Session, depth: QueueDepth) -> bool:
         """Returns whether the consumer is pausing and the queue will send it nothing more."""
-        is_used_up = session.delivered - session.acks.taken >= self._prefetch
+        is_used_up = session.delivered - session.acks.settled_count >= self._prefetch
         is_empty = depth.at >= session.pausing_since and not depth.backlog
         return session.pausing_since < NEVER and (is_used_up or is_empty)
 

@@ -2,16 +2,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.flow import NEVER
-from pipeline.flow.acks import PATIENCE, Acks
+from pipeline.flow.acks import MAX_ACK_DELAY, Acks
 
 
 def test_one_ack_covers_a_run_and_a_straggler_waits_for_it():
     acks = Acks()
     acks.finish([2, 3, 5], now=0)
-    assert acks.take(0) == (0, []) and acks.due_at() == PATIENCE
+    assert acks.take(0) == (0, []) and acks.due_at() == MAX_ACK_DELAY
     acks.finish([1], now=0.1)
     assert acks.take(0.1) == (3, [])
-    assert acks.take(PATIENCE) == (0, [5]) and acks.due_at() == NEVER
+    assert acks.take(MAX_ACK_DELAY) == (0, [5]) and acks.due_at() == NEVER
 
 
 @given(st.permutations(range(1, 30)), st.randoms())
@@ -33,7 +33,7 @@ def test_each_finished_delivery_is_acked_once_and_no_other(tags, random):
         else:
             finished.add(tag)
             acks.finish([tag], now)
-        now += random.random() * PATIENCE
+        now += random.random() * MAX_ACK_DELAY
         send(*acks.take(now))
     send(*acks.take(NEVER))
     assert not unacked
