@@ -1,4 +1,4 @@
-"""The forms of `redis.url`."""
+"""Parses `redis.url`, which names one server, a Unix socket, sentinels or a cluster."""
 
 import re
 import ssl
@@ -17,11 +17,11 @@ _URL = re.compile(
 )
 
 Host = tuple[str, int]
-Endpoint = Host | str  # or a socket's path
+Endpoint = Host | str  # A string is the path of a Unix socket.
 
 
 class RedisAddress(Struct, frozen=True):
-    hosts: list[Host]  # the server, the sentinels, or some of a cluster's servers
+    hosts: list[Host]  # These are the one server, or the sentinels, or some of a cluster's servers.
     socket: str
     service: str
     tls: bool
@@ -71,23 +71,33 @@ def _redis_address(url: str) -> RedisAddress:
     if scheme == "unix":
         if hosts or not path:
             raise ValueError("no path")
-        return RedisAddress([], unquote(path), "", False, int(db), options)
+        return RedisAddress(
+            hosts=[], socket=unquote(path), service="", tls=False, db=int(db), options=options
+        )
 
-    sentinel = scheme.endswith("+sentinel")
-    cluster = scheme.endswith("+cluster")
+    is_sentinel = scheme.endswith("+sentinel")
+    is_cluster = scheme.endswith("+cluster")
     service = ""
     path = path.strip("/")
-    if sentinel:
+    if is_sentinel:
         service, _, path = path.partition("/")
     servers = [urlsplit(f"//{host}") for host in hosts.split(",")]
-    pairs = [(s.hostname or "", s.port or (26379 if sentinel else 6379)) for s in servers]
-    if not all(host for host, _ in pairs) or (sentinel and not service):
+    pairs = [(s.hostname or "", s.port or (26379 if is_sentinel else 6379)) for s in servers]
+    if not all(host for host, _ in pairs) or (is_sentinel and not service):
         raise ValueError("no host or service")
     if len(pairs) > 1 and "+" not in scheme:
         raise ValueError("several hosts")
-    if cluster and int(path or db):
+    if is_cluster and int(path or db):
         raise SettingsError("redis.url: a cluster has no numbered databases; leave the number out")
     tls = scheme.startswith("rediss")
     if not tls and any(key.startswith("ssl_") for key in options):
         raise ValueError("TLS options without TLS")
-    return RedisAddress(pairs, "", unquote(service), tls, int(path or db), options, cluster)
+    return RedisAddress(
+        hosts=pairs,
+        socket="",
+        service=unquote(service),
+        tls=tls,
+        db=int(path or db),
+        options=options,
+        is_cluster=is_cluster,
+    )

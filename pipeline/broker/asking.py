@@ -1,10 +1,10 @@
-"""How often Sentinel or a cluster is asked where the primary is."""
+"""Decides how often to ask the sentinels or a cluster where the primary is."""
 
 from pipeline.flow import NEVER
 
 ASK_TIMEOUT = 0.5
 _INTERVAL = 0.25
-_REST_WHEN_NONE_ANSWERS = 5.0
+_BACKOFF_WHEN_NONE_ANSWERS = 5.0
 
 
 class AskSchedule:
@@ -18,4 +18,4 @@ class AskSchedule:
         self._ask_at = now + _INTERVAL
 
     def note_none_answers(self, now: float) -> None:
-        self._ask_at = now + _REST_WHEN_NONE_ANSWERS
+        self._ask_at = now + _BACKOFF_WHEN_NONE_ANSWERS

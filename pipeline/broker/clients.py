@@ -32,7 +32,7 @@ class _TcpConnection(redis.Connection):
         return super().read_response(*args, **options)
 
     def can_read(self, timeout: float = 0) -> bool:
-        """The pool would take the tickets that follow a TLS handshake for a stray reply."""
+        """Returns False before the first reply, or TLS session tickets would seem a stray reply."""
         return self._has_replied and super().can_read(timeout)
 
 
@@ -52,9 +52,11 @@ def make_client(
         "redis_connect_func": greet,
         "protocol": 2,
         "driver_info": None,  # Announcing the library would need one more permission.
-        # The caller decides what to repeat: a read whose reply was lost must not just run again.
+        # The caller decides what to retry, since a read whose reply was lost must not simply run
+        # again.
         "retry": Retry(NoBackoff(), 0),
-        "socket_read_size": 2**19,  # After each read, a thread must wait for the interpreter again.
+        # Reads are large, since after each one the thread has to wait for the GIL again.
+        "socket_read_size": 2**19,
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
     }

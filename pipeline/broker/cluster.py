@@ -1,7 +1,7 @@
 """Asks a Redis Cluster which server is the primary of each slot, and keeps asking.
 
-A primary that was silent and has been replaced takes writes for a moment when it wakes, and they
-are then thrown away. So a working connection is no proof.
+A primary that hung and was replaced accepts writes for a moment when it wakes, and those are then
+discarded. So a working connection does not prove that a server is still the primary.
 """
 
 import ssl
@@ -19,9 +19,9 @@ from pipeline.broker.clients import make_client
 from pipeline.broker.errors import classify
 from pipeline.errors import NeedsPersonError, OutageError
 
-_LONGEST_SEARCH = (
-    3.0  # so that the caller can heartbeat; its next search goes on with other servers
-)
+# A search ends after this long, so that the caller can send a heartbeat. The next search goes on
+# with the other servers.
+_MAX_SEARCH_SECONDS = 3.0
 
 
 class Cluster:
@@ -32,52 +32,53 @@ class Cluster:
         self._tls = tls
         self._name = name
         self.servers = deque(dict.fromkeys(known or address.hosts))
-        self._primaries: dict[int, Endpoint] = {}  # by slot
-        self._ranges: list[list[Any]] = []  # the answer that they are from
+        self._primaries_by_slot: dict[int, Endpoint] = {}
+        self._ranges: list[list[Any]] = []  # This is the latest reply to CLUSTER SLOTS.
         self._asked: tuple[Endpoint, redis.Redis] | None = None
         self._schedule = AskSchedule()
 
     def primary_of(self, key: str) -> Endpoint:
         slot = key_slot(key.encode())
-        if slot not in self._primaries:
+        if slot not in self._primaries_by_slot:
             self._search()
-        if slot not in self._primaries:
+        if slot not in self._primaries_by_slot:
             raise OutageError(f"{self._name}: no server has slot {slot}")
-        return self._primaries[slot]
+        return self._primaries_by_slot[slot]
 
     def follow(self, key: str) -> Endpoint:
-        """Where the key's primary is now. While no other server answers, it is where it was."""
-        if self._primaries and self._schedule.is_due(time.monotonic()):
+        """Returns the key's current primary, or the last known one if no other server answers."""
+        if self._primaries_by_slot and self._schedule.is_due(time.monotonic()):
             try:
-                self._search(but=self.primary_of(key))
+                self._search(excluding=self.primary_of(key))
             except OutageError:
                 self._schedule.note_none_answers(time.monotonic())
         return self.primary_of(key)
 
     def forget(self) -> None:
-        """Call it after any failure."""
-        self._primaries = {}
+        """Forgets which server has each slot. Call it after any failure."""
+        self._primaries_by_slot = {}
         self._ranges = []
-        self._hang_up()
-        self.servers.rotate(-1)  # One that is cut off from the rest knows no better.
+        self._disconnect()
+        # The next search asks another server, since this one may be cut off from the cluster.
+        self.servers.rotate(-1)
 
-    def _search(self, but: Endpoint = "") -> None:
+    def _search(self, excluding: Endpoint = "") -> None:
         errors = []
-        give_up = time.monotonic() + _LONGEST_SEARCH
+        give_up_at = time.monotonic() + _MAX_SEARCH_SECONDS
         for _ in range(len(self.servers)):
-            if (server := self.servers[0]) != but or len(self.servers) == 1:
+            if (server := self.servers[0]) != excluding or len(self.servers) == 1:
                 try:
                     return self._learn(self._ask(server), server[0])
                 except OutageError as error:
                     errors.append(error)
             self.servers.rotate(-1)
-            if errors and time.monotonic() > give_up:
+            if errors and time.monotonic() > give_up_at:
                 break
         raise max(errors, key=lambda error: isinstance(error, NeedsPersonError))
 
     def _ask(self, server: Host) -> Any:
         if self._asked is None or self._asked[0] != server:
-            self._hang_up()
+            self._disconnect()
             self._asked = (
                 server,
                 make_client(server, self._tls, ASK_TIMEOUT, **self._address.login()),
@@ -90,7 +91,7 @@ class Cluster:
             raise OutageError(f"{self._name}: {server[0]}:{server[1]} is not part of a cluster yet")
         return ranges
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._asked:
             self._asked[1].connection_pool.disconnect()
         self._asked = None
@@ -102,9 +103,9 @@ class Cluster:
         known = set(self._address.hosts)
         self._ranges = ranges
         for first, last, *members in ranges:
-            # Behind a load balancer a server gives no host: it is the one that was asked.
+            # Behind a load balancer a server reports no host, which means the host that was asked.
             servers = [((host or b"").decode() or asked_host, port) for host, port, *_ in members]
-            self._primaries |= dict.fromkeys(range(first, last + 1), servers[0])
+            self._primaries_by_slot |= dict.fromkeys(range(first, last + 1), servers[0])
             known.update(servers)
         kept = [server for server in self.servers if server in known]
         self.servers = deque([*kept, *known.difference(kept)])

@@ -19,7 +19,7 @@ from pipeline.broker.sentinel import Sentinels
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.addresses import mask_url
 
-FORMAT = "1"  # of everything that logmq keeps in Redis
+FORMAT = "1"  # This is the version of the format of everything that logmq keeps in Redis.
 SILENCE_TIMEOUT = 3.0
 WRONG_TYPE = object()
 
@@ -49,14 +49,16 @@ class Broker:
         self._cluster = (
             Cluster(address, self._tls, self.name, known_servers) if self.is_cluster else None
         )
-        self.primary: Endpoint = address.socket or address.hosts[0]  # of the stream
+        # This is the server that has the stream.
+        self.primary: Endpoint = address.socket or address.hosts[0]
         self._clients: dict[Endpoint, redis.Redis] = {}
         self._connections_made = 0
         self._scripts: dict[str, Script] = {}
         self._script_keys = [settings.stream, self.dead_stream]
         if address.is_cluster:
-            # Scripts use keys that they do not declare, some of which are elsewhere while the slot
-            # moves. For a declared key that never exists, Redis refuses the script meanwhile.
+            # Scripts use keys that they do not declare, and while a slot is migrating some of those
+            # are on another server. Declaring a key that never exists makes Redis refuse every
+            # script during a migration.
             self._script_keys.append(f"{self.prefix}absent")
 
     @property
@@ -65,7 +67,7 @@ class Broker:
 
     @property
     def connection(self) -> tuple[Endpoint, int]:
-        """It changes whenever commands go by another connection, as they may without an error."""
+        """A value that changes whenever the client reconnects, which it may do without an error."""
         return self.primary, self._connections_made
 
     @property
@@ -80,21 +82,25 @@ class Broker:
 
     @contextlib.contextmanager
     def commands(self, key: str = "") -> Iterator[Any]:
-        """A client of the primary that has the stream, or else `key`."""
-        with self._classifying():
+        """Yields a client of the primary that has `key`, or by default the stream."""
+        with self._translated_errors():
             self._find_primary()
             yield self._client_at(self._primary_of(key) if key else self.primary)
 
     def call_each(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """For commands on one key each, in any slots. A key of another type gives WRONG_TYPE."""
-        with self._classifying():
+        """Runs commands that each have one key, in any slot, and returns their replies.
+
+        The reply is WRONG_TYPE for a key that holds another type of value.
+        """
+        with self._translated_errors():
             self._find_primary()
-            places: defaultdict[Endpoint, list[int]] = defaultdict(list)
-            for place, call in enumerate(calls):
-                places[self._primary_of(call[1])].append(place)
+            indexes_by_server: defaultdict[Endpoint, list[int]] = defaultdict(list)
+            for index, call in enumerate(calls):
+                indexes_by_server[self._primary_of(call[1])].append(index)
             replies: dict[int, Any] = {}
-            for server, own in places.items():
-                replies |= dict(zip(own, self._send(server, [calls[n] for n in own]), strict=True))
+            for server, indexes in indexes_by_server.items():
+                servers_replies = self._send(server, [calls[n] for n in indexes])
+                replies |= dict(zip(indexes, servers_replies, strict=True))
             return [self._final_reply(call, replies[n]) for n, call in enumerate(calls)]
 
     def close(self) -> None:
@@ -103,7 +109,7 @@ class Broker:
             self._sentinels.close()
 
     @contextlib.contextmanager
-    def _classifying(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         """Turns every failure into one of logmq's errors."""
         try:
             yield
@@ -118,7 +124,7 @@ class Broker:
             return pipe.execute(raise_on_error=False)
 
     def _final_reply(self, call: tuple[Any, ...], reply: Any) -> Any:
-        if self._cluster and isinstance(reply, AskError):  # Its slot is moving, or has moved.
+        if self._cluster and isinstance(reply, AskError):  # The key's slot is moving, or has moved.
             self._cluster.forget()
             server = reply.host or self.primary[0], reply.port
             reply = self._send(server, [("ASKING",), call])[1]

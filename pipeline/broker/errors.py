@@ -1,4 +1,4 @@
-"""The kind of each of Redis's failures."""
+"""Translates Redis's errors into logmq's, with a remedy where a person must act."""
 
 import re
 
@@ -7,12 +7,12 @@ from redis.exceptions import AskError, ClusterCrossSlotError, MovedError, TryAga
 
 from pipeline.errors import FencedError, LostWritesError, NeedsPersonError, OutageError, first_line
 
-_MEND_THE_ACL = "give its user the ACL in docs/scaling.md"
+_FIX_THE_ACL = "give its user the ACL in docs/scaling.md"
 _REMEDIES = {
     r"AuthenticationError|NOAUTH|WRONGPASS|unauthenticated": (
         "correct the user and password in redis.url"
     ),
-    r"NoPermissionError|ACL failure|user executing the script": _MEND_THE_ACL,
+    r"NoPermissionError|ACL failure|user executing the script": _FIX_THE_ACL,
     r"unknown command .EVALSHA": "if it is a sentinel, write redis.url as redis+sentinel://",
     r"cluster support disabled": "it is not a cluster; write redis.url as redis://",
     r"not allowed in cluster mode": "write redis.url as redis+cluster://, with no database",
@@ -23,7 +23,7 @@ _REMEDIES = {
         "redis.prefix"
     ),
     r"unexpected symbol near '#'": "logmq needs Redis 7.0 or later",
-    r"MISCONF": "Redis cannot write to its disk; free or mend it",
+    r"MISCONF": "Redis cannot write to its disk; free some space, or repair the disk",
     r"CERTIFICATE_VERIFY_FAILED": "renew its certificate, or set redis.ca_file",
 }
 _LUA_FAULT = re.compile(r"^(ERR )?user_script:\d+:")
@@ -34,14 +34,14 @@ class ScriptError(Exception):
 
 
 def refusal(name: str, refused: list[str]) -> NeedsPersonError:
-    """For commands or keys that logmq cannot do without."""
-    return NeedsPersonError(f"{name} does not allow {', '.join(refused)}", _MEND_THE_ACL)
+    """Returns the error for refused commands or keys that logmq cannot do without."""
+    return NeedsPersonError(f"{name} does not allow {', '.join(refused)}", _FIX_THE_ACL)
 
 
 def refusal_warnings(commands: list[str], cost: str) -> list[str]:
-    """For commands that it can."""
-    said = f"Redis does not allow {', '.join(commands)}, so {cost}; {_MEND_THE_ACL}"
-    return [said] if commands else []
+    """Returns a warning if Redis refuses commands that logmq can do without, at some `cost`."""
+    warning = f"Redis does not allow {', '.join(commands)}, so {cost}; {_FIX_THE_ACL}"
+    return [warning] if commands else []
 
 
 def classify(error: redis.RedisError, name: str, *, is_cluster: bool) -> Exception:

@@ -1,4 +1,4 @@
-"""The names of logmq's keys. On a cluster, they all lie in the stream's slot."""
+"""Names logmq's keys in Redis. On a cluster, all of them are in the stream's slot."""
 
 import re
 from urllib.parse import quote
@@ -32,6 +32,6 @@ def name_keys(server: RedisSettings, settings: BrokerSettings) -> Keys:
 
 
 def hash_tag(key: str) -> str:
-    """The part that Redis finds the slot from, if the key has one."""
+    """Returns the part of a key in braces, which decides its slot, or "" if there is none."""
     match = re.match(r"[^{]*\{([^}]*)\}", key)
     return match[1] if match else ""

@@ -1,7 +1,7 @@
 """Asks the sentinels which server is the primary, and keeps asking.
 
-After a planned failover the old primary takes writes for ten seconds more, and they are then thrown
-away. So a working connection is no proof.
+After a planned failover the old primary accepts writes for ten more seconds, and those are then
+discarded. So a working connection does not prove that a server is still the primary.
 """
 
 import ssl
@@ -38,7 +38,7 @@ class Sentinels:
         raise max(errors, key=lambda error: isinstance(error, NeedsPersonError))
 
     def follow(self, primary: Endpoint) -> Endpoint:
-        """Where the primary is now. While no sentinel answers, it is where it was."""
+        """Returns the current primary, or the given one while no sentinel answers."""
         if not self._schedule.is_due(time.monotonic()):
             return primary
         try:

@@ -1,4 +1,4 @@
-"""What a Redis server says of itself. A hosted one may say little, or refuse to."""
+"""Checks a Redis server's permissions and configuration. A hosted one may hide some of that."""
 
 import contextlib
 from typing import Any
@@ -9,9 +9,9 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.errors import refusal, refusal_warnings
 from pipeline.broker.script import Fields, Script
 
-_SHORT_OF_ROOM = 0.8
-# What the scripts call, each in a form that Redis finds the keys in. S is the stream, D the dead
-# letters, and K one of logmq's own keys.
+_MEMORY_WARNING_SHARE = 0.8
+# These are the commands that the scripts call, each with enough arguments for Redis to find its
+# keys. S stands for the stream, D for the dead-letter stream, and K for one of logmq's own keys.
 NEEDED = """
     time, xadd S * f v, xadd D * f v, xadd K * f v, xlen S, xlen D,
     xrange S - +, xack S g 0, xdel S 0,
@@ -21,7 +21,7 @@ NEEDED = """
     hset K f v, hdel K f, sadd K m, srem K m, scard K, smembers K, zadd K 0 m,
     zrem K m, zcard K, zscore K m, zrange K 0 0, zremrangebylex K - +, zremrangebyrank K 0 0
 """
-# Only housekeeping and the commands use these.
+# logmq can run without these, since only housekeeping and the command line use them.
 WANTED = "hscan K 0, xrevrange D + -, xrevrange S + -, xdel K 0, xrevrange K + -, info"
 
 
@@ -37,19 +37,19 @@ _PERMISSIONS = Script("broker.permissions", _Args, _Reply, "reads")
 
 
 def is_loading(broker: Broker) -> bool:
-    """Whether it is up, but still reading its data from disk."""
+    """Returns whether Redis is up, but still loading its data from disk."""
     with broker.commands() as client:
         try:
             client.xlen(broker.settings.stream)
         except redis.BusyLoadingError:
             return True
         except redis.ResponseError:
-            pass  # The checks that follow say more.
+            pass  # `check_permissions` reports this better.
     return False
 
 
 def check_permissions(broker: Broker, also_needed: str = "") -> list[str]:
-    """Raises for what the stream cannot do without. Returns warnings for the rest."""
+    """Raises if Redis refuses a key or a NEEDED command. Returns warnings for WANTED ones."""
     if keys := _refused_keys(broker):
         raise refusal(broker.name, keys)
     needed = _refused(broker, f"{NEEDED}, {also_needed}" if also_needed else NEEDED)
@@ -64,15 +64,15 @@ def _keys(broker: Broker) -> dict[str, str]:
 
 
 def _refused_keys(broker: Broker) -> list[str]:
-    """Without them, every command would seem to be refused."""
+    """Returns the key patterns that the ACL lacks, which would make every command seem refused."""
     refused = []
     with broker.commands() as client:
-        for letter, key in _keys(broker).items():
+        for placeholder, key in _keys(broker).items():
             try:
                 client.exists(key)
             except redis.ResponseError as error:
                 if "permissions to access" in str(error):
-                    refused.append(f"~{broker.prefix}*" if letter == "K" else f"~{key}")
+                    refused.append(f"~{broker.prefix}*" if placeholder == "K" else f"~{key}")
     return refused
 
 
@@ -89,18 +89,20 @@ def redis_warnings(broker: Broker) -> list[str]:
     info: dict[str, Any] = {}
     with broker.commands() as client, contextlib.suppress(redis.ResponseError):
         info = client.info("memory") | client.info("persistence")
-    said = []
+    warnings = []
     limit = info.get("maxmemory") or info.get("total_system_memory")
-    if limit and (used := info.get("used_memory", 0) / limit) > _SHORT_OF_ROOM:
-        said.append(
+    if limit and (used := info.get("used_memory", 0) / limit) > _MEMORY_WARNING_SHARE:
+        warnings.append(
             f"Redis is short of room: it uses {used:.0%} of its memory, and refuses new entries "
             "when full; raise maxmemory (redis.max_memory for the private one)"
         )
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-        said.append(
+        warnings.append(
             f"Redis may evict keys and lose entries (maxmemory-policy {policy}); "
             "set it to noeviction"
         )
     if info.get("aof_enabled") == 0:
-        said.append("Redis does not persist each write, so a restart loses entries; set appendonly")
-    return said
+        warnings.append(
+            "Redis does not persist each write, so a restart loses entries; set appendonly"
+        )
+    return warnings

@@ -1,4 +1,4 @@
-"""The sections [redis] and [broker]."""
+"""The settings in the sections [redis] and [broker]."""
 
 from random import Random
 from typing import Annotated
@@ -12,7 +12,7 @@ from pipeline.common.tls import check_ca_file
 from pipeline.errors import SettingsError
 from pipeline.flow.retry import RetryPolicy
 
-_LEAST_REDIS_MEMORY = 1_000_000  # An empty Redis takes about this much.
+_MIN_REDIS_MEMORY = 1_000_000  # An empty Redis takes about this much.
 
 
 class RedisSettings(Section, frozen=True):
@@ -32,8 +32,8 @@ class RedisSettings(Section, frozen=True):
                 problem = f"cannot load a file that its ssl_ options name: {error.strerror}"
                 raise SettingsError(f"{where}.url: {problem}") from None
         require(
-            not 0 < self.max_memory < _LEAST_REDIS_MEMORY,
-            f"{where}.max_memory: is in bytes, and must be 0 or at least {_LEAST_REDIS_MEMORY}",
+            not 0 < self.max_memory < _MIN_REDIS_MEMORY,
+            f"{where}.max_memory: is in bytes, and must be 0 or at least {_MIN_REDIS_MEMORY}",
         )
         if self.ca_file:
             require(self.url.startswith("rediss"), f"{where}.ca_file needs a rediss:// URL")
