@@ -1,1 +1,1 @@
-"""The disk buffer: a local queue that takes the place of the broker for one sink."""
+"""The disk buffer: a local queue where one sink's events wait, instead of in the broker."""

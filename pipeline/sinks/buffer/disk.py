@@ -51,7 +51,7 @@ def sink_of(path: Path) -> str:
 
 
 def export(path: Path) -> Iterator[Stored]:
-    """Oldest first, up to any damage; from there on, what can be read, in no order."""
+    """Yields the rows, oldest first. Past any damage, it yields what it can read, in no order."""
     last = 0
     try:
         with contextlib.closing(DiskBuffer(path, create=False)) as buffer:
@@ -63,16 +63,19 @@ def export(path: Path) -> Iterator[Stored]:
 
 
 class DiskBuffer:
-    """Each method raises OutageError if the disk is full or failing, or the file is damaged."""
+    """One buffer's file. Each method raises OutageError if the disk or the file is at fault."""
 
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
-        self.outage: NeedsPersonError | None = None  # set while the queue is kept in memory
-        self._taken: set[int] = set()  # until each is recorded
+        # This is set while the disk is full, and the queue is kept in memory.
+        self.outage: NeedsPersonError | None = None
+        # `take` has returned these rows, and their sends are not yet recorded.
+        self._taken: set[int] = set()
         with self._errors():
             pragmas = _PRAGMAS if create else ()
             self._db = SqliteFile(path, _SCHEMA, writable=create, pragmas=pragmas)
-            self._db.execute("PRAGMA busy_timeout = 100")  # Other sinks wait while this does.
+            # The timeout is short, since other sinks wait while this one waits for a lock.
+            self._db.execute("PRAGMA busy_timeout = 100")
         self.is_in_place = self._db.is_in_place
         self.is_removed = self._db.is_removed
         self.checkpoint = self._db.checkpoint
@@ -98,7 +101,7 @@ class DiskBuffer:
         return pages * self._number("PRAGMA page_size")
 
     def add(self, rows: Sequence[Stored]) -> None:
-        """One synced commit."""
+        """Adds the rows in one synced commit."""
         if self.outage:
             raise self.outage.with_traceback(None)
         self._write(rows, ())
@@ -107,25 +110,25 @@ class DiskBuffer:
         self._write((), ids)
 
     def record(self, rows: Sequence[Stored], delivered: Sequence[int]) -> int:
-        """What became of sends. If the disk is full, it is kept in memory for `catch_up`.
+        """Updates the rows that failed, deletes the delivered, and returns how many it deleted.
 
-        Returns how many of the delivered were still there.
+        If the disk is full, the changes are kept in memory until `catch_up` writes them.
         """
         removed = self._even_if_full(lambda: self._write(rows, delivered))
         self._taken.difference_update(delivered, [row.id for row in rows])
         return removed
 
     def catch_up(self) -> None:
-        """Writes a part of what was kept in memory. `outage` ends with the last."""
+        """Writes some of the changes that were kept in memory. The last of them ends `outage`."""
         with self._errors():
             if in_memory.write_some(self._db):
                 self.outage = None
 
     def take(self, wanted: Wanted, unix_time: float) -> TakenRows:
-        """Returns rows that are due. None is returned again until its send has been recorded."""
-        if self._backoff_ends() <= unix_time:
+        """Returns rows that are due. A row is not returned again until its send is recorded."""
+        if self._next_backoff_end() <= unix_time:
             self._even_if_full(lambda: self._end_backoffs(unix_time))
-        taken = TakenRows({}, max(0, self._backoff_ends() - unix_time))
+        taken = TakenRows({}, max(0, self._next_backoff_end() - unix_time))
         size = 0
         for row_id in self._due_ids(wanted):
             if not (found := self._select("id = ?", (row_id,))):
@@ -141,9 +144,9 @@ class DiskBuffer:
     def erase_some(
         self, test: Callable[[Event], bool], after: int
     ) -> tuple[list[Stored], int | None]:
-        """Deletes the rows whose events pass the test, among a thousand after that id.
+        """Deletes the rows whose events pass the test, among the next thousand after an id.
 
-        Returns those rows, and the id to go on from, which is None at the end.
+        Returns the deleted rows and the id to continue after, which is None at the end.
         """
         found = []
         last: int | None = after
@@ -158,9 +161,13 @@ class DiskBuffer:
         return found, last
 
     def alerts_after(self, row_id: int) -> tuple[dict[int, str], int]:
-        """The destinations of the later alerts that have tries left, in order; and the last id."""
+        """Returns the destination of each alert after a row, by row id, and the last row's id.
+
+        The alerts are in order, and those that are out of tries are left out.
+        """
         source = in_memory.WHOLE_ROWS if self.outage else "events"
-        # At first by the index, which spares it the other events. After that, by the new rows.
+        # A unary + keeps SQLite from using that column's index. The first call searches by `due`,
+        # which skips the other events. Later calls search by id, which reads only the new rows.
         test = f"id > ? AND +due > {READY}" if row_id else f"+id > ? AND due > {READY}"
         with self._errors():
             select = f"SELECT id, subject FROM {source} WHERE {test} AND kind != {ATTEMPT}"
@@ -169,7 +176,7 @@ class DiskBuffer:
         return {id_: destination_of(subject) for id_, subject in found}, max(last, row_id)
 
     def unblock(self, ids: Sequence[int] | None = None) -> None:
-        """Ends the wait of these held alerts, or of all."""
+        """Makes these blocked alerts ready to send, or all of them if `ids` is None."""
 
         def write() -> None:
             with self._errors(), self._db.transaction(lock=not self.outage):
@@ -190,8 +197,8 @@ class DiskBuffer:
     def after(self, row_id: int) -> list[Stored]:
         return self._select("id > ? ORDER BY id LIMIT 50", (row_id,))
 
-    def give_space_back(self) -> bool:
-        """One small step. Returns whether there is more to give."""
+    def shrink(self) -> bool:
+        """Returns some free pages to the file system, and returns whether more are left."""
         with self._errors():
             self._db.execute_script("PRAGMA incremental_vacuum(2000)")
         if self._number("PRAGMA freelist_count"):
@@ -201,14 +208,19 @@ class DiskBuffer:
 
     def _due_ids(self, wanted: Wanted) -> list[int]:
         select = _NEWEST_LEAST_TRIED if wanted.is_probe else _LEAST_TRIED
-        most = wanted.count + len(self._taken)
+        max_count = wanted.count + len(self._taken)
         with self._errors():
-            urgent = self._db.execute(select, (URGENT, most)).fetchall()
-            usual = [] if wanted.only_alerts else self._db.execute(select, (READY, most)).fetchall()
+            urgent = self._db.execute(select, (URGENT, max_count)).fetchall()
+            usual = (
+                []
+                if wanted.only_alerts
+                else self._db.execute(select, (READY, max_count)).fetchall()
+            )
         rows = sorted(usual + urgent, key=lambda row: row[1]) if wanted.is_probe else urgent + usual
         return [row_id for row_id, _ in rows if row_id not in self._taken]
 
     def _even_if_full(self, write: Callable[[], T]) -> T:
+        """Runs the write. If the disk is full, moves the queue to memory and runs it there."""
         try:
             return write()
         except NeedsPersonError as error:
@@ -233,7 +245,7 @@ class DiskBuffer:
         with self._errors():
             self._db.execute(_END_BACKOFFS, (now,))
 
-    def _backoff_ends(self) -> float:
+    def _next_backoff_end(self) -> float:
         with self._errors():
             return float(
                 self._db.value(f"SELECT min(due) FROM events WHERE due > {BLOCKED}") or NEVER

@@ -144,7 +144,7 @@ class BufferFile:
                     ("buffer_recovered", {"events": self._recovery.moved})
                 )
         elif self._may_shrink:
-            self._may_shrink = disk.give_space_back()
+            self._may_shrink = disk.shrink()
             self._used_bytes = disk.used_bytes()
         else:
             self._check_place(disk)

@@ -1,13 +1,14 @@
-"""A buffer's queue, kept in memory while its disk is full.
+"""Keeps a buffer's queue in memory while its disk is full.
 
-Even a delete needs room on the disk. So a table in memory, with each row's turn but not its body,
-hides the file's under the same name. Sending goes on, and changes are written when they can be.
+Even a delete needs room on the disk. So a temporary table in memory, also named `events`, hides the
+file's table. It has each row's due time and tries, but not its body. Sending goes on, and the
+changes are written to the file once there is room.
 """
 
 from pipeline.common.sqlite import SqliteFile
 from pipeline.sinks.buffer.rows import COLUMNS
 
-# With the bodies, and what else never changes, from the file.
+# This joins the rows in memory with the file's columns that never change, such as the body.
 WHOLE_ROWS = """(
     SELECT id, t.due AS due, t.tries AS tries, t.reply AS reply, coalesce(t.key, m.key) AS key,
         coalesce(t.kind, m.kind) AS kind, coalesce(t.subject, m.subject) AS subject,
@@ -19,7 +20,7 @@ _BEGIN = [
     f"CREATE TEMP TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, {_OTHER_COLUMNS})",
     "INSERT INTO temp.events (id, due, tries, reply, kind) "
     "SELECT id, due, tries, '', kind FROM main.events",
-    "CREATE INDEX temp.by_turn ON events (due, tries)",
+    "CREATE INDEX temp.by_due ON events (due, tries)",
     "CREATE TEMP TABLE changed (id INTEGER PRIMARY KEY)",
     *(
         f"CREATE TEMP TRIGGER on_{change} AFTER {change} ON temp.events "
@@ -27,14 +28,14 @@ _BEGIN = [
         for change, row in (("INSERT", "new"), ("UPDATE", "new"), ("DELETE", "old"))
     ),
 ]
-_SOME = "(SELECT id FROM changed ORDER BY id LIMIT 500)"
+_NEXT_IDS = "(SELECT id FROM changed ORDER BY id LIMIT 500)"
 _WRITE_SOME = [
-    f"DELETE FROM main.events WHERE id IN {_SOME} AND id NOT IN (SELECT id FROM temp.events)",
+    f"DELETE FROM main.events WHERE id IN {_NEXT_IDS} AND id NOT IN (SELECT id FROM temp.events)",
     f"""UPDATE main.events AS m SET (due, tries, reply) = (
         SELECT due, tries, coalesce(nullif(t.reply, ''), m.reply) FROM temp.events AS t
         WHERE t.id = m.id
-    ) WHERE id IN {_SOME}""",
-    f"INSERT OR IGNORE INTO main.events SELECT * FROM temp.events WHERE id IN {_SOME} "
+    ) WHERE id IN {_NEXT_IDS}""",
+    f"INSERT OR IGNORE INTO main.events SELECT * FROM temp.events WHERE id IN {_NEXT_IDS} "
     "AND body NOT NULL",
 ]
 
@@ -46,11 +47,11 @@ def begin(db: SqliteFile) -> None:
 
 
 def write_some(db: SqliteFile) -> bool:
-    """Returns whether that was the last, and the file's table is in use again."""
+    """Writes some changes to the file. Returns True once the file's table is in use again."""
     with db.transaction():
         for statement in _WRITE_SOME:
             db.execute(statement)
-    db.execute(f"DELETE FROM changed WHERE id IN {_SOME}")
+    db.execute(f"DELETE FROM changed WHERE id IN {_NEXT_IDS}")
     if db.value("SELECT EXISTS (SELECT * FROM changed)"):
         return False
     db.execute_script("DROP TABLE temp.events; DROP TABLE changed")
@@ -58,6 +59,6 @@ def write_some(db: SqliteFile) -> bool:
 
 
 def count_unwritten(db: SqliteFile) -> int:
-    """The events that are nowhere but in memory."""
+    """Returns how many events exist only in memory."""
     test = "body NOT NULL AND id NOT IN (SELECT id FROM main.events)"
     return int(db.value(f"SELECT count(*) FROM temp.events WHERE {test}"))

@@ -1,4 +1,4 @@
-"""What lies in the buffers' folder, for `logmq buffer`, `status` and the log at start."""
+"""Lists the disk buffers and their state, for `logmq buffer`, `status` and the log at start."""
 
 import contextlib
 from collections.abc import Sequence
@@ -45,9 +45,9 @@ def survey_buffers(folder: Path, sinks: Sequence[SinkSettings]) -> list[BufferIn
         try:
             with contextlib.closing(DiskBuffer(path, create=False)) as buffer:
                 events = buffer.count() + buffer.count(spent=True)
-        except LogmqError as error:  # A whole one cannot be opened on a full disk.
+        except LogmqError as error:  # On a full disk, even an undamaged buffer cannot be opened.
             is_damaged |= isinstance(error, DamagedError)
-        info = BufferInfo(sink_of(path), "ok", events, size, str(path))
+        info = BufferInfo(sink=sink_of(path), state="ok", events=events, bytes=size, path=str(path))
         if is_damaged:
             info.state = "damaged"
         elif info.sink not in in_use:
