@@ -1,4 +1,4 @@
-"""Judging and disabling, with what Outpost and its tenants have done brought into the ledger."""
+"""Judges and disables under --outpost, taking in what Outpost and its tenants have changed."""
 
 import time
 from collections import Counter
@@ -42,7 +42,7 @@ class OutpostJudge(Judge):
         super().__init__(broker, alerts, ordered_sinks)
         self._outpost = OutpostRecords(broker, deployment_id)
         self._successes = SavedSuccesses(store)
-        self._longest_streak = max(rules.max for rules in self._rulebook.rules) or 1
+        self._max_streak = max(rules.max for rules in self._rulebook.rules) or 1
         self._seen: set[str] = set()
 
     def judge(
@@ -52,7 +52,8 @@ class OutpostJudge(Judge):
         indexes = [index for index in range(len(entries)) if index not in findings]
         entries = [entries[index] for index in indexes]
         keys = [keys[index] for index in indexes]
-        disabled = {name for name, state in self._catch_up(entries).items() if state.disabled_at}
+        states = self._import_from_outpost(entries)
+        disabled = {name for name, state in states.items() if state.disabled_at}
         judged = super().judge(entries, keys, is_for_peer=is_for_peer)
         disabled |= {
             _destination(entries[index])
@@ -64,40 +65,46 @@ class OutpostJudge(Judge):
         return findings | {indexes[index]: finding for index, finding in judged.items()}
 
     def _find_processed(self, entries: list[Entry], keys: list[str]) -> list[int]:
-        """Those that Outpost's service had finished, though it was stopped before their acks."""
+        """Returns the indexes of entries that Outpost's service finished, but never acked."""
         done = self._outpost.processed([entry.attempt_id for entry in entries if entry.failed])
         found = [index for index, entry in enumerate(entries) if entry.attempt_id in done]
         return [index for index in found if not inspect(self.broker, keys[index])]
 
-    def _catch_up(self, entries: list[Entry]) -> dict[str, State]:
-        """With what Outpost has done to these entries' destinations. Returns how they stood."""
+    def _import_from_outpost(self, entries: list[Entry]) -> dict[str, State]:
+        """Imports what Outpost has changed about these entries' destinations.
+
+        Returns the destinations' states from before the import.
+        """
         failures = [entry for entry in entries if entry.failed]
-        firsts = {_destination(entry): entry for entry in reversed(entries)}
-        streaks = self._outpost.streaks(list(firsts), self._longest_streak)
-        states = read_states(self.broker, firsts)
+        first_entries = {_destination(entry): entry for entry in reversed(entries)}
+        streaks = self._outpost.streaks(list(first_entries), self._max_streak)
+        states = read_states(self.broker, first_entries)
         names = {*map(_destination, failures), *streaks}
         names |= {
             name for name, s in states.items() if s.disabled_at or s.mirrored_at or s.has_open_alert
         }
         records = reconcile(self.broker, self._outpost, names, states)
 
-        doubtful = self._doubtful(states, Counter(map(_destination, failures)), streaks)
-        # A later row may be one that this node has saved and has yet to judge.
-        spans = {n: (streak_start_ns(self.broker, n), firsts[n].order_ns) for n in doubtful}
-        successes = self._successes.latest(spans)
+        to_check = self._streaks_to_check(states, Counter(map(_destination, failures)), streaks)
+        # The search ends at the batch's first entry, since a later row may be one that this node
+        # has saved and has yet to judge.
+        time_ranges = {
+            n: (streak_start_ns(self.broker, n), first_entries[n].order_ns) for n in to_check
+        }
+        successes = self._successes.latest(time_ranges)
         changes = Changes()
-        counted_next = {(entry.tenant_id, entry.attempt_id) for entry in failures}
+        in_this_batch = {(entry.tenant_id, entry.attempt_id) for entry in failures}
         for name in {*streaks, *successes}:
             tenant_id = split_ids(name)[0]
             rules = self._rulebook.rules_for(*split_ids(name))
-            ids = [id_ for id_ in streaks.get(name, ()) if (tenant_id, id_) not in counted_next]
+            ids = [id_ for id_ in streaks.get(name, ()) if (tenant_id, id_) not in in_this_batch]
             if not rules.max or _was_enabled_after(len(ids), rules, records.get(name)):
                 ids = []
             success_time = str(successes[name]).zfill(19) if name in successes else None
             changes.streaks.append(
                 Streak(name, rules, [entry_key(tenant_id, i) for i in ids], success_time)
             )
-        # Outpost has such a window only for a whole destination.
+        # Outpost suppresses exhausted_retries per destination, so scopes per event are skipped.
         if scopes := {*map(self._rulebook.exhausted_scope, failures)} & names:
             windows = self._outpost.exhausted_windows(list(scopes))
             changes.exhausted_ms = {scope: str(ms) for scope, ms in windows.items()}
@@ -105,25 +112,26 @@ class OutpostJudge(Judge):
         self._outpost.delete_streaks(list(streaks))
         if len(self._seen) > _MAX_SEEN_DESTINATIONS:
             self._seen.clear()
-        self._seen.update(firsts)
+        self._seen.update(first_entries)
         return states
 
-    def _doubtful(
+    def _streaks_to_check(
         self,
         states: Mapping[str, State],
         failures: Mapping[str, int],
-        outposts: Mapping[str, object],
+        outposts_streaks: Mapping[str, object],
     ) -> Iterator[str]:
-        """The streaks that a success under Outpost's own service may have ended.
+        """Yields the destinations whose streak may have been ended by a success that logmq missed.
 
-        That may have run before this process started. It may also run beside it, so a streak is
-        checked again before it disables.
+        Outpost's own log service may have run before this process started, so each streak is
+        checked when it is first seen. That service may also be running now, so a streak is checked
+        again before it disables its destination.
         """
         for name, state in states.items():
             if state.failures:
                 rules = self._rulebook.rules_for(*split_ids(name))
                 reaches_limit = state.failures < rules.max <= state.failures + failures[name]
-                is_new = name in outposts or name not in self._seen
+                is_new = name in outposts_streaks or name not in self._seen
                 if is_new or (reaches_limit and rules.auto_disable):
                     yield name
 
@@ -134,12 +142,15 @@ class OutpostDestinations(Destinations):
         self._outpost = OutpostRecords(broker, deployment_id)
 
     def scan(self, tenant_id: str | None = None) -> Iterator[Destination]:
-        """Those that logmq has judged. The ledger hears of a change only at a later attempt."""
+        """Yields the destinations that logmq has judged, updated from Outpost's records.
+
+        logmq's own state learns of a change in Outpost only at the destination's next attempt.
+        """
         for page in in_groups(super().scan(tenant_id), 1000):
             yield from self._as_outpost_has_them(page)
 
     def check_ids(self, tenant_id: str, destination_id: str) -> None:
-        """Outpost takes any."""
+        """Does nothing, since Outpost accepts any ids."""
 
     def set_enabled(
         self, tenant_id: str, destination_id: str, *, enable: bool, by: str = "cli"
@@ -170,7 +181,10 @@ class OutpostDestinations(Destinations):
 
 
 def _was_enabled_after(failures: int, rules: Rules, record: DestinationRecord | None) -> bool:
-    """Outpost keeps the streak that it disabled a destination for."""
+    """Returns whether a streak has disabled the destination, and someone has enabled it since.
+
+    Outpost keeps such a streak, which must not disable the destination a second time.
+    """
     is_enabled = record is not None and not record.disabled_at
     return rules.auto_disable and failures >= rules.max and is_enabled
 

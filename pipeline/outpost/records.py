@@ -1,4 +1,7 @@
-"""Outpost's keys in Redis. One that is not as logmq expects is taken as absent, and left alone."""
+"""Reads and writes Outpost's keys in Redis. A key in an unexpected form counts as absent.
+
+Such a key is never changed.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -18,20 +21,20 @@ _decode_summary = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class DestinationRecord(Struct, frozen=True):
-    disabled_at: int | None  # in ms
+    disabled_at: int | None  # Both times are in ms.
     deleted_at: int | None
-    stored: bytes = b""  # `disabled_at` as the record has it
+    raw_disabled_at: bytes = b""  # This is `disabled_at` exactly as the record has it.
 
 
 class OutpostRecords:
-    """A destination is named by its key in the ledger."""
+    """Each method names a destination by its `destination_key`."""
 
     def __init__(self, broker: Broker, deployment_id: str) -> None:
         self._broker = broker
         self._prefix = f"{deployment_id}:" if deployment_id else ""
 
     def commands(self) -> str:
-        """What these methods call, in the form of `pipeline.broker.server.NEEDED`."""
+        """Returns the commands that this class calls, in the form of `broker.server.NEEDED`."""
         name = "t\td"
         record, summaries = self._record_keys(name)
         streak = self._streak_key(name)
@@ -50,7 +53,7 @@ class OutpostRecords:
         for name, found in zip(destinations, self._call_each(calls), strict=True):
             id_, disabled, deleted = found or [None] * len(fields)
             if id_ == split_ids(name)[1].encode():
-                # Outpost takes a record with any `deleted_at` for deleted.
+                # To Outpost, any `deleted_at` means deleted, even one that it cannot read.
                 deleted_at = None if deleted is None else _ms(deleted) or 1
                 records[name] = DestinationRecord(_ms(disabled or b""), deleted_at, disabled or b"")
         return records
@@ -58,10 +61,11 @@ class OutpostRecords:
     def set_disabled(
         self, destination: str, disabled_at: str | None, replacing: Collection[str] | None = None
     ) -> bool:
-        """Returns False if Outpost has no such destination, or has deleted it.
+        """Disables a destination as of `disabled_at`, or enables it if that is None.
 
-        One that is disabled keeps its time, unless that is among those that it is `replacing`.
-        Without those, any is cleared to enable it.
+        A destination that is already disabled keeps its time, unless that time is in `replacing`.
+        Without `replacing`, enabling clears any time. Returns False if Outpost has no such
+        destination, or has deleted it.
         """
         keys = self._record_keys(destination)
         id_ = split_ids(destination)[1]
@@ -70,28 +74,29 @@ class OutpostRecords:
         while (record := self.read([destination]).get(destination)) and not record.deleted_at:
             (old,) = self._call_each([("HGET", keys[1], id_)], if_wrong_type=b"?")
             try:
-                # Every other member keeps its bytes: a filter may hold any JSON.
+                # The other members keep their exact bytes, since a filter may hold any JSON.
                 summary = _decode_summary(old or b"{}")
             except (ValueError, RecursionError):
                 return False
-            gives_way = (
+            may_replace = (
                 not disabled_at if replacing is None else str(record.disabled_at) in replacing
             )
-            at = record.stored if record.disabled_at and not gives_way else disabled_at or ""
+            keeps_time = record.disabled_at and not may_replace
+            at = record.raw_disabled_at if keeps_time else disabled_at or ""
             new = msgspec.json.encode(summary | {"disabled": bool(at)})
             with self._broker.commands(keys[0]) as client:
                 if client.register_script(_SET_DISABLED)(
-                    keys, (id_, record.stored, at, old or "", new)
+                    keys, (id_, record.raw_disabled_at, at, old or "", new)
                 ):
                     return True
         return False
 
-    def streaks(self, destinations: Sequence[str], most: int) -> dict[str, list[str]]:
-        """Of those that have one, up to `most` of the attempts in it."""
+    def streaks(self, destinations: Sequence[str], max_count: int) -> dict[str, list[str]]:
+        """Returns up to `max_count` attempt ids of each destination's streak in Outpost."""
         keys = [self._streak_key(name) for name in destinations]
         if not self._any_may_exist(keys):
             return {}
-        found = self._call_each([("SRANDMEMBER", key, most) for key in keys])
+        found = self._call_each([("SRANDMEMBER", key, max_count) for key in keys])
         return {
             name: [id_.decode(errors="replace") for id_ in ids]
             for name, ids in zip(destinations, found, strict=True)
@@ -102,7 +107,7 @@ class OutpostRecords:
         self._call_each([("DEL", self._streak_key(name)) for name in destinations])
 
     def processed(self, attempt_ids: Sequence[str]) -> set[str]:
-        """Those failures whose events Outpost's own service has sent."""
+        """Returns the ids of the failed attempts whose events Outpost's own service has sent."""
         keys = list(map(self._processed_key, attempt_ids))
         if not self._any_may_exist(keys):
             return set()
@@ -110,12 +115,12 @@ class OutpostRecords:
         return {id_ for id_, exists in zip(attempt_ids, found, strict=True) if exists}
 
     def exhausted_windows(self, destinations: Sequence[str]) -> dict[str, int]:
-        """The ms for which Outpost would still hold that alert back."""
+        """Returns, by destination, for how many more ms Outpost suppresses exhausted_retries."""
         found = self._call_each([("PTTL", self._exhausted_key(name)) for name in destinations])
         return {name: ms for name, ms in zip(destinations, found, strict=True) if ms > 0}
 
     def _any_may_exist(self, keys: Sequence[str]) -> bool:
-        """One command, where they need not lie in one slot."""
+        """Returns False if one EXISTS finds none of the keys. A cluster would refuse that call."""
         if self._broker.is_cluster:
             return True
         with self._broker.commands() as client:
@@ -143,7 +148,10 @@ class OutpostRecords:
 
 
 def _ms(stored: bytes) -> int | None:
-    """Older records have RFC 3339. Outpost takes what it cannot read for no time."""
+    """Parses a time in ms, or in RFC 3339 as older records have it.
+
+    Like Outpost, this treats a time that it cannot read as absent.
+    """
     text = stored.decode(errors="replace")
     try:
         return max(1, int(text) if re.fullmatch(r"[+-]?[0-9]+", text) else parse_ns(text) // 10**6)

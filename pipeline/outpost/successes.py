@@ -1,4 +1,4 @@
-"""Finds successes that Outpost's own service saved. Of those, it leaves only the row."""
+"""Finds the successes that Outpost's own service handled, whose only trace is a saved row."""
 
 import contextlib
 from collections.abc import Mapping
@@ -7,18 +7,19 @@ from pipeline.entry.parsing import split_ids
 from pipeline.errors import OutageError, StoreOutageError
 from pipeline.store.interface import Query, Store, TooSlowError
 
-_SECONDS = 4  # The caller must heartbeat.
-_MOST_ROWS = 2000  # After so many failures, an earlier success makes little difference.
+_QUERY_TIMEOUT = 4  # This is short, since the caller must keep sending heartbeats.
+_MAX_ROWS = 2000  # After so many failures, an earlier success makes little difference.
 
 
 class SavedSuccesses:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._found: dict[Query, int | None] = {}  # It is kept through an outage.
+        # Results are kept through an outage, so that a retry continues where the last try stopped.
+        self._found: dict[Query, int | None] = {}
 
-    def latest(self, spans: Mapping[str, tuple[int, int]]) -> dict[str, int]:
-        """By destination, the time of its latest success in its span, if any. Times are in ns."""
-        queries = {name: _query(name, *span) for name, span in spans.items()}
+    def latest(self, time_ranges: Mapping[str, tuple[int, int]]) -> dict[str, int]:
+        """Returns each destination's latest success within its time range. All times are in ns."""
+        queries = {name: _query(name, *time_range) for name, time_range in time_ranges.items()}
         try:
             self._look_up([query for query in queries.values() if query not in self._found])
         except TooSlowError:
@@ -32,9 +33,9 @@ class SavedSuccesses:
     def _look_up(self, queries: list[Query]) -> None:
         if not queries:
             return
-        with contextlib.closing(self._store.open_reader(_SECONDS)) as reader:
+        with contextlib.closing(self._store.open_reader(_QUERY_TIMEOUT)) as reader:
             for query in queries:
-                times = (row.time_us for row in reader.search(query, _MOST_ROWS) if not row.failed)
+                times = (row.time_us for row in reader.search(query, _MAX_ROWS) if not row.failed)
                 self._found[query] = next(times, None)
 
 
