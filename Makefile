@@ -17,16 +17,16 @@ demo: .venv/run-ready
 check: lint .venv/test-ready
 	$(BIN)/pytest -q tests/unit
 
-# `make test ARGS="-k buffer"` picks some.
+# `make test ARGS="-k buffer"` passes arguments to pytest, here to run only the tests that match.
 test: .venv/test-ready
 	@$(NEED) --or-skip $(TEST_PROGRAMS)
 	$(BIN)/pytest -n 2 $(ARGS)
 
-# Installs them with sudo if need be, so that no test is skipped.
+# Installs the programs that the tests need, with sudo if necessary, so that no test is skipped.
 test-programs:
 	@$(NEED) $(TEST_PROGRAMS)
 
-# Boots a small Debian in qemu. Its disk is built once, as root.
+# Tests the systemd unit on a small Debian in qemu. Its disk image is built once, which needs root.
 test-systemd: .venv/test-ready
 	@$(NEED) debootstrap qemu mke2fs
 	$(BIN)/pytest --timeout 3600 tests/systemd/test_*.py $(ARGS)
@@ -49,7 +49,7 @@ simulate: .venv/test-ready
 	@$(NEED) redis
 	$(BIN)/python -m tests.simulation $(or $(SEED),1 $(SEEDS))
 
-# `make bench CASES="slow-sink latency"` runs only those.
+# `make bench CASES="slow-sink latency"` runs only the named cases.
 bench: .venv/test-ready
 	@$(NEED) redis postgresql rabbitmq syslog-ng
 	$(BIN)/python -m tests.bench $(CASES)
