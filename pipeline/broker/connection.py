@@ -110,7 +110,7 @@ class Broker:
 
     @contextlib.contextmanager
     def _translated_errors(self) -> Iterator[None]:
-        """Turns every failure into one of logmq's errors."""
+        """Translates every failure into one of logmq's errors."""
         try:
             yield
         except redis.RedisError as error:

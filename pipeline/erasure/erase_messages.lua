@@ -1,4 +1,4 @@
--- Deletes an erased tenant's messages, their records, and their places in the sinks' queues.
+-- Deletes an erased tenant's messages, their records, and their items in the sinks' queues.
 local bound = require('broker.relay.bound')
 local context = require('broker.context')
 local messages = require('broker.stream.messages')

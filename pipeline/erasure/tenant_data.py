@@ -84,11 +84,11 @@ class TenantData:
         keys_by_id = {}
         unreadable = 0
         of_other_groups = get_overview(self._broker).dead
-        for letter in dead_letters.scan(self._broker):
+        for dead_letter in dead_letters.scan(self._broker):
             of_other_groups -= 1
-            if letter.is_of_tenant(self._tenant_id):
-                keys_by_id[letter.id] = letter.key
-            elif not letter.has_known_tenant:
+            if dead_letter.is_of_tenant(self._tenant_id):
+                keys_by_id[dead_letter.id] = dead_letter.key
+            elif not dead_letter.has_known_tenant:
                 unreadable += 1
         erased = 0
         for ids in in_groups(keys_by_id, _PAGE):

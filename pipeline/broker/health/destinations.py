@@ -14,7 +14,7 @@ from pipeline.entry.parsing import check_id, destination_key, split_ids
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError
 
-# A scan starts with this cursor, and has ended when Redis gives it back.
+# A scan starts with this cursor, and has ended when Redis returns it.
 FIRST_CURSOR = "0"
 
 

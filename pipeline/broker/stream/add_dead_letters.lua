@@ -4,12 +4,12 @@ local dead_letters = require('broker.stream.dead_letters')
 
 return function(args, bodies)
   if args.can_wait and not bound.has_room() then return {added = false} end
-  for i, letter in ipairs(args.dead_letters) do
+  for i, dead_letter in ipairs(args.dead_letters) do
     dead_letters.write({
       body = bodies[i],
-      reason = letter.reason,
-      replay = {sink = letter.sink, event = letter.event, subject = letter.subject},
-      sinks = letter.sink and {letter.sink},
+      reason = dead_letter.reason,
+      replay = {sink = dead_letter.sink, event = dead_letter.event, subject = dead_letter.subject},
+      sinks = dead_letter.sink and {dead_letter.sink},
     })
   end
   return {added = true}

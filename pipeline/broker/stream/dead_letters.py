@@ -158,10 +158,10 @@ def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
 
 def _body_to_replay(broker: Broker, id_: str) -> bytes:
     """A dead letter of an earlier release may hold credentials, which must not be written again."""
-    letter = find(broker, id_)
-    if letter is None:
+    dead_letter = find(broker, id_)
+    if dead_letter is None:
         return b""
-    return letter.body if letter.sink else strip(letter.body)
+    return dead_letter.body if dead_letter.sink else strip(dead_letter.body)
 
 
 def _between(broker: Broker, first: str, last: str) -> Iterator[DeadLetter]:

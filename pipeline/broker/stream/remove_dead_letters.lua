@@ -17,9 +17,9 @@ end
 return function(args, bodies)
   local count = 0
   for i, id in ipairs(args.ids) do
-    local letter = redis.call('XRANGE', context.dead_stream, id, id)[1]
-    if letter then
-      local fields = lists.as_map(letter[2])
+    local dead_letter = redis.call('XRANGE', context.dead_stream, id, id)[1]
+    if dead_letter then
+      local fields = lists.as_map(dead_letter[2])
       if args.replay then
         redis.call('XADD', context.stream, '*', 'body', bodies[i], 'replay', fields.replay)
       end

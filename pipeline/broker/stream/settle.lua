@@ -59,10 +59,10 @@ local function return_to_source(work, id, key, record)
   save_to_expire(work, key, record)
 end
 
--- `letter` has the delivery `tag`, the `reason`, and the `sinks` that gave up. The dead letter is
--- written before the ack, since an error in a script undoes nothing.
-local function dead_letter(work, letter, key, record)
-  local id = letter.tag.message_id
+-- `dead_letter` has the delivery `tag`, the `reason`, and the `sinks` that gave up. It is written
+-- before the ack, since an error in a script undoes nothing.
+local function write_dead_letter(work, dead_letter, key, record)
+  local id = dead_letter.tag.message_id
   local has_alert = record and record.verdict
   if work.any_relayed and receipts.returnable_size(id) and not (has_alert or bound.has_room()) then
     if not bound.can_reject() then bound.set_full(true) end
@@ -72,17 +72,18 @@ local function dead_letter(work, letter, key, record)
   append(work.acked_ids, id)
   local body_number = work.prepared[id].body_number
   if not body_number then return record and finish_record(work, key, record) end -- It was trimmed.
-  append(work.dead_letters, {tag = letter.tag, reason = letter.reason})
-  letter.body = work.bodies[body_number]
+  append(work.dead_letters, {tag = dead_letter.tag, reason = dead_letter.reason})
+  dead_letter.body = work.bodies[body_number]
   if not record then
-    letter.replay = {at = records.new(id).at}
+    dead_letter.replay = {at = records.new(id).at}
   elseif record.event then
-    letter.replay = {sink = letter.sinks[1], event = record.event, subject = record.subject}
+    local sink = dead_letter.sinks[1]
+    dead_letter.replay = {sink = sink, event = record.event, subject = record.subject}
   else
-    letter.replay = {at = record.at}
-    letter.key = key
+    dead_letter.replay = {at = record.at}
+    dead_letter.key = key
   end
-  dead_letters.write(letter)
+  dead_letters.write(dead_letter)
 
   if not record then return end
   if record.event then return finish_record(work, key, record) end
@@ -139,15 +140,15 @@ local function apply_update(work, update)
   if record.id ~= id or record.done or (record.parked and not is_retry) then return end
 
   merge_progress(record, update)
-  local will_retry, letter = sum_up(record, tag)
-  if letter and not work.prepared[id] then
+  local will_retry, dead_letter = sum_up(record, tag)
+  if dead_letter and not work.prepared[id] then
     if is_retry then queues.hold({tag}) end
     return append(work.needs_body, tag)
   end
   append(work.fifos, record.line)
   if will_retry then return park(work, update, record) end
   bound.release(record)
-  if letter then return dead_letter(work, letter, update.key, record) end
+  if dead_letter then return write_dead_letter(work, dead_letter, update.key, record) end
   append(work.acked_ids, id)
   finish_record(work, update.key, record)
 end
@@ -160,7 +161,7 @@ local function reject(work, rejection)
   local record = key and records.load(key)
   if record and record.id ~= id then record = nil end
   append(work.fifos, record and record.line)
-  dead_letter(work, {tag = {message_id = id}, reason = rejection.reason}, key, record)
+  write_dead_letter(work, {tag = {message_id = id}, reason = rejection.reason}, key, record)
 end
 
 -- Nearly every entry ends here, so its record is read only if a dead letter or a FIFO may need it.

@@ -91,7 +91,7 @@ class BufferFile:
             self._reply.lost = sum(row.id is None for row in request.rows)
         if self._disk:
             self._use(self._count_unwritten)
-            self._use(self._check_place)
+            self._use(self._recover_if_moved)
             self._drop_disk()
 
     def _count_unwritten(self, disk: DiskBuffer) -> None:
@@ -131,7 +131,7 @@ class BufferFile:
         self._outage = disk.outage
         self._reply.has_spent |= spent > 0
         self._may_shrink |= removed + spent > 0
-        self._check_place(disk)
+        self._recover_if_moved(disk)
 
     def _maintain(self, disk: DiskBuffer) -> None:
         """Does one small step of whatever is most pressing."""
@@ -147,7 +147,7 @@ class BufferFile:
             self._may_shrink = disk.shrink()
             self._used_bytes = disk.used_bytes()
         else:
-            self._check_place(disk)
+            self._recover_if_moved(disk)
             return
         self._reply.needs_maintenance = True
 
@@ -163,7 +163,7 @@ class BufferFile:
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
         self._has_counted = True
 
-    def _check_place(self, disk: DiskBuffer) -> None:
+    def _recover_if_moved(self, disk: DiskBuffer) -> None:
         # This test comes first. Otherwise a file that is removed between the two would look as if
         # only its write-ahead log were gone.
         if disk.is_in_place():

@@ -38,7 +38,7 @@ _POOL_SIZE = 32
 # The usual pause catches progress that causes no socket event, such as the end of a name lookup.
 _SHORT_PAUSE = 0.0005
 _USUAL_PAUSE = 0.06
-_LONGEST_PAUSE = 0.25
+_MAX_PAUSE = 0.25
 # libcurl sends a body of up to this size in the same call as its headers.
 _SMALL_BODY = 8192
 
@@ -134,7 +134,7 @@ class _Pool:
         elif self.in_flight:
             wait_ms = self.multi.timeout()
             self.wake_at = now + min(self.pause, wait_ms / 1000 if wait_ms >= 0 else NEVER)
-            self.pause = min(self.pause * 2, _LONGEST_PAUSE)
+            self.pause = min(self.pause * 2, _MAX_PAUSE)
         return sent
 
     def _take_finished(self) -> list[Sent]:

@@ -93,13 +93,13 @@ class Collector(Core):
         if settling.total.acked:
             self.status.counts["entries_acked",] += settling.total.acked
         rejected = {rejection.message_id: rejection.ids for rejection in settlement.rejections}
-        for letter in settling.total.dead_letters:
-            message_id = letter.tag.message_id
-            ref = settlement.refs.get(letter.tag)
+        for dead_letter in settling.total.dead_letters:
+            message_id = dead_letter.tag.message_id
+            ref = settlement.refs.get(dead_letter.tag)
             ids = ref.ids() if ref else rejected[message_id]
             self.status.counts["dead_letters",] += 1
             self.status.repeating(
-                "dead_lettered", reason=letter.reason, message_id=message_id, **ids
+                "dead_lettered", reason=dead_letter.reason, message_id=message_id, **ids
             )
         for update in settlement.updates:
             sinks = update.sinks_to_retry()

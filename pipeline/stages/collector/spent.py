@@ -80,11 +80,11 @@ class SpentEventMover:
 
     def _dead_letter(self) -> DeadLetterEvents:
         rows = self._unmoved()
-        letters = [
+        off_stream = [
             OffStream(self._reason(row), sink=self._sink, event=row.event_id, subject=row.subject)
             for row in rows
         ]
-        return DeadLetterEvents(letters, [row.body for row in rows])
+        return DeadLetterEvents(off_stream, [row.body for row in rows])
 
     def _note_dead_letters(self) -> None:
         for row in self._unmoved():

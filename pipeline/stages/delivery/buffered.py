@@ -214,7 +214,7 @@ class BufferedSender(Sender):
             if for_disk := blocked + rows[in_memory:]:
                 return AddRows(self.sink, for_disk)
             self._ack_admitted(now)
-        self._turn_away_the_rest()
+        self._apply_when_full()
         return None
 
     def _fitting(self) -> list[Event]:
@@ -240,7 +240,7 @@ class BufferedSender(Sender):
         elif reply.has_failed:
             self._admit_from = now + _PAUSE_AFTER_FAULT
             self._is_full = True
-        self._turn_away_the_rest()
+        self._apply_when_full()
 
     def _ack_admitted(self, now: float) -> None:
         self.outbox.add(SinkEvents(fresh=[row.event(self.sink) for row in self._for_memory]), now)
@@ -249,7 +249,7 @@ class BufferedSender(Sender):
             self._outcomes.append((_BUFFERED, admitted))
         self._is_full = bool(self._offered)
 
-    def _turn_away_the_rest(self) -> None:
+    def _apply_when_full(self) -> None:
         """Applies `when_full` to the events that the buffer has no room for."""
         when_full = self._settings.when_full
         if self._offered and (self._is_stopping or (self._is_full and when_full != "block")):
