@@ -6,7 +6,7 @@ _TITLES = {
     "batched": "Batches of 100, syslog-ng on its reliable disk buffer",
 }
 _LEFT = 100
-_LONGEST = 440
+_MAX_WIDTH = 440
 _ROW = 22
 
 
@@ -19,7 +19,7 @@ def draw(results):
         shapes.append(_text(12, y, _TITLES[race], 'font-weight="bold"'))
         for contender, rate in rates.items():
             y += _ROW
-            width = max(1, round(rate / peak * _LONGEST))
+            width = max(1, round(rate / peak * _MAX_WIDTH))
             colour = "#1f6feb" if contender == "logmq" else "#9aa4af"
             shapes += [
                 _text(_LEFT - 8, y, contender, 'text-anchor="end"'),

@@ -1,4 +1,4 @@
-"""The design that logmq replaces: save a batch, then judge and send each entry in turn.
+"""The design that logmq replaces: save a batch, then judge and send each entry in order.
 
 It is built from logmq's own parts, so the design is the only difference.
 """

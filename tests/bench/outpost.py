@@ -1,4 +1,4 @@
-"""Outpost's log service and logmq, by turns, on the same kind of servers. It needs OUTPOST_BIN."""
+"""Runs Outpost's log service and logmq alternately, on like servers. It needs OUTPOST_BIN."""
 
 import contextlib
 import json

@@ -40,10 +40,10 @@ def _read_all(url, pids):
 
 def pages():
     """Each entry fails, for a destination, a code and an hour of its own."""
-    most = int(os.environ.get("ROWS", 100_000))
+    max_rows = int(os.environ.get("ROWS", 100_000))
     with contextlib.closing(PostgresServer()) as postgres:
         for kind in ("SQLite", "PostgreSQL", "Outpost"):
-            small, large = (_measure(kind, postgres, count) for count in (most // 10, most))
+            small, large = (_measure(kind, postgres, count) for count in (max_rows // 10, max_rows))
             for path in _PATHS:
                 yield f"{kind}, {path[:-1]}: {small[path]}; {large[path]}"
 

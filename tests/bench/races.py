@@ -24,7 +24,7 @@ results = {}  # by race and contender, for the chart
 
 
 def alternate(contenders):
-    """Runs each in turn, ROUNDS times over, so that all meet the same noise."""
+    """Runs the contenders round robin, ROUNDS times, so that all meet the same noise."""
     rounds = [{name: run() for name, run in contenders.items()} for _ in range(ROUNDS)]
     return {name: [runs[name] for runs in rounds] for name in contenders}
 

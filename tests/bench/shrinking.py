@@ -1,4 +1,4 @@
-"""What it costs to give a SQLite file's space back. The case yields its lines of the report."""
+"""What it costs to shrink a SQLite file. The case yields its lines of the report."""
 
 import shutil
 import tempfile

@@ -84,7 +84,7 @@ class Faults(World):
         self._signal(pid, signal.SIGCONT)
 
     def stall_shards(self):
-        """For longer than an impatient node waits."""
+        """Stalls them for longer than a node with short timeouts waits."""
         node = self.random.choice(self.nodes)
         shards = eventually(lambda: node.pids("shard"))[: self.random.choice([1, 3])]
         for pid in shards:
@@ -95,7 +95,7 @@ class Faults(World):
             self._signal(pid, signal.SIGCONT)
 
     def lose_node(self):
-        """It dies with entries unjudged, and stays away until an impatient node takes them over."""
+        """Kills a node with entries unjudged, until a node with short timeouts takes them."""
         node = self.random.choice(self.nodes[1:])
         half = len(self.upcoming) // 2
         for pid in node.pids("shard"):
@@ -139,15 +139,15 @@ class Faults(World):
 
     def restart_redis(self):
         self.redis.kill()
-        time.sleep(self.random.choice([0.1, 1, 3]))  # The last outlasts an impatient node's lease.
+        time.sleep(self.random.choice([0.1, 1, 3]))  # The last outlasts a short lease.
         self.redis.start()
 
     def fail_over(self):
         self.failover.replicate()
         self.redis = self.failover.fail()
 
-    def switch_over(self):
-        self.redis = self.failover.switch()
+    def fail_over_as_planned(self):
+        self.redis = self.failover.fail_over_as_planned()
 
     def fail_over_losing_writes(self):
         """The replica has all that senders were told it has, but not the verdicts and acks."""

@@ -185,9 +185,11 @@ def _check(world: World):
 def _check_order(name, events, order):
     """`events` are in the order of their first arrival."""
     latest = {}
-    rank = {str(number): place for place, number in enumerate(order)}
+    rank = {str(number): position for position, number in enumerate(order)}
     for event in (event for event in events if event["topic"].startswith("alert.")):
         attempt = event["data"]["attempt"]
-        place = rank[attempt["id"]], TOPICS.index(event["topic"])
-        assert place > latest.get(attempt["destination_id"], (-1,)), f"{name}: {place} came late"
-        latest[attempt["destination_id"]] = place
+        position = rank[attempt["id"]], TOPICS.index(event["topic"])
+        assert position > latest.get(attempt["destination_id"], (-1,)), (
+            f"{name}: {position} came late"
+        )
+        latest[attempt["destination_id"]] = position

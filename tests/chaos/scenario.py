@@ -88,7 +88,7 @@ def draw(random: Random) -> Scenario:
     if way_in == "rabbitmq" or any(sink.get("type") == "rabbitmq" for sink in sinks):
         pool += ["cut_rabbitmq"] * 4 + ["kill_rabbitmq", "rabbitmq_alarm"] * 2
     faults = random.choices(pool, k=random.randint(4, 8))
-    failovers = ["fail_over_losing_writes"] * 2 + ["fail_over", "switch_over"] * (
+    failovers = ["fail_over_losing_writes"] * 2 + ["fail_over", "fail_over_as_planned"] * (
         redis == "sentinel"
     )
     for fault, wanted in (
@@ -97,9 +97,9 @@ def draw(random: Random) -> Scenario:
     ):
         if wanted:
             faults.insert(random.randrange(len(faults)), fault)
-    is_impatient = nodes > 1 and random.random() < 0.7
-    settings["broker"]["visibility_timeout"] = 2 if is_impatient else 3600
-    settings["broker"]["order_wait"] = 1 if is_impatient else 60
+    has_short_timeouts = nodes > 1 and random.random() < 0.7
+    settings["broker"]["visibility_timeout"] = 2 if has_short_timeouts else 3600
+    settings["broker"]["order_wait"] = 1 if has_short_timeouts else 60
     return Scenario(nodes, postgres, redis, way_in, settings, sinks, attempts, faults)
 
 

@@ -179,21 +179,21 @@ def test_swapping_under_load_and_back_loses_no_row_and_repeats_no_alert(install,
         while not stop.wait(0.005):
             sent.append(publish(outpost, len(sent)))
 
-    def levels():
+    def thresholds():
         found = [event["data"]["consecutive_failures"] for event in sink.events(STREAK)]
-        return Counter((level["threshold"], level["current"]) for level in found)
+        return Counter((streak["threshold"], streak["current"]) for streak in found)
 
     theirs = outpost.start("log")
     ours = outpost.logmq()
     (publisher := threading.Thread(target=keep_publishing)).start()
     try:
-        eventually(lambda: levels() and len(sink.events("attempt.failed")) > 210)
+        eventually(lambda: thresholds() and len(sink.events("attempt.failed")) > 210)
         getattr(theirs, how)()
         theirs.wait()
         ours.start()
-        eventually(lambda: len(sink.events("attempt.failed")) > 450 and len(levels()) >= 4)
+        eventually(lambda: len(sink.events("attempt.failed")) > 450 and len(thresholds()) >= 4)
         ours.stop()
-        assert levels() == dict.fromkeys([(50, 200), (70, 280), (90, 360), (100, 400)], 1)
+        assert thresholds() == dict.fromkeys([(50, 200), (70, 280), (90, 360), (100, 400)], 1)
         outpost.start("log")
         time.sleep(0.5)
     finally:

@@ -30,8 +30,10 @@ def load_redis(own, release):
     redis.start()
     # A streak is forgotten after 30 days, and the files are older than that.
     for name, text in redis.client.hgetall("{logmq}:logmq:health").items():
-        floor, _, rest = text.split(b" ", 2)
-        redis.client.hset("{logmq}:logmq:health", name, b"%b %d %b" % (floor, time.time(), rest))
+        last_success, _, rest = text.split(b" ", 2)
+        redis.client.hset(
+            "{logmq}:logmq:health", name, b"%b %d %b" % (last_success, time.time(), rest)
+        )
     return redis
 
 
@@ -74,14 +76,16 @@ def test_what_it_left_unsent_is_sent_with_the_same_bytes(
     )
     (service.folder / "state/buffers").mkdir(parents=True)
     shutil.copy(release / "buffered.sqlite", service.folder / "state/buffers")
-    letters = service.json("dlq", "list")
-    assert sorted((str(row["attempt_id"]), str(row["sink"]), row["sinks"]) for row in letters) == [
+    dead_letters = service.json("dlq", "list")
+    assert sorted(
+        (str(row["attempt_id"]), str(row["sink"]), row["sinks"]) for row in dead_letters
+    ) == [
         ("None", "None", []),
         ("dead", "None", ["waiting"]),
         ("dead", "buffered", ["buffered"]),
         ("dead", "buffered", ["buffered"]),
     ]
-    service.command("dlq", "replay", *(row["id"] for row in letters if row["attempt_id"]))
+    service.command("dlq", "replay", *(row["id"] for row in dead_letters if row["attempt_id"]))
     service.command("run", "--drain")
 
     (unread,) = (tmp_path / "events.ndjson").read_bytes().splitlines()
@@ -91,7 +95,7 @@ def test_what_it_left_unsent_is_sent_with_the_same_bytes(
         assert sorted(post.body for post in sink.taken) == expected
 
 
-def test_its_streaks_and_marks_carry_on(release, own, new_service):
+def test_its_streaks_and_disabled_destinations_carry_on(release, own, new_service):
     redis = load_redis(own, release)
     service = new_service(redis={"url": redis.url}, alerts=ALERTS)
     rows = service.json("destinations", "list")

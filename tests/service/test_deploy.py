@@ -118,7 +118,7 @@ def test_the_alert_rules_are_valid_and_use_real_metrics(new_service, new_sink):
     assert set(re.findall(r"\blogmq_\w+", rules.read_text())) - served == set()
 
 
-def test_the_example_settings_load_with_every_line_switched_on(tmp_path):
+def test_the_example_settings_load_with_every_line_uncommented(tmp_path):
     text = re.sub(r"^#(?=[\w\[])", "", (ROOT / "deploy/logmq.toml").read_text(), flags=re.MULTILINE)
     (tmp_path / "logmq.toml").write_text(text)
     (tmp_path / "secrets").mkdir()

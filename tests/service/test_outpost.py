@@ -45,8 +45,8 @@ def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_
         (event,) = post.events
         digest = hmac.digest(b"s", post.body, "sha256").hex()
         assert post.headers["x-outpost-signature"] == f"v0={digest}"
-        is_marked = bool(event["data"]["destination"]["disabled_at"])
-        assert is_marked == (event["topic"] != "attempt.success")
+        is_disabled = bool(event["data"]["destination"]["disabled_at"])
+        assert is_disabled == (event["topic"] != "attempt.success")
         assert event["deployment_id"] == "blue" and CREDENTIAL.encode() not in post.body
     assert len(run_sql(service.env["POSTGRES_URL"], "SELECT 1 FROM attempts")) == 2
     assert all(

@@ -41,8 +41,8 @@ def realistic(count, start=0):
     template["attempt"] |= {"code": "200", "attempt_number": 1, "response_data": {"body": "ok"}}
     template["destination"] |= {"config": {"url": "https://example.com/hooks"}, "topics": ["*"]}
     text = json.dumps(template, separators=(",", ":")).replace("{", "{{").replace("}", "}}")
-    for index, mark in enumerate("ASDTWN"):
-        text = text.replace(f"@{mark}", f"{{{index}}}")
+    for index, placeholder in enumerate("ASDTWN"):
+        text = text.replace(f"@{placeholder}", f"{{{index}}}")
     for n in range(start, start + count):
         key = hashlib.blake2b(str(n).encode(), digest_size=18).hexdigest()
         status = "success" if n % 11 else "failed"

@@ -74,10 +74,10 @@ class DestinationKeys:
 
     def create(self):
         self._client.hset(self.record, mapping={"id": self._id, "credentials": b"\xff\0"})
-        self.switch(None)
+        self.set_disabled_at(None)
         return self
 
-    def switch(self, disabled_at):
+    def set_disabled_at(self, disabled_at):
         """As its API does."""
         summary = {"id": self._id, "disabled": bool(disabled_at)}
         self._client.hset(self.summaries, self._id, json.dumps(summary))

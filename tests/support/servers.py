@@ -135,13 +135,12 @@ class Failover:
         self.primary.kill()
         return self._promoted()
 
-    def switch(self):
-        """A planned failover."""
+    def fail_over_as_planned(self):
         self.replicate()
         return self.announce()
 
     def announce(self):
-        """The same, whatever the replica has."""
+        """Starts a planned failover, whatever the replica has."""
         self.sentinel.client.sentinel_failover("queue")
         return self._promoted()
 

@@ -11,7 +11,7 @@ from tests.support.programs import need
 from tests.support.servers import spawn
 from tests.support.waiting import eventually
 
-PATIENCE = 900  # Emulated, everything takes ten times as long or more.
+TIMEOUT = 900  # Emulated, everything takes ten times as long or more.
 
 
 class Machine:
@@ -36,8 +36,8 @@ class Machine:
         words = ["-ec", f"exec 2>&1; cd /srv/logmq; export HOME=/root\n{script}"]
         call = {"path": "/bin/sh", "arg": words, "capture-output": True}
         call |= {"input-data": base64.b64encode(stdin).decode()} if stdin else {}
-        process = self._ask("guest-exec", call, PATIENCE)
-        while not (status := self._ask("guest-exec-status", process, PATIENCE))["exited"]:
+        process = self._ask("guest-exec", call, TIMEOUT)
+        while not (status := self._ask("guest-exec-status", process, TIMEOUT))["exited"]:
             time.sleep(0.5)
         printed = base64.b64decode(status.get("out-data", "")).decode()
         assert code is None or status.get("exitcode") == code, f"{script}\n{printed}"
@@ -52,7 +52,7 @@ class Machine:
     def reboot(self):
         before = self.run("cat /proc/sys/kernel/random/boot_id")
         self.run("systemd-run --on-active=2 --timer-property=AccuracySec=1 systemctl reboot")
-        eventually(lambda: not self._answers(), PATIENCE)
+        eventually(lambda: not self._answers(), TIMEOUT)
         self._await_boot()
         assert self.run("cat /proc/sys/kernel/random/boot_id") != before
 
@@ -61,7 +61,7 @@ class Machine:
         self._process.wait()
 
     def _await_boot(self):
-        eventually(self._answers, PATIENCE)
+        eventually(self._answers, TIMEOUT)
         self.run("systemctl is-system-running --wait", code=None)
 
     def _answers(self):

@@ -5,7 +5,7 @@ import json
 from tests.support.entries import ndjson
 from tests.support.manual import examples
 from tests.support.waiting import eventually
-from tests.systemd.machine import PATIENCE
+from tests.systemd.machine import TIMEOUT
 
 INSTALL, SECRET, UPGRADE = examples("install.md", "sh")
 AUDIT = "/var/log/logmq/events.ndjson"
@@ -45,4 +45,4 @@ def logged(machine, event):
 
 
 def until(check):
-    return eventually(check, PATIENCE / 3, pause=2)
+    return eventually(check, TIMEOUT / 3, pause=2)

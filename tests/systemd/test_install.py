@@ -1,4 +1,4 @@
-"""A fresh install, with every part that touches the sandbox switched on."""
+"""A fresh install, with every part that touches the sandbox enabled."""
 
 from pathlib import Path
 

@@ -174,11 +174,11 @@ def test_an_open_alert_is_never_forgotten(join, shared_redis, auto_disable):
 
 
 @pytest.mark.parametrize(
-    ("by_hand", "is_early", "mends"),
+    ("by_hand", "is_early", "recovers"),
     [(False, True, True), (False, False, False), (True, True, False)],
 )
 def test_only_a_success_from_before_logmqs_own_disabling_takes_it_back(
-    join, by_hand, is_early, mends
+    join, by_hand, is_early, recovers
 ):
     broker = join()
     rules = {"consecutive_failures": 1, "auto_disable": True}
@@ -188,10 +188,10 @@ def test_only_a_success_from_before_logmqs_own_disabling_takes_it_back(
         destinations.set_enabled("acme", "des", enable=False)
     time.sleep(0.002)
     success = make(2, "success", ms=1) if is_early else make(2, "success", time=None)
-    assert judge(broker, [success], **rules) == [[("recovered", None)] * mends]
-    assert [bool(row.disabled_at) for row in destinations.scan()] == [not mends]
+    assert judge(broker, [success], **rules) == [[("recovered", None)] * recovers]
+    assert [bool(row.disabled_at) for row in destinations.scan()] == [not recovers]
     logged = [(change.what, change.by) for change in TakeChanges().run(broker).changes]
-    assert logged == [("disabled", "cli")] * by_hand + [("enabled", "logmq")] * mends
+    assert logged == [("disabled", "cli")] * by_hand + [("enabled", "logmq")] * recovers
 
 
 def test_a_streak_is_forgotten_after_thirty_days(join, shared_redis):

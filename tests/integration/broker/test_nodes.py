@@ -96,7 +96,7 @@ def test_a_stuck_nodes_entries_are_judged_for_it_up_to_any_other_unjudged_one(
     assert [bool(record and record.verdict) for record in findings[:2]] == [False, True]
 
 
-def test_what_a_dead_node_left_unjudged_keeps_its_place_after_the_takeover(new_peer, shared_redis):
+def test_what_a_dead_node_left_unjudged_keeps_its_order_after_the_takeover(new_peer, shared_redis):
     dead, heir, third = (new_peer(n, visibility_timeout=1) for n in "abc")
     shared_redis.publish(make(n, ms=n) for n in range(3))
     left = read(dead, 2)
@@ -114,9 +114,9 @@ def test_an_entry_that_was_settled_meanwhile_is_not_judged_for_another(new_peer,
     shared_redis.client.xgroup_create("logmq", "audit", 0)  # It keeps them on the stream.
     held = read(stuck, 2)
     own = read(other, 1)
-    overdue = eventually(lambda: check_order(other, own[0]).stuck)
+    timed_out = eventually(lambda: check_order(other, own[0]).stuck)
     settle(stuck, Settlement([Ack(DeliveryTag(id_)) for id_ in held]))
-    JudgeForPeer(overdue, is_lax=False).run(Judge(other, ALERTS))
+    JudgeForPeer(timed_out, is_lax=False).run(Judge(other, ALERTS))
     assert raised(other) == []
 
 

@@ -9,7 +9,7 @@ from pipeline.flow.work import Ack
 from tests.support.broker import end, read_and_judge, settle, take
 from tests.support.entries import make
 
-OWED = Progress(owed=2)
+UNACCEPTED = Progress(owed=2)
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def fifo(join, shared_redis):
         [],
     ]
     for tag, key, _ in judged[1:3]:
-        end(broker, tag, key, a=OWED)
+        end(broker, tag, key, a=UNACCEPTED)
     assert not take(broker, "a")
     return broker, [(tag, key) for tag, key, _ in judged]
 
@@ -53,7 +53,7 @@ def test_an_ack_lets_the_next_go_and_only_that(fifo, shared_redis):
 @pytest.mark.parametrize("progress", [Progress(), Progress(owed=1), Progress(2, given_up="no")])
 def test_a_sinks_fifo_waits_for_no_other_sink_nor_for_attempt_events(fifo, progress):
     broker, (first, second, *_) = fifo
-    end(broker, *first, 600, a=progress, b=OWED)
+    end(broker, *first, 600, a=progress, b=UNACCEPTED)
     assert keys_taken(broker) == [second[1]]
 
 

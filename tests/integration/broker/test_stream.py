@@ -60,7 +60,7 @@ def test_a_record_lasts_until_the_ack_or_the_last_dead_letter_and_then_expires(j
     settle(broker, Settlement([Ack(id_, key)]))
     assert inspect(broker, key).ttl_ms == -1
 
-    dead_letters.remove(broker, [letter.id for letter in dead_letters.scan(broker)], replay=True)
+    dead_letters.remove(broker, [dead.id for dead in dead_letters.scan(broker)], replay=True)
     assert inspect(broker, key).ttl_ms > 0
     assert [finding for _, _, finding in read_and_judge(broker)] == ["copy"]
 
@@ -88,7 +88,7 @@ def test_a_replay_is_no_copy_of_a_message_that_another_group_keeps(join, shared_
     shared_redis.client.xgroup_create("logmq", "audit", 0)
     ((id_, _, _),) = read_and_judge(broker)
     settle(broker, Settlement(rejections=[Rejection(id_.message_id, "crashed a stage")]))
-    dead_letters.remove(broker, [letter.id for letter in dead_letters.scan(broker)], replay=True)
+    dead_letters.remove(broker, [dead.id for dead in dead_letters.scan(broker)], replay=True)
     ((replay, _, record),) = read_and_judge(broker)
     assert record.id == replay.message_id
 

@@ -83,7 +83,7 @@ def test_a_crash_before_the_record_is_written_is_made_good_once(broker, keys):
     entries = attempts("ffff")
     assert judge(broker, entries, Judge) == DISABLING and not keys.is_disabled
     assert judge(broker, entries) == DISABLING and keys.is_disabled
-    keys.switch(None)
+    keys.set_disabled_at(None)
     assert judge(broker, entries) == DISABLING and not keys.is_disabled
 
 
@@ -92,7 +92,7 @@ def test_enabling_in_outpost_starts_afresh_and_older_failures_do_not_count(broke
     late = attempts("ffff")
     time.sleep(0.002)
     judge(broker, first)
-    keys.switch(None)
+    keys.set_disabled_at(None)
     (listed,) = OutpostDestinations(broker, ALERTS, "blue").scan()
     assert (listed.failures, listed.disabled_at) == (0, None)
     assert judge(broker, late) == {} and not keys.is_disabled
@@ -100,7 +100,7 @@ def test_enabling_in_outpost_starts_afresh_and_older_failures_do_not_count(broke
 
 
 @pytest.mark.parametrize("at_once", [False, True])
-def test_a_backlog_leaves_a_destination_that_has_mended_enabled(broker, client, keys, at_once):
+def test_a_backlog_leaves_a_destination_that_has_recovered_enabled(broker, client, keys, at_once):
     entries = attempts("ffffsffffs")
     for part in [entries] if at_once else [entries[:4], entries[4:9], entries[9:]]:
         time.sleep(0.002)
@@ -121,11 +121,11 @@ def test_no_success_takes_back_what_a_person_disabled_after_logmq(broker, keys, 
     entries = attempts("ffffs")
     judge(broker, entries[:4])
     if by == "tenant":
-        keys.switch(time.time_ns() // 10**6 + 5)
+        keys.set_disabled_at(time.time_ns() // 10**6 + 5)
     else:
         OutpostDestinations(broker, ALERTS, "blue").set_enabled("acme", "des", enable=False)
     assert judge(broker, entries[4:]) == {} and keys.is_disabled
-    keys.switch(None)
+    keys.set_disabled_at(None)
     time.sleep(0.01)
     assert judge(broker, attempts("s")) == {0: ["recovered"]}
 
@@ -145,7 +145,7 @@ def test_a_success_that_outposts_service_saved_ends_the_streak_but_not_the_alert
 
 @pytest.mark.parametrize("since", [b"1000", b"1970-01-01T01:00:01.000000001+01:00"])
 def test_one_that_its_tenant_disabled_is_not_disabled_again(broker, client, keys, since):
-    keys.switch(since)
+    keys.set_disabled_at(since)
     assert judge(broker, attempts("ffff")) == {1: ["level"], 3: ["level"]}
     assert client.hget(keys.record, "disabled_at") == since
     destinations = OutpostDestinations(broker, ALERTS, "blue")

@@ -51,7 +51,7 @@ def settings(queue, gate):
     return lambda **changes: SourceSettings(**table | changes)
 
 
-@pytest.mark.parametrize("policy", [OUTPOSTS_POLICY, OUTPOSTS_POLICY - {"GetQueueUrl"}])
+@pytest.attributes.parametrize("policy", [OUTPOSTS_POLICY, OUTPOSTS_POLICY - {"GetQueueUrl"}])
 def test_without_attributes_a_missing_queue_or_grant_is_still_named(settings, gate, queue, policy):
     gate.allowed = policy
     assert not source_of(settings()).ask_depth().is_counted
@@ -63,7 +63,7 @@ def test_without_attributes_a_missing_queue_or_grant_is_still_named(settings, ga
         source_of(settings()).ask_depth()
 
 
-@pytest.mark.parametrize(
+@pytest.attributes.parametrize(
     ("policy", "name", "can_reject"),
     [
         (OUTPOSTS_POLICY, "{}-dlq", True),
@@ -104,10 +104,10 @@ def test_a_message_that_the_dead_letter_queue_refuses_multiplies_no_other(settin
 
 def test_any_body_can_be_rejected_and_read_again(settings, queue, sqs):
     bodies = [b"\xff\xfe", b"nul\0", "\uffff".encode(), "é".encode()]
-    mark = {"base64encoded": {"DataType": "String", "StringValue": "true"}}
+    attributes = {"base64encoded": {"DataType": "String", "StringValue": "true"}}
     for body in bodies:
         text = base64.b64encode(body).decode()
-        sqs.client.send_message(QueueUrl=queue.url, MessageBody=text, MessageAttributes=mark)
+        sqs.client.send_message(QueueUrl=queue.url, MessageBody=text, MessageAttributes=attributes)
     source = Source(settings())
     source.consumer.reject(source.take(4), time.monotonic())
     source.until(lambda: not queue.waiting())

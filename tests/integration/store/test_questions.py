@@ -113,7 +113,7 @@ def test_codes_topics_and_tallies_agree_with_a_plain_scan(writer, reader):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
-def test_odd_json_spoils_no_question(kind, new_store, own):
+def test_odd_json_breaks_no_question(kind, new_store, own):
     store = new_store(kind)
     writer = own(store.open_writer())
     odd = [rb'"\u0000"', rb'"\ud83d"', b"503", rb'"\u0035\u0030\u0033"', b"null", b"[1E400]"]
@@ -139,15 +139,15 @@ def test_pages_skip_and_repeat_nothing_while_rows_come(writer, reader, query):
     save(writer, traffic(5000))
     expected = names(reader.search(query))
     seen = []
-    place = None
-    while page := list(reader.search(query, 97, place)):
+    position = None
+    while page := list(reader.search(query, 97, position)):
         seen = seen + names(page)
-        place = page[-1].position
+        position = page[-1].position
         save(writer, traffic(8, start=10_000 + len(seen)))
     assert len(seen) == len({*seen}) and [name for name in seen if name < "1"] == expected
 
 
-def test_a_place_outside_the_times_asked_for_widens_nothing(writer, reader):
+def test_a_position_outside_the_times_asked_for_widens_nothing(writer, reader):
     save(writer, (published(n, ms=n // 2) for n in range(8)))
     newest, *_, oldest = reader.search(Query())
     query = Query(since_us=START_US + 1000, until_us=START_US + 2000)

@@ -1,4 +1,4 @@
-"""The SQLite file gives the space of deleted rows back, also if an earlier release made it."""
+"""The SQLite file frees the space of deleted rows, also if an earlier release made it."""
 
 import contextlib
 import shutil

@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 GONE = "le*ver"
 SECRET = "a-private-fact"
-PATIENT = {"max_deliveries": 999}
+MANY_TRIES = {"max_deliveries": 999}
 
 
 def leavers(count, start=1000):
@@ -48,7 +48,7 @@ def test_nothing_is_left_in_the_folder_of_a_running_service(new_sink, new_servic
         "failing_for": 0.001,
         "failure_rate": 5,
     }
-    service = new_service(*sinks, redis={}, broker=PATIENT, alerts=alerts, procs={"shards": 2})
+    service = new_service(*sinks, redis={}, broker=MANY_TRIES, alerts=alerts, procs={"shards": 2})
     service.start()
     entries = [*leavers(300), make("like", tenant="leaver"), *successes(200)]
     service.command("publish", "-", stdin=ndjson(entries))
@@ -85,7 +85,7 @@ def test_nothing_is_left_in_the_folder_of_a_running_service(new_sink, new_servic
 def test_events_that_wait_or_hang_in_delivery_are_not_sent(redis, new_sink, new_service, settings):
     sink = new_sink(HANG)
     service = new_service(
-        http(sink, concurrency=4, timeout=600, **settings), broker=PATIENT
+        http(sink, concurrency=4, timeout=600, **settings), broker=MANY_TRIES
     ).start()
     redis.publish([*leavers(50), *successes(50)])
     eventually(lambda: service.saved() == 100 and len(sink.posts) == 4)
@@ -116,7 +116,7 @@ def test_of_entries_that_wait_for_the_store_only_seven_batches_are_saved(redis, 
 
 def test_a_stopped_node_drops_its_buffered_events_at_its_start(redis, new_sink, new_service):
     sink = new_sink(503)
-    stopped = new_service(http(sink, buffer="disk"), broker=PATIENT).start()
+    stopped = new_service(http(sink, buffer="disk"), broker=MANY_TRIES).start()
     redis.publish([*leavers(2000), *successes(10)])
     redis.await_empty()
     stopped.stop()
@@ -201,7 +201,9 @@ def test_it_asks_first(redis, new_service, answer, left):
     assert service.saved() == left
 
 
-def test_it_finds_malformed_letters_and_names_what_it_cannot_tell(redis, new_sink, new_service):
+def test_it_finds_malformed_dead_letters_and_names_what_it_cannot_tell(
+    redis, new_sink, new_service
+):
     pager = http(new_sink(), "pager", format="pagerduty", routing_key="k" * 32)
     service = new_service(pager, alerts={"consecutive_failures": 1})
     whole = to_bytes(make(1))

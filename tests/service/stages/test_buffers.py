@@ -8,7 +8,7 @@ from tests.support.sink import HANG
 from tests.support.waiting import eventually
 
 NAME = 'ops/"eu" %1'
-PATIENT = {"max_deliveries": 999}
+MANY_TRIES = {"max_deliveries": 999}
 
 
 def on_disk(sink, **settings):
@@ -20,7 +20,7 @@ def test_a_reliable_buffer_survives_a_kill_follows_its_name_and_shrinks(
 ):
     old = new_sink(503)
     new = new_sink()
-    service = new_service(on_disk(old), broker=PATIENT).start()
+    service = new_service(on_disk(old), broker=MANY_TRIES).start()
     redis.publish(successes(3000))
     redis.await_empty()
     assert service.json("trace", "7")[0]["sinks"][0]["state"] == "buffered"
@@ -51,7 +51,7 @@ def test_a_fast_buffer_survives_a_clean_stop(redis, new_sink, new_service, answe
 
 def test_a_drain_waits_for_a_buffer_that_cannot_be_opened(redis, new_sink, new_service):
     sink = new_sink(503)
-    service = new_service(on_disk(sink), broker=PATIENT).start()
+    service = new_service(on_disk(sink), broker=MANY_TRIES).start()
     redis.publish(successes(5))
     redis.await_empty()
     service.stop()
@@ -79,7 +79,7 @@ def test_a_full_buffer_falls_back_on_when_full(redis, new_sink, new_service, whe
     sink = new_sink(503)
     size = {"buffer_bytes": 200_000} if limit == "buffer_bytes" else {}
     settings = on_disk(sink, when_full=when_full, **size)
-    service = new_service(settings, flow={"window": 200}, broker=PATIENT).start()
+    service = new_service(settings, flow={"window": 200}, broker=MANY_TRIES).start()
     if limit == "disk":
         service.limit_file_size("delivery", 300_000)
     redis.publish(successes(1500))
@@ -101,8 +101,11 @@ def test_a_spent_event_is_a_dead_letter_and_replays_alone(redis, new_sink, new_s
     other = new_sink()
     service = new_service(on_disk(picky), http(other), broker={"max_deliveries": 2}).start()
     redis.publish(successes(3))
-    (letter,) = eventually(lambda: service.json("dlq", "list"))
-    assert (letter["sink"], letter["attempt_id"]) == (NAME, "1") and "2 tries" in letter["reason"]
+    (dead_letter,) = eventually(lambda: service.json("dlq", "list"))
+    assert (dead_letter["sink"], dead_letter["attempt_id"]) == (
+        NAME,
+        "1",
+    ) and "2 tries" in dead_letter["reason"]
     eventually(lambda: service.json("buffer")[0]["events"] == 0)
 
     picky.answer = 200
@@ -121,12 +124,12 @@ def test_trace_does_not_call_a_spent_event_done(redis, new_sink, new_service):
     eventually(lambda: service.json("buffer")[0]["events"] == 0)
     (story,) = service.json("trace", "0")
     assert {sink["sink"]: sink["state"] for sink in story["sinks"]} == {"direct": "given up"}
-    assert NAME in [letter["sink"] for letter in story["dead_letters"]]
+    assert NAME in [dead_letter["sink"] for dead_letter in story["dead_letters"]]
 
 
 def test_orphaned_and_damaged_buffers_are_reported_and_kept(redis, new_sink, new_service):
     sink = new_sink(503)
-    service = new_service(on_disk(sink), broker=PATIENT).start()
+    service = new_service(on_disk(sink), broker=MANY_TRIES).start()
     redis.publish(successes(300))
     redis.await_empty()
     service.reload(sinks=[])

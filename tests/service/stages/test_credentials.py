@@ -39,8 +39,8 @@ def test_no_dead_letter_or_replay_has_one(redis, new_sink, new_service):
     redis.publish([make(1, data=2**70), make(2, "bounced"), make(3, data="x" * 2000)])
     redis.client.xadd("logmq", {"entry": to_bytes(make(4))})
     service.command("run", "--drain")
-    letters = str(redis.client.xrange("logmq:dead"))
-    assert all(f"e-{n}" in letters for n in range(1, 5)) and CREDENTIAL not in letters
+    dead_letters = str(redis.client.xrange("logmq:dead"))
+    assert all(f"e-{n}" in dead_letters for n in range(1, 5)) and CREDENTIAL not in dead_letters
 
     old = {"body": to_bytes(make(5)), "reason": "old", "key": "", "replay": '{"group":"logmq"}'}
     redis.client.xadd("logmq:dead", old)

@@ -106,7 +106,7 @@ def test_an_exhausted_window_waits_for_no_timeout(redis, new_sink, new_service, 
     assert sorted(sink.attempts()) == sorted(names(1500 - redis.length()))
 
 
-def test_a_file_sink_is_mended_at_start_rotated_and_retried(redis, new_service, tmp_path):
+def test_a_file_sink_is_repaired_at_start_rotated_and_retried(redis, new_service, tmp_path):
     folder = tmp_path / "events"
     folder.mkdir()
     (folder / "out").write_bytes(b'{"id":"torn')
@@ -126,7 +126,7 @@ def test_a_file_sink_is_mended_at_start_rotated_and_retried(redis, new_service, 
         assert sorted(event["data"]["attempt"]["id"] for event in events) == sorted(expected)
 
 
-def test_entries_owed_to_a_removed_sink_wait_as_dead_letters(redis, new_sink, new_service):
+def test_entries_parked_for_a_removed_sink_wait_as_dead_letters(redis, new_sink, new_service):
     sink = new_sink(503)
     service = new_service(
         http(sink, "old"), broker={"retry_backoff": 900, "retry_backoff_max": 900}
@@ -160,7 +160,7 @@ def test_a_sink_that_refuses_everything_is_an_outage(redis, new_sink, new_servic
     assert len(sink.taken) > 950
 
 
-def test_a_sink_that_is_owed_nothing_is_not_blamed(redis, new_sink, new_service):
+def test_a_sink_with_nothing_to_send_is_not_blamed(redis, new_sink, new_service):
     sinks = http(new_sink(503), "a; b"), http(new_sink(503), "c"), http(new_sink())
     service = new_service(*sinks, broker={"max_deliveries": 1})
     redis.publish(successes(20))

@@ -54,12 +54,14 @@ def test_a_replay_goes_by_the_alerts_that_the_pager_takes(
     # The last failure raises an alert at 50 %, which the pager does not take.
     redis.publish([make(0), make(1, ms=1), make(2, "success", ms=2), make(3, ms=3)])
     service.command("run", "--drain")
-    (letter,) = service.json("dlq", "list")
-    assert f"{letter['id']}` tries it again" in service.command("trace", letter["attempt_id"])
+    (dead_letter,) = service.json("dlq", "list")
+    assert f"{dead_letter['id']}` tries it again" in service.command(
+        "trace", dead_letter["attempt_id"]
+    )
     service.command("dlq", "replay", "--all")
     service.command("run", "--drain")
     assert actions(pager) == sent
-    (traced,) = service.json("trace", letter["attempt_id"])[0]["sinks"]
+    (traced,) = service.json("trace", dead_letter["attempt_id"])[0]["sinks"]
     assert traced["last_reply"] == ("" if refused else "dropped: its incident has changed since")
 
 

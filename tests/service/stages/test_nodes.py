@@ -126,11 +126,11 @@ def test_a_stuck_node_is_waited_for_once_and_costs_no_alert(redis, new_sink, new
     for start in range(100, 3100, 1000):
         redis.publish(entries[start : start + 1000])
     eventually(lambda: len(sink.attempts()) >= 3100 - 400)
-    passed = [line["node"] for node in others for line in node.logged("node_passed_over")]
-    assert passed == [stuck.logged("ready")[0]["node"]]
+    timed_out = [line["node"] for node in others for line in node.logged("node_passed_over")]
+    assert timed_out == [stuck.logged("ready")[0]["node"]]
     if fate == "dies":
         stuck.close()
-        eventually(lambda: f"node {passed[0]} has been silent" in others[0].command("status"))
+        eventually(lambda: f"node {timed_out[0]} has been silent" in others[0].command("status"))
     else:
         stuck.signal_all(signal.SIGCONT)
     redis.await_empty()
@@ -139,8 +139,8 @@ def test_a_stuck_node_is_waited_for_once_and_costs_no_alert(redis, new_sink, new
 
 def test_with_peers_a_batch_waits_for_half_of_order_wait_at_most(redis, new_sink, new_node):
     sink = new_sink()
-    patient = {"size": 100, "timeout": 3600, "idle_timeout": 0}
-    nodes = [new_node(sink, order_wait=4, batch=patient) for _ in range(2)]
+    never_times_out = {"size": 100, "timeout": 3600, "idle_timeout": 0}
+    nodes = [new_node(sink, order_wait=4, batch=never_times_out) for _ in range(2)]
     redis.publish(successes(150))
     redis.await_empty()
     assert not any(node.logged("node_passed_over") for node in nodes)

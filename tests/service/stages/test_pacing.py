@@ -16,7 +16,7 @@ from tests.support.service import http
 from tests.support.sink import Answer
 from tests.support.waiting import eventually
 
-PATIENT = {"max_deliveries": 10**6}
+MANY_TRIES = {"max_deliveries": 10**6}
 EACH_FAILURE = {"consecutive_failures": 1}
 
 
@@ -87,7 +87,7 @@ def test_ordered_alerts_go_one_at_a_time_through_failures_and_a_crash(
     service = new_service(
         http(sink, ordered=True, topics=["alert.*"], buffer=buffer),
         alerts=EACH_FAILURE | {"auto_disable": True},
-        broker=PATIENT,
+        broker=MANY_TRIES,
         procs={"delivery": 2},
     ).start()
     redis.publish(flapping(20))
@@ -109,7 +109,7 @@ def test_a_stalled_mail_server_holds_up_no_pager(own, redis, new_sink, new_servi
         http(pager, format="pagerduty", routing_key="key", topics=["alert.*"]),
         mail | {"from": "a@x.example", "to": ["b@x.example"]},
         alerts=EACH_FAILURE | {"retry_limit": 1},
-        broker=PATIENT,
+        broker=MANY_TRIES,
     ).start()
     redis.publish([make(0, attempt_number=2), *flapping(3, first=1)])
     eventually(lambda: len(pager.taken) == 4)

@@ -69,15 +69,16 @@ def test_a_dead_letter_replays_to_the_sink_that_lacks_it(redis, new_sink, new_se
     redis.await_empty()
     assert redis.dead_reasons() == ["sink broken failed 3 tries; last reply: HTTP 500"]
     assert len(broken.posts) == 3
-    (letter,) = service.json("dlq", "list")
+    (dead_letter,) = service.json("dlq", "list")
     shown = [
-        service.command("dlq", "show", letter["id"], *flag) for flag in ([], ["--raw"], ["--json"])
+        service.command("dlq", "show", dead_letter["id"], *flag)
+        for flag in ([], ["--raw"], ["--json"])
     ]
     assert all('"id": "1"' in text and CREDENTIAL not in text for text in shown)
     assert json.loads(shown[1])["destination"] == {"id": "des", "type": "webhook"}
 
     broken.answer = 200
-    service.command("dlq", "replay", letter["id"])
+    service.command("dlq", "replay", dead_letter["id"])
     redis.await_empty()
     assert [post.body for post in broken.taken] == [post.body for post in fine.posts]
     assert service.streaks() == {"des": 1} and not redis.client.keys("*:r:*")
@@ -89,15 +90,17 @@ def test_bad_entries_go_alone_and_their_bodies_print_only_raw(redis, new_service
     redis.publish([make(1), secret, make(3, data="x" * 1000), make(4)])
     redis.client.xadd("logmq", {"payload": "kept"})
     redis.await_empty()
-    letters = {letter["reason"][:17]: letter["id"] for letter in service.json("dlq", "list")}
+    ids_by_reason = {
+        dead_letter["reason"][:17]: dead_letter["id"] for dead_letter in service.json("dlq", "list")
+    }
     assert service.saved() == 2
-    assert letters.keys() == {"the entry is not ", "the entry is larg", "the field body is"}
+    assert ids_by_reason.keys() == {"the entry is not ", "the entry is larg", "the field body is"}
     assert CREDENTIAL not in service.command("dlq", "show", "--all") + service.log_file.read_text()
     assert (
-        service.command("dlq", "show", letters["the entry is not "], "--raw")
+        service.command("dlq", "show", ids_by_reason["the entry is not "], "--raw")
         == secret.decode() + "\n"
     )
-    assert "kept" in service.command("dlq", "show", letters["the field body is"], "--raw")
+    assert "kept" in service.command("dlq", "show", ids_by_reason["the field body is"], "--raw")
     assert service.json("dlq", "purge", "--all") == [{"purged": 3}] and not redis.dead_reasons()
 
 

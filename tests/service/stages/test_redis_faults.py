@@ -180,7 +180,7 @@ def test_a_planned_failover_is_followed_by_every_process(redis, own, new_sink, n
         redis.await_empty()
         # The old primary stays one, as it does for the first ten seconds.
         redis.client.execute_command("ACL SETUSER default -slaveof -replicaof")
-        promoted = sentinels.switch()
+        promoted = sentinels.fail_over_as_planned()
         eventually(lambda: service.logged("redis_failed_over"))
         connection.sendall(ndjson(successes(10, start=10)))
         eventually(lambda: len(sink.taken) == 20)

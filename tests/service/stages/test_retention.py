@@ -42,7 +42,7 @@ def test_on_a_backlog_it_deletes_as_many_rows_as_are_saved(redis, new_service, o
         "WHEN new.id % 10 = 0 BEGIN INSERT INTO old_rows "
         "SELECT count(*) FROM entries WHERE attempt_id LIKE 'old%'; END"
     )
-    # A step waits behind seven batches, so three such turns may pass before a row is made up for.
+    # A step waits behind seven batches, and retention may need three steps to catch up.
     redis.publish(successes(8000 + 3 * 7 * 200))
     service.set(store={"retention_days": 5})
     service.command("run", "--drain")

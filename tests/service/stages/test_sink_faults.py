@@ -8,11 +8,11 @@ from tests.support.service import http
 from tests.support.sqs_gate import OUTPOSTS_POLICY, SqsGate
 from tests.support.waiting import eventually
 
-PATIENT = {"max_deliveries": 10**6}
+MANY_TRIES = {"max_deliveries": 10**6}
 FAULTY_LIBRARIES = """
 import os, pipeline.sinks.http.direct.connection as direct, pycurl, requests.adapters
 
-def spoil(owner, name):
+def make_faulty(owner, name):
     original = getattr(owner, name)
     def faulty(*args, **options):
         if os.path.exists({flag!r}):
@@ -20,9 +20,9 @@ def spoil(owner, name):
         return original(*args, **options)
     setattr(owner, name, faulty)
 
-spoil(direct.Connection, "reset_for_reuse")
-spoil(pycurl, "CurlUrl")
-spoil(requests.adapters.HTTPAdapter, "send")
+make_faulty(direct.Connection, "reset_for_reuse")
+make_faulty(pycurl, "CurlUrl")
+make_faulty(requests.adapters.HTTPAdapter, "send")
 """
 
 
@@ -32,7 +32,7 @@ def test_an_error_of_a_sinks_library_is_a_failed_send(redis, new_sink, new_servi
     file = {"name": "file", "type": "file", "path": str(tmp_path / "events")}
     tables = [http(sink, client, client=client) for client, sink in sinks.items()]
     flag.touch()
-    service = new_service(*tables, file, broker=PATIENT)
+    service = new_service(*tables, file, broker=MANY_TRIES)
     service.start(patch=FAULTY_LIBRARIES.format(flag=str(flag)))
     redis.publish(successes(5))
     eventually(lambda: {line["sink"] for line in service.logged("send_failed")} == sinks.keys())
@@ -50,7 +50,7 @@ def test_a_ca_file_that_is_gone_at_a_restart_stops_no_saving(
     certificates = Certificates(tmp_path / "tls")
     sink = new_sink(tls=certificates.server())
     root = Path(certificates.root)
-    service = new_service(http(sink, ca_file=str(root)), broker=PATIENT).start()
+    service = new_service(http(sink, ca_file=str(root)), broker=MANY_TRIES).start()
     away = root.rename(tmp_path / "away")
     service.processes()[-1].kill()
     eventually(lambda: service.logged("child_died"))
@@ -78,7 +78,9 @@ def test_outposts_iam_policy_is_enough_to_drain_and_to_reject(own, sqs, new_sink
     gate = own(SqsGate(sqs, OUTPOSTS_POLICY))
     sink = new_sink()
     source = queue.source | {"endpoint": gate.endpoint, "dead_letter_queue": queue.dead.name}
-    service = new_service(http(sink), source=source | {"max_waiting_bytes": 10_000}, broker=PATIENT)
+    service = new_service(
+        http(sink), source=source | {"max_waiting_bytes": 10_000}, broker=MANY_TRIES
+    )
     queue.publish(successes(25))
     service.command("run", "--drain")
     assert set(sink.attempts()) == names(25) and not queue.waiting()

@@ -16,11 +16,11 @@ from tests.support.service import http
 from tests.support.sink import HANG, Answer
 from tests.support.waiting import eventually
 
-PATIENT = {"max_deliveries": 10**6}
+MANY_TRIES = {"max_deliveries": 10**6}
 
 
 def finish(service, queue):
-    """A stop gives back all that was not acked. Returns that, and the queue's dead letters."""
+    """Stops the service. Returns how many messages that requeued, and how many are dead."""
     eventually(lambda: service.report().source.is_empty)
     service.stop()
     return queue.waiting(), queue.dead.waiting()
@@ -104,7 +104,7 @@ def test_restarts_reloads_stops_and_failed_sends_spend_no_delivery(rabbit, new_s
     queue = rabbit.new_queue(deliveries=1)
     sink = new_sink(lambda post: Answer(200 if len(sink.posts) % 7 else 500, after=0.03))
     settings = {"source": queue.source, "flow": {"window": 200}, "batch": {"size": 100}}
-    service = new_service(http(sink, concurrency=20), broker=PATIENT, **settings).start()
+    service = new_service(http(sink, concurrency=20), broker=MANY_TRIES, **settings).start()
     queue.publish(successes(4000))
     for step in ("shard", "reload", "stop", "collector", "stop"):
         enough = len(sink.taken) + 100
@@ -195,8 +195,8 @@ def test_a_silent_broker_is_an_outage(own, rabbit, new_service):
     service.stop()
 
 
-def bounded(queue, most):
-    return queue.source | {"max_waiting_bytes": most, "dead_letter_queue": queue.dead.name}
+def bounded(queue, max_bytes):
+    return queue.source | {"max_waiting_bytes": max_bytes, "dead_letter_queue": queue.dead.name}
 
 
 def test_past_the_bound_entries_without_an_alert_are_rejected(
@@ -210,7 +210,7 @@ def test_past_the_bound_entries_without_an_alert_are_rejected(
         http(well, "well"),
         source=bounded(queue, 60_000),
         alerts={"consecutive_failures": 1},
-        broker=PATIENT,
+        broker=MANY_TRIES,
     ).start()
     queue.publish([*successes(200), make("alarming", to="other")])
     eventually(lambda: service.saved() == 201 and service.report().source.is_empty)
@@ -247,7 +247,7 @@ def test_where_it_may_not_reject_it_stops_reading(request, server, source, new_s
     source = {key: value.format(queue.name) for key, value in source.items()}
     sink = new_sink(503)
     source = queue.source | source | {"max_waiting_bytes": 10_000}
-    service = new_service(http(sink), source=source, broker=PATIENT).start()
+    service = new_service(http(sink), source=source, broker=MANY_TRIES).start()
     queue.publish(successes(30))
     eventually(lambda: "source.max_waiting_bytes" in service.json("status")[0]["bottleneck"])
     time.sleep(2.5)  # for a poll that was open

@@ -41,7 +41,7 @@ def test_a_store_that_cannot_grow_is_waited_out(redis, new_service):
 
 def test_postgresql_crashing_or_silent_is_waited_out(redis, postgres, new_service):
     service = new_service(store={"url": postgres.new_database()}).start()
-    for breaks, mends, count in (
+    for breaks, repairs, count in (
         (postgres.crash, postgres.start, 100),
         (
             lambda: postgres.signal_all(signal.SIGSTOP),
@@ -55,7 +55,7 @@ def test_postgresql_crashing_or_silent_is_waited_out(redis, postgres, new_servic
             eventually(lambda: service.report().outages.get("store"))
             assert redis.length() == 100
         finally:
-            mends()
+            repairs()
         redis.await_empty()
         assert service.saved() == count
         eventually(lambda: not service.report().outages)
@@ -82,7 +82,7 @@ def test_a_store_that_refuses_every_row_is_an_outage_with_a_remedy(redis, new_se
     assert (service.saved(), redis.dead_reasons()) == (500, [])
 
 
-def test_a_damaged_store_says_what_to_do_and_that_mends_it(redis, new_service):
+def test_a_damaged_store_says_what_to_do_and_that_repairs_it(redis, new_service):
     service = new_service()
     redis.publish(successes(2000))
     service.command("run", "--drain")

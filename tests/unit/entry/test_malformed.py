@@ -6,7 +6,7 @@ from pipeline.entry.malformed import is_of_tenant
 from tests.support.entries import make
 
 
-@pytest.mark.parametrize("spoil", [lambda text: text[:-5], json.dumps], ids=["cut", "quoted"])
+@pytest.mark.parametrize("corrupt", [lambda text: text[:-5], json.dumps], ids=["cut", "quoted"])
 @pytest.mark.parametrize(
     ("tenant", "data", "is_own"),
     [
@@ -17,6 +17,6 @@ from tests.support.entries import make
         ("東京", {"tenant_id": "acme"}, False),
     ],
 )
-def test_an_unreadable_body_is_a_tenants_only_if_it_names_no_other(spoil, tenant, data, is_own):
-    body = spoil(json.dumps(make(1, tenant=tenant, data=data))).encode()
+def test_an_unreadable_body_is_a_tenants_only_if_it_names_no_other(corrupt, tenant, data, is_own):
+    body = corrupt(json.dumps(make(1, tenant=tenant, data=data))).encode()
     assert is_of_tenant(body, "acme") is is_own

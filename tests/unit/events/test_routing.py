@@ -38,14 +38,16 @@ def test_an_event_is_the_same_with_or_without_a_record():
 
 def test_alerts_carry_their_details():
     verdict = {"disabled_at": 2000, "level": {"threshold": 100, "max": 4, "current": 4}}
-    _, level, disabled = route([Route("s")], Record(at=1, raised=verdict))
-    assert level.body.endswith(b'"consecutive_failures":{"current":4,"max":4,"threshold":100}}}')
+    _, streak_alert, disabled = route([Route("s")], Record(at=1, raised=verdict))
+    assert streak_alert.body.endswith(
+        b'"consecutive_failures":{"current":4,"max":4,"threshold":100}}}'
+    )
     data = json.loads(disabled.body)["data"]
     assert (data["disabled_at"], data["reason"]) == (
         "1970-01-01T00:00:02.000Z",
         "consecutive_failure",
     )
-    assert level.ref.event_count == 3
+    assert streak_alert.ref.event_count == 3
 
 
 SINKS = [
@@ -70,7 +72,7 @@ def test_every_filter_must_match_and_fallbacks_take_the_rest(fields, sinks):
     assert [event.ref.sink for event in route(SINKS, **fields)] == sinks
 
 
-def test_a_replay_sends_only_what_is_owed():
+def test_a_replay_sends_only_what_a_sink_has_yet_to_accept():
     history = {"done": Progress(), "half": Progress(owed=8)}
     record = Record(at=1, raised={"recovered": True}, sinks=history)
     refs = [event.ref for event in route([Route("done"), Route("half")], record)]

@@ -28,9 +28,9 @@ def test_each_trigger():
 
 
 @given(st.lists(st.integers(1, 150)), st.integers(1, 5))
-def test_batches_keep_order_and_limits(sizes, most):
-    queue = BatchQueue(Triggers(most, 100, timeout=0, idle_timeout=0))
+def test_batches_keep_order_and_limits(sizes, max_items):
+    queue = BatchQueue(Triggers(max_items, 100, timeout=0, idle_timeout=0))
     queue.extend([Item(size) for size in sizes], 0)
     batches = [[item.size for item in batch] for batch in iter(lambda: queue.take(0), [])]
     assert [size for batch in batches for size in batch] == sizes and queue.bytes == 0
-    assert all(len(b) == 1 or (len(b) <= most and sum(b) <= 100) for b in batches)
+    assert all(len(b) == 1 or (len(b) <= max_items and sum(b) <= 100) for b in batches)

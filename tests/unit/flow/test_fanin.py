@@ -46,6 +46,6 @@ def test_an_accepted_retry_is_no_ack_since_other_sinks_may_wait():
     assert not settlement.acks and settlement.updates[0].sinks == {"s": Progress(reply="ok")}
 
 
-def test_the_longest_retry_after_of_a_pass_holds():
+def test_the_longest_retry_after_of_an_entrys_events_holds():
     failures = [Result(Outcome.FAILED, "", retry_after) for retry_after in (0, 90, 30)]
     assert conclude(DeliveryTag("1-0"), *failures).updates[0].delays == {"s": 90}

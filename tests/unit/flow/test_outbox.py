@@ -57,14 +57,14 @@ def test_a_burst_to_a_healthy_sink_is_not_falling_behind(when_full):
 
 
 @pytest.mark.parametrize(
-    ("when_full", "let_go"),
+    ("when_full", "outcomes"),
     [("defer", {Outcome.DEFERRED: 800}), ("drop", {Outcome.DROPPED: 800}), ("block", {})],
 )
-def test_a_hanging_sink_keeps_only_its_share(when_full, let_go):
+def test_a_hanging_sink_keeps_only_its_share(when_full, outcomes):
     box = outbox(when_full)
     box.add(SinkEvents(events(900)), 0)
     assert len(box.dispatch(0)) == 10 and not box.dispatch(1.1)
-    assert box.behind and outcomes_of(box) == let_go
+    assert box.behind and outcomes_of(box) == outcomes
 
 
 def test_the_share_counts_the_window_that_small_events_hold():
@@ -197,19 +197,19 @@ def test_only_a_long_run_of_refused_events_opens_the_circuit(lines):
     assert refuse_all(Result(Outcome.TOO_LARGE)) == {Outcome.TOO_LARGE: 100}
 
 
-@pytest.mark.parametrize(("result", "patience"), [(THROTTLED, 5), (OVERLOADED, 2)])
-def test_overload_counts_only_once_the_sink_has_accepted_nothing_for_a_while(result, patience):
+@pytest.mark.parametrize(("result", "down_after"), [(THROTTLED, 5), (OVERLOADED, 2)])
+def test_overload_counts_only_once_the_sink_has_accepted_nothing_for_a_while(result, down_after):
     box = outbox("block", requests=40)
     now = 0
     box.add(SinkEvents(events(1000)), 0)
-    while now < patience - 0.1:
+    while now < down_after - 0.1:
         box.finish(result, box.dispatch(now), now)
         now += 0.05
     assert outcomes_of(box).keys() == {result.outcome} and not box.circuit.is_open
     assert 40 < outcomes_of(box)[result.outcome] < 70
-    box.dispatch(patience + 0.1)
+    box.dispatch(down_after + 0.1)
     assert box.circuit.is_open
-    box.finish(result, box.dispatch(patience + 3), patience + 3)
+    box.finish(result, box.dispatch(down_after + 3), down_after + 3)
     assert box.ended[-1][0].outcome is Outcome.FAILED
 
 
@@ -249,8 +249,8 @@ def test_an_alert_that_has_to_wait_does_so_in_the_broker():
     assert not box.dispatch(1.1) and outcomes_of(box)[Outcome.DEFERRED] == 2
 
 
-@pytest.mark.parametrize(("entries", "most_sends"), [(9, 10**6), (12, 40), (300, 130)])
-def test_retries_in_an_outage_are_paced_unless_only_a_few_entries_fail(entries, most_sends):
+@pytest.mark.parametrize(("entries", "max_sends"), [(9, 10**6), (12, 40), (300, 130)])
+def test_retries_in_an_outage_are_paced_unless_only_a_few_entries_fail(entries, max_sends):
     box = outbox("block", requests=100)
     sends = 0
     box.add(SinkEvents(events(entries)), 0)
@@ -258,6 +258,6 @@ def test_retries_in_an_outage_are_paced_unless_only_a_few_entries_fail(entries, 
         box.finish(OVERLOADED, batches := box.dispatch(tick / 100), tick / 100)
         box.add(SinkEvents(retries=[event for (event,) in batches]), tick / 100)
         sends += len(batches)
-    assert sends <= most_sends and (entries > 9 or sends == 190 * entries)
+    assert sends <= max_sends and (entries > 9 or sends == 190 * entries)
     box.dispatch(2.1)
     assert box.circuit.is_open == (entries > 9)

@@ -15,9 +15,9 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_each_missing_replica_is_awaited_for_five_seconds(case):
-    known, turns = CASES[case]
+    known, steps = CASES[case]
     replicas = Replicas(known)
-    for now, online, confirmed, waits in turns:
+    for now, online, confirmed, waits in steps:
         replicas.note(online, confirmed, now)
         assert replicas.are_awaited == waits, now
     assert replicas.known == online

@@ -41,7 +41,7 @@ def test_a_dotenv_file_means_what_it_does_to_outpost(read, text, meant):
     assert read(".env", text).find("S") == meant
 
 
-def test_a_byte_order_mark_is_passed_over_though_outpost_refuses_it(read):
+def test_a_byte_order_mark_is_ignored_though_outpost_refuses_it(read):
     assert read(".env", "\ufeffS=1\r\n").find("S") == "1"
 
 

@@ -6,7 +6,10 @@ from pipeline.outpost.proxies import proxy_for
 from pipeline.settings.load import load
 from pipeline.settings.mask import masked
 
-LEAST = {"POSTGRES_URL": "postgres://u:hunter2@db/o", "RABBITMQ_SERVER_URL": "amqp://u:hunter2@mq"}
+REQUIRED = {
+    "POSTGRES_URL": "postgres://u:hunter2@db/o",
+    "RABBITMQ_SERVER_URL": "amqp://u:hunter2@mq",
+}
 EVENTS = {"OPERATOR_EVENTS_TOPICS": "*", "OPERATOR_EVENTS_HTTP_URL": "https://ops.example/in"}
 COUNT = "ALERT_CONSECUTIVE_FAILURE_COUNT"
 WINDOW = "ALERT_EXHAUSTED_RETRIES_WINDOW_SECONDS"
@@ -18,7 +21,7 @@ def read(tmp_path, monkeypatch):
 
     def read(own=None, **env):
         (tmp_path / "logmq.toml").write_text(tomli_w.dumps(own or {}))
-        return load(tmp_path / "logmq.toml", LEAST | env | {"LOGMQ_OUTPOST__ENABLED": "true"})
+        return load(tmp_path / "logmq.toml", REQUIRED | env | {"LOGMQ_OUTPOST__ENABLED": "true"})
 
     return read
 
