@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from pipeline.sinks.interface import Advice, Sizing
+from pipeline.sinks.interface import Advice
 from pipeline.telemetry.model import NodeReport, SinkReport
 
 # A process or a dependency that is busy for more than this share of the time is a bottleneck.
@@ -88,7 +88,7 @@ def _slow_sink(report: NodeReport, sink: SinkReport, effect: str) -> Bottleneck:
     cause = f"sink {sink.name}"
     if sink.circuit_open or sink.is_failing:
         return Bottleneck(cause, f"{cause} is failing ({sink.last_error}); {effect}")
-    sizing = report.sizings.get(sink.name) or Sizing(sink.client, rate=0)
+    sizing = report.sizings[sink.name]
     if sink.buffer_full:
         advice = Advice("buffer_bytes", "its buffer is full: free the disk or raise buffer_bytes")
     elif sink.limited_by == "rate_limit":

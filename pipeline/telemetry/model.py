@@ -185,7 +185,7 @@ class NodeReport(Struct):
     outages: dict[str, str]
     totals: list[tuple[CounterKey, float]]
     rates: dict[str, float]  # By counter name, this has the recent increase per second.
-    sizings: dict[str, Sizing] = {}  # Each sink's sizing is under its name.
+    sizings: dict[str, Sizing]  # Each sink's sizing is under its name.
     source: SourceState | None = None
     needs_person: list[str] = []  # These name the outages that will last until a person acts.
     warnings: list[str] = []
