@@ -4,6 +4,7 @@ import contextlib
 import email.policy
 import smtplib
 import ssl
+from collections import OrderedDict
 from email.message import EmailMessage
 from email.utils import formataddr, formatdate
 
@@ -36,7 +37,7 @@ class EmailTransport(ThreadedTransport[Send]):
         recipients = ",\r\n ".join(map(formataddr, to))
         self._address_headers = f"From: {formataddr(sender)}\r\nTo: {recipients}\r\n".encode()
         # While some recipients have yet to accept a mail, this holds those who already have it.
-        self._delivered_to_by_event_id: dict[str, set[str]] = {}
+        self._delivered_to_by_event_id: OrderedDict[str, set[str]] = OrderedDict()
 
     def _send(self, send: Send) -> Result:
         try:
@@ -87,9 +88,19 @@ class EmailTransport(ThreadedTransport[Send]):
         )
         if _is_permanent(code, server_text) and delivered_to:
             return Result(Outcome.ACCEPTED, f"mailed to the others; {failure.reply}")
-        if delivered_to and len(self._delivered_to_by_event_id) < _MAX_PARTLY_DELIVERED:
-            self._delivered_to_by_event_id[event.id] = delivered_to
+        if delivered_to:
+            self._remember(event.id, delivered_to)
         return failure
+
+    def _remember(self, event_id: str, delivered_to: set[str]) -> None:
+        """Notes who has a mail, and makes room by forgetting the mail that was tried longest ago.
+
+        A transport is not told when an event is dead-lettered or dropped, so such an event is
+        forgotten only in this way.
+        """
+        self._delivered_to_by_event_id[event_id] = delivered_to
+        if len(self._delivered_to_by_event_id) > _MAX_PARTLY_DELIVERED:
+            self._delivered_to_by_event_id.popitem(last=False)
 
     def _compose(self, event: Event) -> bytes:
         message = Message(event.id, event.body)

@@ -3,9 +3,10 @@ import time
 from urllib.parse import quote
 
 import pytest
+from msgspec.structs import replace
 
 from pipeline.flow.work import Outcome
-from pipeline.sinks.email import session
+from pipeline.sinks.email import session, transport
 from pipeline.sinks.email.settings import EmailSettings
 from pipeline.sinks.interface import TIMED_OUT
 from tests.support.alerts import alert
@@ -20,11 +21,11 @@ TO = ("ops@x.example", "Zoë, the boss <boss@x.example>")
 def connect(url, sender="logmq <l@x.example>", to=TO, **settings):
     sink = EmailSettings("s", url=url, sender=sender, to=to, **settings)
     sink.validate("sinks[0]")
-    transport = sink.open(1)
+    opened = sink.open(1)
 
     def send(event=None):
-        transport.start([[event or alert()]], time.monotonic())
-        return collect(transport, 1)[0][1]
+        opened.start([[event or alert()]], time.monotonic())
+        return collect(opened, 1)[0][1]
 
     return send
 
@@ -146,6 +147,20 @@ def test_when_one_recipient_is_refused_the_others_get_the_mail_exactly_once(own)
     assert send().outcome is Outcome.ACCEPTED and server.recipients[-1] == ["ops@x.example"]
     server.refusals["ops@x.example"] = "550 who?"
     assert send().outcome is Outcome.FAILED
+
+
+def test_mails_that_are_never_retried_make_room_for_newer_ones(own, monkeypatch):
+    monkeypatch.setattr(transport, "_MAX_PARTLY_DELIVERED", 2)
+    server = own(MailServer())
+    send = connect(f"smtp://127.0.0.1:{server.port}")
+    oldest, middle, newest = (replace(alert(), id=name) for name in "abc")
+    server.refusals = {"boss@x.example": "450 later"}
+    assert {send(event).outcome for event in (oldest, middle, newest)} == {Outcome.FAILED}
+
+    server.refusals = {}
+    assert {send(event).outcome for event in (newest, middle, oldest)} == {Outcome.ACCEPTED}
+    only_boss = ["boss@x.example"]
+    assert server.recipients[3:] == [only_boss, only_boss, ["ops@x.example", *only_boss]]
 
 
 @pytest.mark.parametrize("scheme", ["smtp", "smtps"])
