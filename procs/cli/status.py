@@ -1,5 +1,6 @@
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 
@@ -8,8 +9,9 @@ from pipeline.common.text import duration
 from pipeline.errors import OutageError
 from pipeline.telemetry.model import SinkReport, SourceState
 from procs.cli import context, output
-from procs.cli.node_status import NOT_RUNNING, NodeStatus, gather_status
+from procs.cli.node_status import NOT_RUNNING, NodeStatus, Peer, gather_status
 from procs.cli.options import config_option, json_option
+from procs.runtime.state_dir import StateDir
 
 SINK_HEADER = ("SINK", "STATE", "SENT/S", "IN FLIGHT", "WAITING", "PARKED", "ON DISK", "DROPPED")
 
@@ -52,6 +54,13 @@ def describe_source(source: SourceState, is_running: bool) -> str:
     return ", ".join(parts)
 
 
+def _describe_lease(peer: Peer, *, is_stopped: bool) -> str:
+    if not peer.alive:
+        return "lease ran out"
+    # A node that is killed cannot give up its lease, so Redis goes on showing it as alive.
+    return f"stopped, but its lease lasts until {peer.lease_ends}" if is_stopped else "alive"
+
+
 def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
     if status.running:
         up = duration(status.uptime or 0)
@@ -91,9 +100,11 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
     for sink in status.sinks:
         error = f"; last error: {sink.last_error}" if sink.last_error else ""
         yield "pace", f"{sink.name}: up to {sink.limit_words}, by {sink.limited_by}{error}"
+    own_name = status.node or StateDir.at(Path(status.state_dir)).known_node_name()
     for peer in status.nodes:
-        state = "alive" if peer.alive else "lease ran out"
-        yield "node", f"{peer.name}: {state}{' (this one)' if peer.name == status.node else ''}"
+        is_own = peer.name == own_name
+        state = _describe_lease(peer, is_stopped=is_own and not status.running)
+        yield "node", f"{peer.name}: {state}{' (this one)' if is_own else ''}"
     addresses = status.publish
     yield "publish", f"stream {addresses['stream']} at {addresses['redis']}"
     yield from (

@@ -156,3 +156,16 @@ def test_status_tells_of_a_live_node_that_is_not_in_its_folder(redis, new_servic
     said = stranger.command("status")
     assert "not running" not in said and f"{stranger.folder}/state" in said and name in said
     assert "not running" in running.command("status")
+
+
+def test_status_does_not_call_a_killed_node_alive(new_service):
+    killed = new_service().start()
+    name = killed.report().node
+    killed.close()
+    said = killed.command("status")
+    assert "not running" in said and "alive" not in said
+    assert f"{name}: stopped, but its lease lasts until " in said
+
+    other = new_service().start()
+    said = killed.command("status")
+    assert f"{name}: stopped" in said and f"{other.report().node}: alive" in said
