@@ -3,6 +3,13 @@
 import shlex
 from collections.abc import Sequence
 
+# This ends a message about a state folder that lacks what a command needs. The default folder
+# depends on the working folder, so the command may just have looked in the wrong one.
+NAME_THE_FOLDER = (
+    "if the node's folder is elsewhere, name it with --state-dir (in place of --config) or with "
+    "state_dir in the settings file; if no node has run yet, start one with `logmq run`"
+)
+
 # These can be global because a process serves only one node. A forked child inherits them.
 _program = "logmq"
 _options: Sequence[str] = ()

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline.broker.connection import Broker
+from pipeline.common.hints import NAME_THE_FOLDER
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.schema import Settings
 from procs.cli import output
@@ -70,10 +71,7 @@ class CommandRedis:
     def _handover(self) -> Handover:
         path = self.state.path
         if not self.state.redis.is_dir():
-            raise OutageError(
-                f"there is no private Redis in {path}; start the service with `logmq run`, "
-                "or name its settings with --config"
-            )
+            raise OutageError(f"there is no private Redis in {path}; {NAME_THE_FOLDER}")
         if os.geteuid() not in (0, self.state.redis.stat().st_uid):
             raise LogmqError(f"no permission to start the private Redis of {path}; try sudo")
         return Handover(self.state.redis)

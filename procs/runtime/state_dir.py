@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from pipeline.common.files import has_inode, inode_of, sync_folder
+from pipeline.common.hints import NAME_THE_FOLDER
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.load import DEFAULT_STATE_DIR
 from pipeline.settings.schema import Settings
@@ -93,10 +94,7 @@ class StateDir:
     def require(self) -> None:
         """Raises unless the folder exists and can be read. Commands never create it."""
         if not self.path.exists():
-            raise OutageError(
-                f"there is no logmq state at {self.path}; start the service with `logmq run`, "
-                "or name its settings with --config or its folder with --state-dir"
-            )
+            raise OutageError(f"there is no logmq state at {self.path}; {NAME_THE_FOLDER}")
         if not os.access(self.path, os.R_OK | os.X_OK):
             raise LogmqError(f"no permission to read {self.path}; try sudo")
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote, unquote_to_bytes
 
+from pipeline.common.hints import NAME_THE_FOLDER
+from pipeline.errors import LogmqError
 from pipeline.store.interface import OwnStore, Reader, Store, Target
 
 
@@ -16,10 +18,14 @@ class SqliteStore(OwnStore):
     URL_EXAMPLE = "sqlite:///absolute/path"
     has_one_writer = True
 
+    def __init__(self, url: str, *, is_in_state_dir: bool = False) -> None:
+        super().__init__(url)
+        self._is_in_state_dir = is_in_state_dir
+
     @classmethod
     def in_state_dir(cls, state_dir: str) -> Self:
         """Returns the store that a node uses when `store.url` is not set."""
-        return cls(f"sqlite:///{quote(os.fsencode(state_dir))}/logs.sqlite")
+        return cls(f"sqlite:///{quote(os.fsencode(state_dir))}/logs.sqlite", is_in_state_dir=True)
 
     @property
     def path(self) -> Path:
@@ -34,6 +40,8 @@ class SqliteStore(OwnStore):
     def open_reader(self, seconds: float | None = None) -> Reader:
         from pipeline.store.sqlite.reader import SqliteReader
 
+        if self._is_in_state_dir and not self.path.exists():
+            raise LogmqError(f"there is no log store at {self.path}; {NAME_THE_FOLDER}")
         return SqliteReader(self.path, time.monotonic() + (seconds or math.inf))
 
     def is_same_as(self, other: Store) -> bool:

@@ -169,3 +169,22 @@ def test_status_does_not_call_a_killed_node_alive(new_service):
     other = new_service().start()
     said = killed.command("status")
     assert f"{name}: stopped" in said and f"{other.report().node}: alive" in said
+
+
+def test_a_command_that_finds_no_folder_says_where_it_looked_and_how_to_name_it(
+    own, tmp_path, monkeypatch
+):
+    service = own(Service(tmp_path / "node"))
+    del service.table["state_dir"]
+    service.set()
+    monkeypatch.chdir(service.folder)
+    service.start()
+    monkeypatch.chdir(tmp_path)
+    assert service.command("-c", service.config, "logs", "--count") == "0\n"
+
+    service.stop()
+    for command, code in (("logs", 1), ("status", 69)):
+        said = service.command("-c", service.config, command, code=code)
+        assert f"{tmp_path}/.logmq" in said and "--state-dir" in said and "state_dir" in said
+        assert "creates it" not in said and "with --config" not in said
+    assert service.command("logs", "--count", "--state-dir", service.folder / ".logmq") == "0\n"
