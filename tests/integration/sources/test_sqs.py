@@ -51,7 +51,7 @@ def settings(queue, gate):
     return lambda **changes: SourceSettings(**table | changes)
 
 
-@pytest.attributes.parametrize("policy", [OUTPOSTS_POLICY, OUTPOSTS_POLICY - {"GetQueueUrl"}])
+@pytest.mark.parametrize("policy", [OUTPOSTS_POLICY, OUTPOSTS_POLICY - {"GetQueueUrl"}])
 def test_without_attributes_a_missing_queue_or_grant_is_still_named(settings, gate, queue, policy):
     gate.allowed = policy
     assert not source_of(settings()).ask_depth().is_counted
@@ -63,7 +63,7 @@ def test_without_attributes_a_missing_queue_or_grant_is_still_named(settings, ga
         source_of(settings()).ask_depth()
 
 
-@pytest.attributes.parametrize(
+@pytest.mark.parametrize(
     ("policy", "name", "can_reject"),
     [
         (OUTPOSTS_POLICY, "{}-dlq", True),
