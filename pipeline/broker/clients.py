@@ -51,7 +51,7 @@ def make_client(
     options: dict[str, Any] = login | {
         "redis_connect_func": greet,
         "protocol": 2,
-        "driver_info": None,  # Announcing the library would need one more permission.
+        "driver_info": None,  # This skips CLIENT SETINFO, which would need one more permission.
         # The caller decides what to retry, since a read whose reply was lost must not simply run
         # again.
         "retry": Retry(NoBackoff(), 0),

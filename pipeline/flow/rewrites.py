@@ -27,7 +27,7 @@ class LogState(Struct):
 
 class RewriteSchedule:
     def __init__(self, *, is_stale: bool) -> None:
-        """With `is_stale`, the log may hold entries that were finished before Redis started."""
+        """Pass `is_stale` if the log may hold entries that were finished before Redis started."""
         self._deletions = 0
         self._deleted_at = -NEVER
         self._stale_since = -NEVER if is_stale else NEVER

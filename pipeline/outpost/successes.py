@@ -8,7 +8,9 @@ from pipeline.errors import OutageError, StoreOutageError
 from pipeline.store.interface import Query, Store, TooSlowError
 
 _QUERY_TIMEOUT = 4  # This is short, since the caller must keep sending heartbeats.
-_MAX_ROWS = 2000  # After so many failures, an earlier success makes little difference.
+# The search reads at most this many rows. After so many failures, an earlier success makes little
+# difference.
+_MAX_ROWS = 2000
 
 
 class SavedSuccesses:

@@ -85,7 +85,8 @@ def command(attempt_id: str, tenant: str | None, as_json: bool) -> None:
     try:
         _add_broker(context.open_broker(settings), traces, attempt_id, tenant)
     except OutageError:
-        _print(list(traces.values()), as_json)  # What the store knows is still worth having.
+        # Redis is unreachable, but what the store knows is still worth printing.
+        _print(list(traces.values()), as_json)
         raise
     if not traces:
         where = f", on the stream or in {settings.source.name}" if settings.source.url else ""

@@ -43,7 +43,7 @@ class _Gunzip:
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         while data:
-            if self._member.eof:  # `cat a.gz b.gz` is gzip too.
+            if self._member.eof:  # A gzip body may have several members, as `cat a.gz b.gz` makes.
                 self._member = zlib.decompressobj(wbits=_GZIP)
             yield self._member.decompress(data, _SMALL_BODY_BYTES)
             data = self._member.unused_data or self._member.unconsumed_tail

@@ -43,7 +43,9 @@ def test_one_limit_is_found_and_its_refusals_spend_no_try(redis, new_sink, new_s
     service = new_service(
         http(sink, concurrency=100, **settings), broker={"max_deliveries": 1}, procs={"delivery": 3}
     ).start()
-    eventually(lambda: "since sending more caused HTTP 429" in service.json("status")[0]["bottleneck"])
+    eventually(
+        lambda: "since sending more caused HTTP 429" in service.json("status")[0]["bottleneck"]
+    )
     assert "by HTTP 429" in service.command("status")
     eventually(lambda: len(sink.taken) == 1500, 90)
     assert len(sink.posts) < 2000 and not redis.dead_reasons()
