@@ -102,10 +102,8 @@ def test_a_spent_event_is_a_dead_letter_and_replays_alone(redis, new_sink, new_s
     service = new_service(on_disk(picky), http(other), broker={"max_deliveries": 2}).start()
     redis.publish(successes(3))
     (dead_letter,) = eventually(lambda: service.json("dlq", "list"))
-    assert (dead_letter["sink"], dead_letter["attempt_id"]) == (
-        NAME,
-        "1",
-    ) and "2 tries" in dead_letter["reason"]
+    assert (dead_letter["sink"], dead_letter["attempt_id"]) == (NAME, "1")
+    assert "2 tries" in dead_letter["reason"]
     eventually(lambda: service.json("buffer")[0]["events"] == 0)
 
     picky.answer = 200

@@ -55,9 +55,8 @@ def test_a_replay_goes_by_the_alerts_that_the_pager_takes(
     redis.publish([make(0), make(1, ms=1), make(2, "success", ms=2), make(3, ms=3)])
     service.command("run", "--drain")
     (dead_letter,) = service.json("dlq", "list")
-    assert f"{dead_letter['id']}` tries it again" in service.command(
-        "trace", dead_letter["attempt_id"]
-    )
+    said = service.command("trace", dead_letter["attempt_id"])
+    assert f"{dead_letter['id']}` tries it again" in said
     service.command("dlq", "replay", "--all")
     service.command("run", "--drain")
     assert actions(pager) == sent
