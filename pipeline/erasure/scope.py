@@ -10,7 +10,9 @@ from pipeline.entry import malformed
 from pipeline.entry.parsing import ids_of
 from pipeline.entry.times import format_ms, message_order
 from pipeline.events.envelope import time_of
-from pipeline.flow.work import Event, Retry
+from pipeline.flow.work import Event, Outcome, Result, Retry
+
+ERASED = Result(Outcome.DROPPED, "erased")
 
 
 class Erasure(Struct, frozen=True):

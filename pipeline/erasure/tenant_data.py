@@ -15,7 +15,7 @@ from pipeline.broker.stream.fetch import MessageFields
 from pipeline.common.groups import in_groups
 from pipeline.entry import malformed
 from pipeline.entry.parsing import SEPARATOR, destination_key, entry_key, ids_of, split_ids
-from pipeline.store.interface import Erased
+from pipeline.store.interface import DeletedRow
 
 _PAGE = 500
 _PAGE_BYTES = 4 * 2**20
@@ -128,7 +128,7 @@ class TenantData:
         silences.delete(lambda silence: silence.tenant_id == self._tenant_id)
         return active
 
-    def erase_attempts(self, rows: Sequence[Erased]) -> None:
+    def erase_attempts(self, rows: Sequence[DeletedRow]) -> None:
         """Deletes the keys that only the store's rows can name."""
         tenant_id = self._tenant_id
         args = _EraseHealth()

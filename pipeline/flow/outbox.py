@@ -14,7 +14,7 @@ from pipeline.flow.circuit import Circuit
 from pipeline.flow.pace.link import PaceLink
 from pipeline.flow.pace.rule import Pacer
 from pipeline.flow.waiting import Waiting
-from pipeline.flow.work import ERASED, Event, Outcome, Result, SinkEvents
+from pipeline.flow.work import Event, Outcome, Result, SinkEvents
 
 # A sink that would not take its waiting events within this time has fallen behind.
 MAX_WAIT = 1.0
@@ -46,8 +46,8 @@ class Outbox:
         self._probes: deque[list[Event]] = deque()
         # By the id() of its batch, this has each request in flight and the time when it was sent.
         self._requests: dict[int, tuple[list[Event], float]] = {}
-        # This has the id() of each event that was erased while it was in flight.
-        self._erased: set[int] = set()
+        # By its id(), this has the result for each event that was dropped while it was in flight.
+        self._dropped: dict[int, Result] = {}
         self.pace = PaceLink(pacer, limits.process)
         self._down_after = NEVER
         self.circuit = Circuit()
@@ -143,14 +143,15 @@ class Outbox:
                     self.circuit.refused(batch[0].ref.key)
             batches = [batch for batch in batches if len(batch) == 1]
         events = [event for batch in batches for event in batch]
-        self._end(result, self._without_erased(events) if self._erased else events)
+        self._end(result, self._without_dropped(events) if self._dropped else events)
 
-    def erase(self, test: Callable[[Event], bool]) -> None:
-        """Drops the events that pass the test. An event in flight is dropped when its send ends."""
-        self._erased |= {id(e) for batch, _ in self._requests.values() for e in batch if test(e)}
-        erased = [probe[0] for probe in self._probes if test(probe[0])]
+    def drop(self, test: Callable[[Event], bool], result: Result) -> None:
+        """Ends the events that pass the test with `result`, each in flight when its send ends."""
+        in_flight = (event for batch, _ in self._requests.values() for event in batch)
+        self._dropped |= {id(event): result for event in in_flight if test(event)}
+        probes = [probe[0] for probe in self._probes if test(probe[0])]
         self._probes = deque(probe for probe in self._probes if not test(probe[0]))
-        self._end(ERASED, erased + self._waiting.remove(test))
+        self._end(result, probes + self._waiting.remove(test))
 
     def defer_waiting(self) -> None:
         """Defers every waiting event, whatever `when_full` says. This is for a stop."""
@@ -220,15 +221,14 @@ class Outbox:
         self._sent_while_saturated += count
         return batches
 
-    def _without_erased(self, events: list[Event]) -> list[Event]:
-        def is_erased(event: Event) -> bool:
-            return id(event) in self._erased
+    def _without_dropped(self, events: list[Event]) -> list[Event]:
+        def is_dropped(event: Event) -> bool:
+            return id(event) in self._dropped
 
-        # An erased event is waiting again if its batch was refused and split in half.
-        erased = [*filter(is_erased, events), *self._waiting.remove(is_erased)]
-        others = [event for event in events if not is_erased(event)]
-        self._erased.difference_update(map(id, erased))
-        self._end(ERASED, erased)
+        others = [event for event in events if not is_dropped(event)]
+        # A dropped event is waiting again if its batch was refused and split in half.
+        for event in [*filter(is_dropped, events), *self._waiting.remove(is_dropped)]:
+            self._end(self._dropped.pop(id(event)), [event])
         return others
 
     def _end(self, result: Result, events: list[Event]) -> None:

@@ -38,7 +38,6 @@ class Result(Struct, array_like=True, frozen=True, gc=False):
     is_overload: bool = False
 
 
-ERASED = Result(Outcome.DROPPED, "erased")
 OUTDATED = Result(Outcome.DROPPED, "its incident has changed since")
 
 

@@ -88,7 +88,7 @@ class Tally(NamedTuple):
     failed: int
 
 
-class Erased(NamedTuple):
+class DeletedRow(NamedTuple):
     destination_id: str
     event_id: str
     attempt_id: str
@@ -123,7 +123,7 @@ class Writer(Protocol):
     def shrink(self) -> Shrinking:
         """Takes one short step toward freeing the disk space of deleted rows."""
 
-    def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
+    def delete_tenant(self, tenant_id: str) -> Iterator[list[DeletedRow]]:
         """Deletes a tenant's rows in short transactions, and yields the rows of each."""
 
     def scrub(self, *, at_any_size: bool) -> str | None:

@@ -143,7 +143,7 @@ class TenantErasing:
         # This fails if the store is missing, whereas opening a writer would create it.
         store.open_reader().close()
         with contextlib.closing(store.open_writer()) as writer:
-            for rows in self._paced(writer.erase(self._tenant)):
+            for rows in self._paced(writer.delete_tenant(self._tenant)):
                 self.counts["rows"] += len(rows)
                 if self._broker:
                     TenantData(self._broker, self._tenant).erase_attempts(rows)
@@ -176,7 +176,9 @@ class TenantErasing:
     def _clear_buffer(self, buffer: DiskBuffer) -> None:
         after: int | None = 0
         while after is not None:
-            rows, after = buffer.erase_some(lambda event: tenant_of(event) == self._tenant, after)
+            rows, after = buffer.delete_matching(
+                lambda event: tenant_of(event) == self._tenant, after
+            )
             self.counts["buffered_events"] += len(rows)
 
     def _scrub_redis(self) -> None:

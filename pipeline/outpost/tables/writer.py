@@ -9,7 +9,7 @@ from pipeline.errors import EntryError
 from pipeline.outpost.tables.batches import as_arrays, batch_of
 from pipeline.outpost.tables.columns import Columns, columns_of
 from pipeline.outpost.tables.schema import check_version, open_tables
-from pipeline.store.interface import SKIPPED, Erased, Shrinking, Writer
+from pipeline.store.interface import SKIPPED, DeletedRow, Shrinking, Writer
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.writer import KEEPS_OLD_ROWS, durability_warnings, seconds_for
 
@@ -45,7 +45,7 @@ _DELETE_EVENTS = """
         ORDER BY time LIMIT %s
     )
 """
-_ERASE = """
+_DELETE_TENANT = """
     DELETE FROM {table} WHERE (time, id) IN (
         SELECT time, id FROM {table} WHERE tenant_id = %s AND time >= %s::timestamptz
         ORDER BY time LIMIT 500
@@ -89,9 +89,9 @@ class OutpostWriter:
         # PostgreSQL's autovacuum reclaims the space of deleted rows.
         return Shrinking(False)
 
-    def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
+    def delete_tenant(self, tenant_id: str) -> Iterator[list[DeletedRow]]:
         for table, columns in (("attempts", ", destination_id, event_id, id"), ("events", "")):
-            delete = _ERASE.format(table=table, columns=columns)
+            delete = _DELETE_TENANT.format(table=table, columns=columns)
             since = "-infinity"
             while True:
                 with self._db.transaction():
@@ -99,7 +99,7 @@ class OutpostWriter:
                 if not rows:
                     break
                 since = max(row[0] for row in rows)
-                yield [Erased(*row[1:]) for row in rows if columns]
+                yield [DeletedRow(*row[1:]) for row in rows if columns]
 
     def scrub(self, *, at_any_size: bool) -> str | None:
         return KEEPS_OLD_ROWS

@@ -23,7 +23,7 @@ from pipeline.sinks.buffer.rows import BLOCKED, COLUMNS, READY, SPENT, URGENT, S
 T = TypeVar("T")
 
 SUFFIX = ".sqlite"
-_PAGES_PER_ERASE = 20
+_PAGES_PER_DELETION = 20
 _SCHEMA = Schema(__package__)
 _PRAGMAS = ("auto_vacuum = INCREMENTAL", f"journal_size_limit = {8 * 2**20}", "temp_store = MEMORY")
 _UPDATE = """
@@ -141,7 +141,7 @@ class DiskBuffer:
         self._taken.update(taken.rows)
         return taken
 
-    def erase_some(
+    def delete_matching(
         self, test: Callable[[Event], bool], after: int
     ) -> tuple[list[Stored], int | None]:
         """Deletes the rows whose events pass the test, among the next thousand after an id.
@@ -150,7 +150,7 @@ class DiskBuffer:
         """
         found = []
         last: int | None = after
-        for _ in range(_PAGES_PER_ERASE):
+        for _ in range(_PAGES_PER_DELETION):
             page = self.after(last or 0)
             found += [row for row in page if test(row.event(""))]
             last = page[-1].id if page else None

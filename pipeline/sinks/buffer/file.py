@@ -19,7 +19,7 @@ from pipeline.sinks.buffer.requests import (
     BufferRequest,
     BufferState,
     CloseBuffer,
-    EraseRows,
+    DeleteRows,
     RecordSends,
     TakeRows,
 )
@@ -69,8 +69,8 @@ class BufferFile:
                 self._reply.taken = disk.take(request.wanted, self._clock.time())
             case RecordSends() | CloseBuffer():
                 self._record(request, disk)
-            case EraseRows():
-                rows, self._reply.erased_to = disk.erase_some(request.test, request.after)
+            case DeleteRows():
+                rows, self._reply.deleted_to = disk.delete_matching(request.test, request.after)
                 self._reply.has_unblocked = self._order.note_finished(row.id or 0 for row in rows)
                 self._note_write(disk, [], sum(row.due != SPENT for row in rows))
             case _:

@@ -37,7 +37,7 @@ class CloseBuffer(BufferRequest):
     delivered_ids: list[int]
 
 
-class EraseRows(BufferRequest):
+class DeleteRows(BufferRequest):
     """Looks at some of the rows after this id, and deletes those whose events pass the test."""
 
     test: Callable[[Event], bool]
@@ -83,7 +83,7 @@ class BufferReply(Struct):
     has_unblocked: bool = False
     log_events: list[tuple[str, dict[str, object]]] = []
     taken: TakenRows = field(default_factory=TakenRows)
-    # `EraseRows` has got as far as this row. It is None at the end.
-    erased_to: int | None = None
+    # `DeleteRows` has got as far as this row. It is None at the end.
+    deleted_to: int | None = None
     # So many acked events were lost at the close, because the disk would not take them.
     lost: int = 0

@@ -10,8 +10,8 @@ from pipeline.broker.nodes.lease import Renewal
 from pipeline.broker.script import Request
 from pipeline.entry.parsing import Entry
 from pipeline.erasure.announcements import Confirmed, ConfirmErasures, ListErasures, NewErasures
-from pipeline.erasure.scope import Erasure, Erasures
-from pipeline.flow.work import ERASED, Ack, DeliveryTag, Retry
+from pipeline.erasure.scope import ERASED, Erasure, Erasures
+from pipeline.flow.work import Ack, DeliveryTag, Retry
 from pipeline.stages.frames import ToCollector
 from pipeline.stages.status import Status
 

@@ -14,7 +14,7 @@ from pipeline.flow import NEVER
 from pipeline.flow.outbox import Limits, Outbox
 from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.retry_window import RetryWindow
-from pipeline.flow.work import ERASED, Event, Outcome, Result, SinkEvents
+from pipeline.flow.work import Event, Outcome, Result, SinkEvents
 from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.requests import (
     AddRows,
@@ -22,7 +22,7 @@ from pipeline.sinks.buffer.requests import (
     BufferRequest,
     BufferState,
     CloseBuffer,
-    EraseRows,
+    DeleteRows,
     Maintain,
     RecordSends,
     TakeRows,
@@ -67,7 +67,7 @@ class BufferedSender(Sender):
         self._admitting = 0
         self._for_memory: list[Stored] = []
         self._unrecorded: list[Stored] = []
-        self._erasures: deque[EraseRows] = deque()
+        self._deletions: deque[DeleteRows] = deque()
         self._is_full = False
         self._is_stopping = False
         self._is_closed = False
@@ -79,18 +79,18 @@ class BufferedSender(Sender):
         self._forget_row_ids()
 
     @property
-    def is_erasing(self) -> bool:
-        return bool(self._erasures)
+    def is_dropping(self) -> bool:
+        return bool(self._deletions)
 
     def offer(self, events: SinkEvents, now: float) -> None:
         self._offered.extend(events.retries + events.probes + events.fresh)
 
-    def erase(self, test: Callable[[Event], bool]) -> None:
-        super().erase(test)
-        if erased := list(filter(test, self._offered)):
-            self._outcomes.append((ERASED, erased))
+    def drop(self, test: Callable[[Event], bool], result: Result) -> None:
+        super().drop(test, result)
+        if dropped := list(filter(test, self._offered)):
+            self._outcomes.append((result, dropped))
             self._offered = deque(filterfalse(test, self._offered))
-        self._erasures.append(EraseRows(self.sink, test))
+        self._deletions.append(DeleteRows(self.sink, test))
 
     def step(self, now: float, *, is_stopping: bool) -> Outcomes:
         self._is_stopping = is_stopping
@@ -108,7 +108,7 @@ class BufferedSender(Sender):
         return self._is_closed
 
     def wake_at(self, now: float) -> float:
-        read_at = now if self._erasures else self._window.read_at()
+        read_at = now if self._deletions else self._window.read_at()
         use_at = max(min(NEVER if self._is_stopping else read_at, self._record_at), self._use_from)
         may_fit = self._offered and (not self._is_full or now < self._admit_from)
         admit_at = self._admit_from if may_fit else NEVER
@@ -155,10 +155,10 @@ class BufferedSender(Sender):
                 self._note_taken(reply, request.wanted.is_probe, now)
             case RecordSends():
                 self._note_recorded(request, now)
-            case EraseRows():
-                self._erasures.popleft()
-                if reply.erased_to is not None:
-                    self._erasures.appendleft(replace(request, after=reply.erased_to))
+            case DeleteRows():
+                self._deletions.popleft()
+                if reply.deleted_to is not None:
+                    self._deletions.appendleft(replace(request, after=reply.deleted_to))
 
     def _note_state(self, reply: BufferReply, now: float) -> None:
         self._state = reply.state
@@ -177,7 +177,7 @@ class BufferedSender(Sender):
         # The key is the id() of an event that was read from the disk.
         self._row_ids: dict[int, int] = {}
         self._delivered_ids: list[int] = []
-        self._erasures = deque(replace(erasure, after=0) for erasure in self._erasures)
+        self._deletions = deque(replace(request, after=0) for request in self._deletions)
         for row in self._unrecorded:
             row.id = None
 
@@ -260,8 +260,8 @@ class BufferedSender(Sender):
     def _read(self, now: float) -> BufferRequest | None:
         if self._is_stopping or now < self._use_from:
             return None
-        if self._erasures:  # Nothing is read until the erased rows are gone, unwritten ones too.
-            return self._record_now() or self._erasures[0]
+        if self._deletions:  # Nothing is read until the dropped rows are gone, unwritten ones too.
+            return self._record_now() or self._deletions[0]
         return TakeRows(self.sink, self._window.wanted()) if now >= self._window.read_at() else None
 
     def _note_taken(self, reply: BufferReply, is_probe: bool, now: float) -> None:

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from random import Random
 
-from pipeline.erasure.scope import Erasure, Erasures
+from pipeline.erasure.scope import ERASED, Erasure, Erasures
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Outbox
 from pipeline.flow.pace.rule import Pacer
-from pipeline.flow.work import ERASED, Event, EventRef, Outcome, Result
+from pipeline.flow.work import Event, EventRef, Outcome, Result
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
 from pipeline.sinks.buffer.requests import BufferReply
@@ -65,7 +65,7 @@ class Delivery(Core):
 
     def erase(self, erasures: Sequence[Erasure]) -> None:
         for sender in self._senders.values():
-            sender.erase(Erasures(erasures).covers_event)
+            sender.drop(Erasures(erasures).covers_event, ERASED)
 
     def wake_at(self, now: float) -> float:
         times = [sender.wake_at(now) for sender in self._senders.values()]
@@ -142,7 +142,7 @@ class Delivery(Core):
                     self.erase(checkpoint.erasures)
 
     def _return_checkpoints(self) -> None:
-        is_erasing = any(sender.is_erasing for sender in self._senders.values())
+        is_erasing = any(sender.is_dropping for sender in self._senders.values())
         waiting = []
         for checkpoint in self._checkpoints:
             if checkpoint.erasures and is_erasing:

@@ -40,14 +40,14 @@ class Sender:
         self._actions = actions
 
     @property
-    def is_erasing(self) -> bool:
+    def is_dropping(self) -> bool:
         return False
 
     def offer(self, events: SinkEvents, now: float) -> None:
         self.outbox.add(events, now)
 
-    def erase(self, test: Callable[[Event], bool]) -> None:
-        self.outbox.erase(test)
+    def drop(self, test: Callable[[Event], bool], result: Result) -> None:
+        self.outbox.drop(test, result)
 
     def note_ended(self, sent: list[Sent], now: float) -> None:
         for result, alike in groupby(sent, key=itemgetter(1)):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError, SettingsError
-from pipeline.store.interface import SKIPPED, Erased, Identity, Shrinking, Target
+from pipeline.store.interface import SKIPPED, DeletedRow, Identity, Shrinking, Target
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.table import SCHEMA, Versioned
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
@@ -31,11 +31,11 @@ _SAVED_AMONG = """
 """
 # Each step starts at the time where the last step ended, so it does not scan the deleted rows
 # again.
-_ERASE = f"""
+_DELETE_TENANT = f"""
     DELETE FROM logmq_entries WHERE tenant_id = %s AND id = ANY (ARRAY (
         SELECT id FROM logmq_entries WHERE tenant_id = %s AND time_us >= %s
         ORDER BY time_us LIMIT 500
-    )) RETURNING time_us, {", ".join(Erased._fields)}
+    )) RETURNING time_us, {", ".join(DeletedRow._fields)}
 """
 _DELETE = """
     DELETE FROM logmq_entries WHERE time_us < %s AND id = ANY (ARRAY (
@@ -104,15 +104,15 @@ class PostgresWriter:
         # PostgreSQL's autovacuum reclaims the space of deleted rows.
         return Shrinking(False)
 
-    def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
+    def delete_tenant(self, tenant_id: str) -> Iterator[list[DeletedRow]]:
         since = -(2**63)
         while True:
             with self._db.transaction():
-                rows = self._db.rows(_ERASE, (tenant_id, tenant_id, since))
+                rows = self._db.rows(_DELETE_TENANT, (tenant_id, tenant_id, since))
             if not rows:
                 return
             since = max(row[0] for row in rows)
-            yield [Erased(*row[1:]) for row in rows]
+            yield [DeletedRow(*row[1:]) for row in rows]
 
     def scrub(self, *, at_any_size: bool) -> str | None:
         return KEEPS_OLD_ROWS

@@ -9,7 +9,7 @@ import msgspec
 
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError
-from pipeline.store.interface import SKIPPED, Erased, Identity, Shrinking
+from pipeline.store.interface import SKIPPED, DeletedRow, Identity, Shrinking
 from pipeline.store.search import COLUMNS, SAVED_FIELDS
 from pipeline.store.sqlite.rebuild import remove_copies
 from pipeline.store.sqlite.shrinking import Shrinker
@@ -45,7 +45,7 @@ _OLDER_IDS = """
     FROM (SELECT id FROM entries WHERE failed IN (0, 1) AND time_us < ? LIMIT ?)
 """
 _TENANTS_ROWS = f"""
-    SELECT id, {", ".join(Erased._fields)} FROM entries INDEXED BY by_tenant
+    SELECT id, {", ".join(DeletedRow._fields)} FROM entries INDEXED BY by_tenant
     WHERE segment = ? AND tenant_id = ? LIMIT 500
 """
 
@@ -92,7 +92,7 @@ class SqliteWriter:
             self._open()
         return shrinking
 
-    def erase(self, tenant_id: str) -> Iterator[list[Erased]]:
+    def delete_tenant(self, tenant_id: str) -> Iterator[list[DeletedRow]]:
         with errors(self._path):
             self._db.use_long_busy_timeout()
             for (segment,) in self._db.execute(f"SELECT number FROM {SEGMENTS}").fetchall():
@@ -102,7 +102,7 @@ class SqliteWriter:
                     with self._db.transaction():
                         delete = "DELETE FROM entries WHERE id = ? AND tenant_id = ?"
                         self._db.execute_many(delete, [(row[0], tenant_id) for row in rows])
-                    yield [Erased(*row[1:]) for row in rows]
+                    yield [DeletedRow(*row[1:]) for row in rows]
                     while self._shrinker.release_pages(self._db):
                         yield []
 

@@ -181,10 +181,10 @@ def test_postgresql_itself_ends_a_statement_that_is_late(new_store, own):
 
 def test_erasing_takes_one_tenant_in_steps_and_its_ids_are_free_again(store, writer, reader):
     save(writer, entries := traffic(5000))
-    steps = list(writer.erase("t1"))
+    steps = list(writer.delete_tenant("t1"))
     own = {e["attempt"]["id"] for e in entries if e["attempt"]["tenant_id"] == "t1"}
     assert {row.attempt_id for step in steps for row in step} == own and len(steps) >= 3
-    assert list(writer.erase("t%")) == [] and reader.count(Query()) == 3750
+    assert list(writer.delete_tenant("t%")) == [] and reader.count(Query()) == 3750
     if isinstance(store, OutpostStore):
         events = run_sql(store.url, "SELECT tenant_id FROM events")
         assert Counter(row["tenant_id"] for row in events) == {"t0": 1250, "t2": 1250, "t3": 1250}
@@ -201,7 +201,7 @@ def test_a_scrubbed_file_has_no_trace_of_the_erased(new_store, own, tmp_path):
             for n in range(3000)
         ),
     )
-    assert sum(map(len, writer.erase("leaver"))) == 2000
+    assert sum(map(len, writer.delete_tenant("leaver"))) == 2000
     assert writer.scrub(at_any_size=False) is None
     assert not any(b"leaver" in file.read_bytes() for file in tmp_path.iterdir())
 

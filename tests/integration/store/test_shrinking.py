@@ -76,7 +76,7 @@ def test_it_shrinks_after_retention(own, path, made_by):
 def test_it_shrinks_as_a_tenant_is_erased(own, path):
     writer = own(store_at(f"sqlite:///{path}").open_writer())
     writer.save(entries(range(7000), "leaver") + entries(range(1000)))
-    assert sum(map(len, writer.erase("leaver"))) == 7000 and size(path) < 2_500_000
+    assert sum(map(len, writer.delete_tenant("leaver"))) == 7000 and size(path) < 2_500_000
 
 
 def test_a_store_that_saves_as_much_as_it_deletes_moves_nothing(own, path):
@@ -115,7 +115,7 @@ def test_a_tenant_erased_meanwhile_does_not_come_back(old, path):
     old.save(entries([5000], "leaver"))
     assert old.shrink().has_more and has_copy(path)
     with contextlib.closing(store_at(f"sqlite:///{path}").open_writer()) as command:
-        assert sum(map(len, command.erase("t"))) == 2000
+        assert sum(map(len, command.delete_tenant("t"))) == 2000
     assert "another program writes" in finish(old) and not has_copy(path)
     kept = rows(path)
     assert not finish(old) and rows(path) == kept and size(path) < 500_000

@@ -1,9 +1,9 @@
 from random import Random
 
-from pipeline.erasure.scope import Erasure, hash_tenant
+from pipeline.erasure.scope import ERASED, Erasure, hash_tenant
 from pipeline.events.routing import Router
 from pipeline.flow.pace.rule import Pace
-from pipeline.flow.work import ERASED, Outcome, Result, SinkEvents
+from pipeline.flow.work import Outcome, Result, SinkEvents
 from pipeline.sinks.buffer.requests import BufferReply
 from pipeline.stages.core import Command
 from pipeline.stages.delivery.core import Delivery
