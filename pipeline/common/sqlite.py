@@ -17,7 +17,6 @@ _MIN_SQLITE_VERSION = (3, 32)
 _BUSY_TIMEOUT = 2.0
 _LONG_BUSY_TIMEOUT = 30.0
 _WRITER_PRAGMAS = (
-    "journal_mode = WAL",
     "synchronous = FULL",  # With NORMAL, a commit may be lost when the power fails.
     "secure_delete = ON",
 )
@@ -98,6 +97,7 @@ class SqliteFile:
             for pragma in (*(when_new if is_new else ()), *pragmas, *mode_pragmas):
                 self.execute(f"PRAGMA {pragma}")
             if writable:
+                self._enter_wal_mode()
                 schema.migrate(self)
             self._inodes = self._find_inodes()
         except BaseException:
@@ -212,6 +212,19 @@ class SqliteFile:
         for statement in step.split(";\n"):  # executescript would end the transaction.
             self.execute(statement)
         self.execute(f"PRAGMA user_version = {version}")
+
+    def _enter_wal_mode(self) -> None:
+        # SQLite does not wait for this lock, which another process that opens a new file may hold.
+        give_up_at = time.monotonic() + _BUSY_TIMEOUT
+        while True:
+            try:
+                self.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                is_busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                if not is_busy or time.monotonic() > give_up_at:
+                    raise
+            time.sleep(0.005)
 
     def _pragma_without_waiting(self, pragma: str) -> object:
         """Runs a pragma with no busy timeout. Returns its value, or None if the file is locked."""

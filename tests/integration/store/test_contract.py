@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -230,6 +231,16 @@ def test_nodes_start_together_and_save_overlapping_batches(url, own):
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(node, range(4)))) == 1
     assert own(store_at(url).open_reader()).count(Query()) == 1500
+
+
+def test_a_new_sqlite_file_is_opened_once_anothers_lock_ends(tmp_path, own):
+    path = tmp_path / "logs.sqlite"
+    other = own(sqlite3.connect(path, isolation_level=None, check_same_thread=False))
+    other.execute("PRAGMA user_version = 0")
+    other.execute("BEGIN IMMEDIATE")
+    threading.Timer(0.2, other.rollback).start()
+    own(store_at(f"sqlite:///{path}").open_writer()).save(parsed([make(1)]))
+    assert other.execute("SELECT count(*) FROM entries").fetchone() == (1,)
 
 
 def test_a_newer_schema_is_refused(url, writer, run_sql):
