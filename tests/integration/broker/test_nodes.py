@@ -4,7 +4,7 @@ from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.health import history
 from pipeline.broker.health.judge import Judge
 from pipeline.broker.nodes.lease import Leave, TakeOver
-from pipeline.broker.nodes.order import CheckOrder, JudgeForPeer
+from pipeline.broker.nodes.order import CheckOrder, JudgeForPeer, PruneUnjudged
 from pipeline.broker.overview import get_overview
 from pipeline.broker.parking.retries import RequeueRetries
 from pipeline.entry.parsing import parse
@@ -143,6 +143,7 @@ def test_no_step_builds_on_a_write_that_redis_has_lost(join, shared_redis):
         lambda: check_order(broker, held[0][0].message_id),
         lambda: read_and_judge(broker),
         lambda: take(broker, "s"),
+        lambda: PruneUnjudged("n2", [held[0][0].message_id]).run(broker),
     ):
         with pytest.raises(LostWritesError):
             step()
