@@ -132,6 +132,7 @@ class World:
                 if not replay:
                     self.purged.append(letter)
                 dead_letters.remove(broker, [letter.id], replay=replay)
+                busy_at = self.scheduler.now
         self._is_finished = True
 
     def _what_is_left(self):
