@@ -26,9 +26,17 @@ function caller.stored_write_count()
   return tonumber(redis.call('HGET', writes_key(context.node), context.process) or 0)
 end
 
+-- A count starts at the time in µs. So it is above any count of the node's earlier runs, which a
+-- replica that lags may still have.
+local function first_count()
+  local clock = require('broker.clock')
+  return clock.seconds * 1e6 + clock.microseconds
+end
+
 -- A script calls this when the node will go on to act on what the script wrote.
 function caller.count_write()
-  new_write_count = caller.stored_write_count() + 1
+  local stored = caller.stored_write_count()
+  new_write_count = stored > 0 and stored + 1 or first_count()
   redis.call('HSET', writes_key(context.node), context.process, string.format('%d', new_write_count))
   caller.extend_ttl()
 end

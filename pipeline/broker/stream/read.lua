@@ -85,7 +85,8 @@ return function(args)
     has_more = #page == step
   end
 
-  if message_count > 0 then caller.count_write() end
+  -- Even "nothing is pending" rests on acks from before this process, which a failover could lose.
+  if message_count > 0 or args.after then caller.count_write() end
   receipts.give(reply.trimmed_ids, 'redo')
   reply.has_peers = unjudged.has_peers() and args.keeps_order
   -- A message that is read again is listed already, as this node's or as abandoned.

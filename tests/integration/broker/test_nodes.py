@@ -7,6 +7,7 @@ from pipeline.broker.nodes.lease import Leave, TakeOver
 from pipeline.broker.nodes.order import CheckOrder, JudgeForPeer, PruneUnjudged
 from pipeline.broker.overview import get_overview
 from pipeline.broker.parking.retries import RequeueRetries
+from pipeline.broker.stream.read import FIRST_PENDING
 from pipeline.entry.parsing import parse
 from pipeline.errors import FencedError, LostWritesError
 from pipeline.flow.fanin import Settlement
@@ -135,9 +136,8 @@ def test_no_step_builds_on_a_write_that_redis_has_lost(join, shared_redis):
     broker = join()
     counts = "{logmq}:logmq:writes:n1"
     shared_redis.publish(successes(2))
-    before = shared_redis.client.hget(counts, "stage")
     held = read_and_judge(broker)
-    shared_redis.client.hset(counts, "stage", int(before or 0) + 1)  # It has only the read.
+    shared_redis.client.hincrby(counts, "stage", -1)  # It has only the read.
     for step in (
         lambda: settle(broker, Settlement([Ack(*held[0][:2])])),
         lambda: check_order(broker, held[0][0].message_id),
@@ -147,3 +147,22 @@ def test_no_step_builds_on_a_write_that_redis_has_lost(join, shared_redis):
     ):
         with pytest.raises(LostWritesError):
             step()
+
+
+@pytest.mark.parametrize("has_left", [False, True])
+def test_a_new_process_notices_that_its_predecessors_writes_are_lost(join, shared_redis, has_left):
+    client = shared_redis.client
+    broker = join()
+    shared_redis.publish(successes(1))
+    ((tag, key, _),) = read_and_judge(broker)
+    replica = {name: client.dump(name) for name in client.scan_iter()}
+    settle(broker, Settlement([Ack(tag, key)]))
+    if has_left:
+        Leave(sinks_ttl_ms=1).run(broker)
+
+    restarted = join(flush=False)
+    assert not steps.read(restarted, 10, after=FIRST_PENDING).messages
+    for name, value in replica.items():
+        client.restore(name, 0, value, replace=True)
+    with pytest.raises(LostWritesError):
+        steps.read(restarted, 10)
