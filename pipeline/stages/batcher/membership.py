@@ -86,6 +86,10 @@ class Membership:
         self.orphaned_sinks: list[str] = []
 
     @property
+    def has_chores(self) -> bool:
+        return bool(self._chores)
+
+    @property
     def due_at(self) -> float:
         return -NEVER if self._chores else self._renew_at
 

@@ -42,6 +42,8 @@ class Reader:
         self._outage = RedisOutage(status)
         self._request: Request | None = None
         self._served_sinks: set[str] = set()
+        # A slow Redis can use up the time between two renewals, so a round is due after each.
+        self._is_round_due = False
         # While this is set, the node reads its own pending messages again, and no new ones.
         self._pending_after: str | None = FIRST_PENDING
         self._must_requeue = True
@@ -98,10 +100,13 @@ class Reader:
         self._outage.note_success(request)
         match reply:
             case Page():
+                # A read ends a round, so all else that was due has worked too.
+                self._outage.end()
                 return self._hold_page(reply, now, report), []
             case TakenRetries():
                 return [], self._hold_retries(reply, now, report)
             case Renewal():
+                self._is_round_due = True
                 self._find_unheld(reply, now)
             case Takeover():
                 self._note_trimmed(reply.trimmed_ids)
@@ -113,8 +118,15 @@ class Reader:
         return [], []
 
     def _choose(self, now: float, is_reading: bool) -> Request | None:
-        if now >= self._membership.due_at:
-            return self._membership.next_request()
+        membership = self._membership
+        is_lease_due = now >= membership.due_at
+        if membership.has_chores or (is_lease_due and not self._is_round_due):
+            return membership.next_request()
+        request = self._continue_round(now, is_reading)
+        self._is_round_due &= request is not None
+        return membership.next_request() if request is None and is_lease_due else request
+
+    def _continue_round(self, now: float, is_reading: bool) -> Request | None:
         if self._must_requeue:
             return RequeueRetries(held=self._retries.held())
         if not is_reading or self._window.exhausted:
@@ -125,6 +137,7 @@ class Reader:
         unserved = [sink for sink in due_sinks if sink not in self._served_sinks]
         if not unserved:
             self._served_sinks.clear()
+            self._is_round_due = False
             if now >= self._read_at:
                 return self._read_stream(count, size)
         return self._take_retries((unserved or due_sinks)[0], count, size) if due_sinks else None
@@ -150,6 +163,8 @@ class Reader:
             return
         self._outage.note_failure(failure, now)
         self._membership.note_outage()
+        self._is_round_due = False
+        self._served_sinks.clear()
         # A lost reply may have given this node messages or retries that it never saw.
         self._read_pending_again(now)
         self._must_requeue = True

@@ -21,6 +21,10 @@ class Retention:
         self._began_at = -NEVER
         self.due_at = -NEVER
 
+    @property
+    def is_running(self) -> bool:
+        return self.due_at == NEVER
+
     def note_saved(self, count: int) -> None:
         self._saved_since_step += count
 

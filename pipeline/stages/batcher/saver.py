@@ -40,6 +40,7 @@ class Saver:
         self._status = status
         self._actions = actions
         store = settings.mode.store
+        self._has_one_writer = store.has_one_writer
         # One commit is written while the next waits. Any more would delay retention.
         self._max_batches = 2 * batches_per_commit(store) + 1
         self._retention: Retention | None = None
@@ -71,11 +72,14 @@ class Saver:
         self._start(SaveBatch(entries), now)
 
     def step(self, now: float, unix_time: float | None) -> None:
-        if self._retention and unix_time is not None and now >= self._retention.due_at:
-            self._actions.append(self._retention.next_job(now, unix_time))
-        if now >= self._check_at:
+        retention = self._retention
+        # A check that waited behind a slow step of retention would look like a silent store.
+        is_writer_busy = self._has_one_writer and retention and retention.is_running
+        if now >= self._check_at and not is_writer_busy:
             self._check_at = NEVER
             self._start(CheckStore(), now)
+        if retention and unix_time is not None and now >= retention.due_at:
+            self._actions.append(retention.next_job(now, unix_time))
         is_silent = now - self._silent_since > _SILENCE_TIMEOUT
         self.outage = self._error or (
             OutageError("the store does not answer") if is_silent else None

@@ -12,8 +12,10 @@ from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.work import DeliveryTag
 from pipeline.stages.batcher.core import Batcher
 from pipeline.stages.batcher.membership import Identity
+from pipeline.stages.batcher.saver import Saver
 from pipeline.stages.core import Command, Failure
 from pipeline.stages.frames import ToBatcher
+from pipeline.stages.status import Status
 from pipeline.store.jobs import Saved, StoreChecked, StoreFailed
 from tests.support.cores import configure, kinds, tell
 from tests.support.entries import make, to_bytes
@@ -111,3 +113,33 @@ def test_suspects_are_named_before_they_are_parsed_and_cleared_by_their_checkpoi
     (send,) = tell(core, Saved(1))
     tell(core, ToBatcher(checkpoint_ids=[send.frame.signals.checkpoint.id]))
     assert core.status.to_heartbeat(0).suspects == []
+
+
+def test_it_reads_even_if_redis_is_so_slow_that_the_lease_is_always_due():
+    core = new_batcher()
+    assert kinds(tell(core, page(), now=2)) == ["CheckStore", "RenewLease"]
+    replies = [RENEWAL, Overview(1000, 0, 0, 0), Swept(), page()]
+    requests = [a for n, reply in enumerate(replies, 3) for a in tell(core, reply, now=n)]
+    assert kinds(requests) == ["GetOverview", "Sweep", "ReadStream", "RenewLease"]
+
+
+def test_an_outage_that_began_in_a_rare_chore_ends_with_the_next_read():
+    core = new_batcher()
+    tell(core, page(), now=11)
+    (forget,) = tell(core, RENEWAL, now=11)[1:] + tell(core, CHORES[1], now=11)
+    tell(core, Failure(forget, OutageError("reset")), now=11)
+    tell(core, now=12)
+    for reply in (*CHORES[:2], *CHORES[3:]):
+        tell(core, reply, now=12)
+    assert "redis" in core.status.outages
+    tell(core, page(1, has_more=True), now=12)
+    assert "redis" not in core.status.outages
+
+
+def test_a_slow_step_of_retention_alone_is_no_outage():
+    saver = Saver(configure(store={"retention_days": 1})[0], Status(), actions := [])
+    saver.step(0, 10**9)
+    saver.receive(StoreChecked(), 0)
+    for now in (3, 30):
+        saver.step(now, 10**9)
+    assert kinds(actions) == ["CheckStore", "Expire"] and not saver.outage
