@@ -12,7 +12,7 @@ from pipeline.flow.work import Event, EventRef, Outcome, Result
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
 from pipeline.sinks.buffer.requests import BufferReply
-from pipeline.stages.core import Core, Send
+from pipeline.stages.core import Core, Failure, Send
 from pipeline.stages.delivery.buffered import BufferedSender
 from pipeline.stages.delivery.sender import Sender, SendsEnded
 from pipeline.stages.frames import Checkpoint, Signals, ToCollector, ToDelivery
@@ -99,6 +99,9 @@ class Delivery(Core):
                 sender.note_reply(message, now)
                 if message.has_spent:
                     self._report.spent_buffers.append(message.sink)
+            case Failure():
+                # A buffer reports an outage in its reply, so no error is expected here.
+                raise message.error
 
     def _step(self, now: float) -> None:
         for sender in self._senders.values():

@@ -1,11 +1,14 @@
 from random import Random
 
+import pytest
+
 from pipeline.erasure.scope import ERASED, Erasure, hash_tenant
+from pipeline.errors import EntryError
 from pipeline.events.routing import Router
 from pipeline.flow.pace.rule import Pace
 from pipeline.flow.work import Outcome, Result, SinkEvents
 from pipeline.sinks.buffer.requests import BufferReply
-from pipeline.stages.core import Command
+from pipeline.stages.core import Command, Failure
 from pipeline.stages.delivery.core import Delivery
 from pipeline.stages.delivery.sender import SendsEnded
 from pipeline.stages.frames import Checkpoint, Signals, ToDelivery
@@ -68,3 +71,9 @@ def test_what_a_failing_disk_cannot_take_goes_back_to_the_broker():
     tell(core, BufferReply("s0", is_done=True), frame)
     *_, report = tell(core, BufferReply("s0", has_failed=True))
     assert outcomes(report) == [(Outcome.DEFERRED, 2)]
+
+
+def test_an_unexpected_error_of_a_buffer_ends_the_process():
+    core, _ = new_delivery(buffer="disk")
+    with pytest.raises(EntryError):
+        tell(core, Failure(None, EntryError("a trigger refused the row")))
