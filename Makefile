@@ -42,12 +42,12 @@ lint: .venv/lint-ready
 # `make chaos SEEDS=100` runs seeds 1 to 100; `make chaos SEED=7` runs that one.
 chaos: .venv/test-ready
 	@$(NEED) redis postgresql rabbitmq
-	$(BIN)/python -m tests.chaos $(if $(SEED),$(SEED) $(SEED),1 $(SEEDS))
+	$(BIN)/python -m tests.chaos $(if $(SEED),$(SEED) $(SEED),1 "$(SEEDS)")
 
 # `make simulate SEEDS=10000` runs seeds 1 to 10,000; `make simulate SEED=7` prints that one's trace.
 simulate: .venv/test-ready
 	@$(NEED) redis
-	$(BIN)/python -m tests.simulation $(or $(SEED),1 $(SEEDS))
+	$(BIN)/python -m tests.simulation $(or $(SEED),1 "$(SEEDS)")
 
 # `make bench CASES="slow-sink latency"` runs only the named cases.
 bench: .venv/test-ready

@@ -55,7 +55,7 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
     for sink in report.sinks:
         if sink.behind or sink.buffer_full:
             effect = (
-                "its entries wait in the broker"
+                "its entries wait in the broker (Redis)"
                 if sink.has_unsent_events
                 else "no events wait for it now"
             )
@@ -79,7 +79,7 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
             yield _slow_sink(report, sink, f"{waiting:,} wait")
         if sink.parked:
             error = f" (last error: {sink.last_error})" if sink.last_error else ""
-            words = f"sink {sink.name} has {sink.parked:,} waiting to be sent again{error}"
+            words = f"sink {sink.name} has entries waiting to be sent again: {sink.parked:,}{error}"
             yield Bottleneck(f"sink {sink.name}", words)
     yield Bottleneck("none", "none; the node is keeping up")
 

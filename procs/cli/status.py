@@ -43,10 +43,13 @@ def sink_cells(sink: SinkReport) -> tuple[str, ...]:
 
 def describe_source(source: SourceState, is_running: bool) -> str:
     parts = [
-        f"{source.backlog:,} of the backlog" if source.is_counted else "its backlog is unknown"
+        f"{source.backlog:,} messages unread" if source.is_counted else "its backlog is unknown"
     ]
     if is_running:
-        parts += [f"{source.held:,} held", f"{output.size(source.waiting_bytes)} wait for sinks"]
+        parts += [
+            f"{source.held:,} taken and not yet acked",
+            f"{output.size(source.waiting_bytes)} parked or dead-lettered",
+        ]
         if source.rejected:
             parts.append(f"{source.rejected:,} rejected since the start")
         if not source.is_taking:

@@ -45,7 +45,8 @@ def erase(tenant: str, yes: bool, vacuum: bool, as_json: bool) -> None:
         output.write_json([erasing.counts | {"not_reached": erasing.not_reached}])
     else:
         counts = ", ".join(_counted(n, kind) for kind, n in erasing.counts.items() if n)
-        output.say(f"erased of tenant {tenant!r}: {counts or 'nothing; none was found'}")
+        nothing = f"found nothing of tenant {tenant!r} to erase"
+        output.say(f"erased of tenant {tenant!r}: {counts}" if counts else nothing)
         for place in erasing.not_reached:
             output.say(f"not reached: {place}")
     if erasing.outage:

@@ -56,7 +56,7 @@ _REPLY_BYTES = 500
 _STATES = {
     "acked": "acked: each sink has accepted, buffered or dropped the events that it wanted",
     "in flight": "in flight: judged, and with the delivery processes",
-    "parked": "pending in the broker, waiting for a sink",
+    "parked": "pending in Redis, waiting for a sink",
     "dead": "dead-lettered; `{replay}` tries it again",
     "replayed": "replayed from the dead letters, and waiting on the stream",
     "purged": "purged from the dead letters; the sinks that gave up never got it",

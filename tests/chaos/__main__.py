@@ -7,6 +7,7 @@ import traceback
 from tests.chaos.run import play
 from tests.chaos.world import SharedServers
 from tests.support.queues import RabbitServer, SqsServer
+from tests.support.seeds import read_seeds
 from tests.support.servers import PostgresServer
 
 
@@ -33,4 +34,4 @@ def main(first, last):
     return bool(failed)
 
 
-sys.exit(main(*map(int, sys.argv[1:])))
+sys.exit(main(*read_seeds("make chaos")))

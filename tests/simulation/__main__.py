@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from tests.simulation.redis_host import Server
 from tests.simulation.run import simulate
+from tests.support.seeds import read_seeds
 
 _SEEDS_PER_SERVER = 25
 
@@ -56,5 +57,5 @@ def run_one(seed):
 
 
 if __name__ == "__main__":
-    first, *last = map(int, sys.argv[1:])
-    sys.exit(run_many(range(first, last[0] + 1)) if last else run_one(first))
+    first, last = read_seeds("make simulate")
+    sys.exit(run_one(first) if last is None else run_many(range(first, last + 1)))
