@@ -16,6 +16,7 @@ from pipeline.flow.work import (
     Outcome,
     Rejection,
     Result,
+    Told,
 )
 
 WhenFull = Literal["park", "reject", "block"]
@@ -48,6 +49,7 @@ class Settlement(Struct):
     rejections: list[Rejection] = []
     # For each update this has one event's ref, so that the log can name the entry.
     refs: dict[DeliveryTag, EventRef] = {}
+    told: list[Told] = []
 
     def tags(self) -> list[DeliveryTag]:
         return (
@@ -88,7 +90,7 @@ class FanIn:
         for ref, result in outcomes:
             progress = update.sinks.setdefault(ref.sink, Progress(tries=ref.tries))
             if result.outcome in _DONE:
-                if ref.sink not in update.delays:  # The reply to a failed send would say more.
+                if ref.sink not in update.delays:  # If another event failed, that reply is kept.
                     is_dropped = result.outcome is Outcome.DROPPED
                     progress.reply = f"dropped: {result.reply}" if is_dropped else result.reply
                 continue
@@ -96,7 +98,7 @@ class FanIn:
             progress.owed |= ref.kind
             progress.given_up = next_try.given_up or progress.given_up
             if next_try.delay is not None:  # However many of its events failed, that is one try.
-                progress.tries = next_try.tries
+                progress.tries = max(progress.tries, next_try.tries)
                 progress.reply = result.reply
                 update.delays[ref.sink] = max(next_try.delay, update.delays.get(ref.sink, 0))
         if update.tag.is_retry and any(result.outcome in _DONE for _, result in outcomes):

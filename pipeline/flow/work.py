@@ -9,6 +9,9 @@ from pipeline.flow.record import Progress, Record
 
 # For these reasons, a sink's `when_full` defers or drops an event.
 FALLEN_BEHIND = ("behind", "circuit_open", "buffer_full")
+# For this reason, an alert is deferred until its digest is due. It stays in the record or the row
+# as the sink's last reply, by which the alert is known when it comes back.
+GATHERED = "digest"
 
 
 class Outcome(IntEnum):
@@ -102,6 +105,8 @@ class Retry(Struct, array_like=True):
     body: bytes
     record: Record
     is_probe: bool = False
+    # Its alerts were gathered for a digest that is now due, or wait behind such an alert.
+    is_for_digest: bool = False
 
     @property
     def progress(self) -> Progress:
@@ -126,6 +131,13 @@ class Ack(Struct, array_like=True, gc=False):
     key: str = ""
 
 
+class Told(Struct, gc=False):
+    """Says that a sink has accepted an alert, which the history keeps."""
+
+    event_id: str
+    sink: str
+
+
 class Rejection(Struct):
     """An entry that is to be dead-lettered at once."""
 
@@ -141,3 +153,7 @@ class SinkEvents(Struct, array_like=True):
     fresh: list[Event] = []
     retries: list[Event] = []
     probes: list[Event] = []
+    for_digest: list[Event] = []
+
+    def all(self) -> list[Event]:
+        return self.retries + self.for_digest + self.probes + self.fresh

@@ -15,6 +15,7 @@ from pipeline.flow.work import (
     Result,
     Retry,
     SinkEvents,
+    Told,
 )
 
 
@@ -27,6 +28,8 @@ class Checkpoint(Struct, array_like=True):
     id: int
     # The delivery processes drop these tenants' events first. No more of them will follow.
     erasures: list[Erasure] = []
+    # Unless this is set, it comes back without waiting for the requests that are open.
+    waits_for_sends: bool = True
 
 
 class Signals(Struct, array_like=True):
@@ -71,7 +74,7 @@ class ToDelivery(Struct, array_like=True):
 
     def _events(self) -> Iterator[Event]:
         for events in self.sinks.values():
-            yield from (*events.fresh, *events.retries, *events.probes)
+            yield from events.all()
 
 
 class ToCollector(Struct, array_like=True):
@@ -83,6 +86,7 @@ class ToCollector(Struct, array_like=True):
     rejections: list[Rejection] = []
     # The disk buffers of these sinks hold events that have run out of tries.
     spent_buffers: list[str] = []
+    told: list[Told] = []
     circuits: dict[str, int] = {}
     checkpoint_ids: list[int] = []
 

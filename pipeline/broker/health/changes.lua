@@ -1,5 +1,7 @@
--- Queues each enabling and disabling for a node to log, since a command or a script has no log.
+-- Adds each enabling and disabling to the history. It also queues them for a node to log, since a
+-- command or a script has no log.
 local context = require('broker.context')
+local history = require('broker.health.history')
 local lists = require('broker.lists')
 
 local changes = {}
@@ -9,6 +11,7 @@ local MAX_LENGTH = 10000
 
 -- `what` is 'enabled' or 'disabled'.
 function changes.add(destination, what, by)
+  history.add_change(destination, what, by)
   redis.call('XADD', key, 'MAXLEN', MAX_LENGTH, '*', 'subject', destination, 'what', what, 'by', by)
 end
 

@@ -70,6 +70,14 @@ def read_states(broker: Broker, destinations: Iterable[str]) -> dict[str, State]
     return states
 
 
+def undone_disablings(broker: Broker) -> set[str]:
+    """Returns the destinations that logmq has disabled and then enabled again by itself."""
+    with broker.commands() as client:
+        disabled_by = client.hgetall(f"{broker.prefix}disabled_by")
+        names = disabled_by.keys() - client.hgetall(f"{broker.prefix}disabled").keys()
+    return {name.decode() for name in names if disabled_by[name].startswith(b"logmq ")}
+
+
 def streak_start_ns(broker: Broker, destination: str) -> int:
     """Returns the time of the oldest failure that is kept of the destination's streak."""
     with broker.commands() as client:

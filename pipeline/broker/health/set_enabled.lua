@@ -13,7 +13,7 @@ return function(args)
     disabled.set(destination, disabled_at or string.format('%d', clock.now_ms), args.by)
     changes.add(destination, 'disabled', args.by)
   elseif is_known then
-    disabled.enable(destination, string.format('%010d%06d000', clock.seconds, clock.microseconds), args.by)
+    disabled.enable(destination, clock.now_ns(), args.by)
   end
   return {is_known = is_known}
 end

@@ -42,7 +42,7 @@ local function save_to_expire(work, key, record)
 end
 
 local function finish_record(work, key, record)
-  -- An event's record names its tenant, and no copy would ever look for it, so it goes at once.
+  -- Only an entry's record is kept, to catch copies. That of a replayed event is deleted at once.
   if is_key_of_event(key) then return records.delete(key) end
   record.done = true
   save_to_expire(work, key, record)

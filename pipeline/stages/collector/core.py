@@ -2,6 +2,8 @@
 
 from random import Random
 
+from pipeline.broker.health.history import NoteTold
+from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.settings.schema import Settings
@@ -35,7 +37,7 @@ class Collector(Core):
             self._gather(message)
         elif self._mover.is_waiting:
             self._mover.receive(message, now)
-        elif isinstance(message, Failure):
+        elif isinstance(message, Failure) and not self._can_skip(message):
             self._redis.note_failure(message, now)
         elif self._settling:
             self._redis.note_reply()
@@ -55,12 +57,18 @@ class Collector(Core):
         self._actions += self._redis.take_if_due(now)
         self.is_finished = self._is_stopping and not self._settling
 
+    def _can_skip(self, failure: Failure) -> bool:
+        """A stop does not wait out an outage only to note in the history who has an alert."""
+        is_outage = isinstance(failure.error, OutageError)
+        return is_outage and self._is_stopping and isinstance(failure.request, NoteTold)
+
     def _gather(self, report: ToCollector) -> None:
         settlement = self._gathered
         for result, refs in report.outcomes:
             self._fan_in.add(result, refs, settlement)
         settlement.acks += report.acks
         settlement.rejections += report.rejections
+        settlement.told += report.told
         self._mover.add(report.spent_buffers)
         credit = self._gathered_credit
         credit.tags += report.released

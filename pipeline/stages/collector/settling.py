@@ -1,5 +1,6 @@
 """Splits one settlement into requests to Redis, and adds up their replies."""
 
+from pipeline.broker.health.history import NoteTold
 from pipeline.broker.script import Request
 from pipeline.broker.stream.fetch import Fetched, FetchMessages
 from pipeline.broker.stream.settle import Settle, Settled, SettleDeadLetters
@@ -12,7 +13,10 @@ _UPDATES_PER_CALL = 500
 
 
 class Settling:
-    """Acks and updates go first. Then each dead letter's message is fetched, to be stripped."""
+    """The history hears who has an alert before that is acked.
+
+    Acks and updates go next. Then each dead letter's message is fetched, to be stripped.
+    """
 
     def __init__(self, settlement: Settlement, dedup_ms: int, has_ordered_sinks: bool) -> None:
         self.settlement = settlement
@@ -21,12 +25,16 @@ class Settling:
         self._has_ordered_sinks = has_ordered_sinks
         self._acks = settlement.acks
         self._updates = settlement.updates
+        self._told = settlement.told
         self._dead_by_id: dict[str, Update | Rejection] = {}
         self._dead_by_id |= {rejection.message_id: rejection for rejection in settlement.rejections}
         self._fetched: Fetched | None = None
 
     def next_request(self) -> Request | None:
         """Returns None when all is settled. Each request needs its reply before the next call."""
+        if told := self._told[:_UPDATES_PER_CALL]:
+            self._told = self._told[_UPDATES_PER_CALL:]
+            return NoteTold(told)
         if self._acks or self._updates:
             return self._settle_next_page()
         if self._fetched:
@@ -36,8 +44,8 @@ class Settling:
     def note_reply(self, reply: object) -> None:
         if isinstance(reply, Fetched):
             self._fetched = reply
+        if not isinstance(reply, Settled):
             return
-        assert isinstance(reply, Settled)
         self.total.acked += reply.acked
         self.total.dead_letters += reply.dead_letters
         self.total.unblocked_sinks |= reply.unblocked_sinks

@@ -4,7 +4,7 @@ from pipeline.broker.script import Done
 from pipeline.broker.stream.fetch import Fetched
 from pipeline.broker.stream.settle import NewDeadLetter, Settled
 from pipeline.errors import OutageError
-from pipeline.flow.work import Ack, DeliveryTag, EventRef, Outcome, Result
+from pipeline.flow.work import Ack, DeliveryTag, EventRef, Outcome, Result, Told
 from pipeline.sinks.buffer.rows import SPENT, Stored
 from pipeline.sinks.buffer.spent import Spent
 from pipeline.stages.collector.core import Collector
@@ -55,3 +55,12 @@ def test_a_spent_event_is_dead_lettered_once_though_a_full_disk_keeps_it():
     assert (first.bodies, second.bodies) == ([b"{}"], [])
     assert kinds(tell(core, Done(), now=1)) == ["DeleteSpent"]
     assert core.status.counts["dead_letters",] == 1
+
+
+def test_a_stop_in_an_outage_does_not_wait_to_note_who_was_told():
+    core = new_collector()
+    (note,) = tell(core, ToCollector(told=[Told("k_2", "s")]))
+    tell(core, Failure(note, OutageError("down")), Command.STOP)
+    assert tell(core, now=1) == [note] and not core.is_finished
+    tell(core, Failure(note, OutageError("down")), now=1)
+    assert core.is_finished
