@@ -29,6 +29,14 @@ class Rate(Struct, frozen=True):
     min_attempts: int
 
 
+class Widespread(Struct, frozen=True):
+    """The rule for a widespread failure, which is the same for all destinations."""
+
+    percent: float
+    tenants: int
+    max_ms: int
+
+
 class Rules(Struct, frozen=True, omit_defaults=True):
     max: int
     # A streak is counted up to this length. That is `max`, or 1 if only `failing_for` is on, since
@@ -40,6 +48,8 @@ class Rules(Struct, frozen=True, omit_defaults=True):
     exhausted_window_ms: int
     failing_for_ms: int | None = None
     rate: Rate | None = None
+    disable_after_ms: int | None = None
+    recover_after_ms: int | None = None
 
 
 class Rulebook:
@@ -51,6 +61,7 @@ class Rulebook:
     def __init__(self, alerts: AlertSettings) -> None:
         self.settings = alerts.variants()
         self.rules = [_make_rules(variant) for variant in self.settings]
+        self.widespread = _make_widespread(alerts)
         self._index = RuleIndex(alerts.rules)
         self.index_for = lru_cache(_CACHED_DESTINATIONS)(self._find_index)
 
@@ -75,6 +86,16 @@ class Rulebook:
         return 0 if found is None else found + 1
 
 
+def _make_widespread(alerts: AlertSettings) -> Widespread | None:
+    max_ms = round(alerts.widespread_max * 1000)
+    rule = Widespread(alerts.widespread_percent, alerts.widespread_tenants, max_ms)
+    return rule if rule.percent else None
+
+
+def _ms_unless_off(seconds: float) -> int | None:
+    return round(seconds * 1000) if seconds else None
+
+
 def _make_rules(alerts: AlertSettings) -> Rules:
     max_failures = alerts.consecutive_failures
     percents = sorted({*alerts.thresholds, 100}) if max_failures else []
@@ -87,6 +108,8 @@ def _make_rules(alerts: AlertSettings) -> Rules:
         thresholds=thresholds,
         auto_disable=alerts.auto_disable,
         exhausted_window_ms=round(alerts.exhausted_window * 1000),
-        failing_for_ms=round(alerts.failing_for * 1000) if alerts.failing_for else None,
+        failing_for_ms=_ms_unless_off(alerts.failing_for),
         rate=rate if rate.percent else None,
+        disable_after_ms=_ms_unless_off(alerts.disable_after),
+        recover_after_ms=_ms_unless_off(alerts.recover_after),
     )

@@ -34,6 +34,8 @@ class Override(Section, frozen=True, omit_defaults=True):
     failure_rate: Percent | None = None
     rate_window: Window | None = None
     rate_min_attempts: Count | None = None
+    disable_after: Seconds | None = None
+    recover_after: Seconds | None = None
 
     def changes(self) -> dict[str, Any]:
         """Returns the keys of [alerts] that this rule overrides, with their new values."""
@@ -54,6 +56,12 @@ class AlertSettings(Section, frozen=True):
     failure_rate: Percent = 0
     rate_window: Window = 3600
     rate_min_attempts: Count = 20
+    disable_after: Seconds = 0
+    recover_after: Seconds = 0
+    widespread_percent: Percent = 75
+    # logmq looks at no more than 40 tenants, and one tenant's failure is never widespread.
+    widespread_tenants: Annotated[int, Meta(ge=2, le=40)] = 8
+    widespread_max: Window = 21600
     rules: tuple[Override, ...] = ()
 
     def variants(self) -> list["AlertSettings"]:
@@ -68,6 +76,8 @@ class AlertSettings(Section, frozen=True):
         """Yields warnings about rules that are valid, but cannot do what was meant."""
         for rate in sorted({a.failure_rate for a in self.variants() if 0 < a.failure_rate < 1}):
             yield f"alerts: failure_rate is in percent: {rate:g} is 1 attempt in {100 / rate:.0f}"
+        if 0 < self.widespread_percent <= 1:
+            yield "alerts: widespread_percent is in percent, so 75 means three quarters"
         # The earlier rules are indexed by glob: one dict for tenants, and one for destinations.
         earlier: list[defaultdict[str, list[Override]]] = [defaultdict(list), defaultdict(list)]
         for index, rule in enumerate(self.rules):

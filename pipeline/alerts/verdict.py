@@ -47,6 +47,16 @@ def _disabled(recorded: Recorded) -> Details:
     return {"disabled_at": format_ms(recorded["disabled_at"]), "reason": reason}
 
 
+def widespread_details(facts: Recorded) -> Details:
+    counts = {key: facts[key] for key in ("failing", "tenants")}
+    return counts | {"since": format_ms(facts["since"]), "enabled": facts["enabled"]}
+
+
+def _widespread(recorded: Recorded) -> Details:
+    facts = recorded.get("widespread_began") or recorded["widespread_ended"]
+    return {"widespread": widespread_details(facts)}
+
+
 def _seconds(ms: int) -> float:
     return ms / 1000 if ms % 1000 else ms // 1000
 
@@ -57,8 +67,16 @@ def percent(part: int, whole: int) -> float:
     return value if value % 1 else int(value)
 
 
+# These two belong to no tenant or destination, though an entry raises them like any other.
+BEGAN = Kind(128, "alert.widespread.began", "widespread_began", _widespread)
+ENDED = Kind(256, "alert.widespread.ended", "widespread_ended", _widespread)
+WIDESPREAD_BITS = BEGAN.bit | ENDED.bit
+WIDESPREAD_TOPICS = (BEGAN.topic, ENDED.topic)
+
 # One entry's alerts are sent in this order.
 KINDS = (
+    BEGAN,
+    ENDED,
     Kind(2, "alert.destination.consecutive_failure", "level", _consecutive_failures),
     Kind(32, "alert.destination.failing", "failing", _failing),
     Kind(64, "alert.destination.failure_rate", "rate", _rate),

@@ -1,10 +1,23 @@
--- Reads the lengths of the stream and of the sinks' queues, and the nodes' leases.
+-- Reads the lengths of the stream and of the sinks' queues, the nodes' leases, and how the webhooks are doing.
 local clock = require('broker.clock')
 local context = require('broker.context')
 local departed = require('broker.nodes.departed')
+local disabled = require('broker.health.disabled')
 local leases = require('broker.nodes.leases')
 local messages = require('broker.stream.messages')
 local queues = require('broker.parking.queues')
+local spans = require('broker.health.spans')
+
+local function find_widespread()
+  local stored = spans.load()
+  local span = spans.current(stored)
+  if not span then return nil end
+  local failing = 0
+  for _, sign in ipairs(stored.signs) do
+    if sign.has_failed then failing = failing + 1 end
+  end
+  return {failing = failing, tenants = #stored.signs, since = span.since, enabled = span.enabled}
+end
 
 return function()
   local stream = context.stream
@@ -18,6 +31,9 @@ return function()
     parked = queues.lengths(),
     nodes = leases.all(),
     departed_sinks = departed.sinks(),
+    widespread = find_widespread(),
+    -- An ACL may lack HLEN, which nothing else needs.
+    disabled = tonumber(redis.pcall('HLEN', disabled.key)),
   }
 
   local unread_from = group and '(' .. group['last-delivered-id'] or '-'

@@ -20,6 +20,9 @@ class Overview(Fields):
     nodes: dict[str, NodeInfo] = {}
     # These are the sinks of nodes that have only just gone, and may be back.
     departed_sinks: list[str] = []
+    # This has the facts of a widespread failure that has not ended.
+    widespread: dict[str, int] | None = None
+    disabled: int | None = None
     oldest_id: str | None = None
     format: str = FORMAT
     primary: Endpoint = ""

@@ -21,8 +21,8 @@ NEEDED = """
     hset K f v, hdel K f, sadd K m, srem K m, scard K, smembers K, zadd K 0 m,
     zrem K m, zcard K, zscore K m, zrange K 0 0, zremrangebylex K - +, zremrangebyrank K 0 0
 """
-# logmq can run without these, since only housekeeping and the command line use them.
-WANTED = "hscan K 0, xrevrange D + -, xrevrange S + -, xdel K 0, xrevrange K + -, info"
+# logmq can run without these, since only housekeeping, a metric and the command line use them.
+WANTED = "hscan K 0, hlen K, xrevrange D + -, xrevrange S + -, xdel K 0, xrevrange K + -, info"
 
 
 class _Args(Fields):

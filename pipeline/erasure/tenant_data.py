@@ -39,6 +39,8 @@ class _EraseHealth(Fields):
     sinks: list[str] = []
     exhausted_scopes: list[str] = []
     record_keys: list[str] = []
+    # By position, this has the event id of each row of the history.
+    history: dict[str, str] = {}
 
 
 class ErasedDeadLetters(NamedTuple):
@@ -114,12 +116,13 @@ class TenantData:
         return ErasedDestinations(len(names), with_open_alert)
 
     def erase_alerts(self) -> int:
-        alerts = history.newest_first(self._broker)
-        positions = [position for position, alert in alerts if alert.tenant_id == self._tenant_id]
-        for group in in_groups(positions, _PAGE):
-            with self._broker.commands() as client:
-                client.xdel(f"{self._broker.prefix}alerts", *group)
-        return len(positions)
+        """Erases the tenant's history, and returns how many of its rows were alerts."""
+        rows = history.search(self._broker, history.Filter(self._tenant_id))
+        # A widespread failure has an empty tenant and destination, and belongs to no tenant.
+        own = {row.position: row.event for row in rows if row.subject != 2 * SEPARATOR}
+        for positions in in_groups(own, _PAGE):
+            _ERASE_HEALTH.run(self._broker, _EraseHealth(history={p: own[p] for p in positions}))
+        return sum(map(bool, own.values()))
 
     def erase_silences(self) -> int:
         """Returns how many of them were active."""

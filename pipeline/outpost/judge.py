@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.alerts.rules import Rules
 from pipeline.alerts.settings import AlertSettings
+from pipeline.alerts.verdict import BEGAN
 from pipeline.broker.connection import Broker
 from pipeline.broker.health.destinations import Destination, Destinations, NoSuchDestinationError
 from pipeline.broker.health.imports import (
@@ -15,6 +16,7 @@ from pipeline.broker.health.imports import (
     import_changes,
     read_states,
     streak_start_ns,
+    undone_disablings,
 )
 from pipeline.broker.health.judge import Finding, Judge
 from pipeline.broker.records import inspect
@@ -60,6 +62,9 @@ class OutpostJudge(Judge):
             for index, finding in judged.items()
             if isinstance(finding, Record) and "disabled_at" in finding.raised
         }
+        # Outpost makes no attempt on a disabled destination, so none would bring those up later.
+        if any(isinstance(f, Record) and BEGAN.name in f.raised for f in judged.values()):
+            disabled |= undone_disablings(self.broker)
         if disabled:
             reconcile(self.broker, self._outpost, disabled, read_states(self.broker, disabled))
         return findings | {indexes[index]: finding for index, finding in judged.items()}
@@ -167,8 +172,18 @@ class OutpostDestinations(Destinations):
         reconcile(self._broker, self._outpost, [name], read_states(self._broker, [name]))
         return True
 
+    def _enable_own(self, disabled_at: dict[str, str], by: str) -> list[str]:
+        # If the tenant has disabled a destination meanwhile, Outpost's record keeps that time.
+        for name, at in disabled_at.items():
+            self._outpost.set_disabled(name, None, replacing=[at])
+        self._outpost.delete_streaks(list(self._outpost.streaks(list(disabled_at), 1)))
+        enabled = super()._enable_own(disabled_at, by)
+        names = list(disabled_at)
+        records = reconcile(self._broker, self._outpost, names, read_states(self._broker, names))
+        return [name for name in enabled if not (name in records and records[name].disabled_at)]
+
     def _as_outpost_has_them(self, rows: Sequence[Destination]) -> Iterator[Destination]:
-        names = [destination_key(row.tenant_id, row.destination_id) for row in rows]
+        names = [row.key for row in rows]
         records = self._outpost.read(names)
         for name, row in zip(names, rows, strict=True):
             if record := records.get(name):
@@ -176,6 +191,8 @@ class OutpostDestinations(Destinations):
                     continue
                 if row.disabled_at and not record.disabled_at:
                     row.failures = 0
+                if record.disabled_at != row.disabled_ms:
+                    row.disabled_by = "outpost" if record.disabled_at else None
                 row.disabled_at = format_ms(record.disabled_at) if record.disabled_at else None
             yield row
 

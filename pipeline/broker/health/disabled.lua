@@ -11,42 +11,75 @@ local disabled = {
   mirrored_key = context.prefix .. 'mirrored',
 }
 
+-- This sorted set has the destinations that logmq disabled, scored by when their streaks began.
+local streak_starts_key = context.prefix .. 'disabled_streaks'
+
 -- Returns `disabled_at`, or false if the destination is enabled.
 function disabled.since(destination) return redis.call('HGET', disabled.key, destination) end
 
-function disabled.was_by_logmq(destination, disabled_at)
-  return redis.call('HGET', disabled.by_key, destination) == 'logmq ' .. disabled_at
+-- Returns who disabled the destination at that time, or nil if that was not recorded.
+function disabled.by(destination, disabled_at)
+  local by, at = string.match(redis.call('HGET', disabled.by_key, destination) or '', '(%S+) (%d+)')
+  return at == disabled_at and by or nil
 end
+
+function disabled.was_by_logmq(destination, disabled_at) return disabled.by(destination, disabled_at) == 'logmq' end
 
 function disabled.set(destination, disabled_at, by)
   redis.call('HSET', disabled.key, destination, disabled_at)
   redis.call('HSET', disabled.by_key, destination, by .. ' ' .. disabled_at)
 end
 
+function disabled.set_for_streak(destination, now_ms, streak_start_ms)
+  disabled.set(destination, string.format('%d', now_ms), 'logmq')
+  redis.call('ZADD', streak_starts_key, streak_start_ms, destination)
+end
+
+-- Returns `disabled_at` if the destination is disabled, and logmq did that.
+local function by_logmq_since(destination)
+  local disabled_at = disabled.since(destination)
+  return disabled_at and disabled.was_by_logmq(destination, disabled_at) and disabled_at
+end
+
+local function undo(destination)
+  redis.call('HDEL', disabled.key, destination)
+  redis.call('ZREM', streak_starts_key, destination)
+  changes.add(destination, 'enabled', 'logmq')
+end
+
 -- Call this when a success has emptied the streak. If the success was made before logmq disabled
 -- the destination, logmq was working through a backlog and the destination had already recovered.
-function disabled.undo_if_wrong(destination, success_time)
-  local disabled_at = disabled.since(destination)
-  if not (disabled_at and disabled.was_by_logmq(destination, disabled_at)) then return end
-  if state.to_ms(success_time) > tonumber(disabled_at) then return end
-  redis.call('HDEL', disabled.key, destination)
-  changes.add(destination, 'enabled', 'logmq')
+function disabled.undo_if_recovered(destination, success_time)
+  local disabled_at = by_logmq_since(destination)
+  if disabled_at and state.to_ms(success_time) <= tonumber(disabled_at) then undo(destination) end
+end
+
+-- Enables the destinations that logmq disabled for a streak that began since then, and returns them.
+function disabled.undo_for_streaks_since(ms)
+  local enabled = {}
+  for _, destination in ipairs(redis.call('ZRANGE', streak_starts_key, ms, '+inf', 'BYSCORE')) do
+    if by_logmq_since(destination) then
+      undo(destination)
+      enabled[#enabled + 1] = destination
+    end
+  end
+  return enabled
 end
 
 function disabled.clear(destination)
   for _, key in ipairs({disabled.key, disabled.by_key, disabled.mirrored_key}) do
     redis.call('HDEL', key, destination)
   end
+  redis.call('ZREM', streak_starts_key, destination)
 end
 
 -- Enables a destination, and clears its streak. A failure from before `time` that arrives later
 -- does not count either. An open alert stays open until a success closes it.
 function disabled.enable(destination, time, by)
   local health = state.load(destination)
-  health.failures = 0
-  health.threshold = 0
-  if time > health.last_success then health.last_success = time end
-  state.clear_failures(destination)
+  state.clear_streak(destination, health)
+  redis.call('HDEL', state.rates_key, destination)
+  state.move_last_success(destination, health, time)
   state.save(destination, health)
   disabled.clear(destination)
   changes.add(destination, 'enabled', by)

@@ -1,4 +1,4 @@
--- Knows when a streak began, for the rule `failing_for`.
+-- Knows when a streak began, for the rules `failing_for` and `disable_after`.
 --
 -- A sorted set has the time of the streak's first failure, and the times of its newest ones. When a
 -- late success removes the first, the oldest that is left becomes the start. If the true start was

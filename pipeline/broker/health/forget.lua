@@ -7,7 +7,7 @@ local function forget(destination, text)
   state.clear_failures(destination)
   if state.has_open_alert(text) then return end
   redis.call('HDEL', state.key, destination)
-  -- A destination stays disabled for good. But if Outpost's own record says so, logmq's need not.
+  -- A destination stays disabled for good. But logmq need not remember what Outpost's record has.
   local is_mirrored = redis.call('HEXISTS', disabled.mirrored_key, destination) == 1
   if is_mirrored or not disabled.since(destination) then disabled.clear(destination) end
 end

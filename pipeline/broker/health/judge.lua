@@ -3,6 +3,7 @@
 local caller = require('broker.caller')
 local context = require('broker.context')
 local fifo = require('broker.parking.fifo')
+local history = require('broker.health.history')
 local incident = require('broker.health.incident')
 local leases = require('broker.nodes.leases')
 local lists = require('broker.lists')
@@ -22,9 +23,9 @@ local function open_history(args, attempt_ids_body)
     end
     for _, kind in ipairs(args.kinds) do
       if verdict[kind.name] then
-        redis.call('XADD', context.prefix .. 'alerts', 'MAXLEN', args.history_length, '*',
-          'event', args.keys[i] .. '_' .. kind.bit,
-          'subject', args.destinations[i] .. '\t' .. attempt_ids[i])
+        -- A widespread failure belongs to no tenant, so its ids are empty.
+        local subject = kind.is_widespread and '\t\t' or args.page.destinations[i] .. '\t' .. attempt_ids[i]
+        history.add_alert(args.page.keys[i] .. '_' .. kind.bit, subject)
       end
     end
   end
@@ -43,7 +44,8 @@ local function classify(id, key, record, is_unsaved)
   end
   local is_other_unfinished = record.id and messages.fields(record.id) and not messages.is_kept(record.id)
   if not is_other_unfinished then return 'replay' end
-  -- The other message may yet be lost with its node, so a source must not ack this one until then.
+  -- The other message may yet be lost with its node. So a source is told not to ack this one, but
+  -- to put it on the stream again later, when the other is parked or finished.
   if not record.parked then receipts.give({id}, 'again') end
   return 'copy'
 end
@@ -54,8 +56,8 @@ local function start_replay(args, i, record)
   record.parked = nil
   record.rejected = nil
   if record.verdict then
-    record.replayed = args.destinations[i]
-    fifo.join(args.keys[i], record, args.destinations[i], args.ordered_sinks)
+    record.replayed = args.page.destinations[i]
+    fifo.join(args.page.keys[i], record, args.page.destinations[i], args.ordered_sinks)
   end
   for _, progress in pairs(record.sinks or {}) do
     if progress.owed then
@@ -70,9 +72,10 @@ end
 local function add_current_state(key, record)
   incident.add_to_replay(record)
   for _, sink in ipairs(record.line and record.line.sinks or {}) do
-    if fifo.is_blocked(sink, key, record) then
+    local kinds = fifo.blocked_kinds(sink, key, record)
+    if kinds > 0 then
       record.blocked_sinks = record.blocked_sinks or {}
-      table.insert(record.blocked_sinks, sink)
+      record.blocked_sinks[sink] = kinds
     end
   end
 end
@@ -92,7 +95,7 @@ return function(args, bodies)
   leases.check()
   caller.count_write()
   local ids = args.ids
-  local keys = args.keys
+  local keys = args.page.keys
   local is_for_peer = args.is_for_peer
   local prefix = records.prefix
   local names = {}
@@ -100,7 +103,7 @@ return function(args, bodies)
   local stored = redis.call('MGET', unpack(names))
   local unsaved = {}
   local findings = {}
-  local health = page.open(args)
+  local health = page.open(args.page)
   local judge = health.judge
   local add_to_history = open_history(args, bodies[1])
 
@@ -110,10 +113,12 @@ return function(args, bodies)
     record.silence = silence
     if verdict then
       add_to_history(i, verdict)
-      fifo.join(keys[i], record, args.destinations[i], args.ordered_sinks)
+      fifo.join(keys[i], record, args.page.destinations[i], args.ordered_sinks)
       findings[#findings + 1] = {index = i - 1, finding = record}
     end
-    return cjson.encode(record)
+    local text = cjson.encode(record)
+    record.is_new = true
+    return text
   end
 
   local function recall(i, record)

@@ -5,44 +5,32 @@ from typing import Literal
 
 from msgspec import Struct
 
-from pipeline.alerts.rules import Rulebook, Rules
+from pipeline.alerts.rules import Rulebook
 from pipeline.alerts.settings import AlertSettings
-from pipeline.alerts.verdict import KINDS
+from pipeline.alerts.verdict import KINDS, WIDESPREAD_BITS
 from pipeline.broker.connection import Broker
-from pipeline.broker.health import history
+from pipeline.broker.health.page import MAX_ENTRIES, Page, page_of
 from pipeline.broker.script import Fields, Script
-from pipeline.entry.parsing import Entry, destination_key
+from pipeline.entry.parsing import Entry
 from pipeline.flow.record import Record
 
 # "copy" means that another message carries the same entry, or did. "parked" means that the entry
 # already waits in its sinks' queues.
 Finding = Record | Literal["copy", "parked"]
 
-# Redis serves nobody else while a script runs, and Lua's unpack fails near 8,000 values.
-_ENTRIES_PER_CALL = 1000
-
 
 class _Kind(Fields):
     name: str
     bit: int
+    is_widespread: bool = False
 
 
 class _Judge(Fields, kw_only=True):
     kinds: list[_Kind]
-    history_length: int
-    rules: list[Rules]
-    has_rates: bool
     is_for_peer: bool
     ordered_sinks: list[str] = []
-    # The remaining fields are columns, with one item for each entry.
     ids: list[str]
-    keys: list[str]
-    destinations: list[str]
-    times: list[str]
-    # An item is False for a success. For a failure it is its exhausted scope, which may be empty.
-    failures: list[str | bool]
-    # These point into `rules`, and are left out if that has only one item.
-    rule_indexes: list[int] = []
+    page: Page
 
 
 class _Found(Fields):
@@ -55,7 +43,7 @@ class _Reply(Fields):
 
 
 _JUDGE = Script("broker.health.judge", _Judge, _Reply)
-_KINDS = [_Kind(kind.name, kind.bit) for kind in KINDS]
+_KINDS = [_Kind(kind.name, kind.bit, bool(kind.bit & WIDESPREAD_BITS)) for kind in KINDS]
 
 
 class Judge:
@@ -75,8 +63,8 @@ class Judge:
         peer, it only records the verdicts of the entries that have none.
         """
         findings: dict[int, Finding] = {}
-        for first in range(0, len(entries), _ENTRIES_PER_CALL):
-            page = slice(first, first + _ENTRIES_PER_CALL)
+        for first in range(0, len(entries), MAX_ENTRIES):
+            page = slice(first, first + MAX_ENTRIES)
             # Only an alert needs these ids, so they go as one body, which Redis need not parse.
             attempt_ids = "\0".join([*[e.attempt_id for e in entries[page]], ""]).encode()
             args = self._args(entries[page], keys[page], is_for_peer)
@@ -85,27 +73,12 @@ class Judge:
         return findings
 
     def _args(self, entries: list[Entry], keys: list[str], is_for_peer: bool) -> _Judge:
-        rulebook = self._rulebook
-        rules = rulebook.rules
-        rule_indexes = []
-        if len(rules) > 1:  # There may be thousands, so only those in use are sent.
-            in_use: dict[int, int] = {}
-            indexes = [rulebook.index_for(e.tenant_id, e.destination_id) for e in entries]
-            rule_indexes = [in_use.setdefault(index, len(in_use)) for index in indexes]
-            rules = [rules[index] for index in in_use]
         return _Judge(
             kinds=_KINDS,
-            history_length=history.MAX_LENGTH,
-            rules=rules,
-            has_rates=any(each.rate for each in rules),
             is_for_peer=is_for_peer,
             ordered_sinks=self._ordered_sinks,
             ids=[e.message_id for e in entries],
-            keys=keys,
-            destinations=[destination_key(e.tenant_id, e.destination_id) for e in entries],
-            times=[str(e.order_ns).zfill(19) for e in entries],
-            failures=[e.failed and rulebook.exhausted_scope(e) for e in entries],
-            rule_indexes=rule_indexes,
+            page=page_of(self._rulebook, entries, keys),
         )
 
 

@@ -28,9 +28,54 @@ function state.exhausted_key(scope) return context.prefix .. 'exhausted:' .. sco
 
 function state.to_ms(time) return tonumber(sub(time, 1, 13)) end
 
-function state.clear_failures(destination)
+-- For `recover_after`, this hash has the time of each destination's latest failure, in ms.
+local last_failures_key = context.prefix .. 'last_failures'
+-- Enabling a destination moves its `last_success` forward. This hash has that time, and then the
+-- time of the success that it replaced.
+local moved_key = context.prefix .. 'moved_successes'
+
+function state.last_failure_ms(destination) return tonumber(redis.call('HGET', last_failures_key, destination) or 0) end
+
+function state.note_failure(destination, time)
+  if state.to_ms(time) > state.last_failure_ms(destination) then
+    redis.call('HSET', last_failures_key, destination, sub(time, 1, 13))
+  end
+end
+
+local function real_last_success(destination, health)
+  local moved_to, real = string.match(redis.call('HGET', moved_key, destination) or '', '(%d+) (%d+)')
+  return moved_to == health.last_success and real or health.last_success
+end
+
+function state.has_succeeded_since(destination, health, ms)
+  if state.to_ms(health.last_success) < ms then return false end
+  local time = real_last_success(destination, health)
+  return time ~= state.NO_TIME and state.to_ms(time) >= ms
+end
+
+-- Makes failures from before this time count for nothing, as a success would.
+function state.move_last_success(destination, health, time)
+  if time <= health.last_success then return end
+  redis.call('HSET', moved_key, destination, time .. ' ' .. real_last_success(destination, health))
+  health.last_success = time
+end
+
+local function delete_streak(destination)
   redis.call('DEL', state.streak_key(destination), state.failing_key(destination))
+  redis.call('HDEL', last_failures_key, destination)
+end
+
+function state.clear_streak(destination, health)
+  delete_streak(destination)
+  health.failures = 0
+  health.threshold = 0
+end
+
+-- Deletes all that the rules keep of a destination beside its health. Erasure relies on this.
+function state.clear_failures(destination)
+  delete_streak(destination)
   redis.call('HDEL', state.rates_key, destination)
+  redis.call('HDEL', moved_key, destination)
 end
 
 -- Returns nil if the streak is old enough to be forgotten, or if logmq did not write the text.

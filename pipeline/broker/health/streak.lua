@@ -31,11 +31,14 @@ function streak.add(destination, health, rules, time, record_key)
 end
 
 -- Removes the failures up to the latest success.
-function streak.cut(destination, health, rules)
+function streak.cut(destination, health)
   local key = state.streak_key(destination)
   redis.call('ZREMRANGEBYLEX', key, '-', '(' .. health.last_success .. '~')
   health.failures = redis.call('ZCARD', key)
-  streak.rearm(health, rules)
+end
+
+function streak.oldest_time(destination)
+  return string.sub(redis.call('ZRANGE', state.streak_key(destination), 0, 0)[1], 1, #state.NO_TIME)
 end
 
 -- Returns the alert's details if the streak has reached a threshold that has not had its alert.
