@@ -9,6 +9,7 @@ from tests.support.entries import make, to_bytes
 THRESHOLD = {"level": {"current": 5, "max": 10, "threshold": 50}}
 DISABLED = {"disabled_at": 1000, "reason": "consecutive_failure"}
 RECOVERED = {"recovered": True}
+WIDESPREAD = {"failing": 31, "tenants": 40, "since": 1000, "enabled": 2}
 
 
 def alert(verdict=THRESHOLD, *, url="https://me:pw@shop.example/path", redact=(), **attempt):

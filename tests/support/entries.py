@@ -22,6 +22,16 @@ def successes(count, start=0):
     return [make(n, "success", to=f"des-{n % 37}", ms=n) for n in range(start, start + count)]
 
 
+def rounds(pattern, tenants, first=0):
+    """One attempt of each tenant for each S or F in the pattern. Rounds are ten seconds apart."""
+    statuses = enumerate(("failed" if letter == "F" else "success" for letter in pattern), first)
+    return [
+        make(f"{number}-{t}", status, tenant=f"t{t}", ms=number * 10_000 + t)
+        for number, status in statuses
+        for t in range(tenants)
+    ]
+
+
 def names(count, start=0):
     return {str(n) for n in range(start, start + count)}
 

@@ -5,14 +5,20 @@ from fnmatch import fnmatchcase
 from math import ceil
 from types import SimpleNamespace
 
+from tests.support.model_widespread import RECENT_MS, WidespreadModel
+
 DEFAULTS = {"consecutive_failures": 100, "thresholds": (50, 70, 90), "auto_disable": False}
 DEFAULTS |= {"failing_for": 0, "failure_rate": 0, "rate_window": 3600, "rate_min_attempts": 20}
+DEFAULTS |= {"disable_after": 0, "recover_after": 0}
+DEFAULTS |= {"widespread_percent": 75, "widespread_tenants": 8, "widespread_max": 21600}
 
 
 class Destination:
     def __init__(self):
         self.latest_success = float("-inf")
+        self.latest_failure = float("-inf")
         self.disabled_at = float("inf")
+        self.disabling_streak_start = None
         self.failures = []
         self.attempts = []  # each a tenth of the window, and whether it failed
         self.announced = set()
@@ -20,6 +26,7 @@ class Destination:
         self.disabled = False
         self.is_failing = False
         self.is_flaky = False
+        self.has_told_of_failing = False
 
 
 class SerialModel:
@@ -30,6 +37,7 @@ class SerialModel:
         self.rules = rules
         self.epoch = epoch
         self.destinations = defaultdict(Destination)
+        self.widespread = WidespreadModel(self.alerts, self._enable_since)
 
     def rule(self, name):
         own = [r for r in self.rules if any(fnmatchcase(name, g) for g in r["destinations"])]
@@ -41,13 +49,27 @@ class SerialModel:
     def streaks(self):
         return {name: self.streak(name) for name in self.destinations if self.streak(name)}
 
-    def judge(self, name, time, failed, silenced=False, now=float("inf")):
-        """Returns the alerts, as `alert_of` does. `now` is when the attempt is judged."""
+    def judge(self, name, time, failed, silenced=False, now=float("inf"), tenant="acme"):
+        """Returns the alerts, as `alert_of` does. `now` is when the attempt is judged.
+
+        No two tenants may have a destination of the same name.
+        """
+        d = self.destinations[name]
+        has_sign = not failed or time - d.latest_success <= self.alerts["widespread_max"] * 1000
+        alerts = self.widespread.judge(
+            (tenant or name) if has_sign else None, time, failed, silenced
+        )
+        if not failed:
+            return alerts + self._success(name, time)
+        if self.widespread.excuses(time):
+            return alerts
+        return alerts + self._failure(name, time, silenced, now)
+
+    def _failure(self, name, time, silenced, now):
         d = self.destinations[name]
         rule = self.rule(name)
-        window = self._window(d, rule, time, failed)
-        if not failed:
-            return self._success(name, time, window)
+        window = self._window(d, rule, time, failed=True)
+        d.latest_failure = max(d.latest_failure, time)
         counts = time >= d.latest_success and (rule.consecutive_failures or rule.failing_for)
         d.failures += [time] if counts else []
         if silenced:
@@ -57,40 +79,71 @@ class SerialModel:
         reasons = []
         if counts:
             reached = self._reached(name)
-            alerts += [("consecutive_failure", max(reached))] if reached - d.announced else []
+            if reached - d.announced:
+                alerts.append(("consecutive_failure", max(reached)))
             d.announced |= reached
             reasons += ["consecutive_failure"] * (100 in reached)
-            if 0 < rule.failing_for <= (seconds := (time - min(d.failures)) / 1000):
-                alerts += [] if d.is_failing else [("failing", seconds)]
+            first = min(d.failures)
+            age = (time - first - self.widespread.excused_ms(first, time)) / 1000
+            if 0 < rule.failing_for <= age:
+                if not (d.is_failing or (rule.recover_after and d.has_told_of_failing)):
+                    alerts.append(("failing", (time - first) / 1000))
                 d.is_failing = True
+                d.has_told_of_failing = True
                 reasons.append("failing_for")
         is_high = window and 100 * sum(window) / len(window) >= rule.failure_rate
         if is_high and len(window) >= rule.rate_min_attempts and not d.is_flaky:
             d.is_flaky = True
             alerts.append(("failure_rate", (sum(window), len(window))))
-        if reasons and rule.auto_disable and not d.disabled:
+        if reasons and rule.auto_disable and age >= rule.disable_after and not d.disabled:
             d.disabled = True
             d.disabled_at = now
+            is_timed = rule.failing_for or rule.disable_after
+            kept = sorted(d.failures)[0 if is_timed else -rule.consecutive_failures :]
+            d.disabling_streak_start = kept[0]
             alerts.append(("disabled", reasons[0]))
         d.alerted |= bool(alerts)
         return alerts
 
-    def _success(self, name, time, window):
+    def _success(self, name, time):
         d = self.destinations[name]
-        half = self.rule(name).failure_rate / 2
-        closes = d.is_flaky and bool(window) and 100 * sum(window) / len(window) < half
-        d.is_flaky &= not closes
-        if time >= d.latest_success:
+        rule = self.rule(name)
+        window = self._window(d, rule, time, failed=False)
+        is_held = (
+            rule.recover_after and d.alerted and time - d.latest_failure < rule.recover_after * 1000
+        )
+        is_latest = time >= d.latest_success
+        if is_latest:
             d.latest_success = time
             d.failures = [moment for moment in d.failures if moment > time]
-            d.announced &= self._reached(name)
+            d.announced &= d.announced if is_held else self._reached(name)
             d.is_failing &= bool(d.failures)
             d.disabled &= bool(d.failures) or time > d.disabled_at
-        elif not closes:
+        if is_held:
             return []
-        recovered = d.alerted and not (d.failures or d.is_flaky or d.disabled)
-        d.alerted &= not recovered
-        return [("recovered", None)] if recovered else []
+        is_low = bool(window) and 100 * sum(window) / len(window) < rule.failure_rate / 2
+        closes = d.is_flaky and is_low
+        d.is_flaky &= not closes
+        is_well = not (d.failures or d.is_flaky or d.disabled)
+        if not ((is_latest or closes) and d.alerted and is_well):
+            return []
+        d.alerted = False
+        d.has_told_of_failing = False
+        return [("recovered", None)]
+
+    def _enable_since(self, time):
+        recent = [
+            d
+            for d in self.destinations.values()
+            if d.disabled and d.disabling_streak_start >= time - RECENT_MS
+        ]
+        for d in recent:
+            d.disabled = False
+            d.failures = []
+            d.announced = set()
+            d.is_failing = False
+            d.latest_failure = float("-inf")
+        return len(recent)
 
     def _reached(self, name):
         rule = self.rule(name)
@@ -119,4 +172,6 @@ def alert_of(event):
             return word, data["failing"]["seconds"]
         case "failure_rate":
             return word, (data["failure_rate"]["failed"], data["failure_rate"]["attempts"])
+        case "began" | "ended":
+            return word, tuple(data["widespread"][key] for key in ("failing", "tenants", "enabled"))
     return word, data.get("reason")

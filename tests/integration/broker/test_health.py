@@ -33,6 +33,8 @@ KEYS = {
     "failure_rate": st.sampled_from([0, 30, 75, 100]),
     "rate_window": st.sampled_from([1, 1.5, 3600]),
     "rate_min_attempts": st.integers(1, 6),
+    "disable_after": st.sampled_from([0, 0, 0.3, 1]),
+    "recover_after": st.sampled_from([0, 0, 0.2, 0.6]),
 }
 OVERRIDE = st.fixed_dictionaries({"destinations": st.sampled_from([["a"], ["*"]])}, optional=KEYS)
 RULES = st.fixed_dictionaries(KEYS | {"rules": st.lists(OVERRIDE, max_size=2)})
@@ -63,7 +65,7 @@ def test_redis_agrees_with_the_serial_model_through_redeliveries(
         assert judge(broker, entries[again], **rules) == expected[again]
         Silences(broker).delete(lambda _: True)
     assert streaks(broker, **rules) == model.streaks()
-    raised = [alert.attempt_id for _, alert in history.newest_first(broker)]
+    raised = [alert.attempt_id for _, alert in history.alerts(broker, history.Filter())]
     assert raised[::-1] == [str(n) for n, alerts in enumerate(expected) for _ in alerts]
 
 

@@ -75,7 +75,7 @@ def judge_for_others(broker, next_id):
 
 
 def raised(broker):
-    return [alert.attempt_id for _, alert in history.newest_first(broker)][::-1]
+    return [alert.attempt_id for _, alert in history.alerts(broker, history.Filter())][::-1]
 
 
 def test_a_stuck_nodes_entries_are_judged_for_it_up_to_any_other_unjudged_one(

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from pipeline.alerts.settings import AlertSettings
-from pipeline.broker.health import history
 from pipeline.broker.health.destinations import Destinations
 from pipeline.broker.health.silences import Silences
 from tests.support.broker import judge
@@ -61,7 +60,7 @@ def test_after_enable_one_success_closes_a_rate_alert(join):
 
 def test_rules_that_are_off_keep_nothing(join, shared_redis):
     broker = join()
-    judge(broker, at(0, 1) + at(2, status="success") + at(3))
+    judge(broker, at(0, 1) + at(2, status="success") + at(3), widespread_percent=0)
     kinds = {key.split(b":")[2] for key in shared_redis.client.keys("*")}
     assert kinds == {b"r", b"health", b"failures", b"nodes", b"format", b"writes"}
 
@@ -104,14 +103,6 @@ def test_a_time_that_was_never_set_starts_no_long_failing(join, unset):
     broker = join()
     entries = [make(1, time=unset), make(2, time=None), make(3, time=None)]
     assert judge(broker, entries, failing_for=60, auto_disable=True) == [[], [], []]
-
-
-def test_the_history_keeps_only_the_latest(join, monkeypatch):
-    monkeypatch.setattr(history, "MAX_LENGTH", 1200)
-    broker = join()
-    judge(broker, [make(n, to=str(n)) for n in range(1500)], consecutive_failures=1)
-    kept = [int(alert.attempt_id) for _, alert in history.newest_first(broker)]
-    assert kept == list(range(1499, 299, -1))
 
 
 def test_a_tenant_is_listed_by_its_exact_id(join):

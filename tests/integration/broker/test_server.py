@@ -24,7 +24,9 @@ def connect(url):
 
 
 def test_the_permissions_that_are_checked_are_those_that_the_scripts_use():
-    lua = "".join(path.read_text() for path in Path(*pipeline.__path__).rglob("*.lua"))
+    # `rules try` has a Redis of its own.
+    paths = [p for p in Path(*pipeline.__path__).rglob("*.lua") if p.stem != "rules_trial"]
+    lua = "".join(path.read_text() for path in paths)
     calls = re.findall(r"(?:call\(|call_with\(|command = \{)'([A-Z]+)'(?:, '([A-Z]+)')?", lua)
     used = {f"{a}|{b}".lower() if a in ("XINFO", "XGROUP") else a.lower() for a, b in calls}
     checked = {form.split()[0] for form in f"{server.NEEDED},{server.WANTED}".split(",")}

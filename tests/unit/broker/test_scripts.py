@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pipeline
+from pipeline.broker.health.page import Page
 from pipeline.broker.script import Script
 
 ROOT = Path(*pipeline.__path__)
@@ -24,10 +25,9 @@ def all_scripts():
 def test_a_script_reads_exactly_the_arguments_that_python_declares():
     scripts = all_scripts()
     assert len(scripts) > 25
-    for script in scripts:
-        # judge.lua hands its arguments on to page.lua.
-        text = MODULES[script.name] + MODULES["broker.health.page"] * ("judge" in script.name[-5:])
-        assert set(re.findall(r"\bargs\.(\w+)", text)) == set(script.args.__struct_fields__)
+    declared = {script.name: script.args for script in scripts} | {"broker.health.page": Page}
+    for name, args in declared.items():
+        assert set(re.findall(r"\bargs\.(\w+)", MODULES[name])) == set(args.__struct_fields__)
 
 
 def test_a_module_has_each_member_that_another_uses():

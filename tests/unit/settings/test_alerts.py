@@ -11,8 +11,9 @@ def alerts(tmp_path, text):
     return load(file, {}).alerts
 
 
-def test_a_rule_may_set_every_key():
-    keys = {*AlertSettings.__struct_fields__} - {"rules"}
+def test_a_rule_may_set_every_key_that_is_about_one_destination():
+    keys = {key for key in AlertSettings.__struct_fields__ if not key.startswith("widespread_")}
+    keys.remove("rules")
     assert {*Override.__struct_fields__} == keys | {"tenants", "destinations"}
 
 
