@@ -14,9 +14,11 @@ class Checkpoints:
         self._open: dict[int, Checkpoint] = {}
         self._returns = Counter[int]()
 
-    def start(self, erasures: Sequence[Erasure] = ()) -> Checkpoint:
+    def start(
+        self, erasures: Sequence[Erasure] = (), *, waits_for_sends: bool = True
+    ) -> Checkpoint:
         self._last_id += 1
-        self._open[self._last_id] = Checkpoint(self._last_id, list(erasures))
+        self._open[self._last_id] = Checkpoint(self._last_id, list(erasures), waits_for_sends)
         return self._open[self._last_id]
 
     def note_returned(self, ids: Iterable[int]) -> list[Checkpoint]:

@@ -1,7 +1,6 @@
 """Takes each entry from the reader, through the saver, to its shard."""
 
 from random import Random
-from zlib import crc32
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +24,7 @@ from pipeline.stages.batcher.membership import Identity, Membership
 from pipeline.stages.batcher.reader import Reader
 from pipeline.stages.batcher.retries import Retries
 from pipeline.stages.batcher.saver import SavedBatch, Saver
+from pipeline.stages.batcher.sharding import Sharding
 from pipeline.stages.core import Core, Send
 from pipeline.stages.frames import Signals, ToBatcher, ToCollector, ToShard
 from pipeline.store.jobs import StoreReply
@@ -57,6 +57,7 @@ class Batcher(Core):
         self._reader = Reader(settings, self._window, self._membership, self.status, retries)
         self._saver = Saver(settings, self.status, self._actions)
         self._checkpoints = Checkpoints(plan.delivery)
+        self._sharding = Sharding(plan.shards, settings.alerts, self._checkpoints)
         self._quarantine = quarantined
         self._credits: list[ToBatcher] = []
         self._unparsed: list[Message] = []
@@ -149,7 +150,9 @@ class Batcher(Core):
         for credit in self._credits:
             self._reader.apply_credit(credit, now)
             for checkpoint in self._checkpoints.note_returned(credit.checkpoint_ids):
-                if checkpoint.erasures:
+                if self._sharding.note_checkpoint(checkpoint.id):
+                    self._send_to_shards()
+                elif checkpoint.erasures:
                     self._membership.add_chores(self._erasures.note_applied(checkpoint.erasures))
                 else:
                     self._quarantine.clear_suspects()
@@ -205,19 +208,13 @@ class Batcher(Core):
         if self._window.exhausted:
             signals = replace(signals or Signals(), flush=True)
         self._has_flushed = bool(signals and signals.flush)
-        for index, part in enumerate(self._split_by_shard(entries)):
-            if part or signals:
-                frame = ToShard(part, signals=signals, has_peers=self._reader.has_peers)
-                self._actions.append(Send(frame, index))
+        self._sharding.add(entries, signals)
+        self._send_to_shards()
 
-    def _split_by_shard(self, entries: list[Entry]) -> list[list[Entry]]:
-        if self._shard_count == 1:
-            return [entries]
-        parts: list[list[Entry]] = [[] for _ in range(self._shard_count)]
-        for entry in entries:
-            key = parsing.destination_key(entry.tenant_id, entry.destination_id)
-            parts[crc32(key.encode()) % len(parts)].append(entry)
-        return parts
+    def _send_to_shards(self) -> None:
+        for index, frame in self._sharding.take():
+            frame.has_peers = self._reader.has_peers
+            self._actions.append(Send(frame, index))
 
     def _send_retries(self, retries: list[Retry]) -> None:
         """Retries are saved and judged already, so any shard will do."""

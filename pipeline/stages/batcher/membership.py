@@ -66,6 +66,7 @@ class Membership:
             version=__version__,
             protocol=PROTOCOL,
         )
+        self._detects_widespread = settings.alerts.widespread_percent > 0
         self._lease_ms = round(settings.broker.visibility_timeout * 1000)
         self._sinks_ttl_ms = max(self._lease_ms, _MIN_SINKS_TTL_MS)
         self._interval = min(1.0, settings.broker.visibility_timeout / 4)
@@ -185,6 +186,8 @@ class Membership:
             dead=overview.dead,
             oldest_age=overview.oldest_age,
             parked=overview.parked,
+            disabled=overview.disabled,
+            is_widespread=self._detects_widespread and overview.widespread is not None,
             primary=overview.primary,
         )
         own_sinks = self._info.sinks
