@@ -13,10 +13,13 @@ _NULL = Raw(b"null")
 
 class _Event(Struct, gc=False):
     topic: Raw = _NULL
+    eligible_for_retry: Raw = _NULL
+    data: Raw = Raw()
 
 
 class _Attempt(Struct, gc=False):
     code: Raw = _NULL
+    attempt_number: Raw = _NULL
     response_data: Raw = _NULL
 
 
@@ -26,6 +29,19 @@ class _Response(Struct, gc=False):
 
 def topic_of(event: bytes) -> str:
     return _as_text(_decode(event, _Event).topic)
+
+
+def eligibility_of(event: bytes) -> str:
+    return _as_text(_decode(event, _Event).eligible_for_retry)
+
+
+def data_of(event: bytes) -> bytes:
+    """Returns the event's data as JSON, or nothing if it has none."""
+    return bytes(_decode(event, _Event).data)
+
+
+def attempt_number_of(attempt: bytes) -> str:
+    return _as_text(_decode(attempt, _Attempt).attempt_number)
 
 
 def code_of(attempt: bytes) -> str:

@@ -4,7 +4,7 @@ from json.encoder import encode_basestring as quoted
 
 import msgspec
 
-from pipeline.alerts.verdict import KINDS, Details
+from pipeline.alerts.verdict import KINDS, WIDESPREAD_TOPICS, Details
 from pipeline.entry.parsing import Entry
 
 # This is the kind of the event that every entry gets. The other bits are kinds of alert.
@@ -17,6 +17,10 @@ FIELDS = ("id", "topic", "time", "tenant_id", "deployment_id", "data")
 
 def event_id(key: str, kind: int) -> str:
     return f"{key}_{kind}"
+
+
+def kind_of_id(event_id: str) -> int:
+    return int(event_id.rpartition("_")[2])
 
 
 def topic_of_id(event_id: str) -> str | None:
@@ -33,7 +37,8 @@ class Envelopes:
     def build(
         self, entry: Entry, event_id: str, topic: str, time: str, details: Details | None = None
     ) -> bytes:
-        tenant = quoted(entry.tenant_id)
+        # A receiver that passes events on by tenant must not pass these to the entry's.
+        tenant = '""' if details and topic in WIDESPREAD_TOPICS else quoted(entry.tenant_id)
         head = (
             f'{{"id":"{event_id}","topic":"{topic}","time":"{time}","tenant_id":{tenant},'
             f'{self._deployment}"data":{{"tenant_id":{tenant},"event":'

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from pipeline.alerts.verdict import BEGAN, ENDED, WIDESPREAD_TOPICS
 from pipeline.common.hints import hint
 from pipeline.common.text import clipped, duration
 from pipeline.entry.surrogates import replace_lone_surrogates
@@ -21,6 +22,8 @@ NOTIFICATION_DEFAULTS: dict[str, object] = {
     "ordered": True,
     "concurrency": 4,
 }
+# A pager is left out, since each of its events opens or resolves an incident of its own.
+DIGEST_DEFAULTS: dict[str, object] = {"digest_after": 5}
 RECOVERED = "alert.destination.recovered"
 
 # These limits are in bytes. Together they keep a message within 2,000, which is Discord's limit and
@@ -68,13 +71,28 @@ class Message:
         except ValueError:
             return ""
 
+    @property
+    def is_widespread(self) -> bool:
+        return self.topic in WIDESPREAD_TOPICS
+
+    @property
+    def resolves(self) -> bool:
+        return self.topic in (RECOVERED, ENDED.topic)
+
     def title(self, quote: Quote = str) -> str:
+        if self.is_widespread:
+            return self._widespread_title()
         tenant = f" of tenant {quote(_safe_text(self.tenant, _MAX_NAME))}" if self.tenant else ""
         name = quote(_safe_text(self.destination or "[redacted]", _MAX_NAME))
         return f"Destination {name}{tenant} {self._what_happened()}"
 
     def facts(self) -> dict[str, str]:
-        facts = {
+        facts = self._widespread_facts() if self.is_widespread else self._destination_facts()
+        facts["Deployment"] = _safe_text(self.field("deployment_id"), _MAX_WORD)
+        return {label: value for label, value in facts.items() if value}
+
+    def _destination_facts(self) -> dict[str, str]:
+        return {
             "Tenant": _safe_text(self.tenant, _MAX_ID),
             "Destination": _safe_text(self.destination, _MAX_ID),
             "Host": _safe_text(self.host, _MAX_NAME),
@@ -82,15 +100,36 @@ class Message:
             "Last reply": _safe_text(self.field("data.attempt.code"), _MAX_WORD),
             "At": _safe_text(self.field("data.attempt.time") or self.field("time"), _MAX_WORD),
             "Attempt": _safe_text(self.field("data.attempt.id"), _MAX_NAME),
-            "Deployment": _safe_text(self.field("deployment_id"), _MAX_WORD),
         }
-        return {label: value for label, value in facts.items() if value}
+
+    def _widespread_title(self) -> str:
+        failing, tenants = (self._number(f"widespread.{key}") for key in ("failing", "tenants"))
+        counts = f"{failing} of the last {tenants} tenants are failing"
+        if self.topic == BEGAN.topic:
+            advice = "Check your own network; meanwhile no destination is disabled"
+            return f"Widespread failure: {counts}. {advice}"
+        return (
+            f"The widespread failure has ended: {counts}. Failures count against destinations again"
+        )
+
+    def _widespread_facts(self) -> dict[str, str]:
+        is_start = self.topic == BEGAN.topic
+        enabled = self._number("widespread.enabled")
+        return {
+            "Since": _safe_text(self.field("data.widespread.since"), _MAX_WORD),
+            "Until": "" if is_start else _safe_text(self.field("data.attempt.time"), _MAX_WORD),
+            "Last reply": _safe_text(self.field("data.attempt.code"), _MAX_WORD)
+            if is_start
+            else "",
+            "Enabled again": "" if enabled == "0" else f"{enabled}, disabled in its first moments",
+        }
 
     def commands(self) -> dict[str, str]:
-        """Returns the commands to run next, by label.
-
-        A command is left out if it would have to be cut or escaped, since it would then not work.
-        """
+        """Returns the commands to run next, by label."""
+        if self.is_widespread:
+            since = shlex.quote(self.field("data.widespread.since"))
+            why = hint(f"stats --by=code --status=failed --since={since}")
+            return pasteable({"See why": why}) if since[:1].isdigit() else {}
         ids = self.tenant, self.destination
         is_plain = all(_safe_text(id_, _MAX_WORD) == id_ and not {*id_} & {*"`'"} for id_ in ids)
         if (
@@ -103,19 +142,17 @@ class Message:
         commands = {"See why": hint(f"logs --tenant={tenant} --destination={destination}")}
         if self.topic.endswith(".disabled"):
             commands["Once it is fixed"] = hint("destinations enable", *ids)
-        return {
-            label: text
-            for label, text in commands.items()
-            if _safe_text(text, _MAX_COMMAND) == text and "`" not in text
-        }
+        return pasteable(commands)
 
     def lines(self, quote: Quote = str) -> list[str]:
         return [f"{name}: {quote(text)}" for name, text in (self.facts() | self.commands()).items()]
 
+    def _number(self, path: str) -> str:
+        text = self.field(f"data.{path}")
+        return text if text.replace(".", "", 1).isdecimal() and len(text) < 20 else "?"
+
     def _what_happened(self) -> str:
-        def number(path: str) -> str:
-            text = self.field(f"data.{path}")
-            return text if text.replace(".", "", 1).isdecimal() and len(text) < 20 else "?"
+        number = self._number
 
         def span(path: str) -> str:
             return "?" if (text := number(path)) == "?" else duration(float(text))
@@ -140,6 +177,15 @@ class Message:
                 return "accepted an attempt"
             case _:
                 return "failed an attempt"
+
+
+def pasteable(commands: dict[str, str]) -> dict[str, str]:
+    """Leaves out each command that would have to be cut or escaped, and would then not work."""
+    return {
+        label: text
+        for label, text in commands.items()
+        if _safe_text(text, _MAX_COMMAND) == text and "`" not in text
+    }
 
 
 def _safe_text(text: str, max_bytes: int) -> str:

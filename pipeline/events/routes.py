@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from pipeline.alerts.verdict import WIDESPREAD_TOPICS
 from pipeline.common.globs import matcher, suspicious_globs
 from pipeline.common.section import Name, Section, require
 from pipeline.events.envelope import FIELDS, TOPICS
@@ -23,7 +24,19 @@ class Route(Section, frozen=True):
         """Returns whether an alert opens an incident at this sink, which `recovered` resolves."""
         return False
 
+    @property
+    def is_for_people(self) -> bool:
+        """Returns whether the sink is chat, mail or a pager."""
+        return False
+
     def takes(self, topic: str) -> bool:
+        if topic in WIDESPREAD_TOPICS:
+            # This alert stands in for those of all the destinations, so people must not miss it.
+            return takes_everyone(self) and (self.is_for_people or self.lists(topic))
+        return self.lists(topic)
+
+    def lists(self, topic: str) -> bool:
+        """Returns whether `topics` matches the topic."""
         return bool(matcher(self.topics)(topic))
 
     def validate(self, where: str) -> None:
@@ -58,7 +71,9 @@ def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
                     "are special; to exclude some events, route them to another sink and make "
                     "this sink a fallback"
                 )
-        wanted = set(filter(route.takes, TOPICS))
+        wanted = set(filter(route.takes, TOPICS)) - {
+            *(WIDESPREAD_TOPICS if route.is_for_people else ())
+        }
         if route.fallback and wanted and wanted <= set(taken):
             yield (
                 f"sink {route.name} gets nothing: it is a fallback, and other sinks take every "
@@ -66,6 +81,17 @@ def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
             )
     if routes and all(route.fallback for route in routes):
         yield "every sink is a fallback, so each gets every event that it matches"
+
+
+def unheard_widespread(routes: Sequence[Route]) -> Iterator[str]:
+    """Yields a warning if a widespread failure would stop the alerts, and no sink would be told."""
+    others = [topic for topic in TOPICS if topic.startswith("alert.destination.")]
+    has_alerts = any(route.takes(topic) for route in routes for topic in others)
+    if has_alerts and not any(route.takes(WIDESPREAD_TOPICS[0]) for route in routes):
+        yield (
+            "no sink gets alert.widespread.*, the only alerts during a widespread failure; add "
+            "that to the topics of a sink that has no tenants or destinations filter"
+        )
 
 
 def takes_everyone(route: Route) -> bool:

@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.alerts.verdict import KINDS, Details, disabled_at
+from pipeline.alerts.verdict import (
+    BEGAN,
+    KINDS,
+    WIDESPREAD_BITS,
+    WIDESPREAD_TOPICS,
+    Details,
+    disabled_at,
+)
 from pipeline.common.globs import matcher
 from pipeline.entry.parsing import Entry, as_disabled, subject_of
 from pipeline.entry.times import format_ms, message_time
@@ -39,6 +46,7 @@ class _Filter:
     def __init__(self, sink: Route) -> None:
         self.sink = sink.name
         self.fallback = sink.fallback
+        self.is_for_people = sink.is_for_people
         self.everyone = takes_everyone(sink)
         self.tenant = matcher(sink.tenants)
         self.destination = matcher(sink.destinations)
@@ -102,10 +110,16 @@ class Router:
         """Returns whether a replayed alert would wrongly open or resolve an incident at a pager."""
         sink = event.ref.sink
         topic = topic_of_id(event.id) or ""
-        if not (record.replayed and sink in self._pagers and ".destination." in topic):
+        if not (record.replayed and sink in self._pagers):
+            return False
+        if topic in WIDESPREAD_TOPICS:
+            return (BEGAN.name in record.open_alerts) != (topic == BEGAN.topic)
+        if ".destination." not in topic:
             return False
         is_unknown = "*" in record.open_alerts
-        open_topics = {kind.topic for kind in KINDS if kind.name in record.open_alerts}
+        open_topics = {kind.topic for kind in KINDS if kind.name in record.open_alerts} - {
+            BEGAN.topic
+        }
         if topic.endswith(".recovered"):
             return is_unknown or any(map(self._pagers[sink].takes, open_topics))
         return not (is_unknown or topic in open_topics)
@@ -116,14 +130,16 @@ class Router:
         """Splits an entry's events into those to send now, and alerts that must wait for others."""
         sendable = []
         blocked = []
-        blocked_sinks = set(record.blocked_sinks)
+        blocked_kinds = dict(record.blocked_sinks)
         for event in events:
             ref = event.ref
             if ref.kind != ATTEMPT and ref.sink in self._ordered:
-                if ref.sink in blocked_sinks:
+                kinds = blocked_kinds.get(ref.sink, 0)
+                if ref.kind & kinds:
                     blocked.append(ref)
                     continue
-                blocked_sinks.add(ref.sink)  # One entry's alerts go one at a time too.
+                if not ref.kind & WIDESPREAD_BITS:  # One entry's alerts go one at a time too.
+                    blocked_kinds[ref.sink] = kinds | ~WIDESPREAD_BITS
             sendable.append(event)
         return sendable, blocked
 
@@ -131,11 +147,15 @@ class Router:
         sinks = []
         matched = False
         for route in self._routes[topic]:
-            if route.fallback and matched:
-                break
+            if (
+                route.fallback
+                and matched
+                and not (route.is_for_people and topic in WIDESPREAD_TOPICS)
+            ):
+                continue
             if route.everyone or (route.tenant(tenant_id) and route.destination(destination_id)):
                 sinks.append(route.sink)
-                matched = not route.fallback
+                matched |= not route.fallback
         return sinks
 
     def _pack_all(

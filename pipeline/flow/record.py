@@ -41,11 +41,13 @@ class Record(Struct):
 
     # Redis adds the remaining fields to its reply, and does not store them.
 
+    # The entry was judged in this very call.
+    is_new: bool = False
     # For a replay, this names the kinds of alert that the destination has had since it last
     # recovered. "*" stands for kinds that were not recorded.
     open_alerts: list[str] = []
-    # At these ordered sinks, an earlier alert of the same destination must go first.
-    blocked_sinks: list[str] = []
+    # By ordered sink, this has a mask of the kinds of alert that an earlier alert must go before.
+    blocked_sinks: dict[str, int] = {}
 
     @property
     def verdict(self) -> Verdict:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.events.envelope import ATTEMPT_TOPICS
-from pipeline.events.routes import unlikely_routes
+from pipeline.events.routes import unheard_widespread, unlikely_routes
 from pipeline.flow.batching import Triggers
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan, SinkPlan
@@ -88,6 +88,7 @@ def warnings(settings: Settings, plan: Plan) -> list[str]:
     return [
         *found,
         *unlikely_routes(settings.sinks),
+        *(unheard_widespread(settings.sinks) if settings.alerts.widespread_percent else ()),
         *settings.alerts.warnings(),
     ]
 

@@ -104,6 +104,7 @@ class Shard(Core):
     def _send_judged(self, judged: JudgeEntries, findings: dict[int, Finding], now: float) -> None:
         self.status.counts["shard_redis_seconds",] += now - self._judging_since
         self.status.counts["entries_judged",] += len(judged.entries)
+        self._count_attempts(judged.entries, findings)
         report = ToCollector()
         events = []
         for index, (entry, key) in enumerate(zip(judged.entries, judged.keys, strict=True)):
@@ -125,6 +126,12 @@ class Shard(Core):
         batch.entries = batch.entries[len(judged.entries) :]
         self._send(events, None if batch.entries else self._batches.popleft().signals, report)
 
+    def _count_attempts(self, entries: list[Entry], findings: dict[int, Finding]) -> None:
+        """Counts the attempts that Redis had no record of, which leaves out copies."""
+        new = [e.failed for i, e in enumerate(entries) if i not in findings or _is_new(findings[i])]
+        self.status.counts["attempts", "failed"] += sum(new)
+        self.status.counts["attempts", "success"] += len(new) - sum(new)
+
     def _send(self, events: list[Event], signals: Signals | None, report: ToCollector) -> None:
         by_sink: defaultdict[str, SinkEvents] = defaultdict(SinkEvents)
         for event in events:
@@ -136,9 +143,12 @@ class Shard(Core):
         by_sink: defaultdict[str, SinkEvents] = defaultdict(SinkEvents)
         for retry in retries:
             events = by_sink[retry.tag.sink]
-            (events.probes if retry.is_probe else events.retries).extend(
-                self._rebuild(retry, report)
-            )
+            if retry.is_for_digest:
+                events.for_digest += self._rebuild(retry, report)
+            elif retry.is_probe:
+                events.probes += self._rebuild(retry, report)
+            else:
+                events.retries += self._rebuild(retry, report)
         self._send_frames(by_sink, None, report)
 
     def _rebuild(self, retry: Retry, report: ToCollector) -> list[Event]:
@@ -151,7 +161,8 @@ class Shard(Core):
         except EntryError as error:
             report.outcomes.append((Result(Outcome.UNDELIVERABLE, str(error)), [retry.whole_ref()]))
             return []
-        return self._sendable(events, retry.record, report)
+        # The alerts of a digest go together, so none waits for another.
+        return events if retry.is_for_digest else self._sendable(events, retry.record, report)
 
     def _sendable(self, events: list[Event], record: Record, report: ToCollector) -> list[Event]:
         """Returns the events that can be sent now, and reports the outcomes of the others."""
@@ -198,8 +209,9 @@ class Shard(Core):
                 fresh=_part(events.fresh, number, count),
                 retries=_part(events.retries, number, count),
                 probes=_part(events.probes, number, count),
+                for_digest=_part(events.for_digest, number, count),
             )
-            if part.fresh or part.retries or part.probes:
+            if part.fresh or part.retries or part.probes or part.for_digest:
                 frames[processes[(self._rotations[sink] + number) % count]].sinks[sink] = part
 
     def _log_alerts(self, entry: Entry, key: str, verdict: Verdict) -> None:
@@ -208,6 +220,10 @@ class Shard(Core):
             id_ = event_id(key, alert.kind.bit)
             self.status.counts["alerts", topic] += 1
             self.status.warning("alert", topic=topic, id=id_, **entry.ids(), **alert.details)
+
+
+def _is_new(finding: Finding) -> bool:
+    return isinstance(finding, Record) and finding.is_new
 
 
 def _part(events: list[Event], number: int, count: int) -> list[Event]:

@@ -2,13 +2,15 @@
 
 import html
 import re
+from collections.abc import Sequence
 from hashlib import blake2b
 from urllib.parse import urlsplit
 
 import msgspec
 
 from pipeline.entry.parsing import destination_key
-from pipeline.events.messages import RECOVERED, Message
+from pipeline.events.digest import describe
+from pipeline.events.messages import Message
 from pipeline.flow.work import Event
 
 PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
@@ -25,20 +27,20 @@ _REFUSAL = re.compile(
 )
 
 
-def slack(event: Event) -> bytes:
+def slack(batch: Sequence[Event]) -> bytes:
     """Returns the body of a Slack message.
 
     A tenant's text must not become a mention or a link. Slack reads those only between < and >,
     which are escaped here, and with `parse` off it does not link a bare URL.
     """
-    message = Message(event.id, event.body)
+    message = describe(batch)
     text = "\n".join([f"*{message.title(_code_span)}*", *message.lines(_code_span)])
     no_pings_or_previews = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
     return msgspec.json.encode({"text": html.escape(text, quote=False)} | no_pings_or_previews)
 
 
-def discord(event: Event) -> bytes:
-    message = Message(event.id, event.body)
+def discord(batch: Sequence[Event]) -> bytes:
+    message = describe(batch)
     text = "\n".join([f"**{message.title(_code_span)}**", *message.lines(_code_span)])
     no_pings_or_previews = {"allowed_mentions": {"parse": []}, "flags": _SUPPRESS_EMBEDS}
     return msgspec.json.encode({"content": text} | no_pings_or_previews)
@@ -68,19 +70,25 @@ def is_refusal(body: bytes) -> bool:
     return bool(_REFUSAL.match(body))
 
 
-def pagerduty(routing_key: str, event: Event) -> bytes:
-    """Returns the body of a PagerDuty event. All alerts of a destination share one incident."""
+def pagerduty(routing_key: str, batch: Sequence[Event]) -> bytes:
+    """Returns the body of a PagerDuty event.
+
+    All alerts of a destination share one incident. A widespread failure has one of its own.
+    """
+    (event,) = batch
     message = Message(event.id, event.body)
     # The ids in `ref` come first, since those in the envelope may be redacted. An event that is
     # replayed from a disk buffer has only the envelope's.
     destination = event.ref.destination or destination_key(message.tenant, message.destination)
-    incident = f"{message.field('deployment_id')}\n{destination}".encode()
+    about = "widespread" if message.is_widespread else destination
+    incident = f"{message.field('deployment_id')}\n{about}".encode()
     call: dict[str, object] = {
         "routing_key": routing_key,
-        "event_action": "resolve" if message.topic == RECOVERED else "trigger",
+        "event_action": "resolve" if message.resolves else "trigger",
         "dedup_key": f"logmq-{blake2b(incident, digest_size=16).hexdigest()}",
     }
-    if message.topic != RECOVERED:
+    if not message.resolves:
+        is_critical = message.is_widespread or message.topic.endswith(".disabled")
         facts = message.facts()
         details = [
             f"{name.lower()} {facts[name]}" for name in ("Host", "Last reply") if name in facts
@@ -89,7 +97,7 @@ def pagerduty(routing_key: str, event: Event) -> bytes:
         call["payload"] = {
             "summary": "; ".join([message.title(), *details]),
             "source": facts.get("Host") or facts.get("Destination") or "logmq",
-            "severity": "critical" if message.topic.endswith(".disabled") else "error",
+            "severity": "critical" if is_critical else "error",
             "class": message.topic,
             "custom_details": facts | message.commands(),
         }

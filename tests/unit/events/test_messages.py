@@ -12,12 +12,13 @@ from pipeline.alerts.verdict import KINDS
 from pipeline.common import hints
 from pipeline.events.messages import Message
 from pipeline.sinks.http import formats
-from tests.support.alerts import DISABLED, RECOVERED, THRESHOLD, alert
+from tests.support.alerts import DISABLED, RECOVERED, THRESHOLD, WIDESPREAD, alert
 
 FACTS = (
     THRESHOLD | DISABLED | RECOVERED | {"exhausted": True, "failing": {"since": 0, "ms": 3 * 10**8}}
 )
 FACTS |= {"rate": {"failed": 7, "attempts": 21, "ms": 600_000}}
+FACTS |= dict.fromkeys(("widespread_began", "widespread_ended"), WIDESPREAD)
 MARKUP = ["`", "<!here>", "@everyone", "https://x.example", "[a](b)", "&lt;", "\\", "\n", "*", "😀"]
 HOSTILE = st.lists(st.sampled_from([*MARKUP, "\ud83d", "\u202e", "w" * 900]), min_size=1).map(
     "".join
@@ -52,7 +53,7 @@ def test_a_suggested_command_is_shown_whole_or_left_out(request, folder, count):
     hints.set_up([f"--state-dir={folder}"], needs_sudo=True)
     event = alert(DISABLED, tenant="t" * 60, to="d" * 60, code="c" * 99, url="http://" + "h" * 200)
     commands = [shlex.split(text) for text in message(event).commands().values()]
-    assert len(commands) == count and len(json.loads(formats.discord(event))["content"]) <= 2000
+    assert len(commands) == count and len(json.loads(formats.discord([event]))["content"]) <= 2000
     assert all(words[0] == "sudo" and f"--state-dir={folder}" in words for words in commands)
 
 
@@ -60,13 +61,13 @@ def test_each_topic_has_words_of_its_own():
     events = [alert({kind.name: FACTS[kind.name]}) for kind in KINDS]
     events += [alert({}, status=status) for status in ("success", "failed")]
     assert len({message(event).title() for event in events}) == len(events)
-    assert "failed 5 times in a row; the limit is 10" in message(events[0]).title()
+    assert "failed 5 times in a row; the limit is 10" in message(events[2]).title()
 
 
 @pytest.mark.parametrize("path", ["tenant_id", "data", "data.destination", "topic"])
 def test_redaction_holds_and_an_incident_is_still_closed(path):
     opened, closed, other = (
-        json.loads(formats.pagerduty("key", alert(verdict, redact=(path,), to=to)))
+        json.loads(formats.pagerduty("key", [alert(verdict, redact=(path,), to=to)]))
         for verdict, to in ((THRESHOLD, "a"), (RECOVERED, "a"), (THRESHOLD, "b"))
     )
     assert (opened["event_action"], closed["event_action"]) == ("trigger", "resolve")
@@ -86,8 +87,8 @@ def test_a_tenants_text_stays_text_and_fits(tenant, to, code, verdict):
     # A valid id never holds a lone surrogate.
     tenant, to = (id_.replace("\ud83d", "?") for id_ in (tenant, to))
     event = alert(verdict, tenant=tenant, to=to, code=code, url=f"https://{code}/")
-    slack = json.loads(formats.slack(event))
-    discord = json.loads(formats.discord(event))
+    slack = json.loads(formats.slack([event]))
+    discord = json.loads(formats.discord([event]))
     assert len(discord["content"].encode("utf-16-le")) <= 4000 and len(slack["text"]) < 40_000
     assert discord["allowed_mentions"] == {"parse": []} and slack["parse"] == "none"
     assert not {"<", ">"} & set(slack["text"])
@@ -95,7 +96,7 @@ def test_a_tenants_text_stays_text_and_fits(tenant, to, code, verdict):
         own_words = re.sub("`[^`\n]+`", "", text)
         assert re.fullmatch(r"[\w ,;:*\n]+", own_words) and "www" not in own_words
         assert "://" not in text and text.replace("\n", "").isprintable()
-    payload = json.loads(formats.pagerduty("key", event))["payload"]
+    payload = json.loads(formats.pagerduty("key", [event]))["payload"]
     assert len(payload["summary"].encode()) <= 1024 and payload["source"]
 
 
@@ -104,3 +105,17 @@ def test_a_tenants_text_stays_text_and_fits(tenant, to, code, verdict):
 )
 def test_discord_is_asked_to_confirm(query, asked):
     assert formats.with_wait(f"https://d.example/h{query}") == f"https://d.example/h?{asked}"
+
+
+@given(HOSTILE)
+def test_a_digest_of_hostile_alerts_fits_and_pings_no_one(text):
+    text = text.replace("\ud83d", "?")
+    verdicts = [THRESHOLD, DISABLED, RECOVERED]
+    batch = [alert(verdicts[n % 3], tenant=text, to=f"{n}{text}") for n in range(9)]
+    content = json.loads(formats.discord(batch))["content"]
+    assert (
+        len(content.encode()) <= 2000
+        and "3 consecutive_failure, 3 disabled, 3 recovered" in content
+    )
+    outside_code = re.sub(r"`[^`]*`", "", json.loads(formats.slack(batch))["text"])
+    assert not {*outside_code} & {*"`<@[\\"}

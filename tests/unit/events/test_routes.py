@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.events.routes import Route, unlikely_routes
+from pipeline.events.routes import Route, unheard_widespread, unlikely_routes
 
 ALERTS = ("alert.*",)
 
@@ -25,3 +25,16 @@ def test_a_route_that_is_probably_a_mistake_causes_a_warning(routes, words):
 @pytest.mark.parametrize("other", [{"topics": ALERTS}, {"tenants": ("eu-*", "[!x]?")}])
 def test_a_fallback_that_can_get_some_events_causes_no_warning(other):
     assert not list(unlikely_routes([Route("a", **other), Route("b", fallback=True)]))
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_warned"),
+    [
+        ({"topics": ("alert.destination.*",)}, True),
+        ({"tenants": ("big_*",)}, True),
+        ({"topics": ("alert.*",)}, False),
+        ({"topics": ("attempt.*",)}, False),
+    ],
+)
+def test_it_warns_if_alerts_have_a_sink_and_a_widespread_failure_has_none(keys, is_warned):
+    assert bool(list(unheard_widespread([Route("a", **keys)]))) == is_warned
