@@ -75,8 +75,7 @@ class Outbox:
 
     def add(self, offered: SinkEvents, now: float) -> None:
         for events in (offered.fresh, offered.retries, offered.probes):
-            self._held += len(events)
-            self._weight += sum([event.weight for event in events])
+            self._hold(events)
         has_backlog = self.saturated or self._held > self.pace.grant.limit * self._batch_lines
         retries = offered.retries
         # A sink that blocks picks its own probes from all that it holds, so these are plain
@@ -86,6 +85,11 @@ class Outbox:
         else:
             self._probes.extend([event] for event in offered.probes)
         self._waiting.add(offered.fresh, retries, now, by_urgency=has_backlog)
+
+    def add_batch(self, events: list[Event]) -> None:
+        """Adds events that must go in one request, before any others."""
+        self._hold(events)
+        self._waiting.batches.append(events)
 
     def flush(self) -> None:
         self._waiting.fresh.flush()
@@ -134,14 +138,7 @@ class Outbox:
             for batch in batches:
                 self.circuit.failed(batch[0].ref.key)
         elif result.outcome in (Outcome.REFUSED, Outcome.TOO_LARGE):
-            for batch in batches:
-                if middle := len(batch) // 2:
-                    # The halves go first, so that single events soon show whether the sink refuses
-                    # everything.
-                    self._waiting.halves.extendleft((batch[middle:], batch[:middle]))
-                elif result.outcome is Outcome.REFUSED:
-                    self.circuit.refused(batch[0].ref.key)
-            batches = [batch for batch in batches if len(batch) == 1]
+            batches = self._note_refused(result, batches)
         events = [event for batch in batches for event in batch]
         self._end(result, self._without_dropped(events) if self._dropped else events)
 
@@ -149,13 +146,14 @@ class Outbox:
         """Ends the events that pass the test with `result`, each in flight when its send ends."""
         in_flight = (event for batch, _ in self._requests.values() for event in batch)
         self._dropped |= {id(event): result for event in in_flight if test(event)}
-        probes = [probe[0] for probe in self._probes if test(probe[0])]
-        self._probes = deque(probe for probe in self._probes if not test(probe[0]))
+        probes = [event for probe in self._probes for event in probe if test(event)]
+        kept = ([event for event in probe if not test(event)] for probe in self._probes)
+        self._probes = deque(filter(None, kept))
         self._end(result, probes + self._waiting.remove(test))
 
     def defer_waiting(self) -> None:
         """Defers every waiting event, whatever `when_full` says. This is for a stop."""
-        self._waiting.halves += self._probes
+        self._waiting.batches += self._probes
         self._probes.clear()
         self._end(_STOPPING, self._waiting.clear())
 
@@ -193,9 +191,24 @@ class Outbox:
             return 0
         if self._probes or self.circuit.is_open:
             return bool(self._probes)
-        if self._waiting.halves or self._batch_lines > 1:
+        if self._waiting.batches or self._batch_lines > 1:
             return self._waiting.has_due(now)
         return min(room, self.waiting, self._limits.requests - len(self._requests))
+
+    def _note_refused(self, result: Result, batches: list[list[Event]]) -> list[list[Event]]:
+        """Splits batches in half, to find the event at fault. Returns those that stay whole."""
+        whole = []
+        for batch in batches:
+            # A sink that takes single events gets a batch only as a digest, which is one message.
+            if self._batch_lines > 1 and (middle := len(batch) // 2):
+                # The halves go first, so that single events soon show whether the sink refuses
+                # everything.
+                self._waiting.batches.extendleft((batch[middle:], batch[:middle]))
+                continue
+            whole.append(batch)
+            if result.outcome is Outcome.REFUSED:
+                self.circuit.refused(batch[0].ref.key)
+        return whole
 
     def _note_overload(
         self, result: Result, requests: list[tuple[list[Event], float]], now: float
@@ -230,6 +243,10 @@ class Outbox:
         for event in [*filter(is_dropped, events), *self._waiting.remove(is_dropped)]:
             self._end(self._dropped.pop(id(event)), [event])
         return others
+
+    def _hold(self, events: list[Event]) -> None:
+        self._held += len(events)
+        self._weight += sum([event.weight for event in events])
 
     def _end(self, result: Result, events: list[Event]) -> None:
         if events:
@@ -282,6 +299,8 @@ class Outbox:
         """Returns a held event to probe with. A sink that defers gets probes from the broker."""
         if self._when_full == "defer":
             return []
+        if self._batch_lines == 1 and self._waiting.batches:
+            return self._waiting.batches.popleft()  # A digest stays whole.
         fresh = self._waiting.take_newest(1)
         return fresh if fresh or self._when_full == "drop" else self._waiting.take_least_tried(now)
 

@@ -11,7 +11,7 @@ MAX_RETRY_AFTER = 3600.0
 
 class NextTry(Struct, frozen=True):
     tries: int  # The event has used this many tries so far.
-    # The delay is None if no send was made, and the event is then due at once.
+    # The delay is None if the event is due at once, as it is after most deferrals.
     delay: float | None = None
     given_up: str = ""  # If this is set, it says why there will be no next try.
 
@@ -28,7 +28,7 @@ class RetryPolicy:
     def next_try(self, ref: EventRef, result: Result) -> NextTry:
         """Plans for an event that was neither accepted nor dropped. Only a failure uses a try."""
         if result.outcome is Outcome.DEFERRED:
-            return NextTry(ref.tries)
+            return NextTry(ref.tries, result.retry_after or None)
         if result.outcome is Outcome.UNDELIVERABLE:
             return NextTry(ref.tries, given_up=result.reply)
         tries = ref.tries if result.outcome is Outcome.THROTTLED else ref.tries + 1

@@ -13,8 +13,8 @@ class Waiting:
     def __init__(self, triggers: Triggers) -> None:
         self._batch_lines = triggers.items
         at_once = replace(triggers, timeout=0)
-        # These are the halves of batches that the sink refused.
-        self.halves: deque[list[Event]] = deque()
+        # These are sent as they are: digests, and the halves of batches that the sink refused.
+        self.batches: deque[list[Event]] = deque()
         self._urgent_retries = BatchQueue[Event](at_once)
         self.urgent = BatchQueue[Event](at_once)
         self._retries = BatchQueue[Event](at_once)
@@ -35,12 +35,12 @@ class Waiting:
                 usual.extend(events, now)
 
     def has_due(self, now: float) -> bool:
-        return bool(self.halves) or any(queue.due_at() <= now for queue in self._queues)
+        return bool(self.batches) or any(queue.due_at() <= now for queue in self._queues)
 
     def take(self, count: int, room: int, now: float) -> list[list[Event]]:
         """Returns up to `count` batches of one event, or one batch of at most `room` events."""
-        if self.halves:
-            return [self.halves.popleft()]
+        if self.batches:
+            return [self.batches.popleft()]
         if self._batch_lines > 1:
             return [next(queue for queue in self._queues if queue.due_at() <= now).take(now, room)]
         events: list[Event] = []
@@ -57,19 +57,19 @@ class Waiting:
 
     def take_least_tried(self, now: float) -> list[Event]:
         """Removes and returns the newest retry with the fewest tries. It takes alerts last."""
-        while self.halves:
-            self._retries.extend(self.halves.popleft(), now)
+        while self.batches:
+            self._retries.extend(self.batches.popleft(), now)
         retries = self._retries or self._urgent_retries
         ranks = [(event.ref.tries, -index) for index, event in enumerate(retries.items)]
         return [retries.remove(-min(ranks)[1])] if ranks else []
 
     def remove(self, test: Callable[[Event], bool]) -> list[Event]:
-        removed = [event for batch in self.halves for event in batch if test(event)]
-        halves = [[event for event in batch if not test(event)] for batch in self.halves]
-        self.halves = deque(filter(None, halves))
+        removed = [event for batch in self.batches for event in batch if test(event)]
+        kept = [[event for event in batch if not test(event)] for batch in self.batches]
+        self.batches = deque(filter(None, kept))
         return removed + [event for queue in self._queues for event in queue.remove_all(test)]
 
     def clear(self) -> list[Event]:
-        events = [event for batch in self.halves for event in batch]
-        self.halves.clear()
+        events = [event for batch in self.batches for event in batch]
+        self.batches.clear()
         return events + [event for queue in self._queues for event in queue.clear()]

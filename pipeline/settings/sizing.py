@@ -51,6 +51,10 @@ class Plan(Struct, frozen=True):
     def sinks_of(self, process: int) -> dict[str, SinkPlan]:
         return {name: sink for name, sink in self.sinks.items() if process in sink.processes}
 
+    def retries_at_once(self, sink: SinkPlan) -> int:
+        """Returns how many events one request may hold, and so how many to read again together."""
+        return self.share if sink.settings.digest_after else sink.triggers.items
+
     def limits(self, sink: SinkPlan, process: int) -> Limits:
         process_count = len(sink.processes)
         requests, spare = divmod(sink.concurrency, process_count)
@@ -148,7 +152,7 @@ def _plan_sink(
     sizing = sink.sizing()
     lines = sink.batch_lines or sizing.batch_lines
     has_one_writer = sizing.serial or sizing.one_process or sink.buffer == "disk"
-    process_count = 1 if has_one_writer else delivery
+    process_count = 1 if has_one_writer or sink.digest_after else delivery
     concurrency = sink.concurrency or max(
         4 * process_count, ceil(batch_size / lines) * min(lines, 4)
     )

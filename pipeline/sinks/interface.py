@@ -83,11 +83,21 @@ class SinkSettings(Route, frozen=True, tag_field="type"):
     batch_bytes: Bytes = MIB
     batch_timeout: Seconds = 0.05
     batch_idle_timeout: Seconds = 0
+    # After this many alerts within the window, the rest go in one message. 0 turns that off.
+    digest_after: Annotated[int, Meta(ge=0, le=1000)] = 0
+    digest_window: Annotated[float, Meta(ge=0.1, le=3600)] = 60
 
     @classmethod
     def defaults(cls, table: Mapping[str, object]) -> Mapping[str, object]:
         """Returns the defaults that this type overrides, given the keys that `table` sets."""
         return {}
+
+    def validate(self, where: str) -> None:
+        super().validate(where)
+        require(
+            not self.digest_after or (self.is_for_people and not self.keeps_incidents),
+            f"{where}.digest_after: only Slack, Discord and email get digests",
+        )
 
     def sizing(self) -> Sizing:
         raise NotImplementedError

@@ -6,11 +6,10 @@ from pipeline.flow.batching import Triggers
 from pipeline.flow.outbox import Limits, Outbox
 from pipeline.flow.pace.rule import Pace
 from pipeline.flow.work import Outcome, Result, SinkEvents
-from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.disk import export
 from pipeline.sinks.buffer.file import BufferFile
 from pipeline.sinks.buffer.requests import Maintain
-from pipeline.sinks.interface import SinkSettings, Sizing
+from pipeline.sinks.interface import SinkSettings
 from pipeline.stages.delivery.buffered import BufferedSender
 from pipeline.stages.delivery.sender import StartSends
 from pipeline.stages.status import Status
@@ -29,16 +28,23 @@ class Rig:
         self.status = Status()
         self._actions = []
         sink = SinkSettings("s", **settings)
-        plan = SinkPlan(sink, Sizing("test", 1), Triggers(1, 10**9, 0, 0), 100, (0,))
         limits = Limits(requests=100, share=100, share_bytes=10**9, probe_interval=2)
-        outbox = Outbox(plan.triggers, limits, "defer", Pace.of(100))
-        self.sender = BufferedSender(plan, limits, policy, outbox, self.status, self._actions)
+        outbox = Outbox(Triggers(1, 10**9, 0, 0), limits, "defer", Pace.of(100))
+        self.sender = BufferedSender(
+            sink,
+            100 if sink.digest_after else 1,
+            limits,
+            policy,
+            outbox,
+            self.status,
+            self._actions,
+        )
         self._file = BufferFile(path, time, is_ordered=sink.ordered)
         self._perform(Maintain("s"))
 
     @property
     def state(self):
-        return self.sender.describe()
+        return self.sender.describe(self.now)
 
     @property
     def outage(self):
@@ -51,6 +57,7 @@ class Rig:
             event.size = len(event.body)
             if alerts_of:
                 event.ref.kind = 2
+                event.id = f"{event.body.decode()}_2"
                 event.ref.subject = f"acme\t{alerts_of}\tatt"
         self.sender.offer(SinkEvents(events), self.now)
         return [result.outcome for result, group in self.pump() for _ in group]

@@ -111,12 +111,15 @@ function queues.remove_ready(sink, entries)
   lists.call_with('ZREM', ready_key(sink), members)
 end
 
+-- Removes an entry from one sink's queue. Returns false if it was not there.
+function queues.remove_at(sink, key, record)
+  local count = redis.call('ZREM', due_key(sink), due_member(record.id, key, tries_at(sink, record)))
+  return count + redis.call('ZREM', ready_key(sink), ready_member(record.id, key)) > 0
+end
+
 -- Removes an entry from every sink's queue.
 function queues.remove(key, record)
-  for sink in pairs(record.sinks or {}) do
-    redis.call('ZREM', due_key(sink), due_member(record.id, key, tries_at(sink, record)))
-    redis.call('ZREM', ready_key(sink), ready_member(record.id, key))
-  end
+  for sink in pairs(record.sinks or {}) do queues.remove_at(sink, key, record) end
 end
 
 -- Notes that this node has taken these retries.

@@ -25,11 +25,12 @@ class TakeRetries(Request):
     wanted: Wanted
     # The entries of a sink that no node has any more wait for no backoff and no earlier alert.
     takes_all: bool = False
+    has_digests: bool = False
 
     def run(self, broker: Broker) -> TakenRetries:
         reply, bodies = _TAKE.run_for_bodies(broker, self)
         retries = [
-            Retry(found.tag, body, found.record, self.wanted.is_probe)
+            Retry(found.tag, body, found.record, self.wanted.is_probe, found.is_for_digest)
             for found, body in zip(reply.retries, bodies, strict=True)
         ]
         next_due_in = NEVER if reply.next_due_in_ms is None else reply.next_due_in_ms / 1000
@@ -48,6 +49,7 @@ class RequeueRetries(Request):
 class _Found(Fields):
     tag: DeliveryTag
     record: Record
+    is_for_digest: bool = False
 
 
 class _TakeReply(Fields):

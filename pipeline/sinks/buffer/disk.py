@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 
 from msgspec.structs import astuple
 
+from pipeline.alerts.verdict import WIDESPREAD_BITS
 from pipeline.common.migrations import Schema
 from pipeline.common.sqlite import DamagedError, SqliteFile, translated_errors
 from pipeline.errors import NeedsPersonError
@@ -129,17 +130,27 @@ class DiskBuffer:
         if self._next_backoff_end() <= unix_time:
             self._even_if_full(lambda: self._end_backoffs(unix_time))
         taken = TakenRows({}, max(0, self._next_backoff_end() - unix_time))
-        size = 0
-        for row_id in self._due_ids(wanted):
+        self.take_more(taken, self._due_ids(wanted), wanted)
+        return taken
+
+    def take_more(self, taken: TakenRows, row_ids: Sequence[int], wanted: Wanted) -> list[int]:
+        """Adds these rows to `taken` until that has all that is wanted. Returns those added."""
+        size = sum(len(row.body) for row in taken.rows.values())
+        added = []
+        for row_id in row_ids:
+            if len(taken.rows) >= wanted.count or size >= wanted.bytes:
+                break
+            if row_id in self._taken:
+                continue
             if not (found := self._select("id = ?", (row_id,))):
                 raise DamagedError(f"the buffer {self.path}: its index names a row that is gone")
             taken.rows[row_id] = found[0]
             size += len(found[0].body)
-            if len(taken.rows) == wanted.count or size >= wanted.bytes:
-                taken.next_due_in = 0
-                break
-        self._taken.update(taken.rows)
-        return taken
+            added.append(row_id)
+        if len(taken.rows) >= wanted.count or size >= wanted.bytes:
+            taken.next_due_in = 0
+        self._taken.update(added)
+        return added
 
     def delete_matching(
         self, test: Callable[[Event], bool], after: int
@@ -170,10 +181,15 @@ class DiskBuffer:
         # which skips the other events. Later calls search by id, which reads only the new rows.
         test = f"id > ? AND +due > {READY}" if row_id else f"+id > ? AND due > {READY}"
         with self._errors():
-            select = f"SELECT id, subject FROM {source} WHERE {test} AND kind != {ATTEMPT}"
+            select = f"SELECT id, subject, kind FROM {source} WHERE {test} AND kind != {ATTEMPT}"
             found = sorted(self._db.execute(select, (row_id,)))
             last = self._db.value("SELECT max(id) FROM events") or row_id
-        return {id_: destination_of(subject) for id_, subject in found}, max(last, row_id)
+        # The alerts of a widespread failure wait only for each other.
+        names = {
+            id_: "widespread" if kind & WIDESPREAD_BITS else destination_of(subject)
+            for id_, subject, kind in found
+        }
+        return names, max(last, row_id)
 
     def unblock(self, ids: Sequence[int] | None = None) -> None:
         """Makes these blocked alerts ready to send, or all of them if `ids` is None."""

@@ -10,6 +10,8 @@ from pathlib import Path
 from pipeline.common.clock import Clock
 from pipeline.common.sqlite import DamagedError
 from pipeline.errors import NeedsPersonError, OutageError
+from pipeline.flow.retry_window import Wanted
+from pipeline.flow.work import GATHERED
 from pipeline.sinks.buffer.disk import DiskBuffer
 from pipeline.sinks.buffer.order import Order
 from pipeline.sinks.buffer.recovery import Recovery, copy_removed, set_damaged_aside
@@ -67,6 +69,8 @@ class BufferFile:
             case TakeRows():
                 self._order.unblock_next(disk)
                 self._reply.taken = disk.take(request.wanted, self._clock.time())
+                if request.has_digests and not request.wanted.is_probe:
+                    self._complete_digest(disk, request.wanted)
             case RecordSends() | CloseBuffer():
                 self._record(request, disk)
             case DeleteRows():
@@ -77,8 +81,15 @@ class BufferFile:
                 self._maintain(disk)
         self._reply.is_done = True
 
+    def _complete_digest(self, disk: DiskBuffer, wanted: Wanted) -> None:
+        """Adds the alerts that wait behind gathered ones, as far as there is room."""
+        taken = self._reply.taken
+        gathered = [row_id for row_id, row in taken.rows.items() if row.reply == GATHERED]
+        followers = [each for row_id in gathered for each in self._order.followers(row_id)]
+        taken.digest_ids = {*gathered, *disk.take_more(taken, followers, wanted)}
+
     def _record(self, request: RecordSends | CloseBuffer, disk: DiskBuffer) -> None:
-        removed = disk.record(request.rows, request.delivered_ids)
+        removed = disk.record(self._order.blocked_again(request.rows), request.delivered_ids)
         self._reply.is_done = True  # It must not be written twice, whatever fails from here on.
         spent_ids = [row.id for row in request.rows if row.id and row.due == SPENT]
         self._reply.has_unblocked = self._order.note_finished(request.delivered_ids + spent_ids)

@@ -3,7 +3,10 @@
 from collections import deque
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from pipeline.sinks.buffer.disk import DiskBuffer
+from pipeline.sinks.buffer.rows import BLOCKED, SPENT, Stored
 
 
 class Order:
@@ -34,6 +37,20 @@ class Order:
         if self._next_row_ids:
             disk.unblock(self._next_row_ids)
             self._next_row_ids = []
+
+    def followers(self, row_id: int) -> list[int]:
+        """Returns the rows that wait behind this one, which is its destination's first."""
+        destination = self._destinations_by_row.get(row_id)
+        return [] if destination is None else list(self._fifos[destination])[1:]
+
+    def blocked_again(self, rows: Iterable[Stored]) -> list[Stored]:
+        """Returns the rows to write back after a send, with a digest's followers waiting again."""
+        return [replace(row, due=BLOCKED) if self._is_follower(row) else row for row in rows]
+
+    def _is_follower(self, row: Stored) -> bool:
+        destination = self._destinations_by_row.get(row.id or 0)
+        is_behind = destination is not None and self._fifos[destination][0] != row.id
+        return is_behind and row.due != SPENT
 
     def note_finished(self, row_ids: Iterable[int]) -> bool:
         """Takes rows that were accepted or are out of tries. Returns whether another can go now."""

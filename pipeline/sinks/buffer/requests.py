@@ -21,6 +21,7 @@ class AddRows(BufferRequest):
 
 class TakeRows(BufferRequest):
     wanted: Wanted
+    has_digests: bool = False
 
 
 class RecordSends(BufferRequest):
@@ -64,6 +65,8 @@ class TakenRows(Struct):
     rows: dict[int, Stored] = {}
     # This is 0 if more rows are due already.
     next_due_in: float = NEVER
+    # These rows were gathered for a digest that is now due, or wait behind such a row.
+    digest_ids: set[int] = set()
 
 
 class BufferReply(Struct):

@@ -9,7 +9,7 @@ from msgspec import field
 from pipeline.common.addresses import ENCODE_HINT, is_host_and_port, mask_url
 from pipeline.common.section import MASK, Timeout, require
 from pipeline.common.tls import check_ca_file
-from pipeline.events.messages import NOTIFICATION_DEFAULTS
+from pipeline.events.messages import DIGEST_DEFAULTS, NOTIFICATION_DEFAULTS
 from pipeline.sinks.interface import Advice, SinkSettings, Sizing, Transport
 
 _SIZING = Sizing(
@@ -38,7 +38,11 @@ class EmailSettings(SinkSettings, frozen=True, tag="email"):
 
     @classmethod
     def defaults(cls, table: Mapping[str, object]) -> Mapping[str, object]:
-        return NOTIFICATION_DEFAULTS
+        return NOTIFICATION_DEFAULTS | DIGEST_DEFAULTS
+
+    @property
+    def is_for_people(self) -> bool:
+        return True
 
     def validate(self, where: str) -> None:
         super().validate(where)

@@ -1,4 +1,4 @@
-"""Sends each event as a plain-text mail, on a connection of its own."""
+"""Sends each event, or each digest, as a plain-text mail, on a connection of its own."""
 
 import contextlib
 import email.policy
@@ -10,7 +10,7 @@ from email.utils import formataddr, formatdate
 
 from pipeline.common.text import clipped
 from pipeline.errors import first_line
-from pipeline.events.messages import Message
+from pipeline.events.digest import describe, message_id
 from pipeline.flow.work import Event, Outcome, Result
 from pipeline.sinks.email.session import Server, Session
 from pipeline.sinks.interface import MAX_SHOWN_REPLY_BYTES, TIMED_OUT
@@ -37,13 +37,13 @@ class EmailTransport(ThreadedTransport[Send]):
         recipients = ",\r\n ".join(map(formataddr, to))
         self._address_headers = f"From: {formataddr(sender)}\r\nTo: {recipients}\r\n".encode()
         # While some recipients have yet to accept a mail, this holds those who already have it.
-        self._delivered_to_by_event_id: OrderedDict[str, set[str]] = OrderedDict()
+        self._delivered_to_by_mail_id: OrderedDict[str, set[str]] = OrderedDict()
 
     def _send(self, send: Send) -> Result:
         try:
             with contextlib.closing(Session(self._server, send, self._timeout)) as session:
                 session.begin()
-                result = self._mail(session, send.batch[0])
+                result = self._mail(session, send.batch)
                 # The result is already known, so QUIT does not wait for a reply and may fail.
                 with contextlib.suppress(OSError):
                     session.putcmd("quit")
@@ -61,22 +61,23 @@ class EmailTransport(ThreadedTransport[Send]):
             )
             return TIMED_OUT if is_timeout else Result(Outcome.FAILED, first_line(error))
 
-    def _mail(self, session: Session, event: Event) -> Result:
+    def _mail(self, session: Session, batch: list[Event]) -> Result:
         """Sends the mail to the recipients who do not have it yet.
 
         If the server refuses one recipient, the others still get the mail. A temporary refusal
         fails the send, so that it is retried for that recipient. A permanent refusal fails the send
         only if nobody has got the mail.
         """
-        delivered_to = self._delivered_to_by_event_id.get(event.id, set())
+        mail_id = message_id(batch)
+        delivered_to = self._delivered_to_by_mail_id.get(mail_id, set())
         to = [address for address in self._to if address not in delivered_to]
         try:
-            refused = session.sendmail(self._sender, to, self._compose(event))
+            refused = session.sendmail(self._sender, to, self._compose(batch))
         except smtplib.SMTPRecipientsRefused as error:
             refused = error.recipients
             to = []
         delivered_to |= set(to) - refused.keys()
-        self._delivered_to_by_event_id.pop(event.id, None)
+        self._delivered_to_by_mail_id.pop(mail_id, None)
         if not refused:
             return Result(Outcome.ACCEPTED, "mailed")
         # A temporary refusal is picked over a permanent one.
@@ -89,27 +90,27 @@ class EmailTransport(ThreadedTransport[Send]):
         if _is_permanent(code, server_text) and delivered_to:
             return Result(Outcome.ACCEPTED, f"mailed to the others; {failure.reply}")
         if delivered_to:
-            self._remember(event.id, delivered_to)
+            self._remember(mail_id, delivered_to)
         return failure
 
-    def _remember(self, event_id: str, delivered_to: set[str]) -> None:
+    def _remember(self, mail_id: str, delivered_to: set[str]) -> None:
         """Notes who has a mail, and makes room by forgetting the mail that was tried longest ago.
 
         A transport is not told when an event is dead-lettered or dropped, so such an event is
         forgotten only in this way.
         """
-        self._delivered_to_by_event_id[event_id] = delivered_to
-        if len(self._delivered_to_by_event_id) > _MAX_PARTLY_DELIVERED:
-            self._delivered_to_by_event_id.popitem(last=False)
+        self._delivered_to_by_mail_id[mail_id] = delivered_to
+        if len(self._delivered_to_by_mail_id) > _MAX_PARTLY_DELIVERED:
+            self._delivered_to_by_mail_id.popitem(last=False)
 
-    def _compose(self, event: Event) -> bytes:
-        message = Message(event.id, event.body)
+    def _compose(self, batch: list[Event]) -> bytes:
+        message = describe(batch)
         mail = EmailMessage(_POLICY)
         # The email package would decode "=?" as an encoded word, and a tenant's text could use that
         # to put a line break into the header.
         mail["Subject"] = f"[logmq] {message.title()}".replace("=?", "= ?")
         mail["Date"] = formatdate(usegmt=True)
-        mail["Message-ID"] = f"<{event.id}@{self._sender.rpartition('@')[2]}>"
+        mail["Message-ID"] = f"<{message_id(batch)}@{self._sender.rpartition('@')[2]}>"
         mail["Auto-Submitted"] = "auto-generated"
         mail.set_content("\n".join([f"{message.title()}.", "", *message.lines()]))
         return self._address_headers + mail.as_bytes()

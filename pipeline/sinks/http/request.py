@@ -61,7 +61,7 @@ class Endpoint:
         proxy: str,
         timeout: float,
         is_batched: bool,
-        render: Callable[[Event], bytes] | None = None,
+        render: Callable[[list[Event]], bytes] | None = None,
         secrets: Sequence[str] = (),
         is_refusal: Callable[[bytes], bool] | None = None,
     ) -> None:
@@ -102,7 +102,7 @@ class Endpoint:
 
     def body(self, batch: list[Event]) -> bytes:
         if self._render:
-            return self._render(batch[0])
+            return self._render(batch)
         return ndjson(batch) if self.is_batched else batch[0].body
 
     def result(self, status: int, retry_after: float, body: bytes) -> Result:

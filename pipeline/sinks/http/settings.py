@@ -10,7 +10,7 @@ from pipeline.common.addresses import ENCODE_HINT, is_host_and_port, mask_url
 from pipeline.common.section import MASK, is_installed, require, require_extra
 from pipeline.common.tls import check_ca_file
 from pipeline.events.envelope import TOPICS
-from pipeline.events.messages import NOTIFICATION_DEFAULTS, RECOVERED
+from pipeline.events.messages import DIGEST_DEFAULTS, NOTIFICATION_DEFAULTS, RECOVERED
 from pipeline.sinks.http import formats
 from pipeline.sinks.http.request import Endpoint
 from pipeline.sinks.http.signing import Signer, standard_key
@@ -54,23 +54,30 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
     def defaults(cls, table: Mapping[str, object]) -> Mapping[str, object]:
         if table.get("format", "event") == "event":
             return {}
-        needs_url = table["format"] == "pagerduty" and not table.get("url_file")
-        return NOTIFICATION_DEFAULTS | ({"url": formats.PAGERDUTY_URL} if needs_url else {})
+        if table["format"] != "pagerduty":
+            return NOTIFICATION_DEFAULTS | DIGEST_DEFAULTS
+        return NOTIFICATION_DEFAULTS | (
+            {} if table.get("url_file") else {"url": formats.PAGERDUTY_URL}
+        )
+
+    @property
+    def is_for_people(self) -> bool:
+        return self.format != "event"
 
     @property
     def keeps_incidents(self) -> bool:
         return self.format == "pagerduty"
 
-    def takes(self, topic: str) -> bool:
-        """Returns whether the sink gets events of this topic.
+    def lists(self, topic: str) -> bool:
+        """Returns whether the sink wants events of this topic.
 
         A pager gets only alerts that `recovered` can resolve. It always gets `recovered`, whatever
         its `topics` say.
         """
         if not self.keeps_incidents:
-            return super().takes(topic)
+            return super().lists(topic)
         can_be_resolved = topic.startswith(_INCIDENT_TOPIC_PREFIX)
-        return topic == RECOVERED or (can_be_resolved and super().takes(topic))
+        return topic == RECOVERED or (can_be_resolved and super().lists(topic))
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -111,8 +118,10 @@ class HttpSettings(SinkSettings, frozen=True, tag="http"):
             re.fullmatch(r"[!-~]+", self.routing_key),
             f"{where}.routing_key: expected the integration key of a PagerDuty service",
         )
+        wants_only_widespread = any(glob.startswith("alert.widespread.") for glob in self.topics)
         require(
-            any(self.takes(topic) for topic in TOPICS if topic != RECOVERED),
+            any(self.lists(topic) for topic in TOPICS if topic != RECOVERED)
+            or wants_only_widespread,
             f"{where}.topics: none of these topics opens an incident; "
             f"include an {_INCIDENT_TOPIC_PREFIX}* topic other than {RECOVERED}",
         )

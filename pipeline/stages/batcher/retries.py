@@ -36,11 +36,13 @@ class Retries:
         return [sink for sink in self._sinks() if now >= self._window_of(sink).read_at()]
 
     def take(self, sink: str, max_count: int, max_bytes: int) -> TakeRetries:
+        own = self._plan.sinks.get(sink)
         return TakeRetries(
             sink=sink,
             serial=f"{self._random.getrandbits(32):08x}",
             wanted=self._window_of(sink).wanted(max_count, max_bytes),
-            takes_all=sink not in self._plan.sinks,
+            takes_all=not own,  # No node has the sink, so its entries become dead letters.
+            has_digests=bool(own and own.settings.digest_after),
         )
 
     def note_taken(
@@ -77,6 +79,6 @@ class Retries:
     def _window_of(self, sink: str) -> RetryWindow[DeliveryTag]:
         if sink not in self._windows:
             plan = self._plan
-            batch_lines = plan.sinks[sink].triggers.items if sink in plan.sinks else 1
+            batch_lines = plan.retries_at_once(plan.sinks[sink]) if sink in plan.sinks else 1
             self._windows[sink] = RetryWindow(plan.share, plan.share_bytes, batch_lines, Circuit())
         return self._windows[sink]

@@ -15,7 +15,6 @@ from pipeline.flow.outbox import Limits, Outbox
 from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.retry_window import RetryWindow
 from pipeline.flow.work import Event, Outcome, Result, SinkEvents
-from pipeline.settings.sizing import SinkPlan
 from pipeline.sinks.buffer.requests import (
     AddRows,
     BufferReply,
@@ -28,6 +27,7 @@ from pipeline.sinks.buffer.requests import (
     TakeRows,
 )
 from pipeline.sinks.buffer.rows import BLOCKED, SPENT, URGENT, Stored
+from pipeline.sinks.interface import SinkSettings
 from pipeline.stages.delivery.sender import Outcomes, Sender
 from pipeline.stages.status import Status
 from pipeline.telemetry.model import SinkState
@@ -45,16 +45,17 @@ class BufferedSender(Sender):
 
     def __init__(
         self,
-        plan: SinkPlan,
+        settings: SinkSettings,
+        batch_lines: int,
         limits: Limits,
         policy: RetryPolicy,
         outbox: Outbox,
         status: Status,
         actions: list[object],
     ) -> None:
-        super().__init__(plan.settings.name, outbox, status, actions)
-        self._settings = plan.settings
-        self._batch_lines = plan.triggers.items
+        super().__init__(settings, outbox, status, actions)
+        self._settings = settings
+        self._batch_lines = batch_lines
         self._limits = limits
         self._policy = policy
         self._chores = deque([self._maintain, self._admit, self._read, self._record])
@@ -83,7 +84,7 @@ class BufferedSender(Sender):
         return bool(self._deletions)
 
     def offer(self, events: SinkEvents, now: float) -> None:
-        self._offered.extend(events.retries + events.probes + events.fresh)
+        self._offered.extend(events.all())
 
     def drop(self, test: Callable[[Event], bool], result: Result) -> None:
         super().drop(test, result)
@@ -115,9 +116,9 @@ class BufferedSender(Sender):
         maintain_at = NEVER if self._is_stopping else self._maintain_at
         return min(super().wake_at(now), use_at, admit_at, maintain_at)
 
-    def describe(self) -> SinkState:
+    def describe(self, now: float) -> SinkState:
         return replace(
-            super().describe(),
+            super().describe(now),
             buffered=self._state.events,
             buffer_bytes=self._state.used_bytes,
             buffer_full=self._is_full,
@@ -243,7 +244,7 @@ class BufferedSender(Sender):
         self._apply_when_full()
 
     def _ack_admitted(self, now: float) -> None:
-        self.outbox.add(SinkEvents(fresh=[row.event(self.sink) for row in self._for_memory]), now)
+        self._add_to_outbox(SinkEvents([row.event(self.sink) for row in self._for_memory]), now)
         self._for_memory = []
         if admitted := [self._offered.popleft() for _ in range(self._admitting)]:
             self._outcomes.append((_BUFFERED, admitted))
@@ -262,7 +263,9 @@ class BufferedSender(Sender):
             return None
         if self._deletions:  # Nothing is read until the dropped rows are gone, unwritten ones too.
             return self._record_now() or self._deletions[0]
-        return TakeRows(self.sink, self._window.wanted()) if now >= self._window.read_at() else None
+        if now < self._window.read_at():
+            return None
+        return TakeRows(self.sink, self._window.wanted(), has_digests=self._digests is not None)
 
     def _note_taken(self, reply: BufferReply, is_probe: bool, now: float) -> None:
         window = self._window
@@ -272,7 +275,14 @@ class BufferedSender(Sender):
         )
         events = [row.event(self.sink) for row in rows.values()]
         self._row_ids.update(zip(map(id, events), rows, strict=True))
-        self.outbox.add(SinkEvents(probes=events) if is_probe else _by_urgency(events), now)
+        for_digest = [
+            e for id_, e in zip(rows, events, strict=True) if id_ in reply.taken.digest_ids
+        ]
+        others = [
+            e for id_, e in zip(rows, events, strict=True) if id_ not in reply.taken.digest_ids
+        ]
+        offered = SinkEvents(probes=others) if is_probe else _by_urgency(others)
+        self._add_to_outbox(replace(offered, for_digest=for_digest), now)
         if window.is_full and len(window.held) < self._batch_lines:
             self.outbox.flush()  # No more can be read, so a partial batch must not wait.
 

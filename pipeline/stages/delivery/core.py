@@ -8,7 +8,7 @@ from pipeline.erasure.scope import ERASED, Erasure, Erasures
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Outbox
 from pipeline.flow.pace.rule import Pacer
-from pipeline.flow.work import Event, EventRef, Outcome, Result
+from pipeline.flow.work import Event, EventRef, Outcome, Result, Told
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
 from pipeline.sinks.buffer.requests import BufferReply
@@ -50,11 +50,17 @@ class Delivery(Core):
                 outbox = Outbox(sink.triggers, limits, "defer", pacers[name])
                 policy = settings.broker.retry_policy(random)
                 self._senders[name] = BufferedSender(
-                    sink, limits, policy, outbox, self.status, self._actions
+                    sink.settings,
+                    plan.retries_at_once(sink),
+                    limits,
+                    policy,
+                    outbox,
+                    self.status,
+                    self._actions,
                 )
             else:
                 outbox = Outbox(sink.triggers, limits, sink.settings.when_full, pacers[name])
-                self._senders[name] = Sender(name, outbox, self.status, self._actions)
+                self._senders[name] = Sender(sink.settings, outbox, self.status, self._actions)
         self._known_circuits = dict.fromkeys(self._senders, 0)
         self._outcomes: defaultdict[Result, list[EventRef]] = defaultdict(list)
         self._report = ToCollector()
@@ -73,7 +79,9 @@ class Delivery(Core):
         return min(self._report_at, NEVER, *times, *(at for at in deadlines if at > now))
 
     def describe(self, heartbeat: Heartbeat) -> None:
-        heartbeat.sinks = {name: sender.describe() for name, sender in self._senders.items()}
+        heartbeat.sinks = {
+            name: sender.describe(heartbeat.at) for name, sender in self._senders.items()
+        }
 
     @property
     def _stop_sending_at(self) -> float:
@@ -125,6 +133,10 @@ class Delivery(Core):
         is_stopping = self._is_stopping or is_hopeless or now >= self._stop_sending_at
         for result, events in sender.step(now, is_stopping=is_stopping):
             self._note_outcome(sender, result, events, now)
+        if sender.told:
+            self._report.told += [Told(id_, sender.sink) for id_ in sender.told]
+            self._report_at = min(self._report_at, now + _GATHER_TIME)
+            sender.told = []
         if outbox.circuit.generation != self._known_circuits[sender.sink]:
             self._report_circuit(sender)
 
@@ -139,10 +151,16 @@ class Delivery(Core):
             self._checkpoint_arrivals[checkpoint.id] += 1
             if self._checkpoint_arrivals[checkpoint.id] == self._shard_count:
                 del self._checkpoint_arrivals[checkpoint.id]
-                self._checkpoints.append(checkpoint)
-                self._checkpoints_due_at = now + self._checkpoint_wait
-                if checkpoint.erasures:
-                    self.erase(checkpoint.erasures)
+                self._note_checkpoint(checkpoint, now)
+
+    def _note_checkpoint(self, checkpoint: Checkpoint, now: float) -> None:
+        if not checkpoint.waits_for_sends:
+            self._report.checkpoint_ids.append(checkpoint.id)
+            return
+        self._checkpoints.append(checkpoint)
+        self._checkpoints_due_at = now + self._checkpoint_wait
+        if checkpoint.erasures:
+            self.erase(checkpoint.erasures)
 
     def _return_checkpoints(self) -> None:
         is_erasing = any(sender.is_dropping for sender in self._senders.values())
@@ -181,7 +199,7 @@ class Delivery(Core):
         gathered = sum(map(len, self._outcomes.values()))
         is_urgent = report.checkpoint_ids or report.circuits or report.spent_buffers
         is_due = not is_busy or now >= self._report_at or gathered >= self._gather_count
-        if not (is_urgent or (gathered and is_due)):
+        if not (is_urgent or ((gathered or report.told) and is_due)):
             return
         # A drop must be counted before it is acked, in case this process then dies.
         self.status.is_urgent |= any(r.outcome is Outcome.DROPPED for r in self._outcomes)

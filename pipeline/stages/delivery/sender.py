@@ -6,13 +6,18 @@ from operator import itemgetter
 
 from msgspec import Struct
 
+from pipeline.events.envelope import ATTEMPT, event_id
+from pipeline.flow import NEVER
 from pipeline.flow.outbox import Outbox
 from pipeline.flow.work import Event, Outcome, Result, SinkEvents
-from pipeline.sinks.interface import Sent
+from pipeline.sinks.interface import Sent, SinkSettings
+from pipeline.stages.delivery.digests import Digests
 from pipeline.stages.status import Status
 from pipeline.telemetry.model import SinkState
 
 Outcomes = list[tuple[Result, list[Event]]]
+
+_ATTEMPT_ENDING = event_id("", ATTEMPT)
 
 
 class StartSends(Struct):
@@ -32,21 +37,28 @@ class SendsEnded(Struct):
 class Sender:
     """It adds what the loop must do to `actions`."""
 
-    def __init__(self, sink: str, outbox: Outbox, status: Status, actions: list[object]) -> None:
-        self.sink = sink
+    def __init__(
+        self, settings: SinkSettings, outbox: Outbox, status: Status, actions: list[object]
+    ) -> None:
+        self.sink = settings.name
         self.outbox = outbox
         self.last_error = ""
+        # The sink has accepted the alerts with these ids. The caller empties the list.
+        self.told: list[str] = []
         self._status = status
         self._actions = actions
+        after = settings.digest_after
+        self._digests = Digests(after, settings.digest_window) if after else None
 
     @property
     def is_dropping(self) -> bool:
         return False
 
     def offer(self, events: SinkEvents, now: float) -> None:
-        self.outbox.add(events, now)
+        self._add_to_outbox(events, now)
 
     def drop(self, test: Callable[[Event], bool], result: Result) -> None:
+        self._send_digest()
         self.outbox.drop(test, result)
 
     def note_ended(self, sent: list[Sent], now: float) -> None:
@@ -57,6 +69,8 @@ class Sender:
 
     def step(self, now: float, *, is_stopping: bool) -> Outcomes:
         """Starts the sends that are due. Returns the outcomes that the collector must hear of."""
+        if self._digests and (is_stopping or now >= self._digests.send_at):
+            self._send_digest()
         if is_stopping:
             self.outbox.defer_waiting()
         if batches := self.outbox.dispatch(now):
@@ -70,9 +84,9 @@ class Sender:
         return True
 
     def wake_at(self, now: float) -> float:
-        return self.outbox.wake_at(now)
+        return min(self.outbox.wake_at(now), self._digests.send_at if self._digests else NEVER)
 
-    def describe(self) -> SinkState:
+    def describe(self, now: float) -> SinkState:
         outbox = self.outbox
         return SinkState(
             waiting=outbox.waiting,
@@ -81,6 +95,7 @@ class Sender:
             saturated=outbox.saturated,
             behind=outbox.behind,
             circuit_open=outbox.circuit.is_open,
+            gathered=self._digests.count_gathered(now) if self._digests else 0,
             last_error=self.last_error,
             limit=outbox.pace.grant.limit,
             rate_limit=outbox.pace.grant.rate,
@@ -91,12 +106,26 @@ class Sender:
         self._status.counts["sink_dropped", self.sink, reason] += count
         self._status.repeating("events_dropped", count, sink=self.sink, reason=reason, **ids)
 
+    def _add_to_outbox(self, events: SinkEvents, now: float) -> None:
+        if self._digests:
+            events, gathered = self._digests.sort(events, now)
+            if gathered:
+                self.outbox.ended.append((self._digests.deferral(now), gathered))
+        self.outbox.add(events, now)
+
+    def _send_digest(self) -> None:
+        if self._digests and (events := self._digests.take()):
+            self.outbox.add_batch(events)
+
     def _count(self, result: Result, batches: list[list[Event]]) -> None:
         counts = self._status.counts
         count = sum(map(len, batches))
         counts["sink_requests", self.sink] += len(batches)
         if result.outcome is Outcome.ACCEPTED:
             counts["sink_accepted", self.sink] += count
+            self.told += [
+                e.id for batch in batches for e in batch if not e.id.endswith(_ATTEMPT_ENDING)
+            ]
         elif result.outcome is not Outcome.DEFERRED:
             counts["sink_failed", self.sink] += count
             self.last_error = result.reply
