@@ -1,13 +1,15 @@
 """Builds the rows that answer each query, in the form that `--json` and the API give."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from pipeline.alerts.verdict import percent
 from pipeline.entry.times import format_ms, format_us
-from pipeline.store.interface import Grouping, Query, Reader, Row, Tally
+from pipeline.store.interface import Grouping, Query, Row, Searcher, Store, Tally, TooSlowError
 from pipeline.store.search import PERIODS_US
+from pipeline.store.text_search import TextSearch
 
 if TYPE_CHECKING:
     from pipeline.broker.connection import Broker
@@ -21,7 +23,28 @@ STAT_KEYS: dict[Grouping, tuple[str, ...]] = {
     "hour": ("time",),
     "day": ("time",),
 }
+# No index helps a search for a text, so a command gives up on one after this long.
+TEXT_SEARCH_SECONDS = 20.0
 STAT_COUNTS = ("attempts", "failed", "failure_rate")
+
+
+@contextlib.contextmanager
+def open_store(
+    store: Store, given: Mapping[str, Any], seconds: float | None = None
+) -> Iterator[Searcher]:
+    """Opens the store for a question with these ATTEMPT_FILTERS. It may take `seconds`."""
+    if not (text := given.get("contains")):
+        with contextlib.closing(store.open_reader(seconds)) as reader:
+            yield reader
+        return
+    seconds = seconds or TEXT_SEARCH_SECONDS
+    try:
+        yield TextSearch(store, text, seconds)
+    except TooSlowError:
+        raise TooSlowError(
+            f"the search was cut short after {seconds:g} s, and older entries may match too; "
+            "narrow it with --tenant, --destination, or --since and --until"
+        ) from None
 
 
 def attempt_json(row: Row) -> bytes:
@@ -29,7 +52,7 @@ def attempt_json(row: Row) -> bytes:
     return b'{"event":%b,"attempt":%b,"time":"%b"}' % (row.event, row.attempt, time)
 
 
-def stats(store: Reader, query: Query, by: Grouping) -> Iterator[dict[str, object]]:
+def stats(store: Searcher, query: Query, by: Grouping) -> Iterator[dict[str, object]]:
     """Returns a row for each group: in time order for periods, and otherwise most failures first.
 
     The store is read before this returns, so the caller may close it before it reads the rows.
@@ -52,15 +75,21 @@ def stats(store: Reader, query: Query, by: Grouping) -> Iterator[dict[str, objec
 def alerts(
     broker: "Broker", given: Mapping[str, Any], before: str = ""
 ) -> "Iterator[tuple[str, RaisedAlert]]":
-    """Yields the matching alerts, newest first, each after its position in the history.
+    """Returns the matching alerts, newest first, each after its position in the history.
 
     `given` holds the parsed values of ALERT_FILTERS, by name.
     """
     from pipeline.broker.health import history  # The Redis client is slow to import.
 
-    tenant = given.get("tenant")
-    destination = given.get("destination")
-    since_ms = -(-(given.get("since") or 0) // 1000)
-    for position, alert in history.newest_first(broker, since_ms, before):
-        if tenant in (None, alert.tenant_id) and destination in (None, alert.destination_id):
-            yield position, alert
+    until = given.get("until")
+    wanted = history.Filter(
+        tenant_id=given.get("tenant"),
+        destination_id=given.get("destination"),
+        since_ms=ceil_ms(given.get("since") or 0),
+        until_ms=None if until is None else ceil_ms(until),
+    )
+    return history.alerts(broker, wanted, given.get("topic"), before)
+
+
+def ceil_ms(time_us: int) -> int:
+    return -(-time_us // 1000)

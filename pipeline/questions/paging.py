@@ -16,12 +16,15 @@ _MAX_PAGE_BYTES = 8 * 2**20
 
 _Int64 = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 # A cursor holds the position at which a page ended, and its type depends on the route. It is a
-# row's position in the store, an alert's id in the history, or a rank and the name of a snapshot.
+# row's position in the store, an id in the history, a silence's end and id, or a rank and the name
+# of a snapshot.
 _POSITION_TYPES: dict[str, Any] = {
     "attempts": tuple[_Int64, _Int64 | str],
     "alerts": Annotated[str, Meta(pattern=r"\A[0-9]{1,19}-[0-9]{1,19}\Z")],
+    "silences": str,
     "stats": tuple[Annotated[int, Meta(ge=0, le=2**62)], str],
 }
+_POSITION_TYPES["history"] = _POSITION_TYPES["alerts"]
 _POSITION_TYPES["destinations"] = _POSITION_TYPES["stats"]
 BAD_CURSOR = "expected the `next` of an earlier page from this route"
 

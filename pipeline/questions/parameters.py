@@ -3,9 +3,11 @@
 import contextlib
 import re
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, get_args
 from urllib.parse import unquote, unquote_plus
 
+from pipeline.alerts.verdict import KINDS
 from pipeline.questions.moments import parse_time_us
 from pipeline.store.interface import Grouping, Query
 
@@ -16,7 +18,7 @@ _NOT_ONE_CODE = re.compile(
     rf"[0-9x]*x[0-9x]*|{_CODE}(\W+{_CODE})+|{_CODE} *[,|].*|.*[,|] *{_CODE}"
     rf"|[<>=! ]+{_CODE} *|{_CODE}[+ ]+|[0-9]{{1,2}}[*?]+"
 )
-_TEXT = {"type": "string", "pattern": r"^[^\x00]*$"}
+_TEXT: dict[str, object] = {"type": "string", "pattern": r"^[^\x00]*$"}
 
 
 class Parameter(NamedTuple):
@@ -58,6 +60,20 @@ def text(value: str) -> str:
     return value
 
 
+def some_text(value: str) -> str:
+    if not value:
+        raise ValueError("expected some text")
+    return text(value)
+
+
+def alert_topics(value: str) -> tuple[str, ...]:
+    """Returns the topics of alerts that a topic, its last word or a glob stands for."""
+    known = [kind.topic for kind in KINDS]
+    if found := tuple(t for t in known if fnmatchcase(t, value) or t.endswith(f".{value}")):
+        return found
+    raise ValueError(f"expected a glob or one of {', '.join(known)}")
+
+
 def codes(value: str) -> tuple[str, ...]:
     """Returns the codes to match: one code, or the hundred codes of a class such as 5xx."""
     if re.fullmatch(r"[1-5]xx", value, re.IGNORECASE):
@@ -84,6 +100,7 @@ SINCE = Parameter(
     "WHEN",
     "Start at this time: 15m, 7d, a date or time (UTC), or Unix time.",
 )
+UNTIL = Parameter("until", parse_time_us, "WHEN", "End just before this time.")
 ATTEMPT_FILTERS = (
     TENANT,
     DESTINATION,
@@ -91,15 +108,30 @@ ATTEMPT_FILTERS = (
     _choice("status", ("success", "failed"), "Filter by the attempt's status."),
     Parameter("code", codes, "CODE", "Filter by code or class: 503, 5xx, timeout."),
     Parameter("topic", text, "TOPIC", "Filter by the event's topic."),
+    Parameter(
+        "contains",
+        some_text,
+        "TEXT",
+        "Filter by a text in the event's data; case matters.",
+        _TEXT | {"minLength": 1},
+    ),
     SINCE,
-    Parameter("until", parse_time_us, "WHEN", "End just before this time."),
+    UNTIL,
 )
-ALERT_FILTERS = (TENANT, DESTINATION, SINCE)
+ALERT_FILTERS = (
+    TENANT,
+    DESTINATION,
+    Parameter(
+        "topic", alert_topics, "TOPIC", "Filter by the alert's topic, its last word, or a glob."
+    ),
+    SINCE,
+    UNTIL,
+)
 BY = _choice("by", get_args(Grouping), "What to group the attempts by.")
 
 
 def as_query(given: Mapping[str, Any]) -> Query:
-    """Builds a store query from the parsed values of ATTEMPT_FILTERS, by name."""
+    """Builds a query from the parsed values of ATTEMPT_FILTERS. `open_store` applies `contains`."""
     status = given.get("status")
     return Query(
         tenant_id=given.get("tenant"),

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -37,9 +37,11 @@ class Query(Struct, frozen=True):
     since_us: int | None = None
     # A row at exactly this time does not match.
     until_us: int | None = None
-    # No index covers the next two filters, so the store reads them from each row's JSON.
+    # No index covers the remaining filters, so the store reads them from each row's JSON.
     codes: tuple[str, ...] | None = None
     topic: str | None = None
+    # The event's data has this ASCII text. A store may also match it elsewhere in the event.
+    event_text: str | None = None
 
 
 class Row(Struct, gc=False):
@@ -79,6 +81,21 @@ class Row(Struct, gc=False):
             attempt=self.attempt,
             destination=msgspec.json.encode(destination),
         )
+
+
+def outline(row: Sequence[Any]) -> Entry:
+    """Returns an entry with only what the alert rules need.
+
+    The row has the fields of a `Row` up to `failed`, and then the attempt's number and whether its
+    event may be retried. Those two may be text from the JSON, and None for a success.
+    """
+    _, time_us, tenant_id, destination_id, event_id, attempt_id, failed, number, is_eligible = row
+    number = int(float(number or 1))
+    # This runs for every entry, so the arguments are positional, which is faster.
+    return Entry(
+        "", 0, tenant_id, attempt_id, destination_id, event_id, bool(failed), number,
+        is_eligible in (True, "true"), time_us, max(0, time_us * 1000), b"", b"", b"",
+    )  # fmt: skip
 
 
 class Tally(NamedTuple):
@@ -145,9 +162,7 @@ class Target(Writer, Protocol):
         """Returns the attempts in the list that the store has already."""
 
 
-class Reader(Protocol):
-    """Queries a store. Opening a reader changes nothing, and it keeps no transaction open."""
-
+class Searcher(Protocol):
     def search(
         self, query: Query, limit: int | None = None, before: Position | None = None
     ) -> Iterator[Row]:
@@ -157,6 +172,13 @@ class Reader(Protocol):
 
     def tally(self, query: Query, by: Grouping) -> list[Tally]:
         """Returns the counts of each group of matching rows, in no particular order."""
+
+
+class Reader(Searcher, Protocol):
+    """Queries a store. Opening a reader changes nothing, and it keeps no transaction open."""
+
+    def outlines(self, since_us: int, until_us: int) -> Iterator[Entry]:
+        """Yields the entries of that time as `outline` makes them, oldest first."""
 
     def contents(self) -> Iterator[dict[Position, Identity]]:
         """Yields, in pages, the position and identity of each row that the store has now.

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pipeline.common.groups import in_groups
-from pipeline.store.interface import ForeignPositionError, Grouping, Identity, Position, Query, Row
+from pipeline.entry.parsing import Entry
+from pipeline.store.interface import (
+    ForeignPositionError,
+    Grouping,
+    Identity,
+    Position,
+    Query,
+    Row,
+    outline,
+)
 
 # An `Entry` has each of these fields under the same name.
 SAVED_FIELDS = Row.__struct_fields__[1:]
@@ -28,6 +37,10 @@ class Dialect(NamedTuple):
     modulo: str
     code: str
     topic: str
+    attempt_number: str
+    eligible_for_retry: str
+    # This tests whether the event has the bytes that are given as a value.
+    event_has: str
 
     def conditions(self, query: Query, tie: Position | None = None) -> tuple[str, list[object]]:
         """Returns a WHERE clause and its values.
@@ -53,6 +66,9 @@ class Dialect(NamedTuple):
         if query.codes:
             clauses.append(f"{self.code} IN ({self.placeholders(query.codes)})")
             values += query.codes
+        if query.event_text:
+            clauses.append(self.event_has)
+            values.append(query.event_text.encode())
         return " AND ".join(clauses) or "true", values
 
     def placeholders(self, values: Sequence[object]) -> str:
@@ -86,6 +102,26 @@ class PagedSearch(ABC):
         ids = [row_id for _, row_id in positions]
         select = f"SELECT id, {COLUMNS} FROM {sql.table} WHERE id IN ({sql.placeholders(ids)})"
         return [Row(*row) for row in self._fetch(f"{select} {NEWEST_FIRST}", ids)]
+
+    def outlines(self, since_us: int, until_us: int) -> Iterator[Entry]:
+        return map(outline, self._oldest_first(f"{self._sql.table} WHERE", since_us, until_us))
+
+    def _oldest_first(self, source: str, since_us: int, until_us: int) -> Iterator[Any]:
+        """Yields rows for `outline`. `source` is a FROM clause that ends in WHERE or AND."""
+        sql = self._sql
+        mark = sql.placeholder
+        select = f"""
+            SELECT id, {", ".join(SAVED_FIELDS[:-2])},
+                CASE WHEN failed THEN {sql.attempt_number} END,
+                CASE WHEN failed THEN {sql.eligible_for_retry} END
+            FROM {source} time_us >= {mark} AND time_us < {mark}
+                AND (time_us > {mark} OR id > {mark})
+            ORDER BY time_us, id LIMIT {CONTENTS_PAGE}
+        """
+        last_id = 0
+        while page := self._fetch(select, (since_us, until_us, since_us, last_id)):
+            yield from page
+            last_id, since_us = page[-1][:2]
 
     def contents(self) -> Iterator[dict[Position, Identity]]:
         table = self._sql.table

@@ -1,8 +1,10 @@
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 import click
 
+from pipeline.broker.health.history import RaisedAlert
 from pipeline.questions import answers
 from pipeline.questions.parameters import ALERT_FILTERS
 from procs.cli import context, output
@@ -23,5 +25,9 @@ def command(limit: int | None, as_json: bool, **filters: Any) -> None:
     if as_json:
         output.write_json(islice(found, limit or None))
         return
+    list_alerts(found, "no alert matches", limit)
+
+
+def list_alerts(found: Iterable[RaisedAlert], if_empty: str, limit: int | None) -> None:
     rows = ((a.time, a.topic, a.tenant_id, a.destination_id, a.attempt_id) for a in found)
-    output.listing(_HEADER, rows, "no alert matches", limit)
+    output.listing(_HEADER, rows, if_empty, limit)

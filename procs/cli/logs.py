@@ -1,4 +1,3 @@
-import contextlib
 from typing import Any
 
 import click
@@ -7,7 +6,7 @@ from pipeline.common.text import clipped
 from pipeline.entry.fields import code_of
 from pipeline.entry.times import format_ms
 from pipeline.questions import spreadsheet
-from pipeline.questions.answers import attempt_json
+from pipeline.questions.answers import attempt_json, open_store
 from pipeline.questions.parameters import ATTEMPT_FILTERS, as_query
 from pipeline.store.interface import Row
 from procs.cli import context, output
@@ -35,7 +34,7 @@ def command(limit: int | None, count: bool, as_json: bool, as_csv: bool, **filte
     one_format(json=as_json, csv=as_csv)
     one_format(count=count, csv=as_csv)
     query = as_query(filters)
-    with contextlib.closing(context.load_settings().mode.store.open_reader()) as store:
+    with open_store(context.load_settings().mode.store, filters) as store:
         rows = store.search(query, limit)
         if count:
             matches = store.count(query)

@@ -1,4 +1,3 @@
-import contextlib
 import time
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -15,6 +14,7 @@ from pipeline.errors import LogmqError
 from pipeline.events.envelope import ATTEMPT_TOPICS
 from pipeline.events.routing import Router
 from pipeline.flow.work import Event
+from pipeline.questions.answers import open_store
 from pipeline.questions.parameters import ATTEMPT_FILTERS, Parameter, as_query, text
 from pipeline.settings.schema import Settings
 from pipeline.store.interface import Row
@@ -51,7 +51,7 @@ def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None
     router = Router(settings.sinks, settings.deployment_id)
     queued = 0
     skipped = 0
-    with contextlib.closing(settings.mode.store.open_reader()) as store:
+    with open_store(settings.mode.store, filters) as store:
         for rows in in_groups(store.search(query, limit), ROWS_AT_ONCE):
             if events := list(_events(router, rows, sink)):
                 _wait_for_room(broker, sink, events, queued)

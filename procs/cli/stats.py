@@ -1,4 +1,3 @@
-import contextlib
 from itertools import islice
 from typing import Any
 
@@ -28,7 +27,7 @@ from procs.cli.options import (
 def command(by: Grouping, limit: int | None, as_json: bool, as_csv: bool, **filters: Any) -> None:
     """Count attempts and failures in groups: those with most failures first, or in time order."""
     one_format(json=as_json, csv=as_csv)
-    with contextlib.closing(context.load_settings().mode.store.open_reader()) as store:
+    with answers.open_store(context.load_settings().mode.store, filters) as store:
         rows = islice(answers.stats(store, as_query(filters), by), limit or None)
     keys = answers.STAT_KEYS[by]
     if as_json:

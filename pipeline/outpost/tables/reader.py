@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
+from pipeline.entry.parsing import Entry
 from pipeline.entry.times import format_us
 from pipeline.outpost.tables.rows import (
     AttemptRow,
@@ -24,6 +25,7 @@ from pipeline.store.interface import (
     Reader,
     Row,
     Tally,
+    outline,
 )
 from pipeline.store.postgres.selects import Selects
 from pipeline.store.search import CONTENTS_PAGE, ROWS_AT_ONCE
@@ -85,6 +87,20 @@ class OutpostReader:
         rows = self._fetch(f"{select} WHERE {where} GROUP BY {key}", values)
         return [Tally(row[2:], *row[:2]) for row in rows]
 
+    def outlines(self, since_us: int, until_us: int) -> Iterator[Entry]:
+        select = f"""
+            SELECT time, (extract(epoch FROM time) * 1000000)::int8, tenant_id, destination_id,
+                event_id, id, {_FAILED}, attempt_number, eligible_for_retry
+            FROM attempts WHERE time < %s AND time >= %s AND (time, id) > (%s, %s)
+            ORDER BY time, id LIMIT {CONTENTS_PAGE}
+        """
+        time = _as_datetime(since_us)
+        last_id = ""
+        while page := self._fetch(select, (_as_datetime(until_us), time, time, last_id)):
+            yield from map(outline, page)
+            time = page[-1][0]
+            last_id = page[-1][5]
+
     def contents(self) -> Iterator[dict[Position, Identity]]:
         select = "SELECT time, id, tenant_id FROM attempts WHERE time <= %s"
         after = ""
@@ -128,6 +144,7 @@ def _conditions(query: Query) -> tuple[str, list[object]]:
         "time < %s": _as_datetime(query.until_us),
         f"{_CODE} = ANY (%s)": query.codes and list(query.codes),
         "topic = %s": query.topic,
+        "strpos(event_data, %s) > 0": query.event_text,
     }
     given = {test: value for test, value in tests.items() if value is not None}
     return " AND ".join(given) or "true", list(given.values())

@@ -43,6 +43,9 @@ class PostgresReader(PagedSearch):
         modulo="%%",
         code=_json_member("attempt", "code"),
         topic=_json_member("event", "topic"),
+        attempt_number=_json_member("attempt", "attempt_number"),
+        eligible_for_retry=_json_member("event", "eligible_for_retry"),
+        event_has="position(%s IN event) > 0",
     )
 
     def __init__(self, selects: Selects) -> None:

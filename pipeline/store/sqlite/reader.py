@@ -5,6 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from msgspec.structs import replace
 
 from pipeline.common.groups import in_groups
 from pipeline.common.sqlite import SqliteFile
-from pipeline.entry.fields import code_of, topic_of
+from pipeline.entry.fields import attempt_number_of, code_of, eligibility_of, topic_of
+from pipeline.entry.parsing import Entry
 from pipeline.errors import LogmqError, OutageError
-from pipeline.store.interface import Grouping, Position, Query, Tally, TooSlowError
+from pipeline.store.interface import Grouping, Position, Query, Tally, TooSlowError, outline
 from pipeline.store.search import NEWEST_FIRST, Dialect, PagedSearch, in_pages, up_to
 from pipeline.store.sqlite.table import (
     ATTEMPT_TABLES,
@@ -40,6 +42,9 @@ class SqliteReader(PagedSearch):
         modulo="%",
         code="code_of(attempt)",
         topic="topic_of(event)",
+        attempt_number="attempt_number_of(attempt)",
+        eligible_for_retry="eligibility_of(event)",
+        event_has="instr(event, ?) > 0",
     )
 
     def __init__(self, path: Path, deadline: float) -> None:
@@ -49,7 +54,7 @@ class SqliteReader(PagedSearch):
             raise LogmqError(f"there is no log store at {path}; `logmq run` creates it")
         with errors(path):
             self._db = SqliteFile(path, SCHEMA, writable=False)
-        self._db.define(code_of, topic_of)
+        self._db.define(attempt_number_of, code_of, eligibility_of, topic_of)
         if deadline < math.inf:
             self._db.interrupt_when(lambda: time.monotonic() > deadline)
 
@@ -73,6 +78,11 @@ class SqliteReader(PagedSearch):
                 attempts[row[2:]] += row[0]
                 failed[row[2:]] += row[1]
         return [Tally(group, count, failed[group]) for group, count in attempts.items()]
+
+    def outlines(self, since_us: int, until_us: int) -> Iterator[Entry]:
+        sources = [f"{_BY_STATUS} WHERE failed = {failed} AND" for failed in (0, 1)]
+        runs = [self._oldest_first(source, since_us, until_us) for source in sources]
+        return map(outline, heapq.merge(*runs, key=itemgetter(1, 0)))
 
     def close(self) -> None:
         self._db.close()
@@ -102,7 +112,9 @@ class SqliteReader(PagedSearch):
 
     def _matching(self, positions: Iterator[Position], query: Query) -> Iterator[Position]:
         """Yields the positions whose rows also match the filters that no index covers."""
-        where, values = self._sql.conditions(Query(codes=query.codes, topic=query.topic))
+        where, values = self._sql.conditions(
+            Query(codes=query.codes, topic=query.topic, event_text=query.event_text)
+        )
         for page in in_groups(positions, _PAGE):
             select = f"SELECT time_us, id FROM entries WHERE id IN ({self._sql.placeholders(page)})"
             ids = [row_id for _, row_id in page]
@@ -180,7 +192,7 @@ class SqliteReader(PagedSearch):
 
 def _indexed(query: Query) -> Query:
     """Returns the query without the filters that no index covers."""
-    return replace(query, codes=None, topic=None)
+    return replace(query, codes=None, topic=None, event_text=None)
 
 
 def _segmented_index(query: Query) -> str | None:

@@ -8,9 +8,11 @@ import pytest
 
 from pipeline.entry.parsing import parse
 from pipeline.outpost.tables.store import OutpostStore
+from pipeline.questions.answers import open_store
 from pipeline.questions.parameters import codes
 from pipeline.store.copy import copy_rows
 from pipeline.store.interface import ForeignPositionError, Query, TooSlowError
+from pipeline.store.text_search import TextSearch
 from pipeline.store.types import store_at
 from tests.support.entries import YESTERDAY, make, to_bytes
 from tests.support.outpost import make_tables, published, run_sql
@@ -71,6 +73,62 @@ def traffic(count, start=0):
 
 def names(rows):
     return [row.attempt_id for row in rows]
+
+
+def test_a_text_is_found_in_the_data_alone_however_it_is_escaped(store, writer):
+    texts = [
+        "A-17",
+        "a-17",
+        "A_17%",
+        'say "hi"',
+        "Müller & <Söhne>",
+        "東京😀",
+        "a/b\\c",
+        "\ud83d x",
+    ]
+    entries = [published(n, "success", data={"order": text}, ms=n) for n, text in enumerate(texts)]
+    as_go = to_bytes(published("go", data={"order": "Tom & Jerry"})).replace(b"&", rb"\u0026")
+    save(writer, [*entries, as_go])
+
+    def found(text):
+        return names(TextSearch(store, text, 60).search(Query()))
+
+    assert [found(text) for text in texts[:-1]] == [[str(n)] for n in range(len(texts) - 1)]
+    assert (found("Tom & J"), found("ü"), found(" x"), found("acme")) == (["go"], ["4"], ["7"], [])
+    assert (
+        len(found('"order"'))
+        == 9
+        == sum(t.attempts for t in TextSearch(store, "order", 60).tally(Query(), "day"))
+    )
+
+
+def test_a_search_for_a_text_is_cut_short_but_not_by_a_slow_reader(store, writer):
+    save(writer, [published(n, data={"order": n}, ms=n) for n in range(300)])
+    with (
+        pytest.raises(TooSlowError, match="narrow it with --tenant"),
+        open_store(store, {"contains": "order"}, 1e-9) as search,
+    ):
+        search.count(Query())
+    rows = TextSearch(store, "order", 3).search(Query())
+    first = next(rows)
+    time.sleep(3.1)
+    assert names([first, *rows]) == [str(n) for n in range(299, -1, -1)]
+
+
+def test_outlines_come_oldest_first_with_what_the_rules_need(writer, reader):
+    entries = traffic(3500)
+    for entry in entries[::7]:
+        entry["attempt"]["attempt_number"] = 12
+        entry["event"]["eligible_for_retry"] = False
+    save(writer, entries)
+    query = Query(since_us=START_US + 400 * 10**6, until_us=START_US + 4 * HOUR_US)
+    outlines = list(reader.outlines(query.since_us, query.until_us))
+    assert names(outlines) == names(reader.search(query))[::-1] and len(outlines) > 3000
+    for outline in outlines:
+        entry = parse(to_bytes(entries[int(outline.attempt_id)]), "", 10**13)
+        fields = ["tenant_id", "destination_id", "event_id", "failed", "order_ns"]
+        fields += ["attempt_number", "eligible_for_retry"] if entry.failed else []
+        assert [getattr(outline, f) for f in fields] == [getattr(entry, f) for f in fields]
 
 
 def test_codes_topics_and_tallies_agree_with_a_plain_scan(writer, reader):
