@@ -22,8 +22,9 @@ def command() -> None:
 
 
 @command.command("add", epilog="Example: logmq silence add --tenant acme --for 2h")
-@options_for(TENANT._replace(help="The tenant to silence."), required=True)
+@options_for(TENANT._replace(help="The tenant to silence."))
 @options_for(DESTINATION._replace(help="Silence only this destination of the tenant."))
+@click.option("--all", "is_all", is_flag=True, help="Silence every tenant.")
 @click.option(
     "--for",
     "seconds",
@@ -34,18 +35,30 @@ def command() -> None:
 )
 @json_option
 @config_option
-def add(tenant: str, destination: str | None, seconds: float, as_json: bool) -> None:
-    """Silence a tenant, or one of its destinations."""
+def add(
+    tenant: str | None, destination: str | None, is_all: bool, seconds: float, as_json: bool
+) -> None:
+    """Silence a tenant, one of its destinations, or everyone."""
+    if is_all and (tenant, destination) != (None, None):
+        raise click.UsageError("--all goes with neither --tenant nor --destination")
+    if not is_all and tenant in (None, "*"):
+        raise click.UsageError("name one tenant's id with --tenant, or silence everyone with --all")
+    if destination == "*":
+        raise click.UsageError(
+            "--destination is one id; leave it out to silence all of the tenant's"
+        )
     settings = context.load_settings()
     broker = context.open_broker(settings)
     destinations = settings.mode.open_destinations(broker)
-    destinations.check_ids(tenant, "any" if destination is None else destination)
+    destinations.check_ids(tenant or "", "any" if destination is None else destination)
     silence = Silences(broker).add(tenant, destination, seconds)
     if as_json:
         output.write_json([silence])
     else:
         output.say(f"silenced {_scope(silence)} until {silence.until}; its id is {silence.id}")
-    if not any(destination in (None, known.destination_id) for known in destinations.scan(tenant)):
+    if not is_all and not any(
+        destination in (None, known.destination_id) for known in destinations.scan(tenant)
+    ):
         output.note(f"warning: logmq has seen no attempt of {_scope(silence)}; is that a typo?")
 
 
@@ -58,7 +71,15 @@ def list_silences(as_json: bool) -> None:
     if as_json:
         output.write_json(found)
         return
-    rows = ((s.id, s.tenant_id, s.destination_id or "(all)", s.until) for s in found)
+    rows = (
+        (
+            s.id,
+            "(all)" if s.tenant_id is None else s.tenant_id,
+            s.destination_id or "(all)",
+            s.until,
+        )
+        for s in found
+    )
     output.table(("ID", "TENANT", "DESTINATION", "UNTIL"), rows, "there is no silence")
 
 
@@ -73,5 +94,5 @@ def remove(silence_id: str) -> None:
 
 
 def _scope(silence: Silence) -> str:
-    tenant = f"tenant {silence.tenant_id}"
+    tenant = "every tenant" if silence.tenant_id is None else f"tenant {silence.tenant_id}"
     return f"{silence.destination_id} of {tenant}" if silence.destination_id else tenant

@@ -15,6 +15,7 @@ from pipeline.entry.parsing import entry_key
 from pipeline.entry.times import format_ms, parse_ns
 from pipeline.errors import LogmqError, OutageError
 from pipeline.flow.record import Progress
+from pipeline.flow.work import GATHERED
 from pipeline.questions.parameters import text
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.disk import DiskBuffer, buffer_path
@@ -218,7 +219,9 @@ def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
     yield "state", _STATES[trace.state].format(replay=replay)
     for sink in trace.sinks:
         details = [sink.state, output.plural(sink.tries, "failed try", "failed tries")]
-        if sink.last_reply:
+        if sink.last_reply == GATHERED:
+            details.append("gathered for a digest")
+        elif sink.last_reply:
             details.append(f"last reply: {sink.last_reply}")
         if sink.next_try_in is not None:
             wait = sink.next_try_in

@@ -1,21 +1,27 @@
 """Lets an operator list, enable and disable destinations."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from pipeline.alerts.rules import Rulebook
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
+from pipeline.broker.health import history
 from pipeline.broker.replication import await_replicas
 from pipeline.broker.script import Fields, Script
+from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import check_id, destination_key, split_ids
-from pipeline.entry.times import format_ms
+from pipeline.entry.times import format_ms, message_ms, parse_ns
 from pipeline.errors import LogmqError
+from pipeline.flow.work import destination_of
 
 # A scan starts with this cursor, and has ended when Redis returns it.
 FIRST_CURSOR = "0"
+_UNKNOWN = "unknown"
+# A disabling and its alert are written by one script, which runs for less than this.
+_SAME_STEP_MS = 1000
 
 
 class _ListStreaks(Fields):
@@ -38,8 +44,19 @@ class _SetEnabledReply(Fields):
     is_known: bool
 
 
+class _EnableOwn(Fields):
+    # By destination, this has the time of the disabling to undo, in ms.
+    disabled_at: dict[str, str]
+    by: str
+
+
+class _Enabled(Fields):
+    enabled: list[str] = []
+
+
 _LIST_STREAKS = Script("broker.health.list_streaks", _ListStreaks, _Streaks, "reads")
 _SET_ENABLED = Script("broker.health.set_enabled", _SetEnabled, _SetEnabledReply)
+_ENABLE_OWN = Script("broker.health.enable_own", _EnableOwn, _Enabled)
 
 
 class NoSuchDestinationError(LogmqError):
@@ -51,6 +68,15 @@ class Destination(Struct):
     destination_id: str
     failures: int
     disabled_at: str | None
+    disabled_by: str | None
+
+    @property
+    def key(self) -> str:
+        return destination_key(self.tenant_id, self.destination_id)
+
+    @property
+    def disabled_ms(self) -> int:
+        return parse_ns(self.disabled_at) // 10**6 if self.disabled_at else 0
 
 
 class Destinations:
@@ -62,24 +88,29 @@ class Destinations:
         """Yields, in no order, each destination that is disabled or has had a recent attempt."""
         broker = self._broker
         match = "*" if tenant_id is None else destinations_glob(tenant_id)
-        with broker.commands() as client:
-            found = client.hscan_iter(f"{broker.prefix}disabled", match, count=1000)
-            disabled_at = {name.decode(): format_ms(int(ms)) for name, ms in found}
+        disabled_ms = {name: int(ms) for name, ms in self._scan_hash("disabled", match)}
+        disabled_by = self._find_who_disabled(disabled_ms, match)
         page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=FIRST_CURSOR, match=match))
         failures = page.failures
         while page.cursor != FIRST_CURSOR:
             page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=page.cursor, match=match))
             failures |= page.failures
-        for name in failures.keys() | disabled_at.keys():
+        for name in failures.keys() | disabled_ms.keys():
             ids = split_ids(name)
             count = min(failures.get(name, 0), self._rulebook.rules_for(*ids).max)
-            yield Destination(ids[0], ids[1], count, disabled_at.get(name))
+            disabled_at = format_ms(disabled_ms[name]) if name in disabled_ms else None
+            yield Destination(ids[0], ids[1], count, disabled_at, disabled_by.get(name))
 
     def worst_first(self, tenant_id: str | None = None) -> list[Destination]:
         return sorted(
             self.scan(tenant_id),
             key=lambda d: (not d.disabled_at, -d.failures, d.tenant_id, d.destination_id),
         )
+
+    def disabled_by_logmq(self, tenant_id: str | None, since_ms: int) -> list[Destination]:
+        found = (d for d in self.scan(tenant_id) if d.disabled_by == "logmq")
+        recent = (d for d in found if d.disabled_ms >= since_ms)
+        return sorted(recent, key=lambda d: (d.tenant_id, d.destination_id))
 
     def check_ids(self, tenant_id: str, destination_id: str) -> None:
         check_id("destination_id", destination_id)
@@ -96,6 +127,39 @@ class Destinations:
         is_known = _SET_ENABLED.run(self._broker, args).is_known
         await_replicas(self._broker)
         return is_known
+
+    def enable_all(self, listed: Sequence[Destination], by: str = "cli") -> Iterator[Destination]:
+        """Enables what `disabled_by_logmq` listed, and yields each that nobody has changed."""
+        for page in in_groups(listed, 200):
+            enabled = set(self._enable_own({d.key: str(d.disabled_ms) for d in page}, by))
+            yield from (destination for destination in page if destination.key in enabled)
+        await_replicas(self._broker)
+
+    def _enable_own(self, disabled_at: dict[str, str], by: str) -> list[str]:
+        return _ENABLE_OWN.run(self._broker, _EnableOwn(disabled_at, by)).enabled
+
+    def _scan_hash(self, name: str, match: str) -> list[tuple[str, str]]:
+        with self._broker.commands() as client:
+            found = client.hscan_iter(f"{self._broker.prefix}{name}", match, count=1000)
+            return [(field.decode(), value.decode()) for field, value in found]
+
+    def _find_who_disabled(self, disabled_ms: dict[str, int], match: str) -> dict[str, str]:
+        found = dict.fromkeys(disabled_ms, _UNKNOWN)
+        for name, value in self._scan_hash("disabled_by", match) if found else ():
+            by, _, ms = value.partition(" ")
+            if disabled_ms.get(name) == int(ms):
+                found[name] = by
+        # Releases up to 0.2.0 did not note who it was, but the alert of that moment shows logmq.
+        if unknown := {name: disabled_ms[name] for name, by in found.items() if by == _UNKNOWN}:
+            times = history.Filter(
+                since_ms=min(unknown.values()) - _SAME_STEP_MS,
+                until_ms=max(unknown.values()) + _SAME_STEP_MS,
+            )
+            for row in history.search(self._broker, times, topics=["alert.destination.disabled"]):
+                name = destination_of(row.subject)
+                if abs(message_ms(row.position) - unknown.get(name, 0)) < _SAME_STEP_MS:
+                    found[name] = "logmq"
+        return found
 
 
 def destinations_glob(tenant_id: str) -> str:

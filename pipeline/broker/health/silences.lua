@@ -23,7 +23,9 @@ function silences.find(destination, attempt_ms)
   if has_any == nil then has_any = redis.call('EXISTS', key) == 1 end
   if not has_any then return nil end
   local tenant_and_tab, id = string.match(destination, '^([^\t]*\t)(.*)')
-  return find_in(tenant_and_tab .. '*', attempt_ms) or find_in(tenant_and_tab .. '=' .. id, attempt_ms)
+  return find_in('\tall', attempt_ms)
+    or find_in(tenant_and_tab .. '*', attempt_ms)
+    or find_in(tenant_and_tab .. '=' .. id, attempt_ms)
 end
 
 return silences

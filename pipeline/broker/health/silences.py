@@ -2,6 +2,7 @@
 
 Each silence is a member of one sorted set, with tabs between its fields: the tenant; `*`, or `=`
 and the destination; the end in ms; and the id. silences.lua finds a destination's by the first two.
+A silence of everyone has an empty tenant and `all`.
 A hash has the starts. A silence that has ended is kept, for a backlog that is judged late.
 """
 
@@ -15,12 +16,14 @@ from pipeline.broker.replication import await_replicas
 from pipeline.entry.parsing import SEPARATOR, destination_key, split_ids
 from pipeline.entry.times import format_ms
 
+_EVERYONE = "all"
 _KEPT_AFTER_END_MS = 30 * 86400 * 1000
 
 
 class Silence(Struct):
     id: str
-    tenant_id: str
+    # This is None in a silence of everyone.
+    tenant_id: str | None
     destination_id: str | None
     until: str
 
@@ -31,7 +34,7 @@ class Silences:
         self._key = f"{broker.prefix}silences"
         self._starts_key = f"{broker.prefix}silence_starts"
 
-    def add(self, tenant_id: str, destination_id: str | None, seconds: float) -> Silence:
+    def add(self, tenant_id: str | None, destination_id: str | None, seconds: float) -> Silence:
         now_ms = self._now_ms()
         long_ago = format_ms(now_ms - _KEPT_AFTER_END_MS)
         self.delete(lambda silence: silence.until < long_ago)
@@ -51,7 +54,7 @@ class Silences:
     def covering(self, tenant_id: str, destination_id: str, attempt_ms: int) -> Silence | None:
         """Returns a silence during which the attempt was made, whether or not it has ended."""
         for silence in self._all().values():
-            is_of_tenant = silence.tenant_id == tenant_id
+            is_of_tenant = silence.tenant_id in (None, tenant_id)
             is_of_destination = silence.destination_id in (None, destination_id)
             if is_of_tenant and is_of_destination and silence.until > format_ms(attempt_ms):
                 with self._broker.commands() as client:
@@ -92,12 +95,16 @@ class Silences:
         return int(seconds * 1000 + microseconds // 1000)
 
 
-def _member(tenant_id: str, destination_id: str | None, until_ms: int, id_: str) -> str:
-    scope = destination_key(tenant_id, "*" if destination_id is None else f"={destination_id}")
+def _member(tenant_id: str | None, destination_id: str | None, until_ms: int, id_: str) -> str:
+    whose = "*" if destination_id is None else f"={destination_id}"
+    scope = destination_key(tenant_id or "", _EVERYONE if tenant_id is None else whose)
     return SEPARATOR.join([scope, f"{until_ms:015d}", id_])
 
 
 def _parse(member: str) -> Silence:
     tenant_id, scope, rest = split_ids(member)
     until_ms, id_ = rest.split(SEPARATOR)
-    return Silence(id_, tenant_id, None if scope == "*" else scope[1:], format_ms(int(until_ms)))
+    destination_id = scope[1:] if scope.startswith("=") else None
+    return Silence(
+        id_, None if scope == _EVERYONE else tenant_id, destination_id, format_ms(int(until_ms))
+    )
