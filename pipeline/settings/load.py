@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import fields, replace
 
-from pipeline.alerts.settings import Override
+from pipeline.alerts.settings import AlertSettings, Override
 from pipeline.common.files import read_text
 from pipeline.common.section import Section, require
 from pipeline.errors import SettingsError
@@ -38,8 +38,8 @@ _VARIABLES = {
 }
 _HINTS = {
     r"(bytes|max_memory)$": "give a number of bytes",
-    r"(timeout|backoff|backoff_max|ttl|_window|_for)$": "give a number of seconds",
-    r"failure_rate$": "give a number of percent",
+    r"(timeout|backoff|_max|ttl|_window|_for|(disable|recover)_after)$": "give a number of seconds",
+    r"(failure_rate|_percent)$": "give a number of percent",
     r"^alerts\.rules$": "write each rule as [[alerts.rules]]",
     r"\.(tcp|http|listen)$": 'write "host:port"',
 }
@@ -87,6 +87,13 @@ def load(
         return replace(_build(table, files, None if serving else also), from_outpost=from_outpost)
     except SettingsError as error:
         raise SettingsError(from_outpost.explain(str(error))) from None
+
+
+def load_alerts(file: Path) -> AlertSettings:
+    """Returns the section [alerts] of a file. No other section or variable plays a part."""
+    table = _read_toml(file)
+    require("alerts" in table, f"{file} has no [alerts] section")
+    return _convert({"alerts": table["alerts"]}, Settings, "").alerts
 
 
 def guess_state_dir(file: Path | None, env: Mapping[str, str]) -> Path:

@@ -15,8 +15,7 @@ from msgspec.structs import replace
 from pipeline.errors import LogmqError, SettingsError
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
-from procs.cli import local_nodes
-from procs.runtime import run_record, status_socket
+from procs.runtime import local_nodes, run_record, status_socket
 from procs.runtime.run_record import RunRecord
 from procs.runtime.state_dir import StateDir
 from procs.runtime.status_socket import Secrets

@@ -39,7 +39,13 @@ def _find_cli() -> Path:
 
 
 def start_server(
-    settings: Settings, folder: Path, address: Path, log: IO[bytes], **popen_options: Any
+    settings: Settings,
+    folder: Path,
+    address: Path,
+    log: IO[bytes],
+    *,
+    is_durable: bool = True,
+    **popen_options: Any,
 ) -> subprocess.Popen[bytes]:
     """Starts a redis-server in `folder`. A relative `address` puts its socket in that folder."""
     program = _find_program("redis-server")
@@ -48,7 +54,7 @@ def start_server(
         "port": 0,
         "unixsocket": address,
         "unixsocketperm": 660,
-        "appendonly": "yes",
+        "appendonly": "yes" if is_durable else "no",
         "appendfsync": "always",
         # The RDB format keeps the bytes of deleted stream entries.
         "aof-use-rdb-preamble": "no",

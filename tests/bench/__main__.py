@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.bench import chart, outpost, paging, probes, questions, races, shrinking, stores
+from tests.bench import chart, history, outpost, paging, probes, questions, races, shrinking, stores
 
 CASES = {name: partial(races.race, name) for name in races.RACES} | {
     "durable": races.durable,
@@ -22,6 +22,7 @@ CASES = {name: partial(races.race, name) for name in races.RACES} | {
     "order": probes.order,
     "rules": questions.rules,
     "beside": questions.beside,
+    "past": history.past,
     "pages": paging.pages,
     "shrinking": shrinking.shrinking,
 }
