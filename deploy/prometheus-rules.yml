@@ -56,3 +56,35 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "logmq's processes on {{ $labels.instance }} keep dying"
+
+  # These are about the webhooks themselves. Each fires once for a job, not once for each node.
+  - name: webhooks
+    rules:
+      - alert: WebhooksFailWidely
+        expr: max by (job) (logmq_widespread) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Most tenants' webhooks are failing; see \"Everything is failing\" in the runbook"
+      - alert: WebhooksMostlyFail
+        expr: >
+          sum by (job) (increase(logmq_attempts_total{status="failed"}[10m]))
+            / (sum by (job) (increase(logmq_attempts_total[10m])) > 100) > 0.5
+          unless max by (job) (logmq_widespread) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of attempts fail; `logmq stats --by tenant --since 15m` says whose"
+      - alert: WebhookDestinationsDisabled
+        expr: >
+          max by (job) (logmq_destinations_disabled)
+            - max by (job) (logmq_destinations_disabled offset 15m) >= 10
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} more destinations are disabled than 15 minutes ago; see `logmq destinations list`"
+      - alert: WebhooksStopped
+        expr: >
+          sum by (job) (increase(logmq_attempts_total[15m])) == 0
+            and sum by (job) (increase(logmq_attempts_total[1h] offset 15m)) > 1000
+        labels: {severity: warning}
+        annotations:
+          summary: "No attempt has been logged for 15 minutes, though there were many before"

@@ -66,6 +66,7 @@ class Counters:
                     buffer_full=any(part.buffer_full for part in parts),
                     buffer_uncounted=any(part.buffer_uncounted for part in parts),
                     buffer_down=any(part.buffer_down for part in parts),
+                    gathered=sum(part.gathered for part in parts),
                     last_error=max((part.last_error for part in parts), default=""),
                     limit=pace.limit,
                     rate_limit=pace.rate_limit and round(pace.rate_limit, 3),

@@ -77,6 +77,8 @@ def _suspects(report: NodeReport) -> Iterator[Bottleneck]:
         if sink.saturated and sink.limited_by != "concurrency":
             waiting = sink.waiting + sink.parked + sink.buffered
             yield _slow_sink(report, sink, f"{waiting:,} wait")
+        if sink.gathered:
+            yield Bottleneck("none", f"none; sink {sink.name} is gathering alerts for a digest")
         if sink.parked:
             error = f" (last error: {sink.last_error})" if sink.last_error else ""
             words = f"sink {sink.name} has entries waiting to be sent again: {sink.parked:,}{error}"

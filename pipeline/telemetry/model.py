@@ -18,6 +18,7 @@ COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
     "entries_erased": ("Entries dropped unsaved, since their tenant was erased.", ()),
     "entries_expired": ("Rows deleted by retention.", ()),
     "dead_letters": ("Dead letters written.", ()),
+    "attempts": ("Delivery attempts that were judged, each counted once.", ("status",)),
     "alerts": ("Alerts raised.", ("topic",)),
     "store_busy_seconds": ("Time spent writing to the log store.", ()),
     "shard_redis_seconds": ("Time that the shards spent waiting for verdicts.", ()),
@@ -56,6 +57,8 @@ class Depth(Struct):
     dead: int = 0
     oldest_age: float = 0
     parked: dict[str, int] = {}
+    disabled: int | None = None  # So many destinations are disabled.
+    is_widespread: bool = False
     primary: tuple[str, int] | str = ""  # This is the Redis server that has the stream.
 
 
@@ -72,6 +75,7 @@ class SinkState(Struct):
     # The buffer may hold more than `buffered`, since it is not open or is being recovered.
     buffer_uncounted: bool = False
     buffer_down: bool = False  # An outage keeps the buffer from being counted.
+    gathered: int = 0  # So many alerts wait for the next digest.
     last_error: str = ""
     limit: int = 0  # Pacing allows this many requests in flight.
     rate_limit: float | None = None  # Pacing allows this many requests a second.
@@ -167,6 +171,8 @@ class SinkReport(SinkState, kw_only=True):
             return "behind"
         if self.is_failing:
             return "failing"
+        if self.gathered:
+            return "gathering"
         return "retrying" if self.parked else "ok"
 
 

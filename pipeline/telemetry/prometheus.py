@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from pipeline.flow.work import FALLEN_BEHIND
-from pipeline.telemetry.model import COUNTERS, NodeReport, SinkReport
+from pipeline.alerts.verdict import KINDS
+from pipeline.erasure.scope import ERASED
+from pipeline.flow.work import FALLEN_BEHIND, GATHERED
+from pipeline.telemetry.model import COUNTERS, CounterKey, NodeReport, SinkReport
 
 _SINK_GAUGES: dict[str, tuple[str, Callable[[SinkReport], float]]] = {
     "waiting_events": ("Events in memory, not yet sent.", lambda sink: sink.waiting),
@@ -26,21 +28,56 @@ _SINK_GAUGES: dict[str, tuple[str, Callable[[SinkReport], float]]] = {
     "buffer_bytes": ("Space used in the disk buffer.", lambda sink: sink.buffer_bytes),
     "buffer_full": ("1 if the disk buffer is full.", lambda sink: sink.buffer_full),
 }
-# Prometheus sees no increase in a series that first appears at 1, so the counters that alerts watch
-# start at 0.
-_ROLES = ("batcher", "shard", "delivery", "collector", "intake", "source", "api", "redis")
+_ROLES = (
+    "batcher",
+    "shard",
+    "delivery",
+    "collector",
+    "intake",
+    "source",
+    "api",
+    "metrics",
+    "redis",
+)
+_PROTOCOLS = ("http", "tcp")
+_REFUSALS = {
+    "http": (
+        "invalid",
+        "max_backlog",
+        "max_connections",
+        "stalled",
+        "token",
+        "too_large",
+        "unavailable",
+    ),
+    "tcp": ("invalid", "max_connections", "stalled"),
+}
+# Prometheus sees no increase in a series that first appears at 1, so each starts at 0.
+_KNOWN_KEYS: list[CounterKey] = [
+    *((name,) for name, (_, labels) in COUNTERS.items() if not labels),
+    *(("restarts", role) for role in _ROLES),
+    *(("attempts", status) for status in ("success", "failed")),
+    *(("alerts", kind.topic) for kind in KINDS),
+    *(("intake_accepted", protocol) for protocol in _PROTOCOLS),
+    *(("intake_dropped", protocol, "max_backlog") for protocol in _PROTOCOLS),
+    *(("intake_refused", protocol, why) for protocol in _PROTOCOLS for why in _REFUSALS[protocol]),
+    *(("api_requests", str(status)) for status in (200, 204, 400, 401, 404, 500, 503)),
+]
 
 
 def families(report: NodeReport) -> Iterator[Metric]:
     yield from _counters(report)
     depth = report.depth
     window = report.window
+    disabled = math.nan if depth.disabled is None and depth.at else depth.disabled or 0
     for name, text, value in (
         ("ready", "1 if every stage is running.", report.state == "ready"),
         ("backlog_entries", "Entries that no node has read.", depth.backlog),
         ("pending_entries", "Entries read by any node and not yet acked.", depth.pending),
         ("dead_entries", "Dead letters that wait for an operator.", depth.dead),
         ("oldest_entry_age_seconds", "Age of the oldest unfinished entry.", depth.oldest_age),
+        ("destinations_disabled", "Destinations that are disabled.", disabled),
+        ("widespread", "1 during a widespread failure.", depth.is_widespread),
         ("window_entries", "Entries in the window.", window.held),
         ("window_limit_entries", "The most entries that the window holds.", window.limit),
         ("window_bytes", "Bytes in the window.", window.bytes),
@@ -73,12 +110,13 @@ def families(report: NodeReport) -> Iterator[Metric]:
 
 
 def _counters(report: NodeReport) -> Iterator[Metric]:
-    totals: dict[tuple[str, ...], float] = {("restarts", role): 0 for role in _ROLES}
+    totals: dict[CounterKey, float] = dict.fromkeys(_KNOWN_KEYS, 0)
     for sink in report.sinks:
         totals |= {(name, sink.name): 0 for name in COUNTERS if COUNTERS[name][1] == ("sink",)}
-        totals |= {("sink_dropped", sink.name, reason): 0 for reason in FALLEN_BEHIND}
-    totals |= {(name,): 0 for name, (_, labels) in COUNTERS.items() if not labels}
-    totals |= {("intake_dropped", protocol, "max_backlog"): 0 for protocol in ("http", "tcp")}
+        totals |= {("sink_dropped", sink.name, why): 0 for why in (*FALLEN_BEHIND, ERASED.reply)}
+        totals |= {
+            ("sink_deferred", sink.name, why): 0 for why in (*FALLEN_BEHIND, GATHERED, "stopping")
+        }
     totals |= dict(report.totals)
     for name, (text, labels) in COUNTERS.items():
         counter = CounterMetricFamily(f"logmq_{name}", text, labels=labels)

@@ -9,8 +9,8 @@ from pipeline.common.text import duration
 from pipeline.errors import OutageError
 from pipeline.telemetry.model import SinkReport, SourceState
 from procs.cli import context, output
-from procs.cli.node_status import NOT_RUNNING, NodeStatus, Peer, gather_status
 from procs.cli.options import config_option, json_option
+from procs.runtime.node_status import NOT_RUNNING, NodeStatus, Peer, gather_status
 from procs.runtime.state_dir import StateDir
 
 SINK_HEADER = ("SINK", "STATE", "SENT/S", "IN FLIGHT", "WAITING", "PARKED", "ON DISK", "DROPPED")
@@ -21,7 +21,11 @@ SINK_HEADER = ("SINK", "STATE", "SENT/S", "IN FLIGHT", "WAITING", "PARKED", "ON 
 @config_option
 def command(as_json: bool) -> None:
     """Show the backlog, the processes, the sinks, where to publish, and the bottleneck."""
-    status = gather_status(context.load_settings(only_reports=True))
+    status = gather_status(
+        context.load_settings(only_reports=True),
+        context.open_broker,
+        lambda: context.load_settings("source", only_reports=True).source,
+    )
     if problem := context.settings_problem():
         status.warnings.insert(0, problem)
     if as_json:
@@ -65,6 +69,8 @@ def _describe_lease(peer: Peer, *, is_stopped: bool) -> str:
 
 
 def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
+    if status.widespread:
+        yield "widespread", status.describe_widespread()
     if status.running:
         up = duration(status.uptime or 0)
         yield "service", f"{status.state}, pid {status.pid}, up {up}, version {status.version}"
@@ -86,6 +92,9 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
         oldest = f"; the oldest unfinished is {duration(status.oldest_age or 0)} old"
         yield "pending", f"{status.pending:,}{oldest if status.oldest_age else ''}"
         yield "dead", f"{status.dead:,}; see `{hint('dlq list')}`" if status.dead else 0
+    if status.disabled:
+        count = output.plural(status.disabled, "destination")
+        yield "disabled", f"{count}; see `{hint('destinations list')}`"
     if source := status.source:
         yield "source", f"{source.name}: {describe_source(source, bool(status.running))}"
     if status.saved is not None:

@@ -15,9 +15,9 @@ from pipeline.common.text import duration, printable
 from pipeline.errors import LogmqError
 from pipeline.settings.schema import Settings
 from procs.cli import context
-from procs.cli.node_status import NodeStatus, gather_status
 from procs.cli.options import config_option, seconds
 from procs.cli.status import SINK_HEADER, describe_source, sink_cells
+from procs.runtime.node_status import NodeStatus, gather_status
 
 _BARS = "▁▂▃▄▅▆▇█"
 _STAGES = {
@@ -70,7 +70,7 @@ class _View:
         self._slow_refresh_at = 0.0
 
     def frame(self) -> RenderableType:
-        status = gather_status(self._settings, ask_source=False)
+        status = gather_status(self._settings, context.open_broker)
         if time.monotonic() >= self._slow_refresh_at:
             self._slow_refresh_at = time.monotonic() + _SLOW_REFRESH_INTERVAL
             self._settings_problem = context.settings_problem()
@@ -83,6 +83,8 @@ class _View:
                 style="green" if is_keeping_up else "yellow",
             ),
         ]
+        if status.widespread:
+            parts.insert(0, Text(f"widespread {status.describe_widespread()}", style="bold red"))
         if self._settings_problem:
             parts.append(Text(printable(f"warning: {self._settings_problem}"), style="yellow"))
         if source := status.source:

@@ -104,6 +104,11 @@ def test_its_streaks_and_disabled_destinations_carry_on(release, own, new_servic
         ("failing", 1, False),
         ("back", 0, False),
     ]
+    # 0.1.0 kept no list of alerts, which is all that shows who disabled a destination.
+    has_history = release.name != "614a3e9"
+    assert rows[0]["disabled_by"] == ("logmq" if has_history else "unknown")
+    story = service.json("destinations", "history", rows[0]["tenant_id"], "off")
+    assert {row["sinks"] for row in story} == ({None} if has_history else set())
     service.start()
     redis.publish([make("next", to="failing", time=None)])
     eventually(lambda: len([a for a in service.logged("alert") if a["attempt_id"] == "next"]) == 2)

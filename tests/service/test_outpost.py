@@ -58,6 +58,29 @@ def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_
     assert not keys.is_disabled
 
 
+def test_outposts_records_follow_a_widespread_failure_and_enable_all(service, queue, redis):
+    keys = {f"t{n}": DestinationKeys(redis.client, f"t{n}").create() for n in range(14)}
+    service.env |= {"ALERT_CONSECUTIVE_FAILURE_COUNT": "2", "ALERT_AUTO_DISABLE_DESTINATION": "1"}
+
+    def feed(status, tenants, ms):
+        queue.publish(published(f"{t}-{ms}", status, tenant=t, ms=ms) for t in tenants)
+        service.command("run", "--outpost", "--drain")
+        return [tenant for tenant, its in keys.items() if its.is_disabled]
+
+    feed("failed", ["t1", "t2", "t3"], -3_600_000)
+    feed("success", ["t0", *list(keys)[4:]], 0)
+    feed("failed", ["t0"], 1)
+    assert feed("failed", ["t0", "t1", "t2", "t3"], 2) == ["t0", "t1", "t2", "t3"]
+    assert feed("failed", list(keys)[4:], 3) == ["t1", "t2", "t3"]
+
+    keys["t2"].set_disabled_at("12345")  # Its tenant has enabled it, and disabled it again.
+    rows = service.json("--outpost", "destinations", "list")
+    assert [row["disabled_by"] for row in rows[:4]] == ["logmq", "outpost", "logmq", None]
+    enabled = service.json("--outpost", "destinations", "enable", "--all")
+    assert [row["tenant_id"] for row in enabled] == ["t1", "t3"]
+    assert [tenant for tenant, its in keys.items() if its.is_disabled] == ["t2"]
+
+
 def test_on_a_cluster_it_disables_on_every_server_before_the_event(service, queue, own, new_sink):
     cluster = own(RedisCluster())
     tenants = ["a", "b", "c"]

@@ -6,7 +6,8 @@ import msgspec
 
 from pipeline import __version__
 from pipeline.broker.health.destinations import Destination
-from pipeline.broker.health.history import RaisedAlert
+from pipeline.broker.health.history import HistoryRow, RaisedAlert
+from pipeline.broker.health.silences import Silence
 from pipeline.questions.answers import STAT_COUNTS, STAT_KEYS
 from procs.servers.api.routes import LISTINGS, QUERY_SECONDS, Listing, Switch
 
@@ -47,6 +48,8 @@ _ROWS = {
         ]
     },
     "alerts": _of_struct(RaisedAlert),
+    "history": _of_struct(HistoryRow),
+    "silences": _of_struct(Silence),
     "destinations": _of_struct(Destination),
     "stats": _object(
         dict(
@@ -68,6 +71,10 @@ def describe() -> Schema:
     }
     paths["/v1/destinations/disable"] = {
         "post": _set_enabled("disable", "Disable a destination. No event is sent.")
+    }
+    status = {"200": _response("The fields of `logmq status --json`.", {"type": "object"})}
+    paths["/v1/status"] = {
+        "get": {"operationId": "status", "responses": status | _errors(400, 401, 503)}
     }
     itself = {"200": _response("This description.", {"type": "object"})}
     paths["/v1/openapi.json"] = {

@@ -83,6 +83,7 @@ class Api:
         gets: dict[str, Handler] = {
             listing.name: partial(self._list, listing) for listing in LISTINGS
         }
+        gets["status"] = self._status
         gets["openapi.json"] = self._describe
         posts = {
             f"destinations/{verb}": partial(self._set_enabled, verb == "enable")
@@ -131,10 +132,11 @@ class Api:
         filters = {pair for pair in request.query.items() if pair[0] not in ("limit", "cursor")}
         question = Question(given, (listing.name, frozenset(filters)))
         slots = self._scans if listing.may_scan(self._backend, question) else self._pages
-        body = await slots.run(partial(listing.answer, self._backend, question))
-        return web.Response(
-            body=body, content_type="application/json", headers={"Cache-Control": "no-store"}
-        )
+        return _json(await slots.run(partial(listing.answer, self._backend, question)))
+
+    async def _status(self, request: web.Request) -> web.Response:
+        _read_query(request, ())
+        return _json(await self._pages.run(partial(routes.status, self._backend)))
 
     async def _set_enabled(self, enable: bool, request: web.Request) -> web.Response:
         _read_query(request, ())
@@ -174,6 +176,12 @@ def _read_query(request: web.Request, parameters: Sequence[Parameter]) -> dict[s
         except ValueError as error:
             raise BadRequestError(f"{name}: {error}") from None
     return given
+
+
+def _json(body: bytes) -> web.Response:
+    return web.Response(
+        body=body, content_type="application/json", headers={"Cache-Control": "no-store"}
+    )
 
 
 def _error(status: int, message: str) -> web.Response:

@@ -5,9 +5,12 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
+from pipeline.broker.health import history
 from pipeline.broker.health.destinations import Destinations, NoSuchDestinationError
+from pipeline.broker.health.silences import Silences
 from pipeline.errors import EntryError
 from pipeline.questions import answers, paging
 from pipeline.questions.paging import DEFAULT_ROWS, page
@@ -15,12 +18,14 @@ from pipeline.questions.parameters import (
     ALERT_FILTERS,
     ATTEMPT_FILTERS,
     BY,
+    DESTINATION,
     TENANT,
     Parameter,
     as_query,
 )
-from pipeline.store.interface import ForeignPositionError, Reader
+from pipeline.store.interface import ForeignPositionError, Searcher
 from procs.runtime.node import Node
+from procs.runtime.node_status import gather_status
 from procs.servers.api.snapshots import Position, Snapshots
 
 QUERY_SECONDS = 4.0
@@ -98,15 +103,17 @@ def _read_flag(value: str) -> bool:
     return value == "true"
 
 
-def _open_store(backend: Backend) -> contextlib.AbstractContextManager[Reader]:
-    return contextlib.closing(backend.node.settings.mode.store.open_reader(QUERY_SECONDS))
+def _open_store(
+    backend: Backend, question: Question
+) -> contextlib.AbstractContextManager[Searcher]:
+    return answers.open_store(backend.node.settings.mode.store, question.given, QUERY_SECONDS)
 
 
 def _attempts(backend: Backend, question: Question) -> bytes:
     given = question.given
     limit = question.limit
     query = as_query(given)
-    with _open_store(backend) as store:
+    with _open_store(backend, question) as store:
         if given.get("count"):
             return page("attempts", [(None, {"count": store.count(query)})], 1)
         try:
@@ -124,6 +131,27 @@ def _alerts(backend: Backend, question: Question) -> bytes:
         return page("alerts", rows, question.limit)
 
 
+def _history(backend: Backend, question: Question) -> bytes:
+    given = question.given
+    with contextlib.closing(backend.node.broker()) as broker:
+        rows = history.of_destination(
+            broker, given["tenant"], given["destination"], given.get("cursor", "")
+        )
+        return page("history", rows, question.limit)
+
+
+def _silences(backend: Backend, question: Question) -> bytes:
+    with contextlib.closing(backend.node.broker()) as broker:
+        rows = sorted((f"{s.until} {s.id}", s) for s in Silences(broker).active())
+    after = question.given.get("cursor", "")
+    return page("silences", (row for row in rows if row[0] > after), question.limit)
+
+
+def status(backend: Backend) -> bytes:
+    found = gather_status(backend.node.settings, lambda _: backend.node.broker())
+    return msgspec.json.encode(found)
+
+
 def _destinations(backend: Backend, question: Question) -> bytes:
     def ranked() -> Iterable[object]:
         with backend.destinations() as destinations:
@@ -134,7 +162,7 @@ def _destinations(backend: Backend, question: Question) -> bytes:
 
 def _stats(backend: Backend, question: Question) -> bytes:
     def ranked() -> Iterable[object]:
-        with _open_store(backend) as store:
+        with _open_store(backend, question) as store:
             return answers.stats(store, as_query(question.given), question.given["by"])
 
     return backend.page_of_ranking("stats", question, ranked)
@@ -164,7 +192,7 @@ LISTINGS = (
         filters=(*ATTEMPT_FILTERS, _COUNT),
         answer=_attempts,
         may_scan=lambda _, asked: (
-            asked.given.get("count") or asked.given.keys() & {"code", "topic"}
+            asked.given.get("count") or asked.given.keys() & {"code", "topic", "contains"}
         ),
     ),
     Listing(
@@ -172,6 +200,21 @@ LISTINGS = (
         summary="The latest alerts that were raised, newest first.",
         filters=ALERT_FILTERS,
         answer=_alerts,
+        may_scan=lambda _, asked: False,
+    ),
+    Listing(
+        name="history",
+        summary="One destination's alerts, enablings and disablings, newest first.",
+        filters=(),
+        answer=_history,
+        may_scan=lambda _, asked: False,
+        required=(TENANT, DESTINATION),
+    ),
+    Listing(
+        name="silences",
+        summary="The silences that have not ended, those that end soonest first.",
+        filters=(),
+        answer=_silences,
         may_scan=lambda _, asked: False,
     ),
     Listing(

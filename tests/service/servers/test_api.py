@@ -55,16 +55,25 @@ def traffic():
 
 def test_the_pages_of_each_route_are_its_commands_rows(new_api):
     service = new_api(traffic())
+    service.command("silence", "add", "--all", "--for", "2h")
+    service.command("silence", "add", "--tenant", "x", "--for", "1h")
     for path, words in {
         "attempts?limit=7": ["logs"],
         "attempts?limit=7&tenant=&code=5xx&since=2d": ["logs", "--tenant", ""],
         "attempts?count=true&code=503": ["logs", "--count", "--code", "503"],
         "alerts?limit=4&tenant=a%2Bb+%25": ["alerts", "--tenant", "a+b %"],
+        "alerts?limit=2&topic=disabled&until=2999-01-01": ["alerts", "--topic", "disabled"],
+        "history?limit=1&tenant=&destination=d0": ["destinations", "history", "", "d0"],
+        "silences?limit=1": ["silence", "list"],
+        "attempts?limit=7&contains=null": ["logs"],
         "destinations?limit=9": ["destinations", "list"],
         "stats?limit=3&by=destination": ["stats", "--by", "destination"],
     }.items():
         assert pages(service, path) == service.json(*words) != []
     assert get(service, "attempts?limit=60").json()["next"] is None
+    status = get(service, "status").json()
+    assert status.keys() == service.json("status")[0].keys() and status["disabled"] == 18
+    assert get(service, "history?tenant=a").json()["error"].startswith("destination: is missing")
 
 
 @pytest.mark.parametrize("path", ["destinations?limit=200", "stats?by=destination&limit=200"])
@@ -209,7 +218,7 @@ def test_its_description_is_true(new_api):
         if op.method == "post" or op.query
     ]
     # What these take is told in words, so a value of the right type may still be refused.
-    in_words = ("cursor:", "since:", "until:", "code:", "tenant_id:", "destination_id:")
+    in_words = ("cursor:", "since:", "until:", "code:", "topic:", "tenant_id:", "destination_id:")
     answered = set()
 
     @settings(max_examples=600, suppress_health_check=list(HealthCheck))

@@ -1,11 +1,14 @@
-"""Gathers what `status` and `top` show, from whatever can be reached."""
+"""Gathers what `status`, `top` and the API show, from whatever can be reached."""
 
 import contextlib
 import shlex
+from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pipeline.alerts.verdict import widespread_details
+from pipeline.broker.connection import Broker
 from pipeline.broker.overview import Overview, get_overview
 from pipeline.broker.server import redis_warnings
 from pipeline.common.addresses import mask_url
@@ -14,12 +17,11 @@ from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.schema import Settings
 from pipeline.sinks.buffer.survey import survey_buffers
-from pipeline.sources.settings import source_of
+from pipeline.sources.settings import SourceSettings, source_of
 from pipeline.store.interface import Query
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import ProcessReport, SinkReport, SourceState, WindowState
-from procs.cli import context, local_nodes
-from procs.runtime import status_socket
+from procs.runtime import local_nodes, status_socket
 from procs.runtime.state_dir import StateDir
 
 NOT_RUNNING = "the service is not running; start it with `systemctl start logmq` or `logmq run`"
@@ -36,6 +38,8 @@ class Peer(Struct):
 class NodeStatus(Struct, kw_only=True):
     """The fields of `status --json`. A value that cannot be found out is null."""
 
+    # While a widespread failure lasts, this has the fields of its event, with the current counts.
+    widespread: dict[str, object] | None = None
     running: bool | None = False
     state: str = "stopped"
     state_dir: str = ""
@@ -46,6 +50,7 @@ class NodeStatus(Struct, kw_only=True):
     backlog: int | None = None
     pending: int | None = None
     dead: int | None = None
+    disabled: int | None = None
     oldest_age: float | None = None
     saved: int | None = None  # The rows are counted only while the service is stopped.
     bottleneck: str = NOT_RUNNING
@@ -60,9 +65,22 @@ class NodeStatus(Struct, kw_only=True):
     warnings: list[str] = []
     publish: dict[str, str] = {}
 
+    def describe_widespread(self) -> str:
+        facts = self.widespread
+        if not facts:
+            return ""
+        return (
+            f"failure since {facts['since']}: {facts['failing']} of the last {facts['tenants']} "
+            "tenants are failing. Check your own network; meanwhile no destination is disabled"
+        )
 
-def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
-    """Returns the status. Without `ask_source`, the source's backlog is as the node last saw it."""
+
+def gather_status(
+    settings: Settings,
+    open_broker: Callable[[Settings], Broker],
+    load_source: Callable[[], SourceSettings] | None = None,
+) -> NodeStatus:
+    """Returns the status. With `load_source`, it asks the source's broker for its backlog."""
     state = StateDir(settings)
     if not settings.redis.url:
         state.require()
@@ -89,11 +107,13 @@ def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
         except LogmqError as error:
             status.warnings.append(str(error))
     has_source = settings.source.url or settings.source.url_file
-    consumers = _add_source(status) if has_source and ask_source else None
+    consumers = _add_source(status, load_source) if has_source and load_source else None
     try:
-        with contextlib.closing(context.open_broker(settings)) as broker:
+        with contextlib.closing(open_broker(settings)) as broker:
             overview = get_overview(broker)
             _add_overview(status, overview, consumers or 0)
+            if overview.widespread and settings.alerts.widespread_percent:
+                status.widespread = widespread_details(overview.widespread)
             if not report:
                 _add_other_nodes(status, overview, state)
             status.warnings += redis_warnings(broker)
@@ -104,12 +124,12 @@ def gather_status(settings: Settings, *, ask_source: bool = True) -> NodeStatus:
     return status
 
 
-def _add_source(status: NodeStatus) -> int | None:
+def _add_source(status: NodeStatus, load_source: Callable[[], SourceSettings]) -> int | None:
     """Adds the source's backlog, and returns its queue's number of consumers if that is known."""
     if "source" in status.outages:
         return None
     try:
-        source = context.load_settings("source", only_reports=True).source
+        source = load_source()
         depth = source_of(source).ask_depth()
     except LogmqError as error:
         # The node reaches the queue, perhaps with credentials that this shell lacks.
@@ -128,6 +148,7 @@ def _add_overview(status: NodeStatus, overview: Overview, consumers: int) -> Non
     status.backlog = overview.backlog + (status.source.backlog if status.source else 0)
     status.pending = overview.pending
     status.dead = overview.dead
+    status.disabled = overview.disabled
     status.oldest_age = overview.oldest_age
     live = overview.live_nodes()
     status.nodes = [
