@@ -13,6 +13,7 @@ from pipeline.flow.retry import RetryPolicy
 from pipeline.flow.window import Window
 from pipeline.stages.batcher.core import Batcher
 from pipeline.stages.batcher.reader import Reader
+from pipeline.stages.delivery.digests import Digests
 from tests.simulation.redis_host import Server
 
 
@@ -95,7 +96,7 @@ BUGS = {
         _has("lose_reply"),
     ),
     "alerts that overtake each other": Bug(
-        [Edit(None, "return first ~= key and", "return false and")],
+        [Edit(None, "if is_behind then", "if false then")],
         "out of order",
         lambda scenario: any(sink["ordered"] for sink in scenario.sinks),
     ),
@@ -107,6 +108,16 @@ BUGS = {
     "a try that is spent without a send": Bug(
         [Edit(RetryPolicy.next_try, "result.outcome is Outcome.DEFERRED", "False")],
         "is dead after",
+    ),
+    "a widespread failure that counts against its destinations": Bug(
+        [Edit(None, "if not attempt.is_excused then", "if true then")],
+        _WRONG_ALERTS,
+        lambda scenario: scenario.tenant_count > 1,
+    ),
+    "a gathered alert that is acked before its digest": Bug(
+        [Edit(Digests.deferral, "Outcome.DEFERRED", "Outcome.ACCEPTED")],
+        "never got",
+        lambda scenario: any("format" in sink for sink in scenario.sinks),
     ),
     "a window without a bound": Bug(
         [Edit(Window.room, "self.limit - len(self.held)", "self.limit")],

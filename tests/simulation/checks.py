@@ -9,23 +9,13 @@ import re
 from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
 from math import inf
-from typing import NamedTuple
 
-from pipeline.alerts.verdict import KINDS
-from pipeline.entry.parsing import entry_key
-from pipeline.entry.times import message_ms
-from tests.simulation.redis_host import EPOCH
+from pipeline.alerts.verdict import WIDESPREAD_TOPICS
+from tests.simulation.expected import expected_events
 from tests.simulation.services import UNSAVABLE
-from tests.support.model import SerialModel, alert_of
+from tests.support.model import alert_of
 
-_KINDS_BY_WORD = {kind.topic.rpartition(".")[2]: kind for kind in KINDS}
 _HARMLESS_FAULTS = {"reload", "restart_node", "bad_store", "clock_jump"}
-
-
-class Expected(NamedTuple):
-    attempt: object
-    topic: str
-    alert: tuple | None
 
 
 class Checks:
@@ -39,7 +29,9 @@ class Checks:
             for effect in added
             if (attempt := self._attempt_in(effect.value))
         }
-        self._expected = dict(self._run_model())
+        self._expected = dict(
+            expected_events(self._scenario, self._history, self._attempts_by_message)
+        )
         self._finished_at = self._find_finish_times()
         self._rejected = {
             attempt.id for attempt in map(self._attempt_in, world.queue.rejected) if attempt
@@ -56,10 +48,12 @@ class Checks:
                 id_: event
                 for id_, event in self._expected.items()
                 if any(fnmatchcase(event.topic, glob) for glob in settings["topics"])
+                or ("format" in settings and event.topic in WIDESPREAD_TOPICS)
             }
             self._check_none_invented(sink, wanted)
             self._check_none_lost(sink, settings, wanted)
             self._check_repeats(sink)
+            self._check_history(sink, settings, wanted)
             if self._is_order_promised(sink, settings):
                 self._check_order(sink, wanted)
         self._check_nothing_left()
@@ -81,36 +75,6 @@ class Checks:
     def _attempt_in(self, body):
         found = re.search(rb'^\{"event".*"attempt": ?\{"id": ?"(\w+)"', body)
         return found and self._scenario.attempts[found[1].decode()]
-
-    def _run_model(self):
-        """Yields each event that one serial loop would raise, in order, after its id."""
-        disabled_at = defaultdict(list)
-        for effect in self._history:
-            if effect.what == "disable":
-                disabled_at[effect.subject.split("\t")[1]].append(int(effect.value) - EPOCH * 1000)
-        model = SerialModel(**self._scenario.alerts, epoch=EPOCH * 1000)
-        seen = set()
-        for message_id, attempt in self._attempts_by_message.items():
-            if attempt.id in seen or attempt.data == UNSAVABLE:
-                continue
-            seen.add(attempt.id)
-            time = min(attempt.time_ms, message_ms(message_id) - EPOCH * 1000)
-            # The model cannot know when an entry was judged, which decides if a disabling is
-            # undone.
-            times = disabled_at[attempt.destination]
-            alerts = model.judge(attempt.destination, time, attempt.failed, now=[*times, inf][0])
-            if any(word == "disabled" for word, _ in alerts):
-                del times[:1]
-            if attempt.failed and attempt.is_last_retry:
-                alerts.append(("exhausted_retries", None))
-            key = entry_key("acme", attempt.id)
-            yield (
-                f"{key}_1",
-                Expected(attempt, f"attempt.{'failed' if attempt.failed else 'success'}", None),
-            )
-            for alert in alerts:
-                kind = _KINDS_BY_WORD[alert[0]]
-                yield f"{key}_{kind.bit}", Expected(attempt, kind.topic, alert)
 
     def _find_finish_times(self):
         """Returns when each entry's messages were first all acked, and none of them returned."""
@@ -153,7 +117,9 @@ class Checks:
             is_bad = not attempt_id or UNSAVABLE.encode() in letter.body
             assert is_bad or letter.sinks_given_up, f"{attempt_id} is dead: {letter.reason}"
             for sink in letter.sinks_given_up:
-                sends = self._world.sinks[sink].failed_sends[entry_key("acme", attempt_id)]
+                sends = self._world.sinks[sink].failed_sends[
+                    self._scenario.attempts[attempt_id].key
+                ]
                 limit = self._scenario.broker["max_deliveries"]
                 assert sends >= limit, f"{attempt_id} is dead after {sends} failed sends to {sink}"
         kept = {
@@ -214,13 +180,28 @@ class Checks:
             assert len(set(copies)) == 1, f"{sink.name} got two forms of one event: {set(copies)}"
             assert len(copies) == 1 or may_repeat, f"{sink.name} got this twice: {copies[0]}"
 
+    def _check_history(self, sink, settings, wanted):
+        """The history names the sinks that accepted an alert, and no others."""
+        told = self._world.redis.client.hgetall("{logmq}:logmq:told")
+        is_exact = settings["buffer"] == "memory" and settings["when_full"] != "drop"
+        for id_, event in wanted.items():
+            is_named = sink.name in json.loads(told.get(id_.encode(), "[]"))
+            name = f"{event.topic} for {event.attempt.id}"
+            assert id_ in sink.accepted_at or not is_named, f"{sink.name} was never told {name}"
+            if (
+                event.alert
+                and is_exact
+                and not self._is_among(self._dead, sink, id_, event.attempt)
+            ):
+                assert is_named, f"the history does not say that {sink.name} was told {name}"
+
     def _check_order(self, sink, wanted):
         ranks = {id_: rank for rank, id_ in enumerate(wanted)}
         latest = {}
         for id_ in dict.fromkeys(received.event_id for received in sink.taken):
             event = wanted[id_]
             if event.alert and not self._is_among(self._dead, sink, id_, event.attempt):
-                destination = event.attempt.destination
+                destination = event.topic in WIDESPREAD_TOPICS or event.attempt.destination
                 name = f"{event.topic} for {event.attempt.id}"
                 assert ranks[id_] > latest.get(destination, -1), (
                     f"{sink.name} got {name} out of order"

@@ -59,6 +59,14 @@ local redis = (function(real)
     return real.call('HSET', key, ...)
   end
 
+  -- Only judging writes records this way.
+  function special.MSET(...)
+    local names = {}
+    for i = 1, select('#', ...), 2 do names[#names + 1] = string.match((select(i, ...)), '%x+$') end
+    effects[#effects + 1] = {'judge', table.concat(names, ' ')}
+    return real.call('MSET', ...)
+  end
+
   function special.SMEMBERS(key)
     local members = real.call('SMEMBERS', key)
     table.sort(members)

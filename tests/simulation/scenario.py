@@ -3,7 +3,9 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from math import inf
 
+from pipeline.entry.parsing import entry_key
 from pipeline.settings.load import from_table
 from tests.simulation.faults import FAULTS
 from tests.simulation.redis_host import EPOCH
@@ -17,6 +19,7 @@ _START = datetime.fromtimestamp(EPOCH, UTC)
 @dataclass
 class Attempt:
     id: str
+    tenant: str
     destination: str
     # This counts from the start of the simulation, by the sender's clock.
     time_ms: int
@@ -24,10 +27,14 @@ class Attempt:
     is_last_retry: bool
     data: str
 
+    @property
+    def key(self):
+        return entry_key(self.tenant, self.id)
+
     def body(self):
         time = (_START + timedelta(milliseconds=self.time_ms)).isoformat()
         event = {"id": f"e{self.id}", "eligible_for_retry": True, "data": self.data}
-        attempt = {"id": self.id, "tenant_id": "acme", "destination_id": self.destination}
+        attempt = {"id": self.id, "tenant_id": self.tenant, "destination_id": self.destination}
         attempt |= {"status": "failed" if self.failed else "success", "time": time}
         attempt["attempt_number"] = 11 if self.is_last_retry else 1
         return json.dumps({"event": event, "attempt": attempt}).encode()
@@ -48,6 +55,12 @@ class Scenario:
         self.loses_writes = "failover" in self.fault_kinds
         # A copy that comes after its record has expired is judged again, so this allows no copies.
         self.has_short_dedup = not (self.has_source or self.loses_writes) and random.random() < 0.3
+        # With several tenants there is an outage of them all, and a widespread failure is likely.
+        self.tenant_count = random.choice([1, 1, 4, 8])
+        # Shards judge in no fixed order, so after a failover another entry could tip the balance.
+        self.max_shards = (
+            1 if self.tenant_count > 1 and self.loses_writes else random.choice([1, 3, 3])
+        )
         self.alerts = self._draw_alerts()
         self.sinks = [self._draw_sink(name) for name in "abc"[: random.randint(1, 3)]]
         self.broker = {
@@ -71,7 +84,10 @@ class Scenario:
         table = {"redis": {"url": "redis://redis"}, "broker": self.broker, "alerts": self.alerts}
         table |= {"sinks": self.sinks, "shutdown_timeout": random.choice([1, 5, 30])}
         table["store"] = {"url": "sqlite:////store" if self.has_one_writer else "postgres://store"}
-        table["procs"] = {"shards": random.randint(1, 3), "delivery": random.randint(1, 2)}
+        table["procs"] = {
+            "shards": random.randint(1, self.max_shards),
+            "delivery": random.randint(1, 2),
+        }
         table["batch"] = {"size": random.choice([1, 5, 20, 1000])}
         if random.random() < 0.3:
             table["batch"] |= {"timeout": random.choice([0.01, 0.5]), "idle_timeout": 0}
@@ -91,11 +107,15 @@ class Scenario:
             alerts["failing_for"] = 1
         if random.random() < 0.25:
             alerts |= {"failure_rate": 50, "rate_window": 5, "rate_min_attempts": 4}
+        alerts["disable_after"] = random.choice([0, 0, 0, 1])
+        alerts["recover_after"] = random.choice([0, 0, 0, 1])
+        alerts["widespread_tenants"] = random.choice([2, 3])
+        alerts["widespread_max"] = random.choice([2, 21600, 21600])
         return alerts
 
     def _draw_sink(self, name):
         random = self._random
-        return {
+        sink = {
             "name": name,
             "type": "http",
             "url": "http://sink",
@@ -109,12 +129,21 @@ class Scenario:
             "buffer_reliable": random.random() < 0.7,
             "buffer_bytes": random.choice([30_000, 10**8]),
         }
+        if random.random() < 0.25:
+            sink |= {"format": "slack", "batch_lines": 1, "ordered": random.random() < 0.8}
+            sink |= {
+                "digest_after": random.choice([1, 5]),
+                "digest_window": random.choice([0.5, 2]),
+            }
+        return sink
 
     def _draw_traffic(self):
         """Returns bursts, each a time and bodies. Some attempts are late, repeated or bad."""
         random = self._random
-        destinations = [f"d{n}" for n in range(random.choice([1, 3, 8]))]
-        failure_share = random.choice([0.3, 0.6, 0.8])
+        has_tenants = self.tenant_count > 1
+        destination_count = 8 if has_tenants else random.choice([1, 3, 8])
+        usual_share = random.choice([0.1, 0.3] if has_tenants else [0.3, 0.6, 0.8])
+        outage_at = random.uniform(1, 5) if has_tenants else inf
         # After a failover an entry is judged again, later. The same attempts then give the same
         # alerts only if the outcome does not depend on Redis's clock.
         skew = -3600 if self.loses_writes else random.choice([0, 0, -3600, 3600])
@@ -122,11 +151,14 @@ class Scenario:
         bursts = []
         for time in sorted(random.uniform(0, DURATION) for _ in range(random.randint(3, 10))):
             bodies = []
+            failure_share = 0.97 if outage_at < time < outage_at + 3 else usual_share
             for position in range(random.choice([1, 3, 8, 25])):
                 time_ms = round((time + skew - 0.03 - jitter * random.random()) * 1000) + position
+                number = random.randrange(destination_count)
                 attempt = Attempt(
                     id=f"a{len(self.attempts)}",
-                    destination=random.choice(destinations),
+                    tenant=f"t{number % self.tenant_count}",
+                    destination=f"d{number}",
                     time_ms=time_ms,
                     failed=random.random() < failure_share,
                     is_last_retry=random.random() < 0.05,
@@ -144,7 +176,7 @@ class Scenario:
             return self._random.choice(list(self.attempts.values())).body()
         if 0.04 < chance < 0.05 and self.broker["max_deliveries"] < 10:
             attempt.data = UNSENDABLE
-        elif 0.05 < chance < 0.06:
+        elif 0.05 < chance < 0.06 and self.tenant_count == 1:
             # A peer may or may not judge this one before the store refuses it, so it raises
             # nothing.
             attempt.data = UNSAVABLE
