@@ -1,15 +1,20 @@
 """logmq beside the real Outpost's `api` and `delivery`, seen through Outpost's own API."""
 
+import itertools
 import json
+import subprocess
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from tests.support.entries import to_bytes
+from tests.support.manual import examples
 from tests.support.outpost import published
 from tests.support.real_outpost import Installation, outpost_servers
+from tests.support.service import LOGMQ, http
 from tests.support.sink import HttpSink
 from tests.support.waiting import eventually, spare_port
 
@@ -202,3 +207,65 @@ def test_swapping_under_load_and_back_loses_no_row_and_repeats_no_alert(install,
     eventually(lambda: outpost.count() == 2 * len(sent) == sum(len(e.posts) for e in endpoints))
     eventually(lambda: len(set(sink.attempts())) == 2 * len(sent))
     assert outpost.count("events") == len(sent) and outpost.queue.dead.waiting() == 0
+
+
+def test_the_senders_outage_is_one_incident_and_the_runbook_retries_what_it_cost(install, new_sink):
+    rules = {"ALERT_CONSECUTIVE_FAILURE_COUNT": 5, "ALERT_AUTO_DISABLE_DESTINATION": "true"}
+    outpost = install(**rules, RETRY_SCHEDULE="3", RETRY_VISIBILITY_TIMEOUT_SECONDS=1)
+    chat = new_sink(200)
+    pager = new_sink(202)
+    sinks = [
+        http(chat, "chat", format="slack"),
+        http(pager, format="pagerduty", routing_key="k" * 32),
+    ]
+    service = outpost.logmq(sinks=sinks).start()
+    network = new_sink(200)
+    tenants = [f"t{n}" for n in range(500)]
+    for tenant in tenants:
+        outpost.api("PUT", f"/tenants/{tenant}")
+        webhook = {
+            "id": f"d{tenant}",
+            "type": "webhook",
+            "topics": ["*"],
+            "config": {"url": network.url},
+        }
+        outpost.api("POST", f"/tenants/{tenant}/destinations", webhook)
+    numbers = itertools.count()
+
+    def send(to, tries=1):
+        """Publishes an event for each tenant, and waits until logmq has judged all its attempts."""
+        total = outpost.count() + tries * len(to)
+        for tenant in to:
+            number = next(numbers)
+            publish(
+                outpost, number, tenant_id=tenant, data={"n": number}, eligible_for_retry=tries > 1
+            )
+        eventually(lambda: service.report().total("entries_judged") == total, 120)
+
+    def disabled():
+        return [
+            t
+            for t in tenants
+            if outpost.api("GET", f"/tenants/{t}/destinations/d{t}")["disabled_at"]
+        ]
+
+    send(tenants)
+    network.answer = 503
+    send(tenants * 3, tries=2)
+    network.answer = 200
+    send(tenants)
+
+    eventually(lambda: service.json("status")[0]["pending"] == 0, 120)
+    pages = [json.loads(post.body) for post in pager.taken]
+    assert [page["event_action"] for page in pages] == ["trigger", "resolve"]
+    assert pages[0]["dedup_key"] == pages[1]["dedup_key"]
+    assert disabled() == [] and len(chat.posts) <= 10
+
+    (script,) = (text for text in examples("runbook.md", "sh") if "/retry" in text)
+    env = service.env | {"PATH": f"{Path(LOGMQ[0]).parent}:{service.env['PATH']}"}
+    env |= {"OUTPOST_URL": outpost.url, "API_KEY": "key", "no_proxy": "*"}
+    script = script.replace("sudo ", "").replace("retry_limit=10", "retry_limit=1")
+    subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=env, check=True)
+    sent = next(numbers)
+    eventually(lambda: len({post.body for post in network.taken}) == sent, 120)
+    assert len(network.taken) == sent

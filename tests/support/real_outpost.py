@@ -86,6 +86,7 @@ class Installation(contextlib.ExitStack):
         self._session = self.enter_context(requests.Session())
         self._session.trust_env = False
         self._api_port = spare_port()
+        self.url = f"http://127.0.0.1:{self._api_port}"
         assert self._run("outpost", "migrate", "apply", "--yes").wait() == 0, self.log()
 
     def own(self, thing):
@@ -109,7 +110,7 @@ class Installation(contextlib.ExitStack):
         return service
 
     def api(self, method, path, body=None):
-        url = f"http://127.0.0.1:{self._api_port}/api/v1{path}"
+        url = f"{self.url}/api/v1{path}"
         reply = self._session.request(
             method, url, json=body, headers={"Authorization": "Bearer key"}
         )
