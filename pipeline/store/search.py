@@ -114,13 +114,14 @@ class PagedSearch(ABC):
             SELECT id, {", ".join(SAVED_FIELDS[:-2])},
                 CASE WHEN failed THEN {sql.attempt_number} END,
                 CASE WHEN failed THEN {sql.eligible_for_retry} END
-            FROM {source} time_us >= {mark} AND time_us < {mark}
-                AND (time_us > {mark} OR id > {mark})
+            FROM {source} time_us >= {mark} AND (time_us > {mark} OR id > {mark})
             ORDER BY time_us, id LIMIT {CONTENTS_PAGE}
         """
         last_id = 0
-        while page := self._fetch(select, (since_us, until_us, since_us, last_id)):
-            yield from page
+        # The statement has no upper bound. With one, PostgreSQL expects few rows in a table that it
+        # has not analyzed yet, and sorts the whole range for each page.
+        while since_us < until_us and (page := self._fetch(select, (since_us, since_us, last_id))):
+            yield from (row for row in page if row[1] < until_us)
             last_id, since_us = page[-1][:2]
 
     def contents(self) -> Iterator[dict[Position, Identity]]:

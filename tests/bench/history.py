@@ -1,10 +1,11 @@
 """What `rules try` and `logs --contains` cost. The case yields its lines of the report."""
 
 import contextlib
-import os
 import subprocess
 import tempfile
 import time
+
+import psutil
 
 from tests.bench.stores import fill
 from tests.support.servers import PostgresServer
@@ -12,12 +13,19 @@ from tests.support.service import LOGMQ, Service
 
 
 def _run(service, *words):
-    """Returns the seconds that the command took, and its peak memory in MB."""
+    """Returns the seconds that the command took, and its peak memory in MB, with its Redis."""
     began = time.monotonic()
-    process = subprocess.Popen([*LOGMQ, *words], env=service.env, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.monotonic() - began, usage.ru_maxrss / 1024
+    process = subprocess.Popen(
+        [*LOGMQ, *words], env=service.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            family = [me := psutil.Process(process.pid), *me.children()]
+            peak = max(peak, sum(each.memory_info().rss for each in family))
+        time.sleep(0.02)
+    assert process.returncode == 0
+    return time.monotonic() - began, peak / 2**20
 
 
 def past():

@@ -91,13 +91,16 @@ class OutpostReader:
         select = f"""
             SELECT time, (extract(epoch FROM time) * 1000000)::int8, tenant_id, destination_id,
                 event_id, id, {_FAILED}, attempt_number, eligible_for_retry
-            FROM attempts WHERE time < %s AND time >= %s AND (time, id) > (%s, %s)
+            FROM attempts WHERE time >= %s AND (time, id) > (%s, %s)
             ORDER BY time, id LIMIT {CONTENTS_PAGE}
         """
         time = _as_datetime(since_us)
         last_id = ""
-        while page := self._fetch(select, (_as_datetime(until_us), time, time, last_id)):
-            yield from map(outline, page)
+        # The statement has no upper bound, for the reason that `PagedSearch` gives.
+        while page := self._fetch(select, (time, time, last_id)):
+            yield from (outline(row) for row in page if row[1] < until_us)
+            if page[-1][1] >= until_us:
+                return
             time = page[-1][0]
             last_id = page[-1][5]
 
