@@ -16,6 +16,13 @@ from tests.support.waiting import eventually, spare_port
 DISABLING = {"consecutive_failures": 1, "auto_disable": True}
 
 
+def joined(service):
+    """Returns the node's name once it has a lease, which it may take just after it is ready."""
+    name = service.report().node
+    eventually(lambda: name in [node["name"] for node in service.json("status")[0]["nodes"]])
+    return name
+
+
 def paste(line, code=0, **env):
     """Runs it in a shell that has nothing of the service's."""
     env["PATH"] = f"{Path(LOGMQ[0]).parent}:{Path(shutil.which('redis-server')).parent}"
@@ -26,7 +33,7 @@ def paste(line, code=0, **env):
 
 
 def commands_in_alert(chat):
-    (post,) = eventually(lambda: [post for post in chat.taken if b"is disabled" in post.body])
+    (post,) = eventually(lambda: [post for post in chat.taken if b"was disabled" in post.body])
     return re.findall(r"`((?:sudo )?logmq .*)`", json.loads(post.body)["text"])
 
 
@@ -151,7 +158,7 @@ def test_status_tells_of_a_live_node_that_is_not_in_its_folder(redis, new_servic
     assert status["running"] is False and f"={running.folder}/state" in status["bottleneck"]
     assert stranger.json("status")[0]["pid"] == running.process.pid
 
-    name = running.report().node
+    name = joined(running)
     running.close()  # Its lease lasts, as that of a node on another host would.
     said = stranger.command("status")
     assert "not running" not in said and f"{stranger.folder}/state" in said and name in said
@@ -160,15 +167,15 @@ def test_status_tells_of_a_live_node_that_is_not_in_its_folder(redis, new_servic
 
 def test_status_does_not_call_a_killed_node_alive(new_service):
     killed = new_service().start()
-    name = killed.report().node
+    name = joined(killed)
     killed.close()
     said = killed.command("status")
     assert "not running" in said and "alive" not in said
     assert f"{name}: stopped, but its lease lasts until " in said
 
-    other = new_service().start()
+    other = joined(new_service().start())
     said = killed.command("status")
-    assert f"{name}: stopped" in said and f"{other.report().node}: alive" in said
+    assert f"{name}: stopped" in said and f"{other}: alive" in said
 
 
 def test_a_command_that_finds_no_folder_says_where_it_looked_and_how_to_name_it(

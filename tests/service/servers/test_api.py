@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 import schemathesis
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from schemathesis.specs.openapi.checks import positive_data_acceptance
 
@@ -224,6 +224,8 @@ def test_its_description_is_true(new_api):
     @settings(max_examples=600, suppress_health_check=list(HealthCheck))
     @given(st.one_of(strategies))
     def check(case):
+        # An empty list leaves no trace in a URL, so the request would not be the invalid one meant.
+        assume([] not in (case.query or {}).values())
         response = case.call(service.url.removesuffix("/v1"), headers=TOKEN)
         is_excused = response.status_code == 400 and json.loads(response.content)[
             "error"
