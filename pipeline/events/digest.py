@@ -2,11 +2,11 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
-from itertools import islice
 
 from pipeline.common.hints import hint
+from pipeline.entry.parsing import SEPARATOR
 from pipeline.events.envelope import time_of, topic_of_id
 from pipeline.events.messages import Message, Quote, pasteable
 from pipeline.flow.work import Event
@@ -39,7 +39,7 @@ class Digest:
         latest = {event.ref.destination: event for event in self._events}
         lines = []
         size = 0
-        for event in islice(latest.values(), _MAX_NAMED):
+        for event in _across_tenants(latest.values())[:_MAX_NAMED]:
             title = _message_of(event).title(quote)
             size += len(title.encode())
             if size > _MAX_NAMED_BYTES:
@@ -66,6 +66,18 @@ def message_id(batch: Sequence[Event]) -> str:
         return batch[0].id
     ids = " ".join(sorted(event.id for event in batch))
     return f"digest_{blake2b(ids.encode(), digest_size=16).hexdigest()}"
+
+
+def _across_tenants(events: Iterable[Event]) -> list[Event]:
+    """Puts each tenant's first event before any second one, so that a storm hides no one else."""
+    seen = Counter[str]()
+
+    def rank(event: Event) -> int:
+        tenant_id = event.ref.destination.partition(SEPARATOR)[0]
+        seen[tenant_id] += 1
+        return seen[tenant_id]
+
+    return sorted(events, key=rank)
 
 
 def _message_of(event: Event) -> Message:

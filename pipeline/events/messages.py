@@ -102,34 +102,48 @@ class Message:
             "Attempt": _safe_text(self.field("data.attempt.id"), _MAX_NAME),
         }
 
+    @property
+    def _has_timed_out(self) -> bool:
+        """Returns whether a widespread failure was ended by `widespread_max`, as far as is known.
+
+        Whatever `widespread_percent` is, a failure that ends by itself leaves under two thirds.
+        """
+        failing, tenants = (self._number(f"widespread.{key}") for key in ("failing", "tenants"))
+        if self.topic != ENDED.topic or "?" in (failing, tenants):
+            return False
+        return float(failing) * 3 >= float(tenants) * 2 > 0
+
     def _widespread_title(self) -> str:
         failing, tenants = (self._number(f"widespread.{key}") for key in ("failing", "tenants"))
-        counts = f"{failing} of the last {tenants} tenants are failing"
+        share = f"{failing} of the last {tenants} tenants"
         if self.topic == BEGAN.topic:
-            advice = "Check your own network; meanwhile no destination is disabled"
-            return f"Widespread failure: {counts}. {advice}"
-        return (
-            f"The widespread failure has ended: {counts}. Failures count against destinations again"
-        )
+            advice = "Check your own network; meanwhile logmq will disable no destination"
+            return f"Widespread failure: {share} are failing. {advice}"
+        if self._has_timed_out:
+            news = f"has reached widespread_max, though {share} are still failing"
+        else:
+            news = f"has ended: only {share} have yet to succeed"
+        return f"The widespread failure {news}. Failures count against destinations again"
 
     def _widespread_facts(self) -> dict[str, str]:
-        is_start = self.topic == BEGAN.topic
-        enabled = self._number("widespread.enabled")
-        return {
-            "Since": _safe_text(self.field("data.widespread.since"), _MAX_WORD),
-            "Until": "" if is_start else _safe_text(self.field("data.attempt.time"), _MAX_WORD),
-            "Last reply": _safe_text(self.field("data.attempt.code"), _MAX_WORD)
-            if is_start
-            else "",
-            "Enabled again": "" if enabled == "0" else f"{enabled}, disabled in its first moments",
-        }
+        facts = {"Since": _safe_text(self.field("data.widespread.since"), _MAX_WORD)}
+        if self.topic == BEGAN.topic:
+            facts["Last reply"] = _safe_text(self.field("data.attempt.code"), _MAX_WORD)
+        else:
+            facts["Until"] = _safe_text(self.field("data.attempt.time"), _MAX_WORD)
+        if (enabled := self._number("widespread.enabled")) != "0":
+            facts["Enabled again"] = f"{enabled}, disabled in its first moments"
+        return facts
 
     def commands(self) -> dict[str, str]:
         """Returns the commands to run next, by label."""
         if self.is_widespread:
             since = shlex.quote(self.field("data.widespread.since"))
             why = hint(f"stats --by=code --status=failed --since={since}")
-            return pasteable({"See why": why}) if since[:1].isdigit() else {}
+            commands = {"See why": why} if since[:1].isdigit() else {}
+            if self._has_timed_out:
+                commands["If the fault is still yours"] = hint("silence add --all --for=12h")
+            return pasteable(commands)
         ids = self.tenant, self.destination
         is_plain = all(_safe_text(id_, _MAX_WORD) == id_ and not {*id_} & {*"`'"} for id_ in ids)
         if (
@@ -168,7 +182,7 @@ class Message:
                 failed, attempts = (number(f"failure_rate.{k}") for k in ("failed", "attempts"))
                 return f"failed {failed} of {attempts} attempts in {span('failure_rate.window')}"
             case "disabled":
-                return "is disabled, since it kept failing"
+                return "was disabled, since it kept failing"
             case "recovered":
                 return "has recovered"
             case "exhausted_retries":

@@ -71,9 +71,9 @@ def unlikely_routes(routes: Sequence[Route]) -> Iterator[str]:
                     "are special; to exclude some events, route them to another sink and make "
                     "this sink a fallback"
                 )
-        wanted = set(filter(route.takes, TOPICS)) - {
-            *(WIDESPREAD_TOPICS if route.is_for_people else ())
-        }
+        wanted = set(filter(route.takes, TOPICS))
+        if route.is_for_people:  # Such a sink gets these even as a fallback.
+            wanted -= set(WIDESPREAD_TOPICS)
         if route.fallback and wanted and wanted <= set(taken):
             yield (
                 f"sink {route.name} gets nothing: it is a fallback, and other sinks take every "

@@ -117,9 +117,8 @@ class Router:
         if ".destination." not in topic:
             return False
         is_unknown = "*" in record.open_alerts
-        open_topics = {kind.topic for kind in KINDS if kind.name in record.open_alerts} - {
-            BEGAN.topic
-        }
+        open_topics = {kind.topic for kind in KINDS if kind.name in record.open_alerts}
+        open_topics.discard(BEGAN.topic)
         if topic.endswith(".recovered"):
             return is_unknown or any(map(self._pagers[sink].takes, open_topics))
         return not (is_unknown or topic in open_topics)
@@ -147,11 +146,8 @@ class Router:
         sinks = []
         matched = False
         for route in self._routes[topic]:
-            if (
-                route.fallback
-                and matched
-                and not (route.is_for_people and topic in WIDESPREAD_TOPICS)
-            ):
+            is_superseded = route.fallback and matched
+            if is_superseded and not (route.is_for_people and topic in WIDESPREAD_TOPICS):
                 continue
             if route.everyone or (route.tenant(tenant_id) and route.destination(destination_id)):
                 sinks.append(route.sink)

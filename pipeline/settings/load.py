@@ -233,6 +233,8 @@ def _explain(problem: str, path: str, kind: type[Section]) -> str:
     if path.startswith("alerts.rules["):
         known = {field.name: field.type for field in fields(Override)} | known
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        if path.startswith("alerts.rules[") and unknown[1] in known:
+            return f"{path}.{unknown[1]} is not a setting of a rule; it belongs under [alerts]"
         close = difflib.get_close_matches(
             unknown[1], _SINK_KEYS if issubclass(kind, SinkSettings) else known, n=1
         )

@@ -56,6 +56,8 @@ def enable(
     if is_all:
         if ids:
             raise click.UsageError("--all takes no ids; narrow it with --tenant or --since")
+        if tenant == "*":
+            raise click.UsageError("--tenant is one id; leave it out for all tenants")
         _enable_all(tenant, ceil_ms(since or 0), dry_run=dry_run, as_json=as_json)
     elif tenant is not None or since is not None or dry_run or as_json:
         raise click.UsageError("--tenant, --since, --dry-run and --json need --all")

@@ -45,12 +45,14 @@ def try_rules(
 
     Nothing is changed or sent.
     """
+    until = time.time_ns() // 1000 if until is None else until
+    since = until - _WEEK_US if since is None else since
+    if since >= until:
+        raise click.UsageError("--since must be before --until, and in the past")
     tried = load_alerts(file)
     settings = context.load_settings()
     for warning in tried.warnings():
         output.note(f"warning: {warning}")
-    until = time.time_ns() // 1000 if until is None else until
-    since = until - _WEEK_US if since is None else since
     with (
         contextlib.closing(settings.mode.store.open_reader()) as store,
         scratch_redis(settings) as url,

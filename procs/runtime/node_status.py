@@ -71,7 +71,7 @@ class NodeStatus(Struct, kw_only=True):
             return ""
         return (
             f"failure since {facts['since']}: {facts['failing']} of the last {facts['tenants']} "
-            "tenants are failing. Check your own network; meanwhile no destination is disabled"
+            "tenants are failing. Check your own network; meanwhile logmq will disable nothing"
         )
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 import tomllib
 from datetime import UTC, datetime, timedelta
@@ -64,6 +65,9 @@ def test_rules_silences_and_the_list_of_alerts(redis, new_service):
     feed(redis, [make("after", time=ago(days=0))])
     assert alerts(service)[4:] == [("acme", "failing"), ("acme", "disabled")]
     assert len(run(service, "alerts").splitlines()) == 7
+    assert "alert.destination.disabled" in run(service, "history", des_1="des")
+    (service.folder / "new.toml").write_text("[alerts]\nconsecutive_failures = 3\n")
+    assert "alert.destination.consecutive_failure" in run(service, "rules try")
 
 
 @pytest.fixture(params=["sqlite", "postgres", "outpost"])
@@ -103,8 +107,10 @@ def test_questions_resending_copying_and_erasing(
     ]
     for hours, entry in enumerate(entries):
         entry["attempt"]["time"] = ago(hours=hours)
+    entries[2]["event"]["data"] = {"order": "A-17"}
     feed(redis, entries)
 
+    assert set(re.findall(r"att_\d", run(service, "--contains"))) == {"att_3"}
     assert "503: =busy" in run(service, "trace")
     assert [
         line.split() for line in run(service, "stats").splitlines() if line[0] != line[0].upper()

@@ -275,12 +275,10 @@ class BufferedSender(Sender):
         )
         events = [row.event(self.sink) for row in rows.values()]
         self._row_ids.update(zip(map(id, events), rows, strict=True))
-        for_digest = [
-            e for id_, e in zip(rows, events, strict=True) if id_ in reply.taken.digest_ids
-        ]
-        others = [
-            e for id_, e in zip(rows, events, strict=True) if id_ not in reply.taken.digest_ids
-        ]
+        for_digest: list[Event] = []
+        others: list[Event] = []
+        for row_id, event in zip(rows, events, strict=True):
+            (for_digest if row_id in reply.taken.digest_ids else others).append(event)
         offered = SinkEvents(probes=others) if is_probe else _by_urgency(others)
         self._add_to_outbox(replace(offered, for_digest=for_digest), now)
         if window.is_full and len(window.held) < self._batch_lines:

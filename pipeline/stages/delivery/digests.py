@@ -11,9 +11,9 @@ from pipeline.events.envelope import ATTEMPT, kind_of_id
 from pipeline.flow import NEVER
 from pipeline.flow.work import GATHERED, Event, Outcome, Result, SinkEvents
 
-# Alerts come back in several pages. The digest goes at the first pause of this length, or at the
-# latest after the second.
+# Alerts come back in several pages. The digest goes once none has come for this long.
 _PAUSE = 0.3
+# If they keep coming, the digest goes this long after the first came back.
 _MAX_WAIT = 3.0
 
 

@@ -67,6 +67,8 @@ def test_everyone_can_be_silenced(redis, new_service):
         ("destinations enable", "or --all"),
         ("destinations enable a b --all", "no ids"),
         ("destinations enable a b --dry-run", "need --all"),
+        ("destinations enable --all --tenant *", "one id"),
+        ("rules try any.toml --since 1h --until 2h", "before --until"),
         ("alerts --topic disabeld", "alert.destination.disabled"),
         ("logs --contains=", "expected some text"),
     ],

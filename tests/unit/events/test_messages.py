@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pipeline.alerts.verdict import KINDS
 from pipeline.common import hints
+from pipeline.events.digest import Digest
 from pipeline.events.messages import Message
 from pipeline.sinks.http import formats
 from tests.support.alerts import DISABLED, RECOVERED, THRESHOLD, WIDESPREAD, alert
@@ -31,7 +32,7 @@ def message(event):
 
 def test_it_says_what_happened_where_and_what_to_do():
     said = message(alert(DISABLED, tenant="big shop", to="-des"))
-    assert said.title() == "Destination -des of tenant big shop is disabled, since it kept failing"
+    assert said.title() == "Destination -des of tenant big shop was disabled, since it kept failing"
     facts = said.facts()
     assert (facts["Host"], facts["Last reply"], facts["Deployment"]) == (
         "shop.example",
@@ -119,3 +120,16 @@ def test_a_digest_of_hostile_alerts_fits_and_pings_no_one(text):
     )
     outside_code = re.sub(r"`[^`]*`", "", json.loads(formats.slack(batch))["text"])
     assert not {*outside_code} & {*"`<@[\\"}
+
+
+def test_one_tenants_storm_leaves_room_in_a_digest_for_another_tenant():
+    storm = [alert(tenant="storm", to=f"s{n}") for n in range(300)]
+    named = Digest([*storm, alert(DISABLED, tenant="shop", to="real")]).lines()[1:7]
+    assert [line.split()[1] for line in named] == ["s0", "real", "s1", "s2", "s3", "296"]
+
+
+@pytest.mark.parametrize(("failing", "has_timed_out"), [(19, False), (40, True)])
+def test_a_widespread_failure_that_ran_out_of_time_is_not_called_over(failing, has_timed_out):
+    said = message(alert({"widespread_ended": WIDESPREAD | {"failing": failing}}))
+    assert ("has ended" not in said.title()) == has_timed_out
+    assert ("silence add --all" in str(said.lines())) == has_timed_out

@@ -35,6 +35,7 @@ def test_only_the_first_rule_that_matches_counts_and_zero_is_a_value():
         ("[[alerts.rules]]\nexhausted_scope = 'a'", "exhausted_scope: expected one of event, dest"),
         ("[[alerts.rules]]\nfailing_for = '3d'", "failing_for: .* give a number of seconds"),
         ("[[alerts.rules]]\nrules = []", "rules.0..rules is not a setting"),
+        ("[[alerts.rules]]\nwidespread_percent = 0", "it belongs under .alerts."),
         ("[alerts.rules]\ntenants = ['a']", r"write each rule as ..alerts.rules"),
         ("[alerts]\nfailure_rate = 101", "failure_rate: .* percent"),
         ("[alerts]\nfailure_rate = nan", "failure_rate"),
