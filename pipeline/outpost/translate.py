@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from pipeline.alerts.verdict import WIDESPREAD_TOPICS
 from pipeline.common.section import MIB
 from pipeline.errors import SettingsError
 from pipeline.events.envelope import TOPICS
@@ -13,12 +14,15 @@ from pipeline.outpost.proxies import proxy_for
 from pipeline.outpost.variables import Variables
 
 SINK_NAME = "outpost"
-_OUTPOSTS_TOPICS = [
+# To Outpost, `*` means its five topics. A widespread failure's two are added, since they stand in
+# for the alerts that Outpost would have sent.
+_STAR_TOPICS = [
     "attempt.success",
     "attempt.failed",
     "alert.destination.consecutive_failure",
     "alert.destination.disabled",
     "alert.attempt.exhausted_retries",
+    *WIDESPREAD_TOPICS,
 ]
 _AZURE_LOGIN = ("TENANT_ID", "CLIENT_ID", "CLIENT_SECRET", "SUBSCRIPTION_ID", "RESOURCE_GROUP",
                 "NAMESPACE")  # fmt: skip
@@ -213,7 +217,7 @@ class Translation:
             for name in names
             if name not in known
         ]
-        return [t for t in TOPICS if t in names or ("*" in names and t in _OUTPOSTS_TOPICS)]
+        return [t for t in TOPICS if t in names or ("*" in names and t in _STAR_TOPICS)]
 
     def _missing(self, names: str) -> SettingsError:
         where = f"or in {self._variables.file}" if self._variables.file else "and it has no file"

@@ -151,7 +151,7 @@ def test_logmqs_own_settings_go_on_top(read, tmp_path):
     assert (settings.batch.size, settings.redis.url) == (5, "redis://own")
     assert settings.mode.store.name == "Outpost's tables at postgresql://pooler/o"
     theirs, _ = settings.sinks
-    assert (theirs.buffer, theirs.signature, len(theirs.topics)) == ("disk", "outpost", 5)
+    assert (theirs.buffer, theirs.signature, len(theirs.topics)) == ("disk", "outpost", 7)
     assert "batch.size" not in settings.from_outpost.origins
 
 
