@@ -20,6 +20,9 @@ from pipeline.stages.status import Status
 # the time since the last entry came, within these bounds.
 _MIN_POLL = 0.005
 _MAX_POLL = 0.1
+# A destination's gathered alerts join one digest only if they are taken together, so a small
+# `batch.size` must not split them.
+_MIN_DIGEST_PAGE = 1000
 
 
 class Reader:
@@ -132,7 +135,6 @@ class Reader:
         if not is_reading or self._window.exhausted:
             return None
         count, size = self._window.room()
-        count = min(count, self._settings.batch.size)
         due_sinks = self._retries.due_sinks(now)
         unserved = [sink for sink in due_sinks if sink not in self._served_sinks]
         if not unserved:
@@ -144,11 +146,14 @@ class Reader:
 
     def _take_retries(self, sink: str, count: int, size: int) -> TakeRetries:
         self._served_sinks.add(sink)
-        return self._retries.take(sink, count, size)
+        page = self._settings.batch.size
+        if self._retries.has_digests(sink):
+            page = max(page, _MIN_DIGEST_PAGE)
+        return self._retries.take(sink, min(count, page), size)
 
     def _read_stream(self, count: int, size: int) -> ReadStream:
         return ReadStream(
-            count=count,
+            count=min(count, self._settings.batch.size),
             bytes=min(self._settings.batch.bytes, size),
             window_bytes=size,
             max_entry_bytes=self._settings.broker.max_entry_bytes,

@@ -35,14 +35,17 @@ class Retries:
     def due_sinks(self, now: float) -> list[str]:
         return [sink for sink in self._sinks() if now >= self._window_of(sink).read_at()]
 
+    def has_digests(self, sink: str) -> bool:
+        return sink in self._plan.sinks and self._plan.sinks[sink].settings.digest_after > 0
+
     def take(self, sink: str, max_count: int, max_bytes: int) -> TakeRetries:
-        own = self._plan.sinks.get(sink)
         return TakeRetries(
             sink=sink,
             serial=f"{self._random.getrandbits(32):08x}",
             wanted=self._window_of(sink).wanted(max_count, max_bytes),
-            takes_all=not own,  # No node has the sink, so its entries become dead letters.
-            has_digests=bool(own and own.settings.digest_after),
+            # If no node has the sink, its entries become dead letters.
+            takes_all=sink not in self._plan.sinks,
+            has_digests=self.has_digests(sink),
         )
 
     def note_taken(

@@ -1,10 +1,13 @@
 """The history of alerts, enablings and disablings, and who disabled what."""
 
+import pytest
+
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.health import history
 from pipeline.broker.health.destinations import Destinations
 from pipeline.entry.times import message_ms
 from pipeline.erasure.tenant_data import TenantData
+from pipeline.errors import LostWritesError
 from pipeline.flow.fanin import Settlement
 from pipeline.flow.work import Told
 from tests.support.broker import judge, settle
@@ -103,3 +106,14 @@ def test_a_disabling_without_a_name_is_logmqs_only_if_its_alert_shows_that(join,
     }
     assert story(broker)[0] == ("consecutive_failure", "logmq", None)
     assert len(list(destinations.enable_all(destinations.disabled_by_logmq(None, 0)))) == 1
+
+
+def test_a_lost_note_of_who_was_told_is_noticed_before_the_ack(join, shared_redis):
+    broker = join()
+    judge(broker, [make(1)], **AT_ONCE)
+    key = f"{broker.prefix}writes:n1"
+    before = shared_redis.client.hgetall(key)
+    history.NoteTold([Told("any_2", "chat")]).run(broker)
+    shared_redis.client.hset(key, mapping=before)
+    with pytest.raises(LostWritesError):
+        history.NoteTold([Told("any_2", "mail")]).run(broker)

@@ -171,3 +171,12 @@ def test_mail_gets_a_digest_too(redis, own, new_service):
     assert len(server.mails) == 6 and "25 more alerts, about 25 destinations" in str(
         server.mails[-1]
     )
+
+
+def test_a_small_batch_size_does_not_split_a_destinations_digest(redis, new_sink, new_service):
+    chat = new_sink(200)
+    sink = http(chat, "chat", format="slack", digest_after=1, digest_window=3)
+    new_service(sink, alerts={"consecutive_failures": 1}, batch={"size": 1}).start()
+    redis.publish(make(n, "success" if n % 2 else "failed", ms=n) for n in range(40))
+    redis.await_empty()
+    assert sum(map(alerts_in, texts(chat))) == 40 and len(chat.posts) <= 5
