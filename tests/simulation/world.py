@@ -109,8 +109,15 @@ class World:
         # The longest fault lasts 12 seconds.
         deadline = DURATION + 12 + _TIME_TO_FINISH
         while not self._is_finished:
-            assert self.scheduler.now < deadline, f"it never finished: {self._what_is_left()}"
+            is_in_time = self.scheduler.now < deadline + self._time_for_small_digests()
+            assert is_in_time, f"it never finished: {self._what_is_left()}"
             self.scheduler.run_until(self.scheduler.now + 0.5)
+
+    def _time_for_small_digests(self):
+        """A digest holds at most its sink's share of the window, so a tiny one needs many."""
+        window = max(sink.get("digest_window", 0) for sink in self.scenario.sinks)
+        share = min(node.plan.share for node in self.nodes)
+        return window * len(self.scenario.attempts) / share if share < 5 else 0
 
     def _operate(self):
         """Replays or purges the dead letters, since they count toward a source's bound."""
