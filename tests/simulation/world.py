@@ -144,16 +144,14 @@ class World:
 
     def _what_is_left(self):
         nodes = self.nodes
-        heartbeats = [stage.heartbeat for node in nodes for stage in node.living("delivery")]
+        deliveries = [stage for node in nodes for stage in node.living("delivery")]
         left = {
             "faults": not self.redis.is_healthy,
             "traffic": not self._is_all_sent,
             "queue": not self.queue.is_empty,
             "stream": self.redis.client.xlen("logmq"),
             "stopped nodes": not all(node.is_ready for node in nodes),
-            "events": any(
-                not h or any(s.may_hold_events for s in h.sinks.values()) for h in heartbeats
-            ),
+            "events": any(map(_may_hold_events, deliveries)),
         }
         return {name: value for name, value in left.items() if value}
 
@@ -163,3 +161,11 @@ class World:
             node.stop()
         while any(node.is_running for node in self.nodes):
             self.scheduler.run_until(self.scheduler.now + 0.1)
+
+
+def _may_hold_events(delivery):
+    """A stalled process may have taken events since its last heartbeat."""
+    heartbeat = delivery.heartbeat
+    if not heartbeat or delivery.monotonic() - heartbeat.at > _QUIET_TIME / 2:
+        return True
+    return any(sink.may_hold_events for sink in heartbeat.sinks.values())
