@@ -32,13 +32,14 @@ class Mode:
 
     state_dir: str
     store_url: str
+    store_ca_file: str
     alerts: AlertSettings
     ordered_sinks: Sequence[str]
 
     @property
     def store(self) -> Store:
         if self.store_url:
-            return store_at(self.store_url)
+            return store_at(self.store_url, self.store_ca_file)
         return SqliteStore.in_state_dir(self.state_dir)
 
     @property

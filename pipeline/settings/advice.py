@@ -64,8 +64,8 @@ def limits(settings: Settings, plan: Plan, latency: float = 0.05) -> list[Limit]
 
 def waits(settings: Settings, plan: Plan) -> list[str]:
     """Returns a sentence for each stage that says when it sends a batch that is not full."""
-    batcher = _describe_wait("batcher", settings.batch.triggers(), "batch.")
-    if settings.batch.is_eager:
+    batcher = _describe_wait("batcher", settings.batching.triggers(), "batch.")
+    if settings.batching.is_eager:
         batcher += "; with neither set, also once the store is free"
     batched = {name: sink.triggers for name, sink in plan.sinks.items() if sink.triggers.items > 1}
     return [

@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.keys import name_keys
@@ -93,6 +94,15 @@ class Settings(Section, frozen=True):
     from_outpost: OutpostOrigins = OutpostOrigins()
 
     @property
+    def batching(self) -> BatchSettings:
+        """The section [batch], with the store's own defaults if it has any."""
+        batch = self.batch
+        if (default := self.mode.store.batch_timeout) is None:
+            return batch
+        timeout = default if batch.timeout is None else batch.timeout
+        return replace(batch, timeout=timeout, idle_timeout=batch.idle_timeout or 0)
+
+    @property
     def mode(self) -> Mode:
         """What differs between logmq by itself and logmq under --outpost."""
         kind: Callable[..., Mode] = Mode
@@ -103,6 +113,7 @@ class Settings(Section, frozen=True):
         return kind(
             state_dir=self.state_dir,
             store_url=self.store.url,
+            store_ca_file=self.store.ca_file,
             alerts=self.alerts,
             ordered_sinks=[sink.name for sink in self.sinks if sink.ordered],
         )

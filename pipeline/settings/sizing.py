@@ -110,7 +110,7 @@ def with_derived(settings: Settings, plan: Plan) -> Settings:
     ]
     return replace(
         settings,
-        batch=BatchSettings(*astuple(settings.batch.triggers())),
+        batch=BatchSettings(*astuple(settings.batching.triggers())),
         procs=ProcsSettings(plan.shards, plan.delivery),
         flow=FlowSettings(plan.window, plan.window_bytes),
         sinks=tuple(sinks),

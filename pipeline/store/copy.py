@@ -27,7 +27,7 @@ class Step(NamedTuple):
 def copy_rows(source: Reader, target: Target) -> Iterator[Step]:
     """Copies the rows that the target lacks, and yields the counts of each step."""
     for page in source.contents():
-        saved = target.saved_among(list(page.values()))
+        saved = target.saved_among({attempt: time_us for (time_us, _), attempt in page.items()})
         missing = [position for position, attempt in page.items() if attempt not in saved]
         yield Step(len(page) - len(missing), 0, {})
         batch: list[Entry] = []

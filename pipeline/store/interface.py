@@ -1,7 +1,7 @@
 """What a type of store provides. Each method raises OutageError if the store cannot serve now."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import msgspec
@@ -125,23 +125,27 @@ class Writer(Protocol):
     warnings: list[str]
 
     def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
-        """Saves the entries in one durable write, and skips attempts that are saved already.
+        """Saves the entries durably, and skips attempts that are saved already.
 
-        With `commit` off, the write is rolled back, which tests whether the store accepts the rows.
-        If a row may have caused a failure, this raises EntryError and saves none of the entries.
+        With `commit` off, this only tests whether the store accepts such rows, and leaves none. If
+        a row may have caused a failure, this raises EntryError. After any error, a store without
+        transactions may have saved some of the entries.
         """
 
     def check(self) -> None:
         """Tests the store, so that an idle node notices an outage, and updates `warnings`."""
 
     def delete_before(self, time_us: int, limit: int) -> int:
-        """Deletes at most `limit` rows older than `time_us`, and returns how many it deleted."""
+        """Takes one step of deleting the rows older than `time_us`, and returns how many went.
+
+        A step deletes at most `limit` rows, unless the store is better at deleting all at once.
+        """
 
     def shrink(self) -> Shrinking:
         """Takes one short step toward freeing the disk space of deleted rows."""
 
     def delete_tenant(self, tenant_id: str) -> Iterator[list[DeletedRow]]:
-        """Deletes a tenant's rows in short transactions, and yields the rows of each."""
+        """Deletes a tenant's rows, and yields them in short steps. The caller must take all."""
 
     def scrub(self, *, at_any_size: bool) -> str | None:
         """Removes the bytes of deleted rows from the store's files.
@@ -158,8 +162,8 @@ class Writer(Protocol):
 class Target(Writer, Protocol):
     """A writer that `store copy` can copy to."""
 
-    def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]:
-        """Returns the attempts in the list that the store has already."""
+    def saved_among(self, attempts: Mapping[Identity, int]) -> set[Identity]:
+        """Returns the attempts that the store has already. Each is given with its time in µs."""
 
 
 class Searcher(Protocol):
@@ -197,9 +201,12 @@ class Store(ABC):
 
     # This is true if a second writer would only wait for the first writer's lock.
     has_one_writer: ClassVar[bool] = False
+    # A store that suffers from frequent small writes has a default of its own for `batch.timeout`.
+    batch_timeout: ClassVar[float | None] = None
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, ca_file: str = "") -> None:
         self.url = url
+        self.ca_file = ca_file
 
     @property
     def name(self) -> str:
@@ -232,8 +239,8 @@ class OwnStore(Store):
     URL_PATTERN: ClassVar[str]
     URL_EXAMPLE: ClassVar[str]
 
-    def check_client(self, where: str) -> None:
-        """Raises SettingsError if the client library is not installed."""
+    def check(self, where: str) -> None:
+        """Raises SettingsError if the client library is missing, or the section `where` is bad."""
 
     def open_writer(self) -> Writer:
         return self.open_target()

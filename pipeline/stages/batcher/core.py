@@ -61,7 +61,8 @@ class Batcher(Core):
         self._quarantine = quarantined
         self._credits: list[ToBatcher] = []
         self._unparsed: list[Message] = []
-        self._unsaved = BatchQueue[Entry](settings.batch.triggers())
+        self._is_eager = settings.batching.is_eager
+        self._unsaved = BatchQueue[Entry](settings.batching.triggers())
         self._suspects: list[Message | Retry] = []
         self._report = ToCollector()
         self._circuits: dict[str, int] = {}
@@ -184,7 +185,7 @@ class Batcher(Core):
 
     def _save_what_is_due(self, now: float) -> None:
         unsaved = self._unsaved
-        is_store_free = self._settings.batch.is_eager and not self._saver.entry_count
+        is_store_free = self._is_eager and not self._saver.entry_count
         cannot_grow = self._window.exhausted or now >= self._drain_began
         if is_store_free or cannot_grow or now >= self._peers_deadline():
             unsaved.flush()

@@ -9,8 +9,8 @@ class PostgresStore(OwnStore):
     URL_PATTERN = r"postgres(ql)?://([^/?@]*@)?[^@?]*(\?[^@]*)?"
     URL_EXAMPLE = "postgresql://user@host/database"
 
-    def check_client(self, where: str) -> None:
-        require_extra("postgres", "psycopg", f"{where}: PostgreSQL")
+    def check(self, where: str) -> None:
+        require_extra("postgres", "psycopg", f"{where}.url: PostgreSQL")
 
     def open_target(self) -> Target:
         from pipeline.store.postgres.writer import connect

@@ -1,6 +1,6 @@
 """Saves to the PostgreSQL store, which several nodes may share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError, SettingsError
@@ -90,7 +90,7 @@ class PostgresWriter:
             # one.
             if self._db.run(_INSERT, columns) < len(entries):
                 attempts = {(e.attempt_id, e.tenant_id) for e in entries}
-                if self.saved_among(list(attempts)) != attempts:
+                if self.saved_among(attempts) != attempts:
                     raise EntryError(SKIPPED)
 
     def check(self) -> None:
@@ -117,7 +117,7 @@ class PostgresWriter:
     def scrub(self, *, at_any_size: bool) -> str | None:
         return KEEPS_OLD_ROWS
 
-    def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]:
+    def saved_among(self, attempts: Collection[Identity]) -> set[Identity]:
         return set(
             self._db.rows(_SAVED_AMONG, [[a for a, _ in attempts], [t for _, t in attempts]])
         )

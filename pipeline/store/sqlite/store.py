@@ -18,8 +18,8 @@ class SqliteStore(OwnStore):
     URL_EXAMPLE = "sqlite:///absolute/path"
     has_one_writer = True
 
-    def __init__(self, url: str, *, is_in_state_dir: bool = False) -> None:
-        super().__init__(url)
+    def __init__(self, url: str, ca_file: str = "", *, is_in_state_dir: bool = False) -> None:
+        super().__init__(url, ca_file)
         self._is_in_state_dir = is_in_state_dir
 
     @classmethod

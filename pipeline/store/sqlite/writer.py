@@ -2,7 +2,7 @@
 
 import socket
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -111,7 +111,7 @@ class SqliteWriter:
         with errors(self._path):
             return self._db.scrub(at_any_size=at_any_size)
 
-    def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]:
+    def saved_among(self, attempts: Collection[Identity]) -> set[Identity]:
         with errors(self._path):
             return self._saved_with([fingerprint(*attempt) for attempt in attempts]) & {*attempts}
 
