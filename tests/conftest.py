@@ -4,6 +4,7 @@ import itertools
 import pytest
 from hypothesis import settings
 
+from tests.support.clickhouse import ClickHouseServer
 from tests.support.queues import RabbitServer, SqsServer
 from tests.support.servers import PostgresServer, RedisServer
 from tests.support.service import Service
@@ -23,6 +24,12 @@ def own():
 @pytest.fixture
 def redis(own):
     return own(RedisServer(durable=True))
+
+
+@pytest.fixture(scope="session")
+def clickhouse():
+    with contextlib.closing(ClickHouseServer()) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
