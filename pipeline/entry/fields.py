@@ -27,6 +27,37 @@ class _Response(Struct, gc=False):
     body: Raw = _NULL
 
 
+class _PlainEvent(Struct, gc=False):
+    topic: str = ""
+    eligible_for_retry: bool = False
+
+
+class _PlainAttempt(Struct, gc=False):
+    code: str = ""
+    attempt_number: int = 1
+
+
+_decode_plain_event = msgspec.json.Decoder(_PlainEvent).decode
+_decode_plain_attempt = msgspec.json.Decoder(_PlainAttempt).decode
+
+
+def summary_of(event: bytes, attempt: bytes) -> tuple[str, str, int, bool]:
+    """Returns a valid entry's code, topic and attempt number, and whether it may be retried."""
+    # This runs for every entry, and nearly all have the usual types, which decode much faster.
+    try:
+        of_event = _decode_plain_event(event)
+        of_attempt = _decode_plain_attempt(attempt)
+    except ValueError:
+        pass
+    else:
+        code = of_attempt.code
+        topic = of_event.topic
+        if "\0" not in code and "\0" not in topic:
+            return code, topic, of_attempt.attempt_number, of_event.eligible_for_retry
+    number = int(float(attempt_number_of(attempt) or 1))
+    return code_of(attempt), topic_of(event), number, eligibility_of(event) == "true"
+
+
 def topic_of(event: bytes) -> str:
     return _as_text(_decode(event, _Event).topic)
 
