@@ -70,14 +70,14 @@ def test_rules_silences_and_the_list_of_alerts(redis, new_service):
     assert "alert.destination.consecutive_failure" in run(service, "rules try")
 
 
-@pytest.fixture(params=["sqlite", "postgres", "outpost"])
+@pytest.fixture(params=["sqlite", "postgres", "clickhouse", "outpost", "outpost-clickhouse"])
 def store(request, redis):
     if request.param == "sqlite":
         return {}
-    postgres = request.getfixturevalue("postgres")
-    if request.param == "postgres":
-        return {"store": {"url": postgres.new_database()}}
-    url = make_tables(postgres)
+    server = request.getfixturevalue("clickhouse" if "clickhouse" in request.param else "postgres")
+    if not request.param.startswith("outpost"):
+        return {"store": {"url": server.new_database()}}
+    url = make_tables(server) if request.param == "outpost" else server.new_outpost_database()
     queue = request.getfixturevalue("rabbit").new_queue()
     return {
         "store": {"url": url},

@@ -207,4 +207,5 @@ def test_a_type_that_is_not_used_imports_no_client():
     code = "import sys, pipeline.settings.load; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     clients = {"httptools", "pycurl", "requests", "pika", "botocore", "smtplib", "psycopg"}
+    clients.add("clickhouse_driver")
     assert "msgspec" in modules and not clients & set(modules)

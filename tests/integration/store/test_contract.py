@@ -20,11 +20,11 @@ from tests.support.entries import YESTERDAY, make, to_bytes
 START_US = int(YESTERDAY.timestamp()) * 10**6
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "postgres", "clickhouse"])
 def url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/odd %3F name.db"
-    return request.getfixturevalue("postgres").new_database()
+    return request.getfixturevalue(request.param).new_database()
 
 
 @pytest.fixture
@@ -38,9 +38,11 @@ def reader(url, writer, own):
 
 
 @pytest.fixture
-def run_sql(url, tmp_path):
-    def run(*, sqlite, postgres):
-        if url.startswith("sqlite"):
+def run_sql(url, tmp_path, request):
+    def run(*, sqlite, postgres, clickhouse):
+        if url.startswith("clickhouse"):
+            request.getfixturevalue("clickhouse").run(clickhouse, url)
+        elif url.startswith("sqlite"):
             with contextlib.closing(sqlite3.connect(tmp_path / "odd ? name.db")) as db:
                 db.executescript(sqlite)
         else:
@@ -48,6 +50,15 @@ def run_sql(url, tmp_path):
                 db.execute(postgres)
 
     return run
+
+
+def check(test):
+    name = f"c{abs(hash(test))}"
+    return f"ALTER TABLE logmq_entries ADD CONSTRAINT IF NOT EXISTS unlucky_{name} CHECK {test}"
+
+
+def view(value):
+    return f"CREATE MATERIALIZED VIEW v ENGINE = Null AS SELECT {value} AS x FROM logmq_entries"
 
 
 def parsed(entries, taken_ms=0):
@@ -131,9 +142,10 @@ def test_rows_of_one_time_are_paged_without_loss(writer, reader):
         assert found(reader, **filters) == list(map(str, reversed(range(9000))))
 
 
-def test_retention_deletes_old_rows_a_step_at_a_time(writer, reader):
+def test_retention_deletes_old_rows_a_step_at_a_time(url, writer, reader):
     writer.save(parsed(make(n, ms=n) for n in range(10)))
-    assert [writer.delete_before(START_US + 7000, 4) for _ in range(3)] == [4, 3, 0]
+    steps = [7, 0, 0] if url.startswith("clickhouse") else [4, 3, 0]
+    assert [writer.delete_before(START_US + 7000, 4) for _ in range(3)] == steps
     assert found(reader) == ["9", "8", "7"]
 
 
@@ -142,6 +154,7 @@ def test_a_refused_entry_is_singled_out(writer, reader, run_sql):
         sqlite="CREATE TRIGGER no BEFORE INSERT ON entries WHEN new.attempt_id = '13' "
         "BEGIN SELECT RAISE(ABORT, 'unlucky'); END",
         postgres="ALTER TABLE logmq_entries ADD CONSTRAINT unlucky CHECK (attempt_id <> '13')",
+        clickhouse=check("attempt_id <> '13'"),
     )
     refused = save_all_but_refused(writer, parsed(map(make, range(40))))
     assert list(refused) == ["1-13"] and "unlucky" in refused["1-13"]
@@ -156,6 +169,7 @@ def test_a_lone_refused_entry_is_its_own_fault_whatever_the_error(writer, reader
         "IF new.tenant_id <> 'acme' THEN RAISE USING errcode = new.destination_id; END IF; "
         "RETURN new; END $$; CREATE TRIGGER no BEFORE INSERT ON logmq_entries FOR EACH ROW "
         "EXECUTE FUNCTION no()",
+        clickhouse=check("tenant_id = 'acme'"),
     )
     (good,) = parsed([make("good")])
     for code in ("P0001", "42501", "40001", "53100", "57014", "08006", "XX000", "ZZ999"):
@@ -165,35 +179,39 @@ def test_a_lone_refused_entry_is_its_own_fault_whatever_the_error(writer, reader
 
 
 @pytest.mark.parametrize(
-    ("sqlite", "postgres_sql"),
+    ("sqlite", "postgres_sql", "clickhouse_sql"),
     [
-        ("DROP TABLE entries", "DROP TABLE logmq_entries"),
+        ("DROP TABLE entries", "DROP TABLE logmq_entries", check("0")),
         (
             "CREATE TRIGGER no BEFORE INSERT ON entries BEGIN SELECT RAISE(ABORT, 'no'); END",
             "ALTER TABLE logmq_entries ADD owner text NOT NULL",
+            "ALTER TABLE logmq_entries ADD COLUMN owner UInt8 MATERIALIZED toUInt8(event)",
         ),
         (
             "ALTER TABLE entries ADD owner text CHECK (owner NOT NULL)",
             "CREATE TABLE tenants (id text PRIMARY KEY); ALTER TABLE logmq_entries "
             "ADD FOREIGN KEY (tenant_id) REFERENCES tenants DEFERRABLE INITIALLY DEFERRED",
+            check("tenant_id IN ('nobody')"),
         ),
         (
             "CREATE TRIGGER no BEFORE INSERT ON entries BEGIN SELECT RAISE(IGNORE); END",
             "CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'; "
             "CREATE TRIGGER no BEFORE INSERT ON logmq_entries FOR EACH ROW EXECUTE FUNCTION no()",
+            view("throwIf(event != '')"),
         ),
         (
             "ALTER TABLE entries ADD x CHECK (length(attempt) < 100)",
             "ALTER TABLE logmq_entries ADD CHECK (length(attempt) < 100)",
+            check("length(attempt) < 100"),
         ),
     ],
     ids=["dropped", "trigger or column", "constraint", "skipping trigger", "size limit"],
 )
 @pytest.mark.parametrize("count", [1, 50])
 def test_a_store_that_refuses_every_row_blames_no_entry(
-    writer, run_sql, sqlite, postgres_sql, count
+    writer, run_sql, sqlite, postgres_sql, clickhouse_sql, count
 ):
-    run_sql(sqlite=sqlite, postgres=postgres_sql)
+    run_sql(sqlite=sqlite, postgres=postgres_sql, clickhouse=clickhouse_sql)
     before, *entries = parsed(map(make, range(count + 1)))
     with pytest.raises(NeedsPersonError, match="refuses every row"):
         save_all_but_refused(writer, entries, before)
@@ -205,6 +223,7 @@ def test_a_store_that_breaks_while_a_batch_is_halved_blames_no_entry(writer, run
             sqlite=f"CREATE TRIGGER IF NOT EXISTS [{test}] BEFORE INSERT ON entries "
             f"WHEN new.{test} BEGIN SELECT RAISE(ABORT, 'no'); END",
             postgres=f"ALTER TABLE logmq_entries ADD CHECK (NOT {test}) NOT VALID",
+            clickhouse=check(f"NOT {test}"),
         )
 
     def save(entries, **options):
@@ -244,7 +263,11 @@ def test_a_new_sqlite_file_is_opened_once_anothers_lock_ends(tmp_path, own):
 
 
 def test_a_newer_schema_is_refused(url, writer, run_sql):
-    run_sql(sqlite="PRAGMA user_version = 99", postgres="UPDATE logmq_schema SET version = 99")
+    run_sql(
+        sqlite="PRAGMA user_version = 99",
+        postgres="UPDATE logmq_schema SET version = 99",
+        clickhouse="ALTER TABLE logmq_entries MODIFY COMMENT 'logmq schema 99'",
+    )
     for open_store in (store_at(url).open_writer, store_at(url).open_reader):
         with pytest.raises(LogmqError, match="schema version 99"):
             open_store()

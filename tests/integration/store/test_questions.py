@@ -7,7 +7,8 @@ from random import Random
 import pytest
 
 from pipeline.entry.parsing import parse
-from pipeline.outpost.tables.store import OutpostStore
+from pipeline.outpost.tables.postgres.store import OutpostPostgres
+from pipeline.outpost.tables.types import tables_at
 from pipeline.questions.answers import open_store
 from pipeline.questions.parameters import codes
 from pipeline.store.copy import copy_rows
@@ -17,6 +18,7 @@ from pipeline.store.types import store_at
 from tests.support.entries import YESTERDAY, make, to_bytes
 from tests.support.outpost import make_tables, published, run_sql
 
+OWN = ["sqlite", "postgres", "clickhouse"]
 START_US = int(YESTERDAY.timestamp()) * 10**6
 HOUR_US = 3600 * 10**6
 CODES = ["200", "500", "503", "5%", "timeout", ""]
@@ -28,15 +30,17 @@ def new_store(request, tmp_path):
     def new(kind, name="logs"):
         if kind == "sqlite":
             return store_at(f"sqlite:///{tmp_path}/{name}.db")
-        server = request.getfixturevalue("postgres")
-        if kind == "postgres":
-            return store_at(server.new_database())
-        return OutpostStore(make_tables(server))
+        server = request.getfixturevalue(kind.removeprefix("outpost-"))
+        if kind == "outpost-postgres":
+            return tables_at(make_tables(server), "", "")
+        if kind == "outpost-clickhouse":
+            return tables_at(server.new_outpost_database("blue_"), "", "blue")
+        return store_at(server.new_database())
 
     return new
 
 
-@pytest.fixture(params=["sqlite", "postgres", "outpost"])
+@pytest.fixture(params=[*OWN, "outpost-postgres", "outpost-clickhouse"])
 def store(request, new_store):
     return new_store(request.param)
 
@@ -170,7 +174,7 @@ def test_codes_topics_and_tallies_agree_with_a_plain_scan(writer, reader):
     assert reader.tally(Query(since_us=START_US * 2), "code") == []
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.parametrize("kind", OWN)
 def test_odd_json_breaks_no_question(kind, new_store, own):
     store = new_store(kind)
     writer = own(store.open_writer())
@@ -243,7 +247,7 @@ def test_erasing_takes_one_tenant_in_steps_and_its_ids_are_free_again(store, wri
     own = {e["attempt"]["id"] for e in entries if e["attempt"]["tenant_id"] == "t1"}
     assert {row.attempt_id for step in steps for row in step} == own and len(steps) >= 3
     assert list(writer.delete_tenant("t%")) == [] and reader.count(Query()) == 3750
-    if isinstance(store, OutpostStore):
+    if isinstance(store, OutpostPostgres):
         events = run_sql(store.url, "SELECT tenant_id FROM events")
         assert Counter(row["tenant_id"] for row in events) == {"t0": 1250, "t2": 1250, "t3": 1250}
     save(writer, entries)
@@ -264,7 +268,7 @@ def test_a_scrubbed_file_has_no_trace_of_the_erased(new_store, own, tmp_path):
     assert not any(b"leaver" in file.read_bytes() for file in tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.parametrize("kind", OWN)
 def test_a_copy_that_was_cut_short_carries_on(writer, reader, kind, new_store, own):
     store = new_store(kind, "copy")
     target = own(store.open_target())
