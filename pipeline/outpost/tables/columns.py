@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from math import isinf
 from typing import Any, NamedTuple
 
@@ -15,9 +16,10 @@ from pipeline.entry.times import EPOCH, is_unset, parse_ns
 from pipeline.errors import EntryError
 
 # Outpost writes Go's zero time where an entry has no time.
-_NO_TIME = datetime(1, 1, 1, tzinfo=UTC)
+NO_TIME = datetime(1, 1, 1, tzinfo=UTC)
 _NULL = Raw(b"null")
 _MAX_ATTEMPT_NUMBER = 2**31 - 1
+_MAX_CACHED_LENGTH = 200
 _GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
 
 
@@ -81,7 +83,7 @@ def columns_of(entry: Entry) -> Columns:
     matched = event.matched_destination_ids
     # This runs for every entry, so the values go by position, which is faster than by keyword.
     return Columns(
-        _NO_TIME if _is_absent(attempt.time) else _as_datetime(entry.time_us, "attempt"),
+        NO_TIME if _is_absent(attempt.time) else _as_datetime(entry.time_us, "attempt"),
         entry.attempt_id,
         attempt.event_id or "",
         event.tenant_id or "",
@@ -93,7 +95,7 @@ def columns_of(entry: Entry) -> Columns:
         attempt.manual is True,
         attempt.code or "",
         _as_go_writes(attempt.response_data),
-        _NO_TIME if event.time is None else _as_datetime(_event_us(event.time), "event"),
+        NO_TIME if event.time is None else _as_datetime(_event_us(event.time), "event"),
         entry.eligible_for_retry,
         str(event.data, "utf-8"),
         _encode_sorted({k: v or "" for k, v in metadata.items()}).decode() if metadata else "{}",
@@ -137,11 +139,14 @@ def _as_datetime(time_us: int, part: str) -> datetime:
 
 
 def _as_go_writes(value: Raw) -> str:
-    """Returns `response_data` as Outpost writes it.
-
-    Outpost decodes the JSON and encodes it again, which sorts the keys and rounds the numbers.
-    """
+    """Returns `response_data` as Outpost writes it."""
     text = str(value, "utf-8")
+    # Most replies are a few short ones, such as "OK", over and over.
+    return _reencoded_cached(text) if len(text) < _MAX_CACHED_LENGTH else _reencoded(text)
+
+
+def _reencoded(text: str) -> str:
+    """Outpost decodes the JSON and encodes it again, which sorts keys and rounds numbers."""
     if text == "null":
         return text
     if not text.startswith("{"):
@@ -150,6 +155,11 @@ def _as_go_writes(value: Raw) -> str:
         text = _encode_sorted(_decode_numbers(text)).decode()
     except RecursionError:
         raise EntryError("attempt.response_data: is nested too deep") from None
+    return with_go_escapes(text)
+
+
+def with_go_escapes(text: str) -> str:
+    """Escapes the characters of a JSON text that Go escapes, in case it ends up in HTML."""
     is_plain = text.isascii() and not ("<" in text or ">" in text or "&" in text)
     return text if is_plain else text.translate(_GO_ESCAPES)
 
@@ -168,3 +178,4 @@ def _go_number(text: str) -> Raw:
 
 
 _decode_numbers = json.JSONDecoder(parse_int=_go_number, parse_float=_go_number).decode
+_reencoded_cached = lru_cache(1024)(_reencoded)

@@ -157,12 +157,13 @@ def _compacted(rows: Rows) -> Rows:
     """
     attempt, event = rows
     return Rows(
-        attempt._replace(event_metadata=_compact(attempt.event_metadata)),
-        event and event._replace(metadata=_compact(event.metadata)),
+        attempt._replace(event_metadata=compact(attempt.event_metadata)),
+        event and event._replace(metadata=compact(event.metadata)),
     )
 
 
-def _compact(metadata: str) -> str:
+def compact(metadata: str) -> str:
+    """Returns metadata in the form that `columns_of` gives it, if that is possible."""
     with contextlib.suppress(ValueError):
         members = msgspec.json.decode(metadata, type=dict[str, str])
         return msgspec.json.encode(members, order="sorted").decode()

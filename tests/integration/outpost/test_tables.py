@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.entry.parsing import parse
 from pipeline.errors import NeedsPersonError
-from pipeline.outpost.tables.store import OutpostStore
+from pipeline.outpost.tables.postgres.store import OutpostPostgres
 from pipeline.store.interface import Query
 from pipeline.store.refusals import save_all_but_refused
 from tests.support.entries import YESTERDAY, to_bytes
@@ -19,7 +19,7 @@ def url(postgres):
 
 @pytest.fixture
 def writer(url, own):
-    return own(OutpostStore(url).open_writer())
+    return own(OutpostPostgres(url).open_writer())
 
 
 def save(writer, *entries):
@@ -90,7 +90,7 @@ def test_an_entry_that_cannot_be_saved_costs_only_itself(url, writer, part, fiel
 def test_rows_are_searched_newest_first_through_ties(url, writer, own):
     save(writer, *[published(f"{n:03}", "uncertain" if n % 2 else "success") for n in range(250)])
     save(writer, published("other", tenant="t\t%", ms=1))
-    reader = own(OutpostStore(url).open_reader())
+    reader = own(OutpostPostgres(url).open_reader())
     found = [row.attempt_id for row in reader.search(Query(tenant_id="acme"), 230)]
     assert found == [f"{n:03}" for n in range(249, 19, -1)]
     assert reader.count(Query(failed=True, until_us=int(YESTERDAY.timestamp()) * 10**6 + 1)) == 125
@@ -113,7 +113,7 @@ def test_retention_keeps_an_old_event_while_it_has_a_new_attempt(url, writer):
 def test_a_schema_that_is_behind_is_refused(url, change):
     run_sql(url, change.format("schema_migrations"))
     with pytest.raises(NeedsPersonError, match="migration"):
-        OutpostStore(url).open_writer()
+        OutpostPostgres(url).open_writer()
 
 
 def test_a_newer_schema_is_a_warning(url, writer):

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from pipeline.entry.parsing import parse
-from pipeline.outpost.tables.store import OutpostStore
+from pipeline.outpost.tables.postgres.store import OutpostPostgres
 from pipeline.store.types import store_at
 from tests.support.entries import make, to_bytes
 from tests.support.manual import examples
@@ -47,7 +47,7 @@ def theirs(postgres, own):
     ]
     entries[-1]["attempt"]["destination_id"] = ""
     url = make_tables(postgres)
-    writer = own(OutpostStore(url).open_writer())
+    writer = own(OutpostPostgres(url).open_writer())
     for entry in entries:
         writer.save([parse(to_bytes(entry), lax=True)])
     run_sql(url, ODDITIES)

@@ -1,13 +1,12 @@
-"""Checks the version of Outpost's tables. Only Outpost creates and migrates them."""
+"""Checks the version of Outpost's tables."""
 
 import contextlib
 
-from pipeline.errors import NeedsPersonError
+from pipeline.outpost.tables.migrations import check_migration
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.selects import Selects
 
 VERSION = 10
-_REMEDY = "run `outpost migrate apply`, of Outpost 1.2 or later"
 _IS_OUTPOSTS = """
     SELECT count(*) FROM pg_attribute WHERE attrelid = to_regclass('events')
     AND attname = 'eligible_for_retry' AND to_regclass('schema_migrations') IS NOT NULL
@@ -27,28 +26,16 @@ def open_tables(url: str, *, any_host: bool = False) -> Connection:
 
 
 def check_version(db: Connection) -> list[str]:
-    """Raises NeedsPersonError for an old or dirty schema. Returns a warning for a newer one."""
     exists = db.value("SELECT to_regclass('schema_migrations') IS NOT NULL")
     found = db.rows("SELECT version, dirty FROM schema_migrations") if exists else []
-    if not found:
-        raise NeedsPersonError(f"{db.name} has none of Outpost's migrations", _REMEDY)
-    version, is_dirty = max(found)
-    at = f"{db.name} is at Outpost's migration {version}"
-    if is_dirty:
-        raise NeedsPersonError(f"{at}, which is marked dirty", "finish or repair it with Outpost")
-    if version < VERSION:
-        raise NeedsPersonError(f"{at}, and logmq needs {VERSION}", _REMEDY)
-    newer = f"{at}, and logmq knows {VERSION}; check that its rows still suit Outpost, or upgrade"
-    return [newer] if version > VERSION else []
+    return check_migration(db.name, max(found, default=None), VERSION)
 
 
 def holds_tables(url: str) -> bool:
-    """Returns whether the database has Outpost's tables, at any migration."""
     with contextlib.closing(Connection(url, any_host=True)) as db:
         return bool(db.value(_IS_OUTPOSTS))
 
 
 def count_lone_events(url: str) -> int:
-    """Counts the events that have no attempt. No entry can carry them to another store."""
     with contextlib.closing(open_tables(url, any_host=True)) as db:
         return int(Selects(db, None).fetch(_LONE_EVENTS, ())[0][0])

@@ -6,9 +6,9 @@ from datetime import timedelta
 from pipeline.entry.parsing import Entry
 from pipeline.entry.times import EPOCH
 from pipeline.errors import EntryError
-from pipeline.outpost.tables.batches import as_arrays, batch_of
 from pipeline.outpost.tables.columns import Columns, columns_of
-from pipeline.outpost.tables.schema import check_version, open_tables
+from pipeline.outpost.tables.postgres.batches import as_arrays, batch_of
+from pipeline.outpost.tables.postgres.schema import check_version, open_tables
 from pipeline.store.interface import SKIPPED, DeletedRow, Shrinking, Writer
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.writer import KEEPS_OLD_ROWS, durability_warnings, seconds_for

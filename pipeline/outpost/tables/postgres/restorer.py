@@ -1,13 +1,13 @@
 """Writes to Outpost's tables for `store copy`, and leaves existing rows unchanged."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError
-from pipeline.outpost.tables.batches import as_arrays, batch_of
+from pipeline.outpost.tables.postgres.batches import as_arrays, batch_of
+from pipeline.outpost.tables.postgres.schema import open_tables
+from pipeline.outpost.tables.postgres.writer import OutpostWriter
 from pipeline.outpost.tables.rows import AttemptRow, EventRow, rows_of
-from pipeline.outpost.tables.schema import open_tables
-from pipeline.outpost.tables.writer import OutpostWriter
 from pipeline.store.interface import Identity, Target
 from pipeline.store.postgres.writer import seconds_for
 
@@ -47,10 +47,10 @@ class OutpostRestorer(OutpostWriter):
                 self._db.run(_INSERT_EVENTS, as_arrays(events))
             if attempts and self._db.run(_INSERT_ATTEMPTS, as_arrays(attempts)) < len(attempts):
                 wanted = {(attempt.id, attempt.tenant_id) for attempt in attempts}
-                if self.saved_among(list(wanted)) != wanted:
+                if self.saved_among(wanted) != wanted:
                     raise EntryError(_SKIPPED)
 
-    def saved_among(self, attempts: Sequence[Identity]) -> set[Identity]:
+    def saved_among(self, attempts: Collection[Identity]) -> set[Identity]:
         return set(
             self._db.rows(_SAVED_AMONG, [[a for a, _ in attempts], [t for _, t in attempts]])
         )

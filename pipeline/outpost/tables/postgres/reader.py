@@ -7,6 +7,7 @@ from typing import Any
 
 from pipeline.entry.parsing import Entry
 from pipeline.entry.times import format_us
+from pipeline.outpost.tables.postgres.schema import open_tables
 from pipeline.outpost.tables.rows import (
     AttemptRow,
     EventRow,
@@ -15,7 +16,6 @@ from pipeline.outpost.tables.rows import (
     as_row,
     microseconds,
 )
-from pipeline.outpost.tables.schema import open_tables
 from pipeline.store.interface import (
     ForeignPositionError,
     Grouping,
