@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pipeline.common.section import require
 from pipeline.errors import SettingsError
 from pipeline.mode import OUTPOST_VARIABLE, Mode
 from pipeline.outpost.settings import OutpostSettings
-from pipeline.outpost.tables.store import OutpostStore, detect_store
+from pipeline.outpost.tables.types import detect_store, tables_at
 from pipeline.store.interface import Store
 from pipeline.store.postgres.store import PostgresStore
 from pipeline.store.types import type_of
@@ -31,17 +30,14 @@ class OutpostMode(Mode):
 
     @property
     def store(self) -> Store:
-        return OutpostStore(self.store_url)
+        return tables_at(self.store_url, self.store_ca_file, self.deployment_id)
 
     @property
     def health_address(self) -> str:
         return self.outpost.health
 
     def check(self) -> None:
-        require(
-            type_of(self.store_url) is PostgresStore,
-            "store.url: with --outpost, it must be Outpost's PostgreSQL",
-        )
+        tables_at(self.store_url, self.store_ca_file, self.deployment_id)
 
     def open_judge(self, broker: "Broker") -> "Judge":
         from pipeline.outpost.judge import OutpostJudge
@@ -66,7 +62,7 @@ class OutpostMode(Mode):
 
     def store_to_copy(self) -> Store:
         """Returns the store at `store.url`, which may be a backup in logmq's own schema."""
-        return detect_store(self.store_url)
+        return detect_store(self.store_url, self.store_ca_file, self.deployment_id)
 
     def normalize_store_url(self, url: str, env: Mapping[str, str]) -> str:
         """Also accepts a PostgreSQL URL in any form that POSTGRES_URL takes."""

@@ -9,6 +9,7 @@ from pipeline.alerts.verdict import WIDESPREAD_TOPICS
 from pipeline.common.section import MIB
 from pipeline.errors import SettingsError
 from pipeline.events.envelope import TOPICS
+from pipeline.outpost.clickhouse_url import CLICKHOUSE_VARIABLES, clickhouse_url
 from pipeline.outpost.postgres_url import for_libpq
 from pipeline.outpost.proxies import proxy_for
 from pipeline.outpost.variables import Variables
@@ -112,11 +113,14 @@ class Translation:
             self._set("batch.timeout", max(self._variables.number(name, 0), 0.001), name)
 
     def _store(self, *, is_given: bool) -> None:
-        self._refuse("CLICKHOUSE_ADDR", "ClickHouse", "PostgreSQL")
+        """Chooses ClickHouse if both databases are set, as Outpost does."""
         if is_given:
             return
+        if self._variables.find("CLICKHOUSE_ADDR"):
+            self._set("store.url", clickhouse_url(self._variables), *CLICKHOUSE_VARIABLES)
+            return
         if not (text := self._variables.text("POSTGRES_URL")):
-            raise self._missing("POSTGRES_URL")
+            raise self._missing("POSTGRES_URL or CLICKHOUSE_ADDR")
         try:
             self._set("store.url", for_libpq(text, self._env), "POSTGRES_URL")
         except ValueError as error:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import click
 
 from pipeline.errors import LogmqError, NeedsPersonError, OutageError, SettingsError
-from pipeline.outpost.tables.store import detect_store
+from pipeline.outpost.tables.types import detect_store
+from pipeline.settings.schema import Settings
 from pipeline.store.copy import copy_rows
 from pipeline.store.interface import Store
 from pipeline.store.types import check_url
@@ -39,7 +40,7 @@ def copy(url: str, as_json: bool) -> None:
     with contextlib.ExitStack() as stack:
         reader = stack.enter_context(contextlib.closing(source.open_reader()))
         with _blaming_the_argument():
-            target = _target_at(settings.mode.normalize_store_url(url, os.environ), source)
+            target = _target_at(url, settings, source)
             writer = stack.enter_context(contextlib.closing(target.open_target()))
         for step in SideWork(settings).paced(copy_rows(reader, writer)):
             present += step.present
@@ -60,9 +61,10 @@ def copy(url: str, as_json: bool) -> None:
         raise LogmqError(f"the target store refused {output.plural(refused, 'entry', 'entries')}")
 
 
-def _target_at(url: str, source: Store) -> Store:
+def _target_at(url: str, settings: Settings, source: Store) -> Store:
+    url = settings.mode.normalize_store_url(url, os.environ)
     check_url(url, "store")
-    target = detect_store(url)
+    target = detect_store(url, settings.store.ca_file, settings.deployment_id)
     if target.is_same_as(source):
         raise SettingsError("is the store itself")
     return target

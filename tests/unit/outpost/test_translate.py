@@ -98,7 +98,7 @@ def test_a_variable_means_what_it_does_in_outpost(read, env, key, value):
         {"POSTGRES_URL": "mysql://u:hunter2@db/o?a=b"},
         {"POSTGRES_URL": "host=db password='hunter2"},
         {"RABBITMQ_SERVER_URL": "amqp://u:hunter2/x@mq"},
-        {"CLICKHOUSE_ADDR": "ch:9000"},
+        {"CLICKHOUSE_ADDR": "a:9000,b:9000"},
         {"GCP_PUBSUB_PROJECT": "p"},
         {"AZURE_SERVICEBUS_CONNECTION_STRING": "hunter2"},
         {"AWS_SQS_ACCESS_KEY_ID": "id", "AWS_SQS_REGION": "eu-west-1"},
@@ -180,3 +180,18 @@ def test_topics_are_exact_names(read):
 def test_the_proxy_variables_apply_as_in_go(url, no_proxy, applies):
     found = proxy_for(url, {"http_proxy": "proxy:3128", "NO_PROXY": no_proxy})
     assert found == (("http_proxy", "http://proxy:3128") if applies else None)
+
+
+def test_clickhouse_wins_over_postgresql_and_is_saved_to_once_a_second(read):
+    settings = read(CLICKHOUSE_ADDR="ch:9000")
+    assert settings.store.url == "clickhouse://default:@ch:9000/outpost"
+    assert (settings.batching.timeout, settings.batching.idle_timeout) == (1, 0)
+    login = {"CLICKHOUSE_USERNAME": "a@b", "CLICKHOUSE_PASSWORD": "p/#", "CLICKHOUSE_DATABASE": "d"}
+    settings = read(
+        CLICKHOUSE_ADDR="ch:9440",
+        CLICKHOUSE_TLS_ENABLED="true",
+        LOG_BATCH_THRESHOLD_SECONDS="5",
+        **login,
+    )
+    assert settings.store.url == "clickhouses://a%40b:p%2F%23@ch:9440/d"
+    assert (settings.batching.timeout, settings.batching.idle_timeout) == (5, 0)

@@ -1,0 +1,1 @@
+"""Outpost's tables in ClickHouse."""
