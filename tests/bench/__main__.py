@@ -28,12 +28,13 @@ CASES = {name: partial(races.race, name) for name in races.RACES} | {
 }
 # Each writes 12 GB.
 ON_REQUEST = {
-    f"search-{kind.lower()}": partial(questions.search, kind) for kind in ("SQLite", "PostgreSQL")
+    f"search-{kind.lower()}": partial(questions.search, kind)
+    for kind in ("SQLite", "PostgreSQL", "ClickHouse")
 }
 (CASES if os.environ.get("OUTPOST_BIN") else ON_REQUEST).update(
     {
         f"outpost-{case.__name__}": case
-        for case in (outpost.backlog, outpost.latency, outpost.outage)
+        for case in (outpost.backlog, outpost.clickhouse, outpost.latency, outpost.outage)
     }
 )
 

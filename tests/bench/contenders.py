@@ -68,13 +68,13 @@ def memory_mb(service):
 
 
 def logmq(
-    bodies, delay, sink=None, *, postgres=None, durable=False, watch_memory=False, **settings
+    bodies, delay, sink=None, *, database=None, durable=False, watch_memory=False, **settings
 ):
     with stage(durable=durable) as (folder, redis, own):
         count = len(redis.publish(bodies))
         target = own(CountingSink(delay))
-        if postgres:
-            settings["store"] = {"url": postgres.new_database()}
+        if database:
+            settings["store"] = {"url": database.new_database()}
         sinks = [http(target, **(sink or {}))]
         service = own(Service(folder, redis={"url": redis.url}, sinks=sinks, **settings))
         before = {"redis": cpu_seconds(redis.process.pid), "sink": time.process_time()}

@@ -11,13 +11,16 @@ import psycopg
 
 from tests.bench.contenders import CountingSink, Run
 from tests.bench.races import alternate, cpu, listed, rates
+from tests.support.clickhouse import ClickHouseServer
 from tests.support.entries import realistic, to_bytes
-from tests.support.outpost import published
+from tests.support.outpost import published, run_sql
 from tests.support.real_outpost import Installation, outpost_servers
+from tests.support.servers import PostgresServer
 from tests.support.waiting import eventually
 
 # The fastest of 11 trials: batches of 100 to 5,000, thresholds of 0 to 10 s, 1 to 1,000 at once.
 TUNED = {"LOG_BATCH_SIZE": 500, "LOG_BATCH_THRESHOLD_SECONDS": 1, "LOG_MAX_CONCURRENCY": 100}
+TUNED_FOR_CLICKHOUSE = TUNED
 EAGER = {"LOG_BATCH_THRESHOLD_SECONDS": 0, "LOG_MAX_CONCURRENCY": 100}
 
 
@@ -40,7 +43,8 @@ def stage(servers, delay):
     with contextlib.closing(sink), Installation(*servers, **events) as outpost:
         declarer = outpost.start("delivery")  # It declares the queues.
         declarer.kill()
-        outpost.rows("CHECKPOINT")
+        if not outpost.is_on_clickhouse:
+            run_sql(outpost.database, "CHECKPOINT")
         yield outpost, sink
         outpost.queue.delete()
 
@@ -63,7 +67,7 @@ def drain(servers, backlog, variables):
     with stage(servers, 0.05) as (outpost, sink):
         outpost.queue.publish(backlog)
         others = dict(
-            zip(("RabbitMQ", "PostgreSQL", "Redis"), (*servers, outpost.redis), strict=True)
+            zip(("RabbitMQ", "database", "Redis"), (*servers, outpost.redis), strict=True)
         )
         others = {name: psutil.Process(server.process.pid) for name, server in others.items()}
         seconds = defaultdict(float, {name: -_used(process) for name, process in others.items()})
@@ -89,15 +93,19 @@ def drain(servers, backlog, variables):
         return Run(rate, {name: s / len(backlog) * 1e6 for name, s in seconds.items()}, max(peaks))
 
 
-def backlog():
+def backlog(database=PostgresServer, tuned=TUNED):
     entries = list(bodies(40_000))
-    contenders = {"logmq": None, "Outpost": {}, "Outpost tuned": TUNED}
-    with outpost_servers() as servers:
+    contenders = {"logmq": None, "Outpost": {}, "Outpost tuned": tuned}
+    with outpost_servers(database) as servers:
         runs = alternate({n: lambda v=v: drain(servers, entries, v) for n, v in contenders.items()})
     yield f"entries a second: {listed(rates(runs))}"
     yield f"peak MB: {listed({n: median(run.peak_mb for run in own) for n, own in runs.items()})}"
     for name in ("logmq", "Outpost tuned"):
         yield f"CPU µs per entry with {name}: {cpu(runs[name])}"
+
+
+def clickhouse():
+    yield from backlog(ClickHouseServer, TUNED_FOR_CLICKHOUSE)
 
 
 def latency():

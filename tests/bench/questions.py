@@ -10,9 +10,12 @@ from statistics import median
 import psutil
 import requests
 
+from pipeline.store.interface import Query
+from pipeline.store.types import store_at
 from tests.bench.contenders import CountingSink, Run, logmq, stage
 from tests.bench.races import alternate, listed, rates
 from tests.bench.stores import fill
+from tests.support.clickhouse import ClickHouseServer
 from tests.support.entries import realistic
 from tests.support.servers import PostgresServer, spawn
 from tests.support.service import LOGMQ, Service, http
@@ -118,10 +121,8 @@ def beside():
 def search(kind):
     count = int(os.environ.get("ROWS", 10_000_000))
     with stage() as (folder, redis, own):
-        is_sqlite = kind == "SQLite"
-        url = (
-            f"sqlite:///{folder}/logs.sqlite" if is_sqlite else own(PostgresServer()).new_database()
-        )
+        server = {"PostgreSQL": PostgresServer, "ClickHouse": ClickHouseServer}.get(kind)
+        url = own(server()).new_database() if server else f"sqlite:///{folder}/logs.sqlite"
         seconds, writer = fill(url, count)
         writer.close()
         yield f"{count:,} rows in {kind}: saved at {count / seconds:,.0f} a second"
@@ -136,6 +137,10 @@ def search(kind):
             cursor = {"cursor": answer.json()["next"]}
         pages = {"first": times[0], f"page {len(times):,}": times[-1], "slowest": max(times)}
         yield f"ms for a page of a tenant's attempts: {listed(pages)}"
+        with contextlib.closing(store_at(url).open_reader()) as reader:
+            began = time.monotonic()
+            reader.tally(Query(since_us=(time.time_ns() // 1000) - 2 * 86400 * 10**6), "tenant")
+        yield f"all of them, which are of one day, by tenant: {time.monotonic() - began:.2f} s"
         for rows in (count // 100, count // 10):
             began = time.monotonic()
             peak = 0

@@ -6,6 +6,7 @@ import traceback
 
 from tests.chaos.run import play
 from tests.chaos.world import SharedServers
+from tests.support.clickhouse import ClickHouseServer
 from tests.support.queues import RabbitServer, SqsServer
 from tests.support.seeds import read_seeds
 from tests.support.servers import PostgresServer
@@ -16,6 +17,7 @@ def main(first, last):
     faults = 0
     entries = 0
     kinds = {"postgres": PostgresServer, "rabbit": RabbitServer, "sqs": SqsServer}
+    kinds["clickhouse"] = ClickHouseServer
     with contextlib.ExitStack() as stack:
         shared = SharedServers(lambda name: stack.enter_context(contextlib.closing(kinds[name]())))
         for seed in range(first, last + 1):

@@ -52,8 +52,10 @@ class Faults(World):
         if self.servers:
             self.random.choice(list(self.servers.values())).answer = answer
 
-    def _sql(self, postgres, sqlite=None):
-        if self.scenario.postgres:
+    def _sql(self, postgres=None, sqlite=None, clickhouse=None):
+        if self.scenario.store == "clickhouse":
+            self.store_server.run(clickhouse, self.nodes[0].table["store"]["url"])
+        elif self.scenario.store == "postgres":
             with psycopg.connect(self.nodes[0].table["store"]["url"], autocommit=True) as db:
                 db.execute(postgres)
         else:
@@ -182,9 +184,14 @@ class Faults(World):
                 self._meanwhile()
             time.sleep(2.5)
 
-    def crash_postgres(self):
-        self.shared.postgres.crash()
-        self.shared.postgres.start()
+    def crash_store(self):
+        self.store_server.crash()
+        self.store_server.start()
+
+    def too_many_parts(self):
+        self._sql(clickhouse="ALTER TABLE logmq_entries MODIFY SETTING parts_to_throw_insert = 1")
+        self._meanwhile()
+        self._sql(clickhouse="ALTER TABLE logmq_entries RESET SETTING parts_to_throw_insert")
 
     def kill_source(self):
         self._signal(self._any_stage(["source"])[1], signal.SIGKILL)
@@ -211,9 +218,11 @@ class Faults(World):
             sqlite="CREATE TRIGGER no BEFORE INSERT ON entries "
             "BEGIN SELECT RAISE(ABORT, 'no'); END",
             postgres="ALTER TABLE logmq_entries ADD CONSTRAINT no CHECK (false) NOT VALID",
+            clickhouse="ALTER TABLE logmq_entries ADD CONSTRAINT no CHECK 0",
         )
         self._meanwhile()
-        self._sql(sqlite="DROP TRIGGER no", postgres="ALTER TABLE logmq_entries DROP CONSTRAINT no")
+        drop = "ALTER TABLE logmq_entries DROP CONSTRAINT no"
+        self._sql(sqlite="DROP TRIGGER no", postgres=drop, clickhouse=drop)
 
     def fill_disk(self):
         """Under the buffers and the file sinks."""

@@ -18,7 +18,7 @@ _SOURCES = ("rabbitmq", "sqs")
 @dataclass
 class Scenario:
     nodes: int
-    postgres: bool
+    store: str  # sqlite, postgres or clickhouse
     redis: str  # "alone", or with a replica, by "sentinel" or behind one "address"
     way_in: str  # stream, intake, or a type of source
     settings: dict
@@ -54,7 +54,7 @@ class Scenario:
 
 def draw(random: Random) -> Scenario:
     nodes = random.choice([1, 1, 1, 2, 2, 3])
-    postgres = nodes > 1 or random.random() < 0.2
+    store = random.choice(["postgres", "postgres", "clickhouse"] + ["sqlite"] * 8 * (nodes == 1))
     redis = random.choice(["alone"] * 3 + ["sentinel", "address"])
     way_in = random.choice(["stream"] * 4 + ["intake"] * 2 + ["rabbitmq"] * 3 + ["sqs"])
     settings = {
@@ -81,7 +81,8 @@ def draw(random: Random) -> Scenario:
         *_OTHER_FAULTS,
         "restart_redis" if redis == "alone" else "reload",
     ]
-    pool += ["crash_postgres", "cut_postgres"] * postgres
+    pool += ["crash_store", "cut_postgres"] * (store == "postgres")
+    pool += ["crash_store", "too_many_parts"] * 3 * (store == "clickhouse")
     pool += ["pause_node", "stall_shards", "lose_node"] * 3 * (nodes > 1)
     pool += ["lose_replies"] * 4 * (redis == "address")
     pool += ["kill_source"] * 2 * (way_in in _SOURCES)
@@ -100,7 +101,7 @@ def draw(random: Random) -> Scenario:
     has_short_timeouts = nodes > 1 and random.random() < 0.7
     settings["broker"]["visibility_timeout"] = 2 if has_short_timeouts else 3600
     settings["broker"]["order_wait"] = 1 if has_short_timeouts else 60
-    return Scenario(nodes, postgres, redis, way_in, settings, sinks, attempts, faults)
+    return Scenario(nodes, store, redis, way_in, settings, sinks, attempts, faults)
 
 
 def _draw_rule(random: Random) -> dict:

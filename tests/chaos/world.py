@@ -51,8 +51,9 @@ class World:
 
         table = scenario.settings | {"redis": {"url": url}}
         table["sinks"] = [sink | self._address(sink) for sink in scenario.sinks]
-        if scenario.postgres:
-            table["store"] = {"url": shared.postgres.new_database()}
+        if scenario.store != "sqlite":
+            self.store_server = getattr(shared, scenario.store)
+            table["store"] = {"url": self.store_server.new_database()}
         self.nodes = [own(Service(folder / f"n{n}", **table)) for n in range(scenario.nodes)]
         self.http_port = spare_port()
         self.tcp_port = spare_port()

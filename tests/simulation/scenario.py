@@ -45,7 +45,7 @@ class Scenario:
         self._random = random
         self.node_count = random.choice([1, 1, 2, 2, 3])
         self.has_source = random.random() < 0.35
-        self.has_one_writer = random.random() < 0.5
+        self.store_url = random.choice(["sqlite:////db", "postgres://db", "clickhouse://db/logs"])
         # Each run has only a few kinds of fault, so that those come often enough to pile up.
         kinds = [name for name in FAULTS if self.has_source or "queue" not in name]
         kinds = random.sample(kinds, random.randint(1, 5))
@@ -83,7 +83,7 @@ class Scenario:
         random = self._random
         table = {"redis": {"url": "redis://redis"}, "broker": self.broker, "alerts": self.alerts}
         table |= {"sinks": self.sinks, "shutdown_timeout": random.choice([1, 5, 30])}
-        table["store"] = {"url": "sqlite:////store" if self.has_one_writer else "postgres://store"}
+        table["store"] = {"url": self.store_url}
         table["procs"] = {
             "shards": random.randint(1, self.max_shards),
             "delivery": random.randint(1, 2),

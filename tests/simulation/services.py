@@ -34,13 +34,17 @@ class Service:
 
 
 class Store(Service):
-    """One table that all nodes share. A store that lies commits, and then reports a failure."""
+    """One table that all nodes share. A store that lies commits, and then reports a failure.
+
+    ClickHouse has no transactions, so there a save that fails may leave any of its rows.
+    """
 
     MODES = ("slow", "down", "lies", "refuses all")
 
-    def __init__(self, scheduler, has_one_writer):
+    def __init__(self, scheduler, url):
         super().__init__(scheduler)
-        self.has_one_writer = has_one_writer
+        self.has_one_writer = url.startswith("sqlite")
+        self._is_atomic = not url.startswith("clickhouse")
         self.rows = {}
         self.saved_at = {}
 
@@ -53,6 +57,8 @@ class Store(Service):
             raise OutageError("connection refused")
         if mode == "refuses all" or any(UNSAVABLE.encode() in entry.event for entry in entries):
             raise EntryError("a constraint fails")
+        if mode == "lies" and not self._is_atomic:
+            entries = [entry for entry in entries if self._scheduler.random.random() < 0.5]
         for entry in entries if commit else ():
             self.rows.setdefault(entry.attempt_id, entry)
             self.saved_at.setdefault(entry.attempt_id, self._scheduler.now)

@@ -33,7 +33,7 @@ class World:
         self.redis = RedisHost(server, scheduler)
         self.redis.latency = random.choice([0.0005, 0.005, 0.02])
         self.frame_latency = random.choice([0.0005, 0.01])
-        self.store = Store(scheduler, self.scenario.has_one_writer)
+        self.store = Store(scheduler, self.scenario.store_url)
         self.sinks = {
             sink["name"]: Sink(scheduler, sink["name"], random.choice([0.002, 0.05]))
             for sink in self.scenario.sinks
