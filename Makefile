@@ -6,9 +6,12 @@ SEEDS ?= 10
 BIN := .venv/bin
 NEED := sh deploy/need.sh
 PIP := $(BIN)/pip install --quiet -c constraints.txt
-TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl sqlite3 syslog-ng promtool systemd strace
+TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl socat sqlite3 syslog-ng promtool systemd strace
+REDIS_TESTS := tests/integration/broker tests/integration/flow tests/integration/test_redis_files.py \
+	tests/released tests/service/cli/test_stopped.py tests/service/supervisor/test_redis_log.py \
+	tests/service/stages/test_cluster.py tests/service/stages/test_redis_faults.py
 
-.PHONY: demo check test test-programs test-systemd lint chaos simulate bench install lock clean
+.PHONY: demo check test test-outpost test-programs test-systemd test-valkey lint chaos simulate bench install lock clean
 
 demo: .venv/run-ready
 	@$(NEED) redis
@@ -25,6 +28,17 @@ test: .venv/test-ready
 # Installs the programs that the tests need, with sudo if necessary, so that no test is skipped.
 test-programs:
 	@$(NEED) $(TEST_PROGRAMS)
+
+# `make test-outpost OUTPOST_BIN=path/to/outpost` tests beside a real Outpost. It needs root.
+test-outpost: .venv/test-ready
+	@test -x '$(OUTPOST_BIN)' || { echo 'Name the program: make $@ OUTPOST_BIN=path/to/outpost' >&2; exit 2; }
+	@test "$$(id -u)" = 0 || { echo 'Run this as root, to give Outpost a network of its own.' >&2; exit 2; }
+	@$(NEED) $(TEST_PROGRAMS)
+	OUTPOST_BIN='$(OUTPOST_BIN)' $(BIN)/pytest tests/outpost $(ARGS)
+
+# Runs the tests that depend most on Redis with Valkey in its place. `ARGS=tests` runs them all.
+test-valkey: .venv/test-ready
+	sh tests/support/with-valkey.sh $(BIN)/pytest -n 2 $(or $(ARGS),$(REDIS_TESTS))
 
 # Tests the systemd unit on a small Debian in qemu. Its disk image is built once, which needs root.
 test-systemd: .venv/test-ready

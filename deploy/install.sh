@@ -21,7 +21,7 @@ install -d -m 700 "$DESTDIR/etc/logmq/secrets"
 [ -e "$DESTDIR/etc/logmq/logmq.toml" ] || install -m 644 deploy/logmq.toml "$DESTDIR/etc/logmq/"
 
 [ -z "$DESTDIR" ] || exit 0
-sh deploy/need.sh redis
+sh deploy/need.sh redis-or-valkey
 systemd-sysusers logmq.conf
 if [ -d /run/systemd/system ]; then systemctl daemon-reload; fi
 case $(readlink -f "$venv/bin/python") in

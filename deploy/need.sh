@@ -9,6 +9,7 @@ has() {
     case $1 in
     python) "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null ;;
     redis) command -v redis-server && command -v redis-cli ;;
+    redis-or-valkey) has redis || { command -v valkey-server && command -v valkey-cli; } ;;
     postgresql) command -v initdb || ls /usr/lib/postgresql/*/bin/initdb 2>/dev/null ;;
     syslog-ng) syslog-ng --version 2>/dev/null | grep -w http ;;
     rabbitmq) ls /usr/lib/rabbitmq/bin/rabbitmq-server 2>/dev/null ;;
@@ -21,7 +22,8 @@ has() {
 packages() {
     case $manager:$1 in
     apt-get:python) echo python3-venv ;;
-    apt-get:redis) echo redis-server ;;
+    apt-get:redis*) echo redis-server ;;
+    dnf:redis*) echo redis ;;
     apt-get:luacheck) echo lua-check ;;
     *:rabbitmq) echo rabbitmq-server ;;
     apt-get:syslog-ng) echo syslog-ng-core syslog-ng-mod-http ;;

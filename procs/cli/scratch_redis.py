@@ -1,7 +1,6 @@
 """A redis-server for one command, which keeps nothing."""
 
 import contextlib
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,13 +9,13 @@ from pathlib import Path
 from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
 from procs.runtime.redis_handover import call
-from procs.supervisor.private_redis import describe_end, start_server
+from procs.supervisor.private_redis import describe_end, find_server, start_server
 
 
 @contextlib.contextmanager
 def scratch_redis(settings: Settings) -> Iterator[str]:
     """Yields the server's URL."""
-    if not shutil.which("redis-server"):
+    if not find_server():
         raise OutageError("this command runs a redis-server of its own; install that program")
     # TMPDIR could be too long for the address of a socket.
     with (

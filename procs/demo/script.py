@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import socket
 import sys
 import tempfile
@@ -31,6 +30,7 @@ from procs.demo import traffic
 from procs.runtime.child import die_with
 from procs.runtime.host import raise_file_limit
 from procs.runtime.node import connect
+from procs.supervisor.private_redis import find_server
 
 _STREAK = 10
 _LENGTH = re.compile(rb"Content-Length: (\d+)")
@@ -77,7 +77,7 @@ class _Connection(asyncio.Protocol):
 
 
 async def play(entries: int) -> None:
-    if shutil.which("redis-server") is None:
+    if find_server() is None:
         raise OutageError("redis-server is not on PATH; install it, as `make demo` does")
     raise_file_limit()
     sink = _Sink()

@@ -25,17 +25,25 @@ from procs.supervisor.process import HANG_TIMEOUT, describe_exit
 _STOP_TIMEOUT = 10.0
 
 
-def _find_program(name: str) -> Path:
-    program = shutil.which(name)
-    if program is None:
-        raise OutageError(f"{name} is not on PATH; install it, or set redis.url")
-    return Path(program).absolute()
+def find_server() -> Path | None:
+    """Returns redis-server, or else valkey-server, which some systems have in its place."""
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    return Path(program).absolute() if program else None
+
+
+def _require_server() -> Path:
+    if program := find_server():
+        return program
+    raise OutageError("redis-server is not on PATH; install it, or set redis.url")
 
 
 def _find_cli() -> Path:
-    """Returns the redis-cli that was installed with redis-server, or else the one on PATH."""
-    beside_server = _find_program("redis-server").resolve().with_name("redis-cli")
-    return beside_server if os.access(beside_server, os.X_OK) else _find_program("redis-cli")
+    """Returns the client that was installed with the server, or else the one on PATH."""
+    server = _require_server()
+    name = server.name.replace("-server", "-cli")
+    if program := shutil.which(server.resolve().with_name(name)) or shutil.which(name):
+        return Path(program).absolute()
+    raise OutageError(f"{name} is not on PATH; install it, or set redis.url")
 
 
 def start_server(
@@ -48,7 +56,7 @@ def start_server(
     **popen_options: Any,
 ) -> subprocess.Popen[bytes]:
     """Starts a redis-server in `folder`. A relative `address` puts its socket in that folder."""
-    program = _find_program("redis-server")
+    program = _require_server()
     host_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     options = {
         "port": 0,

@@ -80,3 +80,11 @@ def test_a_node_without_redis_cli_is_told_before_it_takes_entries(tmp_path, monk
     settings = Settings(state_dir=str(tmp_path))
     with pytest.raises(OutageError, match="redis-cli is not on PATH; install it"):
         PrivateRedis(settings, StateDir(settings))
+
+
+def test_valkeys_programs_serve_where_there_is_no_redis(tmp_path, monkeypatch):
+    (tmp_path / "valkey-server").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    settings = Settings(state_dir=str(tmp_path))
+    with pytest.raises(OutageError, match="valkey-cli is not on PATH"):
+        PrivateRedis(settings, StateDir(settings))

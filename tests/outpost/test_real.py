@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.clickhouse import ClickHouseServer
 from tests.support.entries import to_bytes
 from tests.support.manual import examples
 from tests.support.outpost import published
 from tests.support.real_outpost import Installation, outpost_servers
+from tests.support.servers import PostgresServer
 from tests.support.service import LOGMQ, http
 from tests.support.sink import HttpSink
 from tests.support.waiting import eventually, spare_port
@@ -23,9 +25,9 @@ STREAK = "alert.destination.consecutive_failure"
 DISABLED = "alert.destination.disabled"
 
 
-@pytest.fixture(scope="module")
-def servers():
-    with outpost_servers() as running:
+@pytest.fixture(scope="module", params=[PostgresServer, ClickHouseServer])
+def servers(request):
+    with outpost_servers(request.param) as running:
         yield running
 
 
@@ -65,9 +67,12 @@ def operator_events(sink):
     return {"OPERATOR_EVENTS_HTTP_URL": sink.url, "OPERATOR_EVENTS_TOPICS": "*"}
 
 
-def test_the_same_messages_give_the_same_rows_and_events(install, servers, new_sink):
+@pytest.mark.parametrize("deployment", ["", "blue"])
+def test_the_same_messages_give_the_same_rows_and_events(install, new_sink, deployment):
     sink = new_sink()
-    outpost = install(**operator_events(sink), LOG_BATCH_THRESHOLD_SECONDS=0)
+    outpost = install(
+        **operator_events(sink), LOG_BATCH_THRESHOLD_SECONDS=0, DEPLOYMENT_ID=deployment
+    )
     for name, answer in (("up", 200), ("down", 500), ("gone", None)):
         add_destination(outpost, name, answer)
     publish(outpost, "plain")
@@ -88,17 +93,15 @@ def test_the_same_messages_give_the_same_rows_and_events(install, servers, new_s
     messages = [*outpost.queue.take(), *made_up]
 
     def outcome(start):
-        outpost.rows("TRUNCATE attempts, events")
-        outpost.redis.client.delete("-", *outpost.redis.client.keys("logmq:processed:*"))
+        outpost.empty_tables()
+        outpost.redis.client.delete("-", *outpost.redis.client.keys("*logmq:processed:*"))
         sink.taken.clear()
         outpost.queue.publish(messages)
         process = start()
         eventually(lambda: len(sink.taken) == len(messages))
         process.terminate()
         process.wait()
-        rows = [
-            outpost.rows(f"SELECT * FROM {t} ORDER BY time, id") for t in ("events", "attempts")
-        ]
+        rows = [outpost.rows("events"), outpost.rows("attempts")]
         real = [e for e in sink.events() if e["data"]["attempt"]["destination_id"] != "des"]
         return rows, {e["data"]["attempt"]["id"]: e | {"id": "", "time": ""} for e in real}
 

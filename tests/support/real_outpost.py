@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 import requests
 
+from tests.support.clickhouse import ClickHouseServer
 from tests.support.outpost import run_sql
 from tests.support.queues import RabbitQueue, RabbitServer
 from tests.support.servers import PostgresServer, RedisServer, spawn
@@ -51,29 +52,30 @@ def _loopback_only():
 
 
 @contextlib.contextmanager
-def outpost_servers():
-    """Yields a RabbitMQ and a PostgreSQL for installations."""
+def outpost_servers(database=PostgresServer):
+    """Yields a queue's server and a database server, for installations."""
     _folder()
     with (
         _loopback_only(),
         contextlib.closing(RabbitServer()) as rabbit,
-        contextlib.closing(PostgresServer()) as postgres,
+        contextlib.closing(database()) as store,
     ):
-        yield rabbit, postgres
+        yield rabbit, store
 
 
 class Installation(contextlib.ExitStack):
     """With a database, a Redis and queues that no other has."""
 
-    def __init__(self, rabbit, postgres, **variables):
+    def __init__(self, rabbit, store, **variables):
         super().__init__()
         name = f"o{next(_numbers)}"
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="logmq-outpost-")))
         self.redis = self.own(RedisServer())
-        self.database = postgres.new_database()
+        self.store = store
+        self.is_on_clickhouse = isinstance(store, ClickHouseServer)
+        self.database = store.new_database()
         self.queue = RabbitQueue(rabbit, f"{name}-log")
-        self.env = {
-            "POSTGRES_URL": f"{self.database}?sslmode=disable",
+        self.env = self._store_variables() | {
             "REDIS_PORT": self.redis.port,
             "RABBITMQ_SERVER_URL": rabbit.url,
             "RABBITMQ_LOG_QUEUE": self.queue.name,
@@ -82,7 +84,8 @@ class Installation(contextlib.ExitStack):
             "API_KEY": "key",
             "DISABLE_TELEMETRY": "true",
             "LOG_LEVEL": "warn",
-        } | variables
+        }
+        self.env |= variables
         self._session = self.enter_context(requests.Session())
         self._session.trust_env = False
         self._api_port = spare_port()
@@ -117,11 +120,35 @@ class Installation(contextlib.ExitStack):
         assert reply.ok, reply.text
         return reply.json()
 
-    def rows(self, select):
-        return run_sql(self.database, select)
+    def rows(self, table):
+        """Each row of `events` or `attempts` once, in order."""
+        if self.is_on_clickhouse:
+            return self._sql(f"SELECT * FROM {self._named(table)} FINAL ORDER BY ALL")
+        return self._sql(f"SELECT * FROM {table} ORDER BY time, id")
 
     def count(self, table="attempts"):
-        return self.rows(f"SELECT count(*) FROM {table}")[0]["count"]
+        if self.is_on_clickhouse:
+            return self._sql(f"SELECT count() FROM {self._named(table)} FINAL")[0][0]
+        return self._sql(f"SELECT count(*) FROM {table}")[0]["count"]
+
+    def empty_tables(self):
+        for table in ("events", "attempts"):
+            self._sql(f"TRUNCATE TABLE {self._named(table)}")
+
+    def _named(self, table):
+        deployment = self.is_on_clickhouse and self.env.get("DEPLOYMENT_ID")
+        return f"{deployment}_{table}" if deployment else table
+
+    def _sql(self, statement):
+        if self.is_on_clickhouse:
+            return self.store.run(statement, self.database)
+        return run_sql(self.database, statement)
+
+    def _store_variables(self):
+        if not self.is_on_clickhouse:
+            return {"POSTGRES_URL": f"{self.database}?sslmode=disable"}
+        database = self.database.rpartition("/")[2]
+        return {"CLICKHOUSE_ADDR": f"127.0.0.1:{self.store.port}", "CLICKHOUSE_DATABASE": database}
 
     def log(self):
         return (self.folder / "outpost.log").read_text()[-5000:]
