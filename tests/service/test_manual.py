@@ -84,3 +84,10 @@ def test_a_sender_checks_for_disabled(redis, new_service):
     service.command("destinations", "enable", "acme", "des")
     assert not names["is_disabled"](redis.client, "acme", "des")
     assert "no destination" in service.command("destinations", "enable", "acme", "typo", code=1)
+
+
+def test_the_query_for_clickhouse(redis, clickhouse, new_service):
+    url = clickhouse.new_database()
+    redis.publish([*odd_entries(), make("fine", "success")])
+    new_service(store={"url": url}).command("run", "--drain")
+    assert clickhouse.run(examples("clickhouse.md", "sql")[0], url) == [("500", 3), ("501", 3)]
