@@ -3,13 +3,15 @@
 import contextlib
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from pipeline.entry.parsing import split_ids
 from pipeline.errors import OutageError, StoreOutageError
 from pipeline.store.interface import Query, Store, TooSlowError
 
 _QUERY_TIMEOUT = 4  # This is short, since the caller must keep sending heartbeats.
-# The search reads at most this many rows. After so many failures, an earlier success makes little
-# difference.
+# In a store of whole rows, the search reads at most this many. After so many failures, an earlier
+# success makes little difference.
 _MAX_ROWS = 2000
 
 
@@ -37,8 +39,11 @@ class SavedSuccesses:
             return
         with contextlib.closing(self._store.open_reader(_QUERY_TIMEOUT)) as reader:
             for query in queries:
-                times = (row.time_us for row in reader.search(query, _MAX_ROWS) if not row.failed)
-                self._found[query] = next(times, None)
+                if self._store.is_columnar:
+                    rows = reader.search(replace(query, failed=False), 1)
+                else:
+                    rows = reader.search(query, _MAX_ROWS)
+                self._found[query] = next((row.time_us for row in rows if not row.failed), None)
 
 
 def _query(destination: str, since_ns: int, until_ns: int) -> Query:

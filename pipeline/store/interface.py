@@ -201,6 +201,8 @@ class Store(ABC):
 
     # This is true if a second writer would only wait for the first writer's lock.
     has_one_writer: ClassVar[bool] = False
+    # Such a store tests a column of many rows quickly, but is slow to fetch scattered whole rows.
+    is_columnar: ClassVar[bool] = False
     # A store that suffers from frequent small writes has a default of its own for `batch.timeout`.
     batch_timeout: ClassVar[float | None] = None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from clickhouse_driver import Client
 from clickhouse_driver.defines import DBMS_MIN_PROTOCOL_VERSION_WITH_INCREMENTAL_PROFILE_EVENTS
-from clickhouse_driver.errors import Error, ServerException
+from clickhouse_driver.errors import Error, ServerException, TypeMismatchError
 from clickhouse_driver.util.escape import escape_param
 
 from pipeline.common.addresses import is_loopback
@@ -115,7 +115,11 @@ class Connection:
     def insert(self, table: str, columns: Mapping[str, Sequence[object]], timeout: float) -> None:
         statement = f"INSERT INTO {table} ({', '.join(columns)}) VALUES"
         with self._translated_errors(saves_rows=True):
-            self._execute(statement, list(columns.values()), timeout, _EVERY_INSERT)
+            try:
+                self._execute(statement, list(columns.values()), timeout, _EVERY_INSERT)
+            except (AttributeError, TypeError):
+                # The driver fails in this way when it has to write a number as a text, for example.
+                raise TypeMismatchError from None
 
     def insert_selected(self, table: str, select: str) -> None:
         with self._translated_errors(saves_rows=True):

@@ -13,6 +13,7 @@ class ClickHouseStore(OwnStore):
     URL_PATTERN = r"clickhouses?://([^/?#@]*@)?[^/?#@]+/[^/?#@]+"
     URL_EXAMPLE = "clickhouse://user:password@host:9000/database"
     batch_timeout = BATCH_TIMEOUT
+    is_columnar = True
 
     def check(self, where: str) -> None:
         require_extra("clickhouse", "clickhouse_driver", f"{where}.url: ClickHouse")

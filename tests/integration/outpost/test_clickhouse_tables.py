@@ -2,6 +2,7 @@ import pytest
 
 from pipeline.entry.parsing import parse
 from pipeline.errors import NeedsPersonError
+from pipeline.outpost.successes import SavedSuccesses
 from pipeline.outpost.tables.types import detect_store, tables_at
 from pipeline.store.copy import copy_rows
 from pipeline.store.interface import Query
@@ -131,3 +132,10 @@ def test_rows_that_are_copied_out_and_back_are_the_same(
     assert dump(restored.url) == dump(store.url) and not store.copy_warnings()
     sql("INSERT INTO blue_events (event_id) SELECT 'unmatched'")
     assert "left out 1 row of `events`" in store.copy_warnings()[0]
+
+
+def test_a_destinations_latest_success_is_found_behind_its_failures(store, writer):
+    save(writer, *(published(n, "success" if n in (1, 2) else "failed", ms=n) for n in range(80)))
+    start_ns = int(YESTERDAY.timestamp()) * 10**9
+    ranges = {"acme\tdes": (start_ns, start_ns + 10**9), "acme\tother": (start_ns, 2 * start_ns)}
+    assert SavedSuccesses(store).latest(ranges) == {"acme\tdes": start_ns + 2 * 10**6}

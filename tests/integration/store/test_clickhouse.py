@@ -149,8 +149,9 @@ def test_a_row_that_the_client_refuses_costs_only_itself(clickhouse, own):
         ("MODIFY SETTING min_free_disk_ratio_to_perform_insert = 0.999", "; free some of its disk"),
         ("DROP COLUMN topic", "topic.*; undo the change"),
         ("DROP COLUMN topic, ADD COLUMN topic UInt8", "; undo the change"),
+        ("MODIFY COLUMN attempt_number String", "another type.*; undo the change"),
     ],
-    ids=["parts", "disk", "column", "type"],
+    ids=["parts", "disk", "column", "number", "text"],
 )
 def test_a_fault_of_the_server_is_an_outage_that_says_what_to_do(writer, sql, change, said):
     writer.save(parsed(published("a")))

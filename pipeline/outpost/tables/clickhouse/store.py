@@ -8,6 +8,7 @@ from pipeline.store.interface import Reader, Store, Target, Writer
 
 class OutpostClickHouse(OutpostStore):
     batch_timeout = BATCH_TIMEOUT
+    is_columnar = True
 
     def open_writer(self) -> Writer:
         from pipeline.outpost.tables.clickhouse.schema import open_tables
