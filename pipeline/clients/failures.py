@@ -1,13 +1,21 @@
-"""Describes unexpected errors from client libraries, without revealing secrets."""
+"""Names the failures that clients share, and describes a library's errors without secrets."""
 
 import re
 
 from pipeline.common.section import MASK
 from pipeline.common.text import clipped
-from pipeline.errors import first_line
+from pipeline.errors import NeedsPersonError, OutageError, first_line
 
 _QUOTED = re.compile(r"""(?<!\w)b?['"].*|\w+://\S+""")
 _MAX_BYTES = 300
+
+
+class ThrottledError(OutageError):
+    """The service asks for fewer calls."""
+
+
+class LoginError(NeedsPersonError):
+    """The credentials are missing, wrong or expired."""
 
 
 def mask_quoted_values(text: str) -> str:

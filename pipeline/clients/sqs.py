@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from pipeline.clients.failures import LoginError
 from pipeline.clients.sqs_address import SqsConnectionSettings
 from pipeline.clients.sqs_client import SqsClient
-from pipeline.clients.sqs_errors import LoginError, SqsErrors
+from pipeline.clients.sqs_errors import SqsErrors
+from pipeline.common.groups import in_sized_groups
 from pipeline.errors import EntryError, LogmqError
 
 T = TypeVar("T")
@@ -94,14 +96,4 @@ class SqsQueue:
 
 def group_for_calls(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
     """Takes (message, size) pairs, and yields groups of messages that each fit in one call."""
-    group: list[T] = []
-    total = 0
-    for item, size in sized:
-        if group and (len(group) == MAX_MESSAGES_PER_CALL or total + size > _MAX_CALL_BYTES):
-            yield group
-            group = []
-            total = 0
-        group.append(item)
-        total += size
-    if group:
-        yield group
+    return in_sized_groups(sized, max_count=MAX_MESSAGES_PER_CALL, max_bytes=_MAX_CALL_BYTES)

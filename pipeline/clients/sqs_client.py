@@ -8,7 +8,6 @@ import logging
 import os
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
 import botocore.loaders
@@ -18,6 +17,7 @@ from botocore.config import Config
 
 from pipeline.clients.sqs_address import SqsConnectionSettings, endpoint_of, region_of
 from pipeline.clients.sqs_errors import SqsErrors
+from pipeline.common.files import file_version
 from pipeline.common.tls import trusted_roots
 
 _FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
@@ -57,7 +57,8 @@ class SqsClient:
         block on the network.
         """
         with self._lock:
-            versions = [_file_version(os.environ.get(name, path)) for name, path in _FILES.items()]
+            paths = (os.environ.get(name, path) for name, path in _FILES.items())
+            versions = [file_version(os.path.expandvars(path)) for path in paths]
             if self._client is None or versions != self._file_versions:
                 self._make()
                 self._file_versions = versions
@@ -100,15 +101,6 @@ class SqsClient:
         )
         self._client = client
         self._credentials = credentials
-
-
-def _file_version(path: str) -> object:
-    """Returns a value that changes whenever the file does, or None if there is no file."""
-    try:
-        found = Path(os.path.expandvars(path)).expanduser().stat()
-    except (OSError, RuntimeError):  # RuntimeError means that the user has no home folder.
-        return None
-    return found.st_ino, found.st_size, found.st_ctime_ns
 
 
 def _prevent_retry_after_timeout(caught_exception: Exception | None = None, **_: object) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from botocore import exceptions
 
-from pipeline.clients.failures import describe, mask_quoted_values
+from pipeline.clients.failures import LoginError, ThrottledError, describe, mask_quoted_values
 from pipeline.common.text import clipped
 from pipeline.errors import EntryError, LogmqError, NeedsPersonError, OutageError, first_line
 
@@ -29,16 +29,8 @@ _MESSAGE_FAULTS = ("InvalidParameterValue", "InvalidMessageContents", "BatchRequ
 _MAX_TEXT_BYTES = 400
 
 
-class ThrottledError(OutageError):
-    """SQS asks for fewer calls."""
-
-
 class DeniedError(NeedsPersonError):
     """The caller may not make this call on this queue, or there is no such queue."""
-
-
-class LoginError(NeedsPersonError):
-    """The credentials are missing, wrong or expired."""
 
 
 class SqsErrors:

@@ -23,6 +23,15 @@ def has_inode(path: Path, inode: int | None) -> bool:
     return inode is not None and inode_of(path) == inode
 
 
+def file_version(path: str) -> object:
+    """Returns a value that changes whenever the file does, or None if there is no file."""
+    try:
+        found = Path(path).expanduser().stat()
+    except (OSError, RuntimeError):  # RuntimeError means that the user has no home folder.
+        return None
+    return found.st_ino, found.st_size, found.st_ctime_ns
+
+
 def sync_folder(path: Path) -> None:
     """Syncs a folder. Until then, a power cut can lose a new file even if that was synced."""
     folder = os.open(path, os.O_RDONLY)

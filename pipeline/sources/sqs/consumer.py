@@ -9,10 +9,12 @@ from itertools import islice, takewhile
 from msgspec import Struct
 
 from pipeline.clients.sqs import MAX_MESSAGES_PER_CALL, BatchEntry, SqsQueue, group_for_calls
+from pipeline.common.groups import pop_group
 from pipeline.common.threads import within
 from pipeline.errors import EntryError, LogmqError, NeedsPersonError, OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.relay import Held
+from pipeline.sources.calls import Calls
 from pipeline.sources.interface import (
     BACKOFF_AFTER_FAULT,
     DEPTH_INTERVAL,
@@ -23,7 +25,6 @@ from pipeline.sources.interface import (
 )
 from pipeline.sources.keys import SourceKeys
 from pipeline.sources.sqs.bodies import BASE64_ATTRIBUTE, body_of, for_sending, max_encoded_bytes
-from pipeline.sources.sqs.calls import Calls
 from pipeline.sources.sqs.facts import Facts, ask_facts, find_dead_letters
 
 # A batch call has an item here for each message: its error, or None on success.
@@ -231,14 +232,14 @@ class SqsConsumer:
 
     def _finish(self, now: float) -> None:
         while self._to_delete and self._calls.may_start("delete", now, _MAX_CALLS):
-            group = _pop(self._to_delete, MAX_MESSAGES_PER_CALL)
+            group = pop_group(self._to_delete, MAX_MESSAGES_PER_CALL)
             entries = [_handle(message.tag) for message in group]
             then = partial(self._note_deleted, group, entries)
             self._start_batch("delete", "delete_message_batch", entries, then)
         if not self._takes_rejects():
             # No dead-letter queue takes these messages. So they go back to the source as new
             # arrivals, which costs no SQS delivery, and then wait in Redis.
-            self._arrived += _pop(self._to_reject, len(self._to_reject))
+            self._arrived += pop_group(self._to_reject, len(self._to_reject))
         while self._to_reject and self._calls.may_start("reject", now, _MAX_CALLS):
             self._send_to_dead_letters()
 
@@ -252,7 +253,7 @@ class SqsConsumer:
     def _send_to_dead_letters(self) -> None:
         """Sends one batch of rejected messages to the dead-letter queue, as SQS cannot reject."""
         sized = ((message, max_encoded_bytes(message.body)) for message in self._to_reject)
-        group = _pop(self._to_reject, len(next(group_for_calls(sized))))
+        group = pop_group(self._to_reject, len(next(group_for_calls(sized))))
         url = self._dead_letter_url
         keys = ("MessageGroupId", "MessageDeduplicationId") if url.endswith(".fifo") else ()
         entries = [for_sending(m.body) | dict.fromkeys(keys, m.tag.message_id) for m in group]
@@ -292,7 +293,3 @@ def _poll(queue: SqsQueue, count: int, visibility: int) -> list[Held]:
 
 def _handle(tag: _Tag) -> BatchEntry:
     return {"ReceiptHandle": tag.handle}
-
-
-def _pop(queue: deque[Held], max_count: int) -> list[Held]:
-    return [queue.popleft() for _ in range(min(max_count, len(queue)))]

@@ -1,4 +1,4 @@
-"""Runs an SQS consumer's calls on threads, and keeps the latest error of each kind of call."""
+"""Runs a consumer's calls on threads, and keeps the latest error of each kind of call."""
 
 import time
 from collections import Counter, defaultdict
@@ -32,14 +32,24 @@ class Calls:
     def may_start(self, kind: str, now: float, max_open: int) -> bool:
         return self.open[kind] < max_open and now >= self._paused_until[kind]
 
-    def start(self, kind: str, call: Callable[[], T], then: Callable[[T], None]) -> None:
-        """Runs `call` on a thread. Unless it raises OutageError, `collect` then runs `then`."""
+    def start(
+        self,
+        kind: str,
+        call: Callable[[], T],
+        then: Callable[[T], None],
+        otherwise: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Runs `call` on a thread.
+
+        `collect` then runs `then` with the result, or `otherwise` if the call raised OutageError.
+        """
 
         def end(result: T | OutageError) -> None:
             self.open[kind] -= 1
             self.unanswered_since = time.monotonic() if self.open.total() else NEVER
             if isinstance(result, OutageError):
                 self.fail(kind, result)
+                otherwise()
                 return
             if time.monotonic() >= self._paused_until[kind]:
                 self.errors.pop(kind, None)
