@@ -19,6 +19,7 @@ from pipeline.sources.settings import source_of
 from procs.runtime.host import raise_file_limit, this_host
 from procs.runtime.node import Node, connect
 from procs.runtime.state_dir import StateDir
+from procs.supervisor.forked import check_in_child
 from procs.supervisor.loop import Job, Supervisor
 from procs.supervisor.private_redis import PrivateRedis
 from procs.supervisor.signals import Signals
@@ -49,7 +50,8 @@ def run(settings: Settings, job: Job) -> None:
                 with contextlib.closing(settings.mode.store.open_writer()) as store:
                     identity = store.identity()
                 if settings.source.url:
-                    source_of(settings.source).ask_depth()
+                    source = source_of(settings.source)
+                    check_in_child(source.name, source.ask_depth)
                 job.before_start(broker)
                 missed = later_than(broker, confirmed_ms(broker, name))
             plan = make_plan(settings, this_host())
