@@ -1,1 +1,1 @@
-"""The client code for RabbitMQ and SQS that the sources and the sinks share."""
+"""The client code for RabbitMQ, SQS and Pub/Sub that the sources and the sinks share."""

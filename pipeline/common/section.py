@@ -27,7 +27,7 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
     """One table of the settings.
 
     If a section has both `x` and `x_file`, then `x` is a secret, and `x_file` may name a file to
-    read it from.
+    read it from. But if `x_file` is in PATHS, the file is left for the section's user to read.
     """
 
     # These are the keys whose values are file paths.
@@ -51,7 +51,10 @@ def require(condition: object, message: str) -> None:
 
 
 def is_installed(module: str) -> bool:
-    return importlib.util.find_spec(module) is not None
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:  # The module's parent package is missing.
+        return False
 
 
 def require_extra(extra: str, module: str, what: str) -> None:

@@ -276,7 +276,7 @@ class _Files:
             key = field.name
             takes_many = field.default == ()
             name = getattr(section, f"{key}_file", "")
-            if not name:
+            if not name or f"{key}_file" in section.PATHS:
                 continue
             if getattr(section, key):
                 raise SettingsError(f"{where}: set {key} or {key}_file, not both")
