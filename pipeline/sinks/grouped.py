@@ -34,7 +34,8 @@ class GroupedTransport(ThreadedTransport[_Call]):
 
     def start(self, batches: Sequence[list[Event]], now: float) -> None:
         self._batches_by_event.update({id(batch[0]): batch for batch in batches})
-        super().start(list(self._group((event, event.size) for (event,) in batches)), now)
+        sized = ((event, len(event.body)) for (event,) in batches)
+        super().start(list(self._group(sized)), now)
 
     def collect(self, now: float) -> list[Sent]:
         return [

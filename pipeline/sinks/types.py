@@ -4,6 +4,7 @@ from pipeline.sinks.email.settings import EmailSettings
 from pipeline.sinks.file import FileSettings
 from pipeline.sinks.http.settings import HttpSettings
 from pipeline.sinks.interface import SinkSettings
+from pipeline.sinks.pubsub.settings import PubSubSettings
 from pipeline.sinks.rabbitmq.settings import RabbitSettings
 from pipeline.sinks.sqs.settings import SqsSettings
 
@@ -13,6 +14,7 @@ _TYPES = (
     EmailSettings,
     RabbitSettings,
     SqsSettings,
+    PubSubSettings,
 )
 TYPES: dict[str, type[SinkSettings]] = {str(t.__struct_config__.tag): t for t in _TYPES}
 DEFAULT_TYPE = "http"
