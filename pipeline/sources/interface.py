@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
@@ -52,6 +52,8 @@ class Consumer(Protocol):
     depth: QueueDepth | None
     # The source acks a message within this many seconds, well before the broker would requeue it.
     max_hold_seconds: float
+    # If the consumer knows why its dead-letter queue cannot be used, this says what to do.
+    why_cannot_reject: str
 
     @property
     def can_reject(self) -> bool:
@@ -87,6 +89,11 @@ class Consumer(Protocol):
 class Source(ABC):
     """A queue on another broker. Only `open` and `ask_depth` import the client library."""
 
+    # Only the types that list one of these keys allow it to be set.
+    OWN_KEYS: ClassVar[tuple[str, ...]] = ()
+    # If the broker never counts its backlog, `status` gives this reason.
+    why_uncounted: ClassVar[str] = ""
+
     def __init__(self, keys: SourceKeys) -> None:
         self._keys = keys
 
@@ -99,8 +106,8 @@ class Source(ABC):
     def check(self, where: str) -> None:
         """Raises SettingsError if the keys are not valid for this type."""
 
-    def check_unused(self, where: str) -> None:  # noqa: B027 (A type may have no keys of its own.)
-        """Raises SettingsError if the keys choose another type, but set what only this one uses."""
+    def check_unused(self, where: str) -> None:  # noqa: B027 (A type may have no URLs of its own.)
+        """Raises SettingsError if the keys choose another type, but have a URL for this one."""
 
     @abstractmethod
     def open(self, capacity: Room) -> Consumer:

@@ -42,6 +42,7 @@ class QueueNews(Struct, kw_only=True):
     outage: OutageError | None = None
     depth: QueueDepth | None = None
     can_reject: bool = False
+    why_cannot_reject: str = ""
     max_hold_seconds: float = NEVER
     is_quiet: bool = True
 
@@ -94,6 +95,7 @@ class Source(Core):
             name=self._settings.name,
             backlog=depth.backlog if depth else 0,
             is_counted=bool(depth and depth.is_counted),
+            why_uncounted=self._settings.why_uncounted,
             held=self._relay.count,
             waiting_bytes=self._answer.waiting_bytes,
             dead_bytes=self._answer.dead_bytes,
@@ -124,7 +126,9 @@ class Source(Core):
 
     def _step(self, now: float) -> None:
         can_finish = self._relay.count - len(self._relay.without_room)
-        is_drained = now >= self._drain_began and can_finish <= 0 and self._queue.is_quiet
+        # The consumer has yet to hear of the acks and rejections in `_actions`.
+        is_quiet = self._queue.is_quiet and not self._actions
+        is_drained = now >= self._drain_began and can_finish <= 0 and is_quiet
         self.is_finished = is_drained or self._is_stopping
         if self.is_finished or self._request or now < self._outage.retry_at:
             return
@@ -141,6 +145,12 @@ class Source(Core):
     def _note_queue(self, news: QueueNews, now: float) -> None:
         self._queue = news
         self.status.set_outage("source", news.outage)
+        self.status.warnings.pop("rejecting", None)
+        if news.why_cannot_reject:
+            self.status.warnings["rejecting"] = (
+                "at source.max_waiting_bytes the source will pause, since it cannot reject: "
+                f"{news.why_cannot_reject}"
+            )
         if news.arrivals.is_fresh_start:
             self._relay = Relay()
             # An ack that has yet to be sent names a message of the connection that has ended.

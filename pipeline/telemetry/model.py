@@ -93,6 +93,8 @@ class SourceState(Struct):
     backlog: int
     # If the queue's broker gives no count, this is false and `backlog` is 0.
     is_counted: bool = True
+    # If the broker never gives a count, this says so in words.
+    why_uncounted: str = ""
     held: int = 0  # So many messages have been taken from the queue, and not yet acked.
     waiting_bytes: int = 0
     dead_bytes: int = 0  # Dead letters make up this much of `waiting_bytes`.

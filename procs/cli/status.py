@@ -46,9 +46,9 @@ def sink_cells(sink: SinkReport) -> tuple[str, ...]:
 
 
 def describe_source(source: SourceState, is_running: bool) -> str:
-    parts = [
-        f"{source.backlog:,} messages unread" if source.is_counted else "its backlog is unknown"
-    ]
+    why = f" ({source.why_uncounted})" if source.why_uncounted else ""
+    unknown = f"its backlog is unknown{why}"
+    parts = [f"{source.backlog:,} messages unread" if source.is_counted else unknown]
     if is_running:
         parts += [
             f"{source.held:,} taken and not yet acked",

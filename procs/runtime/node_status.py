@@ -126,7 +126,7 @@ def gather_status(
 
 def _add_source(status: NodeStatus, load_source: Callable[[], SourceSettings]) -> int | None:
     """Adds the source's backlog, and returns its queue's number of consumers if that is known."""
-    if "source" in status.outages:
+    if "source" in status.outages or (status.source and status.source.why_uncounted):
         return None
     try:
         source = load_source()
@@ -138,7 +138,7 @@ def _add_source(status: NodeStatus, load_source: Callable[[], SourceSettings]) -
         else:
             status.outages["source"] = str(error)
         return None
-    status.source = status.source or SourceState(source.name, 0)
+    status.source = status.source or SourceState(source.name, 0, why_uncounted=source.why_uncounted)
     status.source.backlog = depth.backlog
     status.source.is_counted = depth.is_counted
     return depth.consumers

@@ -35,6 +35,7 @@ class SourceLoop(StageLoop[Source]):
             outage=consumer.outage,
             depth=consumer.depth,
             can_reject=consumer.can_reject,
+            why_cannot_reject=consumer.why_cannot_reject,
             max_hold_seconds=consumer.max_hold_seconds,
             is_quiet=consumer.is_quiet(),
         )

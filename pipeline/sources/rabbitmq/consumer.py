@@ -182,6 +182,8 @@ class _Session:
 
 
 class RabbitConsumer:
+    why_cannot_reject = ""
+
     def __init__(self, settings: SourceKeys, capacity: Room) -> None:
         self._settings = settings
         self._capacity = capacity

@@ -63,6 +63,7 @@ def ask_depth(settings: SourceKeys) -> QueueDepth:
 
 class SqsConsumer:
     max_hold_seconds = 4 * 3600.0  # SQS keeps a message invisible for 12 hours at most.
+    why_cannot_reject = ""
 
     def __init__(self, settings: SourceKeys) -> None:
         self._queue = SqsQueue(

@@ -4,10 +4,10 @@ from pipeline.clients.sqs_address import check_sqs
 from pipeline.common.section import require
 from pipeline.sources.interface import Consumer, QueueDepth, Room, Source
 
-_OWN_KEYS = ("region", "endpoint", "access_key_id", "secret_access_key")
-
 
 class SqsSource(Source):
+    OWN_KEYS = ("region", "endpoint", "access_key_id", "secret_access_key")
+
     @property
     def name(self) -> str:
         return f"the SQS queue {self._keys.url.rpartition('/')[2]}"
@@ -20,8 +20,6 @@ class SqsSource(Source):
     def check_unused(self, where: str) -> None:
         keys = self._keys
         require(not keys.url.startswith("http"), f'{where}.url: for SQS, also set type = "sqs"')
-        for key in _OWN_KEYS:
-            require(not getattr(keys, key), f'{where}.{key}: only for type = "sqs"')
 
     def open(self, capacity: Room) -> Consumer:
         from pipeline.sources.sqs.consumer import SqsConsumer

@@ -27,6 +27,16 @@ def test_a_message_is_acked_at_its_receipt_and_the_receipt_is_deleted_after_that
     assert collect.question.handled_ids == ["1-0"]
 
 
+def test_a_drain_ends_only_once_the_consumer_has_sent_the_last_ack():
+    core, _ = new_source()
+    tell(core, Command.DRAIN, ACKED, QueueNews(arrivals=Arrivals(), is_quiet=True), now=1)
+    assert not core.is_finished
+    tell(core, QueueNews(arrivals=Arrivals(), is_quiet=False), now=1)
+    assert not core.is_finished
+    tell(core, QueueNews(arrivals=Arrivals(), is_quiet=True), now=1)
+    assert core.is_finished
+
+
 def test_no_ack_goes_to_a_later_connection():
     core, _ = new_source()
     assert tell(core, ACKED, QueueNews(arrivals=Arrivals(is_fresh_start=True)), now=1) == []
