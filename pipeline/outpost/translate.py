@@ -155,7 +155,7 @@ class Translation:
     def _source(self) -> None:
         """Chooses the first broker whose variables are set, in Outpost's order."""
         variables = self._variables
-        brokers = "RabbitMQ and SQS"
+        brokers = "RabbitMQ, SQS and Pub/Sub"
         if region := variables.text("AWS_SQS_REGION"):
             endpoint = variables.text("AWS_SQS_ENDPOINT", f"https://sqs.{region}.amazonaws.com")
             origin = "/".join(endpoint.split("/")[:3])
@@ -170,9 +170,11 @@ class Translation:
         self._refuse("AZURE_SERVICEBUS_CONNECTION_STRING", "Service Bus", brokers)
         if all(variables.find(f"AZURE_SERVICEBUS_{part}") for part in _AZURE_LOGIN):
             self._refuse("AZURE_SERVICEBUS_NAMESPACE", "Service Bus", brokers)
-        self._refuse("GCP_PUBSUB_PROJECT", "Pub/Sub", brokers)
+        if variables.find("GCP_PUBSUB_PROJECT"):
+            self._pubsub_source()
+            return
         if not variables.find("RABBITMQ_SERVER_URL"):
-            raise self._missing("RABBITMQ_SERVER_URL or AWS_SQS_REGION")
+            raise self._missing("RABBITMQ_SERVER_URL, AWS_SQS_REGION or GCP_PUBSUB_PROJECT")
         self._copy("source.url", "RABBITMQ_SERVER_URL")
         self._copy("source.queue", "RABBITMQ_LOG_QUEUE", "outpost-log")
         queue = self.values["source.queue"]
@@ -200,8 +202,9 @@ class Translation:
             self._copy("sink.url", f"{prefix}AWS_SQS_QUEUE_URL")
             for key in _AWS_KEYS:
                 self._copy(f"sink.{key}", f"{prefix}AWS_SQS_{key.upper()}")
+        elif variables.find(f"{prefix}GCP_PUBSUB_PROJECT_ID"):
+            self._pubsub_sink()
         else:
-            self._refuse(f"{prefix}GCP_PUBSUB_TOPIC_ID", "Pub/Sub", "HTTP, RabbitMQ and SQS")
             if not variables.find(f"{prefix}RABBITMQ_SERVER_URL"):
                 self.warnings.append(f"{prefix}TOPICS is set, but no sink is, so nothing is sent")
                 return
@@ -211,6 +214,27 @@ class Translation:
             self._set("sink.routing_key", "")
         self._set("sink.topics", topics, f"{prefix}TOPICS")
         self.values["sink.name"] = SINK_NAME
+
+    def _pubsub_source(self) -> None:
+        text = self._variables.text
+        project = "GCP_PUBSUB_PROJECT"
+        subscription = "GCP_PUBSUB_LOG_SUBSCRIPTION"
+        url = f"pubsub://{text(project)}/{text(subscription, 'outpost-log-sub')}"
+        topic = text("GCP_PUBSUB_LOG_TOPIC", "outpost-log")
+        self._set("source.type", "pubsub", project)
+        self._set("source.url", url, project, subscription)
+        self._copy("source.dead_letter_queue", "GCP_PUBSUB_LOG_DLQ_TOPIC", f"{topic}-dlq")
+        self._copy("source.credentials", "GCP_PUBSUB_SERVICE_ACCOUNT_CREDENTIALS")
+
+    def _pubsub_sink(self) -> None:
+        text = self._variables.text
+        project = "OPERATOR_EVENTS_GCP_PUBSUB_PROJECT_ID"
+        topic = "OPERATOR_EVENTS_GCP_PUBSUB_TOPIC_ID"
+        if not text(topic):
+            raise self._missing(topic)
+        self._set("sink.type", "pubsub", project)
+        self._set("sink.url", f"pubsub://{text(project)}/{text(topic)}", project, topic)
+        self._copy("sink.credentials", "OPERATOR_EVENTS_GCP_PUBSUB_CREDENTIALS")
 
     def _topics(self) -> list[str]:
         names = self._variables.items("OPERATOR_EVENTS_TOPICS")

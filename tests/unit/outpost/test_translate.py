@@ -75,6 +75,12 @@ def test_the_defaults_are_outposts_but_for_the_batch(read):
         ({"AWS_SQS_REGION": "eu-west-1"}, "source.dead_letter_queue", "outpost-log-dlq"),
         ({"RABBITMQ_LOG_QUEUE": "log"}, "source.dead_letter_queue", "log.dlq"),
         ({"RABBITMQ_LOG_DLQ": "failed"}, "source.dead_letter_queue", "failed"),
+        ({"GCP_PUBSUB_PROJECT": "p"}, "source.url", "pubsub://p/outpost-log-sub"),
+        (
+            {"GCP_PUBSUB_PROJECT": "p", "GCP_PUBSUB_LOG_TOPIC": "log"},
+            "source.dead_letter_queue",
+            "log-dlq",
+        ),
     ],
 )
 def test_a_variable_means_what_it_does_in_outpost(read, env, key, value):
@@ -99,10 +105,14 @@ def test_a_variable_means_what_it_does_in_outpost(read, env, key, value):
         {"POSTGRES_URL": "host=db password='hunter2"},
         {"RABBITMQ_SERVER_URL": "amqp://u:hunter2/x@mq"},
         {"CLICKHOUSE_ADDR": "a:9000,b:9000"},
-        {"GCP_PUBSUB_PROJECT": "p"},
+        {"GCP_PUBSUB_SERVICE_ACCOUNT_CREDENTIALS": "hunter2", "GCP_PUBSUB_PROJECT": "p"},
         {"AZURE_SERVICEBUS_CONNECTION_STRING": "hunter2"},
         {"AWS_SQS_ACCESS_KEY_ID": "id", "AWS_SQS_REGION": "eu-west-1"},
-        {"OPERATOR_EVENTS_GCP_PUBSUB_TOPIC_ID": "t", "OPERATOR_EVENTS_TOPICS": "*"},
+        {
+            "OPERATOR_EVENTS_GCP_PUBSUB_TOPIC_ID": "",
+            "OPERATOR_EVENTS_GCP_PUBSUB_PROJECT_ID": "p",
+            "OPERATOR_EVENTS_TOPICS": "*",
+        },
         {"OPERATOR_EVENTS_HTTP_URL": "ops.example", "OPERATOR_EVENTS_TOPICS": "*"},
         {"HTTPS_PROXY": "socks5://u:hunter2@proxy:1080"} | EVENTS,
         {"CONFIG": "/no/such.yaml"},
@@ -195,3 +205,30 @@ def test_clickhouse_wins_over_postgresql_and_is_saved_to_once_a_second(read):
     )
     assert settings.store.url == "clickhouses://a%40b:p%2F%23@ch:9440/d"
     assert (settings.batching.timeout, settings.batching.idle_timeout) == (5, 0)
+
+
+PUBSUB_YAML = """
+mqs:
+  gcp_pubsub:
+    project: shop
+    log_subscription: log
+    log_dlq_topic: failed
+    service_account_credentials: |
+      {"type": "service_account",
+       "private_key": "hunter2"}
+operator_events:
+  topics: ["*"]
+  gcp_pubsub: {project_id: ops, topic_id: events, credentials: '{"type": "x", "key": "hunter2"}'}
+"""
+
+
+def test_pubsub_comes_from_yaml_with_its_credentials_masked(read, tmp_path):
+    (tmp_path / ".outpost.yaml").write_text(PUBSUB_YAML)
+    settings = read()
+    source = settings.source
+    (sink,) = settings.sinks
+    assert (source.url, source.dead_letter_queue) == ("pubsub://shop/log", "failed")
+    assert sink.url == "pubsub://ops/events" and "hunter2" not in str(masked(settings))
+    assert "hunter2" in source.credentials and "hunter2" in sink.credentials
+    (tmp_path / "key.json").write_text('{"type": "service_account"}')
+    assert not read({"source": {"credentials_file": "key.json"}}).source.credentials
