@@ -6,7 +6,7 @@ SEEDS ?= 10
 BIN := .venv/bin
 NEED := sh deploy/need.sh
 PIP := $(BIN)/pip install --quiet -c constraints.txt
-TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl socat sqlite3 syslog-ng promtool systemd strace
+TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl socat sqlite3 syslog-ng promtool systemd strace go
 REDIS_TESTS := tests/integration/broker tests/integration/flow tests/integration/test_redis_files.py \
 	tests/released tests/service/cli/test_stopped.py tests/service/supervisor/test_redis_log.py \
 	tests/service/stages/test_cluster.py tests/service/stages/test_redis_faults.py
@@ -23,6 +23,7 @@ check: lint .venv/test-ready
 # `make test ARGS="-k buffer"` passes arguments to pytest, here to run only the tests that match.
 test: .venv/test-ready
 	@$(NEED) --or-skip $(TEST_PROGRAMS)
+	@$(BIN)/python -m tests.support.pubsub_fake.build
 	$(BIN)/pytest -n 2 $(ARGS)
 
 # Installs the programs that the tests need, with sudo if necessary, so that no test is skipped.
@@ -55,7 +56,7 @@ lint: .venv/lint-ready
 
 # `make chaos SEEDS=100` runs seeds 1 to 100; `make chaos SEED=7` runs that one.
 chaos: .venv/test-ready
-	@$(NEED) redis postgresql rabbitmq
+	@$(NEED) redis postgresql rabbitmq go
 	$(BIN)/python -m tests.chaos $(if $(SEED),$(SEED) $(SEED),1 "$(SEEDS)")
 
 # `make simulate SEEDS=10000` runs seeds 1 to 10,000; `make simulate SEED=7` prints that one's trace.

@@ -27,6 +27,8 @@ packages() {
     apt-get:luacheck) echo lua-check ;;
     *:rabbitmq) echo rabbitmq-server ;;
     apt-get:syslog-ng) echo syslog-ng-core syslog-ng-mod-http ;;
+    apt-get:go) echo golang-go ca-certificates ;;
+    dnf:go) echo golang ;;
     *:qemu) echo qemu-system-x86 ;;
     *:mke2fs) echo e2fsprogs ;;
     dnf:sqlite3) echo sqlite ;;

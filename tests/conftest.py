@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.clickhouse import ClickHouseServer
+from tests.support.pubsub import EMULATOR, PubSubServer
 from tests.support.queues import RabbitServer, SqsServer
 from tests.support.servers import PostgresServer, RedisServer
 from tests.support.service import Service
@@ -50,7 +51,22 @@ def sqs():
         yield server
 
 
-@pytest.fixture(params=["rabbit", "sqs"])
+@pytest.fixture(scope="session")
+def pubsub():
+    with contextlib.closing(PubSubServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def pubsub_gate(own, pubsub, tmp_path, monkeypatch):
+    """Every source and sink of the test must use the gate's `settings`, or it would call Google."""
+    from tests.support.pubsub_gate import PubSubGate
+
+    monkeypatch.delenv(EMULATOR)
+    return own(PubSubGate(pubsub, tmp_path))
+
+
+@pytest.fixture(params=["rabbit", "sqs", "pubsub"])
 def new_queue(request):
     return request.getfixturevalue(request.param).new_queue
 

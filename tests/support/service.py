@@ -20,7 +20,7 @@ from tests.support.servers import spawn
 from tests.support.waiting import eventually
 
 LOGMQ = [str(Path(sys.executable).with_name("logmq"))]
-_NOT_INHERITED = ("LOGMQ", "LOG_", "AWS_", "REDIS_", "RABBITMQ_", "POSTGRES_", "CONFIG")
+_NOT_INHERITED = ("LOGMQ", "LOG_", "AWS_", "REDIS_", "RABBITMQ_", "POSTGRES_", "GCP_", "CONFIG")
 
 
 def is_running(pid):

@@ -1,0 +1,1 @@
+"""A Go program that serves Google's fake of Pub/Sub."""
