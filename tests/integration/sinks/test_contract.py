@@ -119,6 +119,13 @@ class QueueTarget:
         self._relay.cut()
 
 
+class PubSubTarget(QueueTarget):
+    def __init__(self, own, queue, gate):
+        self._queue = queue
+        self._relay = own(Relay(gate.port))
+        self.table = queue.source | gate.settings | {"endpoint": f"127.0.0.1:{self._relay.port}"}
+
+
 TARGETS = {
     "http directly": lambda get: HttpTarget(get("own"), "direct"),
     "http by curl": lambda get: HttpTarget(get("own"), "curl"),
@@ -127,6 +134,7 @@ TARGETS = {
     "email": lambda get: MailTarget(get("own")),
     "rabbitmq": lambda get: QueueTarget(get("own"), get("rabbit").new_queue()),
     "sqs": lambda get: QueueTarget(get("own"), get("sqs").new_queue()),
+    "pubsub": lambda get: PubSubTarget(get("own"), get("pubsub").new_queue(), get("pubsub_gate")),
 }
 
 
@@ -207,5 +215,5 @@ def test_a_type_that_is_not_used_imports_no_client():
     code = "import sys, pipeline.settings.load; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     clients = {"httptools", "pycurl", "requests", "pika", "botocore", "smtplib", "psycopg"}
-    clients.add("clickhouse_driver")
+    clients |= {"clickhouse_driver", "grpc"}
     assert "msgspec" in modules and not clients & set(modules)

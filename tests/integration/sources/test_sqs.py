@@ -5,34 +5,11 @@ from collections import Counter
 import pytest
 
 from pipeline.errors import NeedsPersonError
-from pipeline.sources.interface import Room
 from pipeline.sources.settings import SourceSettings, source_of
+from tests.support.consuming import Source
 from tests.support.sqs_gate import OUTPOSTS_POLICY, SqsGate, use_aws_files_in
-from tests.support.waiting import eventually
 
-ROOM = Room(100, 10**9)
 BODIES = [b"a", b"b", b"c"]
-
-
-class Source:
-    """Drives a consumer as the source stage does."""
-
-    def __init__(self, settings):
-        self.consumer = source_of(settings).open(ROOM)
-        self.arrived = []
-
-    def until(self, is_done, *, taking=True):
-        def step():
-            self.arrived += self.consumer.step(time.monotonic(), ROOM, taking=taking).messages
-            return is_done()
-
-        return eventually(step, 30, pause=0.01)
-
-    def take(self, count):
-        self.until(lambda: len(self.arrived) >= count)
-        taken = self.arrived
-        self.arrived = []
-        return taken
 
 
 @pytest.fixture
