@@ -167,6 +167,29 @@ def test_sqs_is_found_by_name_and_events_go_to_rabbitmq(service, queue, sqs):
     assert source.waiting() == 0
 
 
+def test_pubsub_is_the_source_and_the_sink_with_outposts_credentials(pubsub_gate, pubsub, service):
+    source = pubsub.new_queue()
+    events = pubsub.new_queue()
+    key = json.dumps(pubsub_gate.key)
+    gate = {name: pubsub_gate.settings[name] for name in ("endpoint", "ca_file")}
+    service.set(source=gate, sinks=[gate | {"name": "outpost"}])
+    service.env |= {
+        "GCP_PUBSUB_PROJECT": "shop",
+        "GCP_PUBSUB_LOG_SUBSCRIPTION": source.name,
+        "GCP_PUBSUB_SERVICE_ACCOUNT_CREDENTIALS": key,
+        "OPERATOR_EVENTS_GCP_PUBSUB_PROJECT_ID": "shop",
+        "OPERATOR_EVENTS_GCP_PUBSUB_TOPIC_ID": events.name,
+        "OPERATOR_EVENTS_GCP_PUBSUB_CREDENTIALS": key,
+        "OPERATOR_EVENTS_TOPICS": "*",
+    }
+    source.publish([published("a")])
+    said = service.command("run", "--outpost", "--drain") + service.command("check", "--outpost")
+    (body,) = events.take()
+    assert json.loads(body)["topic"] == "attempt.failed" and source.waiting() == 0
+    kept = [path.read_bytes() for path in (service.folder / "state").rglob("*") if path.is_file()]
+    assert "PRIVATE KEY" not in said and b"PRIVATE KEY" not in b"".join(kept)
+
+
 def test_commands_need_no_flag_once_it_has_run(service, queue, redis):
     keys = DestinationKeys(redis.client).create()
     service.env["LOGMQ_OUTPOST__ENABLED"] = "true"

@@ -33,7 +33,8 @@ def test_a_queue_is_counted_and_drained_beside_the_stream(new_queue, redis, new_
     queue.publish([*successes(60), b"{", successes(1)[0]])
     redis.publish(successes(5, 60))
     (status,) = service.json("status")
-    assert (status["backlog"], status["source"]["backlog"]) == (67, 62)
+    counted = 0 if queue.source.get("type") == "pubsub" else 62
+    assert (status["backlog"], status["source"]["backlog"]) == (5 + counted, counted)
     service.command("run", "--drain")
     assert sorted(sink.attempts()) == sorted(names(65)) and service.saved() == 65
     assert (queue.waiting(), queue.dead.waiting(), len(redis.dead_reasons())) == (0, 0, 1)
@@ -100,8 +101,11 @@ def test_a_working_copy_that_is_trimmed_away_is_made_again(rabbit, redis, new_si
     assert finish(service, queue) == (0, 0)
 
 
-def test_restarts_reloads_stops_and_failed_sends_spend_no_delivery(rabbit, new_sink, new_service):
-    queue = rabbit.new_queue(deliveries=1)
+@pytest.mark.parametrize("new_queue", ["rabbit", "pubsub"], indirect=True)
+def test_restarts_reloads_stops_and_failed_sends_spend_no_delivery(
+    new_queue, new_sink, new_service
+):
+    queue = new_queue(deliveries=1)
     sink = new_sink(lambda post: Answer(200 if len(sink.posts) % 7 else 500, after=0.03))
     settings = {"source": queue.source, "flow": {"window": 200}, "batch": {"size": 100}}
     service = new_service(http(sink, concurrency=20), broker=MANY_TRIES, **settings).start()
@@ -273,9 +277,11 @@ def test_past_the_bound_new_dead_letters_are_rejected(rabbit, redis, new_sink, n
     eventually(lambda: service.report().source.waiting_bytes == left)
 
 
-def test_dead_letters_that_it_may_not_reject_wait_at_the_source(rabbit, redis, new_service):
-    queue = rabbit.new_queue()
-    service = new_service(source=queue.source | {"max_waiting_bytes": 50_000}).start()
+@pytest.mark.parametrize("new_queue", ["rabbit", "pubsub"], indirect=True)
+def test_dead_letters_that_it_may_not_reject_wait_at_the_source(new_queue, redis, new_service):
+    queue = new_queue()
+    source = queue.source | {"max_waiting_bytes": 50_000, "when_full": "block"}
+    service = new_service(source=source).start()
     queue.publish(make(n, "bounced", data="x" * 5000) for n in range(25))
     eventually(lambda: "too many dead letters" in service.json("status")[0]["bottleneck"])
     service.stop()
@@ -308,8 +314,9 @@ def test_a_slow_sink_outlasts_rabbitmqs_timeout_at_the_cost_of_one_delivery(
     assert finish(service, queue) == (0, 0) and len(sink.taken) == 200
 
 
-def test_a_source_is_bounded_in_bytes(rabbit, redis, new_sink, new_service):
-    queue = rabbit.new_queue(deliveries=1)
+@pytest.mark.parametrize("new_queue", ["rabbit", "pubsub"], indirect=True)
+def test_a_source_is_bounded_in_bytes(new_queue, redis, new_sink, new_service):
+    queue = new_queue(deliveries=1)
     sink = new_sink(HANG)
     blocking = http(sink, timeout=600, when_full="block")
     queue.publish(make(n, data="x" * 100_000) for n in range(100))
