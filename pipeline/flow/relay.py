@@ -61,6 +61,8 @@ class Relay:
     def add(self, messages: list[Held], now: float) -> None:
         for message in messages:
             message.arrived_at = now
+            # A consumer hands a message back if it turns out that it cannot reject it.
+            message.is_acked = False
         self._fresh += messages
         self.count += len(messages)
         self.bytes += sum([len(message.body) for message in messages])

@@ -52,6 +52,18 @@ def test_only_the_processes_that_use_the_client_load_it(pubsub, queue, new_servi
         if any("cygrpc" in mapped.path for mapped in process.memory_maps())
     }
     assert has_client == {*service.pids("source"), *service.pids("delivery")}
+
+
+def test_the_client_writes_nothing_of_its_own_to_the_log(pubsub_gate, queue, redis, new_service):
+    untrusted = queue.source | pubsub_gate.settings | {"ca_file": ""}
+    service = new_service(source=untrusted)
+    del service.env["GRPC_VERBOSITY"]
+    said = service.command("run", code=69)
+    assert "ca_file" in said and said.count("\n") == 1
+    service.set(source={}, sinks=[untrusted | {"name": "bus"}])
+    service.start()
+    redis.publish(successes(1))
+    eventually(lambda: "ca_file" in service.command("status"))
     service.stop()
     assert len(service.logged()) == service.log_file.read_text().count("\n")
 
@@ -94,18 +106,19 @@ def test_a_killed_source_loses_nothing_and_spends_one_delivery(queue, new_sink, 
     assert sorted(sink.attempts()) == sorted(names(10)) and max(queue.deliveries()) <= 2
 
 
-def test_without_a_subscription_for_dead_letters_it_pauses_and_says_why(
+def test_if_the_dead_letter_topic_loses_its_subscription_it_pauses_and_says_why(
     queue, new_sink, new_service
 ):
-    queue.dead.unsubscribe()
     sink = new_sink(503)
     source = queue.source | {"max_waiting_bytes": 10_000}
     service = new_service(http(sink), source=source, broker=MANY_TRIES).start()
-    queue.publish(successes(30))
+    eventually(lambda: service.report().source.is_empty)
+    queue.dead.unsubscribe()
+    queue.publish(successes(60))
     eventually(lambda: "source.max_waiting_bytes" in service.json("status")[0]["bottleneck"])
     assert f"{queue.dead.name} has no subscription" in service.command("status")
     sink.answer = 200
-    eventually(lambda: set(sink.attempts()) == names(30) and not queue.waiting())
+    eventually(lambda: set(sink.attempts()) == names(60) and not queue.waiting())
     assert not service.report().total("source_rejected") and set(queue.deliveries()) == {1}
 
 

@@ -30,6 +30,14 @@ def test_nothing_is_rejected_once_the_dead_letter_queue_is_gone():
     assert tags(relay.next_chunk(1)) == [0]
 
 
+def test_a_message_that_could_not_be_rejected_is_added_again_and_then_acked():
+    relay = relayed(1)
+    _, rejects = relay.settle({"id0": "reject"}, 0, -NEVER, can_reject=True)
+    relay.add(rejects, 1)
+    relay.note_relayed(["id1" for _ in relay.next_chunk(1)])
+    assert settle(relay, id1="ack") == ([0], []) and (relay.count, relay.bytes) == (0, 0)
+
+
 def test_each_further_working_copy_waits_longer():
     relay = relayed(1)
     now = 0
