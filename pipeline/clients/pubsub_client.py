@@ -21,8 +21,10 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     # With exactly-once delivery, the error for a failed ack lists every ack id.
     ("grpc.max_metadata_size", 4 * 2**20),
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
+    # A connection that has gone silent must be replaced before the leases lapse.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 5_000),
+    ("grpc.http2.ping_timeout_ms", 5_000),
     # gRPC closes a connection after one or two such periods without a call.
     ("grpc.client_idle_timeout_ms", 30_000),
     # By default gRPC waits up to two minutes to reconnect, which is longer than a lease.

@@ -9,6 +9,7 @@ from pipeline.sources.interface import Room
 from pipeline.sources.pubsub import leases, subscription
 from pipeline.sources.settings import SourceSettings, source_of
 from tests.support.consuming import Source
+from tests.support.proxy import Relay
 from tests.support.pubsub_gate import PUBLISHER, SECRET, SUBSCRIBER, VIEWER, Refusal
 
 BODIES = [b"a", b"b", b"c"]
@@ -165,6 +166,16 @@ def test_a_pull_that_times_out_is_an_outage_only_if_other_calls_do(settings, gat
     gate.before = lambda method, request: gate.hang()
     assert "does not answer" in str(source.until(lambda: source.consumer.outage))
     assert source.consumer.depth is None
+
+
+def test_a_connection_that_has_gone_silent_is_replaced(own, settings, gate, queue):
+    line = own(Relay(gate.port))
+    source = Source(settings(endpoint=f"127.0.0.1:{line.port}"))
+    source.until(lambda: source.consumer.depth)
+    line.mute()
+    assert queue.name in str(source.until(lambda: source.consumer.outage))
+    queue.publish(BODIES)
+    ack_all(source, queue, source.take(3))
 
 
 def test_what_it_still_holds_at_the_end_is_nacked(settings, gate, queue):
