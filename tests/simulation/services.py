@@ -196,6 +196,9 @@ class Queue:
     def is_empty(self):
         return not (self.ready or any(consumer.held for consumer in self.consumers))
 
+    def new_consumer(self, process):
+        return Consumer(self, process)
+
     def add(self, bodies):
         self.ready += range(len(self.bodies), len(self.bodies) + len(bodies))
         self.bodies += bodies
@@ -213,6 +216,7 @@ class Queue:
 class Consumer:
     outage = None
     depth = None
+    why_cannot_reject = ""
 
     def __init__(self, queue, process):
         self._queue = queue

@@ -28,7 +28,7 @@ from procs.stages.shard import ShardLoop
 from procs.stages.source import SourceLoop
 from tests.simulation.redis_host import SimulatedBroker
 from tests.simulation.scheduler import Process
-from tests.simulation.services import Consumer, Transport
+from tests.simulation.services import Transport
 
 # A step takes this long, so that a core which always asks for another still lets time go on.
 _STEP_SECONDS = 0.00005
@@ -148,7 +148,7 @@ class Stage(Process):
             case "collector":
                 return CollectorLoop(Collector(settings, random), self, redis, node.buffers)
             case "source":
-                self.consumer = Consumer(world.queue, self)
+                self.consumer = world.queue.new_consumer(self)
                 return SourceLoop(Source(settings, plan), self, redis, self.consumer)
         wait = checkpoint_wait(suspicions)
         pacers = self.group.pacers

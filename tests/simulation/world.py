@@ -15,6 +15,7 @@ from tests.simulation.redis_host import RedisHost, SimulatedBroker
 from tests.simulation.scenario import DURATION, Scenario
 from tests.simulation.scheduler import HostClock, Process, Scheduler
 from tests.simulation.services import UNSENDABLE, Queue, Sink, Store
+from tests.simulation.subscription import Subscription
 
 # Once the last fault is over, the fleet has this long to finish. It is under the minute after which
 # a blocked alert is looked at again, so a lost wake-up fails the run.
@@ -39,6 +40,8 @@ class World:
             for sink in self.scenario.sinks
         }
         self.queue = Queue(scheduler, random.random() < 0.5, random.choice([3, inf, inf]))
+        if self.scenario.has_leases:
+            self.queue = Subscription(scheduler, self.queue.has_dead_letters)
         self.nodes = [
             Node(self, f"n{number}", self.scenario.settings(number), folder)
             for number in range(self.scenario.node_count)
