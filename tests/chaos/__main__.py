@@ -7,6 +7,7 @@ import traceback
 from tests.chaos.run import play
 from tests.chaos.world import SharedServers
 from tests.support.clickhouse import ClickHouseServer
+from tests.support.pubsub import PubSubServer
 from tests.support.queues import RabbitServer, SqsServer
 from tests.support.seeds import read_seeds
 from tests.support.servers import PostgresServer
@@ -18,6 +19,7 @@ def main(first, last):
     entries = 0
     kinds = {"postgres": PostgresServer, "rabbit": RabbitServer, "sqs": SqsServer}
     kinds["clickhouse"] = ClickHouseServer
+    kinds["pubsub"] = PubSubServer
     with contextlib.ExitStack() as stack:
         shared = SharedServers(lambda name: stack.enter_context(contextlib.closing(kinds[name]())))
         for seed in range(first, last + 1):

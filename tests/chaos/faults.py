@@ -196,6 +196,17 @@ class Faults(World):
     def kill_source(self):
         self._signal(self._any_stage(["source"])[1], signal.SIGKILL)
 
+    def cut_pubsub(self):
+        self.pubsub_line.cut()
+
+    def stall_pubsub(self):
+        self.pubsub_line.mutes_all = True
+        self.pubsub_line.mute()
+        self._meanwhile()
+        time.sleep(self.random.choice([1, 7]))
+        self.pubsub_line.mutes_all = False
+        self.pubsub_line.cut()
+
     def cut_rabbitmq(self):
         self.line.cut()
 

@@ -9,10 +9,10 @@ _NODE_FAULTS = ["kill_stage"] * 4 + ["kill_node", "stop_node", "reload", "pause_
 _SINK_FAULTS = ["sink_refuses", "sink_rejects", "sink_hangs", "sink_trickles", "sink_is_slow"]
 _SINK_FAULTS += ["sink_rejects_all", "sink_drops_connections", "sink_throttles"]
 _OTHER_FAULTS = ["store_refuses_all", "remove_buffers", "fill_disk", "bad_reload"]
+_ENDS_THE_SOURCE = {"kill_source", "kill_node", "stop_node", "pause_node"}
 # Those that may close the source's channel.
-_CHANNEL_FAULTS = {"kill_source", "kill_node", "stop_node", "pause_node", "reload"}
-_CHANNEL_FAULTS |= {"cut_rabbitmq", "kill_rabbitmq"}
-_SOURCES = ("rabbitmq", "sqs")
+_CHANNEL_FAULTS = _ENDS_THE_SOURCE | {"reload", "cut_rabbitmq", "kill_rabbitmq"}
+_SOURCES = ("rabbitmq", "sqs", "pubsub")
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Scenario:
 
     @property
     def keeps_published_order(self):
-        """SQS has no order, and RabbitMQ changes that of what it takes back."""
+        """SQS and Pub/Sub have no order, and RabbitMQ changes that of what it takes back."""
         if self.way_in == "rabbitmq":
             return not _CHANNEL_FAULTS & {*self.faults}
         return not self.has_source
@@ -56,7 +56,7 @@ def draw(random: Random) -> Scenario:
     nodes = random.choice([1, 1, 1, 2, 2, 3])
     store = random.choice(["postgres", "postgres", "clickhouse"] + ["sqlite"] * 8 * (nodes == 1))
     redis = random.choice(["alone"] * 3 + ["sentinel", "address"])
-    way_in = random.choice(["stream"] * 4 + ["intake"] * 2 + ["rabbitmq"] * 3 + ["sqs"])
+    way_in = random.choice(["stream"] * 4 + ["intake", "pubsub"] * 2 + ["rabbitmq"] * 3 + ["sqs"])
     settings = {
         "shutdown_timeout": 5,
         "batch": {"size": random.choice([5, 50, 1000])},
@@ -88,6 +88,11 @@ def draw(random: Random) -> Scenario:
     pool += ["kill_source"] * 2 * (way_in in _SOURCES)
     if way_in == "rabbitmq" or any(sink.get("type") == "rabbitmq" for sink in sinks):
         pool += ["cut_rabbitmq"] * 4 + ["kill_rabbitmq", "rabbitmq_alarm"] * 2
+    if way_in == "pubsub" or any(sink.get("type") == "pubsub" for sink in sinks):
+        pool += ["cut_pubsub", "stall_pubsub"] * 3
+    if way_in == "pubsub" and redis != "alone":
+        # If Pub/Sub redelivers what a failover has lost, the new order raises other alerts.
+        pool = [fault for fault in pool if fault not in _ENDS_THE_SOURCE]
     faults = random.choices(pool, k=random.randint(4, 8))
     failovers = ["fail_over_losing_writes"] * 2 + ["fail_over", "fail_over_as_planned"] * (
         redis == "sentinel"
@@ -129,7 +134,7 @@ def _draw_sink(random: Random, name: str) -> dict:
         "ordered": random.random() < 0.3,
         "buffer_bytes": random.choice([100_000, 10**9]),
     }
-    kind = random.choice(["http"] * 14 + ["file"] * 3 + ["rabbitmq"] * 2 + ["sqs"])
+    kind = random.choice(["http"] * 14 + ["file"] * 3 + ["rabbitmq"] * 2 + ["sqs", "pubsub"])
     if kind == "sqs":  # moto is slow.
         sink |= {"topics": ["alert.*"], "destinations": ["d1*"]}
     if kind != "http":

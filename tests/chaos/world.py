@@ -11,6 +11,7 @@ import requests
 from tests.chaos.scenario import Scenario
 from tests.support.entries import ndjson
 from tests.support.proxy import LossyRelay, Relay
+from tests.support.pubsub import EMULATOR
 from tests.support.servers import Failover, RedisServer
 from tests.support.service import Service
 from tests.support.sink import HttpSink
@@ -36,6 +37,7 @@ class World:
         self.patch = patch
         self._own = own
         self.line = None
+        self.pubsub_line = None
         self.queues = {}
         self.redis = own(RedisServer(durable=True))
         self.failover = own(Failover(self.redis)) if scenario.redis == "sentinel" else None
@@ -64,6 +66,8 @@ class World:
             self.nodes[0].set(source=self._new_queue("source", scenario.way_in))
         self._declared_at = time.monotonic()
         for node in self.nodes:
+            if self.pubsub_line:
+                node.env[EMULATOR] = f"127.0.0.1:{self.pubsub_line.port}"
             node.start(patch=patch)
 
     def _address(self, sink):
@@ -79,6 +83,11 @@ class World:
     def _new_queue(self, name, kind):
         if kind == "sqs":
             queue = self.shared.sqs.new_queue(100, VisibilityTimeout="10")
+            self.queues[name] = queue
+            return queue.source
+        if kind == "pubsub":
+            self.pubsub_line = self.pubsub_line or self._own(Relay(self.shared.pubsub.port))
+            queue = self.shared.pubsub.new_queue(deliveries=len(self.scenario.faults) + 1)
             self.queues[name] = queue
             return queue.source
         rabbit = self.shared.rabbit
