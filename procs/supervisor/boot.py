@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import time
+from functools import partial
 
 from setproctitle import setproctitle
 
@@ -16,6 +17,7 @@ from pipeline.errors import OutageError, SettingsError
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
 from pipeline.sources.settings import source_of
+from pipeline.store.interface import Store
 from procs.runtime.host import raise_file_limit, this_host
 from procs.runtime.node import Node, connect
 from procs.runtime.state_dir import StateDir
@@ -47,8 +49,8 @@ def run(settings: Settings, job: Job) -> None:
                 warnings = _check_redis(broker, settings, name)
                 refused = replication.refused_commands(broker)
                 replica_warnings = _check_replicas(broker, settings, refused)
-                with contextlib.closing(settings.mode.store.open_writer()) as store:
-                    identity = store.identity()
+                store = settings.mode.store
+                identity = check_in_child(store.name, partial(_identify, store))
                 if settings.source.url:
                     source = source_of(settings.source)
                     check_in_child(source.name, source.ask_depth)
@@ -74,6 +76,12 @@ def run(settings: Settings, job: Job) -> None:
         # twice.
         settings = supervisor.settings
         job = dataclasses.replace(job, before_start=lambda _: None)
+
+
+def _identify(store: Store) -> str:
+    """Returns the store's identity. Opening a writer also creates or checks the schema."""
+    with contextlib.closing(store.open_writer()) as writer:
+        return writer.identity()
 
 
 def _await_redis(

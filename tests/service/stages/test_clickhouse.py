@@ -96,3 +96,15 @@ def test_tls_is_verified(redis, url, secure, authority, new_service):
     service = new_service(store=trusted)
     service.command("run", "--drain")
     assert service.saved() == 5
+
+
+def test_only_the_batcher_loads_the_client(redis, url, new_service):
+    service = new_service(store={"url": url}).start()
+    redis.publish(successes(1))
+    redis.await_empty()
+    loaded = [
+        process.pid
+        for process in service.processes()
+        if any("clickhouse_driver" in mapped.path for mapped in process.memory_maps())
+    ]
+    assert loaded == service.pids("batcher")
