@@ -14,6 +14,8 @@ from tests.support.clickhouse import ClickHouseServer
 from tests.support.entries import to_bytes
 from tests.support.manual import examples
 from tests.support.outpost import published
+from tests.support.pubsub import PubSubServer
+from tests.support.queues import RabbitServer
 from tests.support.real_outpost import Installation, outpost_servers
 from tests.support.servers import PostgresServer
 from tests.support.service import LOGMQ, http
@@ -21,13 +23,18 @@ from tests.support.sink import HttpSink
 from tests.support.waiting import eventually, spare_port
 
 PAYLOAD = {"z": 2**63 + 1, "a": [0.1, None, {"<b>": "é\u2028\0"}], "empty": {}}
+SETUPS = {
+    "postgres-rabbitmq": (PostgresServer, RabbitServer),
+    "clickhouse-rabbitmq": (ClickHouseServer, RabbitServer),
+    "clickhouse-pubsub": (ClickHouseServer, PubSubServer),
+}
 STREAK = "alert.destination.consecutive_failure"
 DISABLED = "alert.destination.disabled"
 
 
-@pytest.fixture(scope="module", params=[PostgresServer, ClickHouseServer])
+@pytest.fixture(scope="module", params=SETUPS)
 def servers(request):
-    with outpost_servers(request.param) as running:
+    with outpost_servers(*SETUPS[request.param]) as running:
         yield running
 
 
@@ -82,7 +89,9 @@ def test_the_same_messages_give_the_same_rows_and_events(install, new_sink, depl
         metadata={"k": "<v>"},
         time="2020-01-01T07:00:00.9999999+07:00",
     )
-    publish(outpost, "large", destination_id="up", data={"z": "x" * 5_000_000})
+    # Pub/Sub's fake refuses a request of more than 4 MiB.
+    size = 1_000_000 if outpost.is_on_pubsub else 5_000_000
+    publish(outpost, "large", destination_id="up", data={"z": "x" * size})
     eventually(lambda: outpost.queue.waiting() == 7)
     reply = rb'{"z":[1.0,1e21,1e-7,123456789012345678,0.000001],"a":"<\u00e9\ud83d\u0000\b\u007f"}'
     made_up = [
@@ -212,6 +221,7 @@ def test_swapping_under_load_and_back_loses_no_row_and_repeats_no_alert(install,
     assert outpost.count("events") == len(sent) and outpost.queue.dead.waiting() == 0
 
 
+@pytest.mark.parametrize("servers", ["postgres-rabbitmq"], indirect=True)
 def test_the_senders_outage_is_one_incident_and_the_runbook_retries_what_it_cost(install, new_sink):
     rules = {"ALERT_CONSECUTIVE_FAILURE_COUNT": 5, "ALERT_AUTO_DISABLE_DESTINATION": "true"}
     outpost = install(**rules, RETRY_SCHEDULE="3", RETRY_VISIBILITY_TIMEOUT_SECONDS=1)

@@ -20,6 +20,7 @@ import requests
 
 from tests.support.clickhouse import ClickHouseServer
 from tests.support.outpost import run_sql
+from tests.support.pubsub import EMULATOR, PubSubQueue, PubSubServer
 from tests.support.queues import RabbitQueue, RabbitServer
 from tests.support.servers import PostgresServer, RedisServer, spawn
 from tests.support.service import Service
@@ -52,34 +53,33 @@ def _loopback_only():
 
 
 @contextlib.contextmanager
-def outpost_servers(database=PostgresServer):
+def outpost_servers(database=PostgresServer, broker=RabbitServer):
     """Yields a queue's server and a database server, for installations."""
     _folder()
     with (
         _loopback_only(),
-        contextlib.closing(RabbitServer()) as rabbit,
+        contextlib.closing(broker()) as queues,
         contextlib.closing(database()) as store,
     ):
-        yield rabbit, store
+        yield queues, store
 
 
 class Installation(contextlib.ExitStack):
     """With a database, a Redis and queues that no other has."""
 
-    def __init__(self, rabbit, store, **variables):
+    def __init__(self, broker, store, **variables):
         super().__init__()
-        name = f"o{next(_numbers)}"
+        name = f"outpost{next(_numbers)}"
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="logmq-outpost-")))
         self.redis = self.own(RedisServer())
         self.store = store
         self.is_on_clickhouse = isinstance(store, ClickHouseServer)
         self.database = store.new_database()
-        self.queue = RabbitQueue(rabbit, f"{name}-log")
-        self.env = self._store_variables() | {
+        self.is_on_pubsub = isinstance(broker, PubSubServer)
+        self.queue = (PubSubQueue if self.is_on_pubsub else RabbitQueue)(broker, f"{name}-log")
+        self.env = self._store_variables() | self._queue_variables(broker, f"{name}-delivery")
+        self.env |= {
             "REDIS_PORT": self.redis.port,
-            "RABBITMQ_SERVER_URL": rabbit.url,
-            "RABBITMQ_LOG_QUEUE": self.queue.name,
-            "RABBITMQ_DELIVERY_QUEUE": f"{name}-delivery",
             "AES_ENCRYPTION_SECRET": "secret",
             "API_KEY": "key",
             "DISABLE_TELEMETRY": "true",
@@ -143,6 +143,16 @@ class Installation(contextlib.ExitStack):
         if self.is_on_clickhouse:
             return self.store.run(statement, self.database)
         return run_sql(self.database, statement)
+
+    def _queue_variables(self, broker, delivery):
+        log = self.queue.name
+        if not self.is_on_pubsub:
+            names = {"RABBITMQ_LOG_QUEUE": log, "RABBITMQ_DELIVERY_QUEUE": delivery}
+            return names | {"RABBITMQ_SERVER_URL": broker.url}
+        queues = {"LOG": log, "LOG_DLQ": self.queue.dead.name, "DELIVERY": delivery}
+        kinds = ("TOPIC", "SUBSCRIPTION")
+        names = {f"GCP_PUBSUB_{q}_{kind}": name for q, name in queues.items() for kind in kinds}
+        return names | {"GCP_PUBSUB_PROJECT": "shop", EMULATOR: broker.address}
 
     def _store_variables(self):
         if not self.is_on_clickhouse:
