@@ -14,6 +14,10 @@ class ThrottledError(OutageError):
     """The service asks for fewer calls."""
 
 
+class DeniedError(NeedsPersonError):
+    """IAM does not allow the call. SQS also says so of a queue that does not exist."""
+
+
 class LoginError(NeedsPersonError):
     """The credentials are missing, wrong or expired."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from grpc import RpcError, StatusCode
 
-from pipeline.clients.failures import LoginError, ThrottledError, describe
+from pipeline.clients.failures import DeniedError, LoginError, ThrottledError, describe
 from pipeline.clients.pubsub_credentials import CredentialsError
 from pipeline.common.text import clipped
 from pipeline.errors import EntryError, LogmqError, NeedsPersonError, OutageError
@@ -15,10 +15,6 @@ _MAX_TEXT_BYTES = 400
 _TOO_LARGE = re.compile(r"larger than max|too large|size exceeds", re.IGNORECASE)
 _BAD_NAME = re.compile(r"invalid (resource|\[\w+\]) name", re.IGNORECASE)
 _BAD_CERTIFICATE = re.compile(r"certificate|peer name|verification", re.IGNORECASE)
-
-
-class DeniedError(NeedsPersonError):
-    """IAM does not allow the call."""
 
 
 class NoAnswerError(OutageError):

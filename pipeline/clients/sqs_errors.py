@@ -5,7 +5,13 @@ from collections.abc import Iterator
 
 from botocore import exceptions
 
-from pipeline.clients.failures import LoginError, ThrottledError, describe, mask_quoted_values
+from pipeline.clients.failures import (
+    DeniedError,
+    LoginError,
+    ThrottledError,
+    describe,
+    mask_quoted_values,
+)
 from pipeline.common.text import clipped
 from pipeline.errors import EntryError, LogmqError, NeedsPersonError, OutageError, first_line
 
@@ -27,10 +33,6 @@ _DENIALS = ("AccessDenied", "NonExistentQueue", "QueueDoesNotExist")
 _MESSAGE_FAULTS = ("InvalidParameterValue", "InvalidMessageContents", "BatchRequestTooLong",
                    "ReceiptHandleIsInvalid", "MessageNotInflight")  # fmt: skip
 _MAX_TEXT_BYTES = 400
-
-
-class DeniedError(NeedsPersonError):
-    """The caller may not make this call on this queue, or there is no such queue."""
 
 
 class SqsErrors:

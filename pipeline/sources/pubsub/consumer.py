@@ -15,7 +15,6 @@ from pipeline.common.threads import within
 from pipeline.errors import LogmqError, NeedsPersonError, OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.relay import Held
-from pipeline.sources.calls import Calls
 from pipeline.sources.interface import (
     BACKOFF_AFTER_FAULT,
     SILENCE_TIMEOUT,
@@ -24,6 +23,7 @@ from pipeline.sources.interface import (
     Room,
 )
 from pipeline.sources.keys import SourceKeys
+from pipeline.sources.polling import CLOSE_TIMEOUT, PollingConsumer
 from pipeline.sources.pubsub.dead_letters import DeadLetters, Found
 from pipeline.sources.pubsub.demand import MAX_PULLS, Demand
 from pipeline.sources.pubsub.leases import LEASE_SECONDS, Lease, Leases
@@ -42,7 +42,6 @@ _REJECT_INTERVAL = 0.05
 # A pull may find nothing although messages wait, so the subscription counts as empty only after
 # pulls have found nothing for this many seconds.
 _EMPTY_AFTER = 2.0
-_CLOSE_TIMEOUT = 1.0
 
 
 class _Pulled(NamedTuple):
@@ -67,38 +66,25 @@ def ask_depth(keys: SourceKeys) -> QueueDepth:
     return QueueDepth(0, at=time.monotonic(), is_counted=False)
 
 
-class PubSubConsumer:
+class PubSubConsumer(PollingConsumer):
     max_hold_seconds = NEVER  # A lease can be extended for as long as Pub/Sub keeps the message.
 
     def __init__(self, keys: SourceKeys, capacity: Room) -> None:
         client = PubSubClient(keys, "source")
         self._subscription = Subscription(client, path_of(keys.url, "subscription"))
+        super().__init__(self._subscription.name, _THREADS, _MAX_SILENCE)
         self._dead_letters = DeadLetters(client, self._subscription, keys)
         self._dead_letter_topic: Topic | None = None
         self._has_sought_topic = False
         self._capacity = capacity
-        self._calls = Calls(_THREADS)
         self._demand = Demand()
         self._leases = Leases()
         self._empty_since = NEVER
-        self._arrived: list[Held] = []
         self._to_ack: deque[Lease] = deque()
-        self._to_reject: deque[Held] = deque()
-        self._rejected: list[Held] = []
-        self.outage: OutageError | None = None
-        self.depth: QueueDepth | None = None
-        self.why_cannot_reject = ""
 
     @property
     def can_reject(self) -> bool:
         return self._dead_letter_topic is not None
-
-    def fileno(self) -> int:
-        return self._calls.fileno()
-
-    def wake_at(self) -> float:
-        # The process wakes for each heartbeat, which is often enough for this consumer's timers.
-        return NEVER
 
     def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
         calls = self._calls
@@ -110,43 +96,25 @@ class PubSubConsumer:
         can_hold = not calls.errors.keys() & {"ack", "extend"}
         if taking and can_hold and self._has_sought_topic:
             self._pull(now)
-        is_silent = now - calls.unanswered_since > _MAX_SILENCE
-        silence = OutageError(f"{self._subscription.name} does not answer") if is_silent else None
-        self.outage = next(iter(calls.errors.values()), silence)
+        arrivals = self._end_step(now)
         if self.outage:
             self.depth = None
             self._empty_since = NEVER
-        arrived = self._arrived
-        self._arrived = []
-        return Arrivals(arrived)
+        return arrivals
 
     def ack(self, messages: Sequence[Held], now: float) -> None:
         self._to_ack += [message.tag for message in messages]
         self._finish(now)
-
-    def reject(self, messages: Sequence[Held], now: float) -> None:
-        self._to_reject += messages
-        self._finish(now)
-
-    def take_rejected(self) -> list[Held]:
-        rejected = self._rejected
-        self._rejected = []
-        return rejected
 
     def is_quiet(self) -> bool:
         return not (self._calls.open["pull"] or self._arrived or self._is_finishing())
 
     def close(self) -> None:
         """Sends the last acks, and nacks the rest so that no one waits for their leases to end."""
-        give_up_at = time.monotonic() + _CLOSE_TIMEOUT
-        while self._is_finishing() and time.monotonic() < give_up_at:
-            time.sleep(0.01)
-            now = time.monotonic()
-            self._calls.collect(now)
-            self._finish(now)
+        self._finish_before_close(self._is_finishing)
         ack_ids = [lease.ack_id for lease in self._leases]
         with contextlib.suppress(OutageError, TimeoutError):
-            within(_CLOSE_TIMEOUT / 2, partial(self._subscription.set_deadline, ack_ids, 0))
+            within(CLOSE_TIMEOUT / 2, partial(self._subscription.set_deadline, ack_ids, 0))
 
     def _is_finishing(self) -> bool:
         is_open = self._calls.open
@@ -214,9 +182,7 @@ class PubSubConsumer:
                 otherwise=partial(self._to_ack.extend, leases),
             )
         if self._dead_letter_topic is None:
-            # No topic takes these messages. So they go back to the source as new arrivals, which
-            # costs no delivery, and then wait in Redis.
-            self._arrived += pop_group(self._to_reject, len(self._to_reject))
+            self._hand_back_rejects()
         elif self._to_reject and self._calls.may_start("reject", now, 1):
             self._publish_rejects(self._dead_letter_topic, now)
 

@@ -9,8 +9,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pipeline.clients.failures import DeniedError
 from pipeline.clients.pubsub_client import PubSubClient
-from pipeline.clients.pubsub_errors import DeniedError
 from pipeline.clients.pubsub_topic import Topic
 from pipeline.errors import LogmqError, NeedsPersonError
 from pipeline.sources.interface import SILENCE_TIMEOUT

@@ -7,6 +7,7 @@ from google.rpc.error_details_pb2 import ErrorInfo
 from grpc import RpcError, StatusCode
 from grpc_status import rpc_status
 
+from pipeline.clients.failures import DeniedError
 from pipeline.clients.pubsub_address import describe_path
 from pipeline.clients.pubsub_client import (
     ACKNOWLEDGE,
@@ -16,7 +17,7 @@ from pipeline.clients.pubsub_client import (
     Method,
     PubSubClient,
 )
-from pipeline.clients.pubsub_errors import DeniedError, NoAnswerError, PubSubErrors
+from pipeline.clients.pubsub_errors import NoAnswerError, PubSubErrors
 from pipeline.common.groups import in_sized_groups
 from pipeline.sources.interface import SILENCE_TIMEOUT
 from pipeline.sources.pubsub.leases import Lease

@@ -14,7 +14,6 @@ from pipeline.common.threads import within
 from pipeline.errors import EntryError, LogmqError, NeedsPersonError, OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.relay import Held
-from pipeline.sources.calls import Calls
 from pipeline.sources.interface import (
     BACKOFF_AFTER_FAULT,
     DEPTH_INTERVAL,
@@ -24,6 +23,7 @@ from pipeline.sources.interface import (
     Room,
 )
 from pipeline.sources.keys import SourceKeys
+from pipeline.sources.polling import PollingConsumer
 from pipeline.sources.sqs.bodies import BASE64_ATTRIBUTE, body_of, for_sending, max_encoded_bytes
 from pipeline.sources.sqs.facts import Facts, ask_facts, find_dead_letters
 
@@ -43,7 +43,6 @@ _POLLS_INCREMENT = 0.125
 _RECHECK_INTERVAL = 30.0
 # The consumer tries this many times to send a message to the dead-letter queue.
 _MAX_DEAD_LETTER_TRIES = 5
-_CLOSE_TIMEOUT = 1.0
 
 
 class _Tag(Struct, eq=False):
@@ -61,37 +60,23 @@ def ask_depth(settings: SourceKeys) -> QueueDepth:
         raise OutageError(f"{queue.name}: {error}") from None
 
 
-class SqsConsumer:
+class SqsConsumer(PollingConsumer):
     max_hold_seconds = 4 * 3600.0  # SQS keeps a message invisible for 12 hours at most.
-    why_cannot_reject = ""
 
     def __init__(self, settings: SourceKeys) -> None:
-        self._queue = SqsQueue(
-            settings, "source", threads=_THREADS, timeout=_POLL_SECONDS + SILENCE_TIMEOUT
-        )
-        self._calls = Calls(_THREADS)
+        timeout = _POLL_SECONDS + SILENCE_TIMEOUT
+        self._queue = SqsQueue(settings, "source", threads=_THREADS, timeout=timeout)
+        super().__init__(self._queue.name, _THREADS, timeout)
         self._polls = 1.0
         self._facts: Facts | None = None
         self._dead_letter_queue_name = settings.dead_letter_queue
         self._dead_letter_url = ""
         self._find_dead_letters_at = -NEVER
-        self._arrived: list[Held] = []
         self._held_by_id: dict[str, _Tag] = {}
         # This has the time at which each message's visibility timeout was last set, earliest first.
         self._hidden_at: dict[_Tag, float] = {}
         self._to_delete: deque[Held] = deque()
-        self._to_reject: deque[Held] = deque()
-        self._rejected: list[Held] = []
-        self.outage: OutageError | None = None
-        self.depth: QueueDepth | None = None
         self.can_reject = False
-
-    def fileno(self) -> int:
-        return self._calls.fileno()
-
-    def wake_at(self) -> float:
-        # The process wakes for each heartbeat, which is often enough for this consumer's timers.
-        return NEVER
 
     def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
         calls = self._calls
@@ -104,37 +89,18 @@ class SqsConsumer:
             self._finish(now)
             if taking and (self._dead_letter_url or not calls.open["find"]):
                 self._receive(now, room, facts.visibility)
-        is_silent = now - calls.unanswered_since > _POLL_SECONDS + SILENCE_TIMEOUT
-        silence = OutageError(f"{self._queue.name} does not answer") if is_silent else None
-        self.outage = next(iter(calls.errors.values()), silence)
         self.can_reject = self._takes_rejects()
-        arrived = self._arrived
-        self._arrived = []
-        return Arrivals(arrived)
+        return self._end_step(now)
 
     def ack(self, messages: Sequence[Held], now: float) -> None:
         self._to_delete += messages
         self._finish(now)
 
-    def reject(self, messages: Sequence[Held], now: float) -> None:
-        self._to_reject += messages
-        self._finish(now)
-
-    def take_rejected(self) -> list[Held]:
-        rejected = self._rejected
-        self._rejected = []
-        return rejected
-
     def is_quiet(self) -> bool:
         return not (self._calls.open["receive"] or self._held_by_id)
 
     def close(self) -> None:
-        give_up_at = time.monotonic() + _CLOSE_TIMEOUT
-        while (self._to_delete or self._calls.open["delete"]) and time.monotonic() < give_up_at:
-            time.sleep(0.01)
-            now = time.monotonic()
-            self._calls.collect(now)
-            self._finish(now)
+        self._finish_before_close(lambda: self._to_delete or self._calls.open["delete"])
 
     def _note_facts(self, facts: Facts) -> None:
         before = self._facts
@@ -238,9 +204,7 @@ class SqsConsumer:
             then = partial(self._note_deleted, group, entries)
             self._start_batch("delete", "delete_message_batch", entries, then)
         if not self._takes_rejects():
-            # No dead-letter queue takes these messages. So they go back to the source as new
-            # arrivals, which costs no SQS delivery, and then wait in Redis.
-            self._arrived += pop_group(self._to_reject, len(self._to_reject))
+            self._hand_back_rejects()
         while self._to_reject and self._calls.may_start("reject", now, _MAX_CALLS):
             self._send_to_dead_letters()
 

@@ -6,8 +6,8 @@ import time
 
 from msgspec import Struct
 
+from pipeline.clients.failures import DeniedError
 from pipeline.clients.sqs import SqsQueue
-from pipeline.clients.sqs_errors import DeniedError
 from pipeline.errors import OutageError
 from pipeline.sources.interface import QueueDepth
 
