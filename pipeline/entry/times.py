@@ -45,12 +45,17 @@ def format_ms(ms: int) -> str:
 
 
 def format_us(us: int) -> str:
-    """Returns RFC 3339 text in UTC.
+    """Returns RFC 3339 text in UTC."""
+    return as_datetime(us).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
-    An offset can put a valid time just outside the years 1 to 9999. Such a time is clamped.
-    """
-    moment = EPOCH + min(max(timedelta(microseconds=us), _EARLIEST), _LATEST)
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+def as_datetime(us: int) -> datetime:
+    """An offset can put a valid time just outside the years 1 to 9999. Such a time is clamped."""
+    return EPOCH + min(max(timedelta(microseconds=us), _EARLIEST), _LATEST)
+
+
+def ceil_ms(us: int) -> int:
+    return -(-us // 1000)
 
 
 def message_ms(message_id: str) -> int:

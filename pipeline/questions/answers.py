@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from pipeline.alerts.verdict import percent
-from pipeline.entry.times import format_ms, format_us
+from pipeline.entry.times import ceil_ms, format_ms, format_us
 from pipeline.store.interface import Grouping, Query, Row, Searcher, Store, Tally, TooSlowError
 from pipeline.store.search import PERIODS_US
 from pipeline.store.text_search import TextSearch
@@ -89,7 +89,3 @@ def alerts(
         until_ms=None if until is None else ceil_ms(until),
     )
     return history.alerts(broker, wanted, given.get("topic"), before)
-
-
-def ceil_ms(time_us: int) -> int:
-    return -(-time_us // 1000)

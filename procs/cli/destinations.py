@@ -6,8 +6,8 @@ import click
 from pipeline.broker.health import history
 from pipeline.broker.health.destinations import Destination, Destinations
 from pipeline.common.hints import hint
+from pipeline.entry.times import ceil_ms
 from pipeline.errors import LogmqError
-from pipeline.questions.answers import ceil_ms
 from pipeline.questions.parameters import SINCE, TENANT, text
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, limit_option, options_for

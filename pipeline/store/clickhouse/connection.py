@@ -54,10 +54,14 @@ def literals(values: Iterable[object]) -> str:
     return f"({', '.join(map(literal, values))})"
 
 
-class Connection:
-    """With `seconds`, every query raises TooSlowError once that time has gone by."""
+def each_of(numbers: list[int], sql_type: str) -> str:
+    """Returns an expression that gives a row for each number."""
+    # The server reads a long list much faster from a text than from SQL.
+    return f"arrayJoin(CAST('{numbers}', 'Array({sql_type})'))"
 
-    def __init__(self, store: Store, seconds: float | None = None) -> None:
+
+class Connection:
+    def __init__(self, store: Store) -> None:
         address = address_of(store.url)
         self.name = address.name
         self._client = Client(
@@ -79,24 +83,16 @@ class Connection:
         )
         # The driver's own context would not trust the authorities that logmq's other clients do.
         self._client.connection._create_ssl_context = lambda _: client_context(store.ca_file)
-        self._seconds = seconds
         self._deadline: float | None = None
         with self._translated_errors():
             self._connect()
 
-    def start_deadline(self) -> None:
-        self._deadline = self._seconds and time.monotonic() + self._seconds
+    def set_deadline(self, seconds: float | None) -> None:
+        """Makes every query raise TooSlowError once that time has gone by."""
+        self._deadline = seconds and time.monotonic() + seconds
 
     def close(self) -> None:
         self._client.disconnect()
-
-    @contextlib.contextmanager
-    def closed_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.close()
-            raise
 
     def rows(self, statement: str, timeout: float = TIMEOUT, **settings: object) -> list[Any]:
         """Runs any statement, with these of ClickHouse's or the driver's settings."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pipeline.common.closing import closed_on_error
 from pipeline.errors import LogmqError
 from pipeline.store.clickhouse.connection import Connection
 from pipeline.store.clickhouse.own_table import SCHEMA, TABLE, Versioned
@@ -11,11 +12,11 @@ from pipeline.store.search import COLUMNS
 
 
 def connect(store: Store, seconds: float | None) -> Reader:
-    db = Connection(store, seconds)
-    with db.closed_on_error():
+    db = Connection(store)
+    with closed_on_error(db):
         if not SCHEMA.version_of(Versioned(db)):
             raise LogmqError(f"there is no log store at {store.name}; `logmq run` creates it")
-    return ClickHouseReader(db, TABLE)
+    return ClickHouseReader(db, TABLE, seconds)
 
 
 class ClickHouseReader(TableReader):

@@ -34,10 +34,10 @@ _IDS = ("tenant_id", "destination_id", "event_id", "attempt_id")
 class TableReader(ABC):
     _ID_TYPE: ClassVar[type]
 
-    def __init__(self, db: Connection, table: Table) -> None:
+    def __init__(self, db: Connection, table: Table, seconds: float | None) -> None:
         self._db = db
         self._table = table
-        db.start_deadline()
+        db.set_deadline(seconds)
 
     def search(
         self, query: Query, limit: int | None = None, before: Position | None = None
@@ -75,7 +75,7 @@ class TableReader(ABC):
             yield {row[:2]: row[2:] for row in page}
 
     def rows_at(self, positions: Sequence[Position]) -> list[Row]:
-        return newest_first(self._fetch(positions, 0), positions) if positions else []
+        return _newest_first(self._fetch_exactly(positions), positions) if positions else []
 
     def close(self) -> None:
         self._db.close()
@@ -83,6 +83,10 @@ class TableReader(ABC):
     @abstractmethod
     def _fetch(self, positions: Sequence[Position], max_bytes: int) -> list[Row]:
         """Returns the rows in any order. Raises TooLargeError past `max_bytes`, if not 0."""
+
+    def _fetch_exactly(self, positions: Sequence[Position]) -> list[Row]:
+        """Returns the rows with all that `store copy` needs to restore them."""
+        return self._fetch(positions, 0)
 
     def _is_at(self, positions: Sequence[Position]) -> str:
         """Returns a test that the rows at these positions pass, as may a few others."""
@@ -101,10 +105,10 @@ class TableReader(ABC):
             for part in in_groups(positions, max(ROWS_AT_ONCE, len(positions) // 4)):
                 yield from self._in_parts(part)
         else:
-            yield from newest_first(rows, positions)
+            yield from _newest_first(rows, positions)
 
 
-def newest_first(rows: list[Row], positions: Sequence[Position]) -> list[Row]:
+def _newest_first(rows: list[Row], positions: Sequence[Position]) -> list[Row]:
     """Returns those of the rows that are at these positions."""
     wanted = set(positions)
     found = (row for row in rows if row.position in wanted)

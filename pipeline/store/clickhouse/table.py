@@ -7,7 +7,8 @@ are merged, and only a query with FINAL leaves those out.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pipeline.store.clickhouse.connection import literal, literals
+from pipeline.entry.times import ceil_ms
+from pipeline.store.clickhouse.connection import each_of, literal, literals
 from pipeline.store.interface import Grouping, Query
 from pipeline.store.search import PERIODS_US
 
@@ -18,7 +19,7 @@ def quoted(name: str) -> str:
 
 def whole_ms(time_us: int) -> int:
     """Truncates toward 1970, as Go's client does. Rounding would give a row another key."""
-    return time_us // 1000 if time_us >= 0 else -(-time_us // 1000)
+    return time_us // 1000 if time_us >= 0 else ceil_ms(time_us)
 
 
 class TimeColumn(NamedTuple):
@@ -37,13 +38,11 @@ class TimeColumn(NamedTuple):
         return f"{self.name} < {self._of(self._round_up(time_us))}"
 
     def is_among(self, times_us: Iterable[int]) -> str:
-        # The server reads a long list much faster from a text than from SQL.
         numbers = sorted(set(map(whole_ms, times_us) if self.is_in_ms else times_us))
-        each = self._of(f"arrayJoin(CAST('{numbers}', 'Array(Int64)'))")
-        return f"{self.name} IN (SELECT {each})"
+        return f"{self.name} IN (SELECT {self._of(each_of(numbers, 'Int64'))})"
 
     def _round_up(self, time_us: int) -> int:
-        return -(-time_us // 1000) if self.is_in_ms else time_us
+        return ceil_ms(time_us) if self.is_in_ms else time_us
 
     def _of(self, number: int | str) -> str:
         return f"fromUnixTimestamp64Milli(toInt64({number}))" if self.is_in_ms else str(number)

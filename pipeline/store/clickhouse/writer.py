@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from operator import attrgetter
 from zlib import crc32
 
+from pipeline.common.closing import closed_on_error
 from pipeline.entry.fields import summary_of
 from pipeline.entry.parsing import Entry
 from pipeline.errors import NeedsPersonError
-from pipeline.store.clickhouse.connection import Connection
+from pipeline.store.clickhouse.connection import Connection, each_of
 from pipeline.store.clickhouse.own_table import SCHEMA, TABLE, Versioned
 from pipeline.store.clickhouse.saving import Blocks, TableWriter
 from pipeline.store.interface import Identity, Store, Target
@@ -28,7 +29,7 @@ _SUMMARY = ("code", "topic", "attempt_number", "eligible_for_retry")
 
 def connect(store: Store) -> Target:
     db = Connection(store)
-    with db.closed_on_error():
+    with closed_on_error(db):
         SCHEMA.migrate(Versioned(db))
     return ClickHouseWriter(db)
 
@@ -72,7 +73,7 @@ class ClickHouseWriter(TableWriter):
         """Returns the attempts among the recent rows whose ids have one of these CRCs."""
         select = f"""
             SELECT attempt_id, tenant_id FROM {TABLE.name}
-            PREWHERE attempt_crc IN (SELECT arrayJoin(CAST('{crcs}', 'Array(UInt32)')))
+            PREWHERE attempt_crc IN (SELECT {each_of(crcs, "UInt32")})
             WHERE {self._recent(len(crcs))}
         """
         return set(self._db.rows(select))

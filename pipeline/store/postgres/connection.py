@@ -110,14 +110,6 @@ class Connection:
             timer.cancel()
             timer.join()
 
-    @contextlib.contextmanager
-    def closed_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.close()
-            raise
-
     def _connect(self, options: dict[str, Any], host_count: int) -> psycopg.Connection[Any]:
         connect = partial(psycopg.connect, autocommit=True, prepare_threshold=None, **options)
         # libpq's connect_timeout applies to each address, and does not cover the name lookup.

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pipeline.common.addresses import mask_url
+from pipeline.common.closing import closed_on_error
 from pipeline.errors import LogmqError
 from pipeline.store.interface import Grouping, Position, Query, Reader, Tally
 from pipeline.store.postgres.connection import Connection
@@ -20,7 +21,7 @@ _UNREADABLE_ESCAPE = (
 
 def connect(url: str, seconds: float | None) -> Reader:
     db = Connection(url, any_host=True)
-    with db.closed_on_error():
+    with closed_on_error(db):
         if not SCHEMA.version_of(Versioned(db)):
             raise LogmqError(f"there is no log store at {mask_url(url)}; `logmq run` creates it")
     return PostgresReader(Selects(db, seconds))

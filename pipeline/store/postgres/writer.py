@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from pipeline.common.closing import closed_on_error
 from pipeline.entry.parsing import Entry
 from pipeline.errors import EntryError, SettingsError
 from pipeline.store.interface import SKIPPED, DeletedRow, Identity, Shrinking, Target
@@ -52,7 +53,7 @@ KEEPS_OLD_ROWS = "PostgreSQL's own files, which keep deleted rows until it reuse
 
 def connect(url: str) -> Target:
     db = Connection(url)
-    with db.closed_on_error():
+    with closed_on_error(db):
         # SQL_ASCII stores any bytes unchanged, so a store that already exists in it keeps working.
         if db.encoding != "UTF8" and not (db.encoding == "SQL_ASCII" and Versioned(db).version()):
             raise SettingsError(

@@ -1,18 +1,18 @@
 """Searches Outpost's attempts in ClickHouse, and rebuilds an entry's JSON from each row."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from operator import itemgetter
 from typing import Any
 
 import msgspec
 
-from pipeline.entry.times import format_us
+from pipeline.entry.times import as_datetime
 from pipeline.outpost.tables.clickhouse.schema import Tables
 from pipeline.outpost.tables.clickhouse.writer import ATTEMPT_COLUMNS, EVENT_COLUMNS
 from pipeline.outpost.tables.rows import AttemptRow, EventRow, Rows, as_exact_row, as_row
 from pipeline.store.clickhouse.connection import Connection, literals
-from pipeline.store.clickhouse.searching import TableReader, newest_first
+from pipeline.store.clickhouse.searching import TableReader
+from pipeline.store.clickhouse.table import TimeColumn
 from pipeline.store.interface import Position, Row
 
 _EVENT_TIME = ATTEMPT_COLUMNS.index("event_time")
@@ -23,13 +23,12 @@ _event_key = itemgetter(*map(ATTEMPT_COLUMNS.index, EVENT_COLUMNS[:3]))
 class OutpostReader(TableReader):
     _ID_TYPE = str
 
-    def __init__(self, db: Connection, tables: Tables) -> None:
-        super().__init__(db, tables.attempts)
+    def __init__(self, db: Connection, tables: Tables, seconds: float | None) -> None:
+        super().__init__(db, tables.attempts, seconds)
         self._events = tables.events
 
-    def rows_at(self, positions: Sequence[Position]) -> list[Row]:
-        found = self._find(positions, 0) if positions else []
-        return newest_first(list(map(as_exact_row, found)), positions)
+    def _fetch_exactly(self, positions: Sequence[Position]) -> list[Row]:
+        return list(map(as_exact_row, self._find(positions, 0)))
 
     def _fetch(self, positions: Sequence[Position], max_bytes: int) -> list[Row]:
         return list(map(as_row, self._find(positions, max_bytes)))
@@ -60,21 +59,17 @@ class OutpostReader(TableReader):
 def _as_selected(columns: list[str]) -> str:
     """Selects times as µs, since the driver would round them through a float."""
     return ", ".join(
-        f"toUnixTimestamp64Milli({name}) * 1000" if name.endswith("_time") else name
+        TimeColumn(name, is_in_ms=True).in_us if name.endswith("_time") else name
         for name in columns
     )
-
-
-def _as_datetime(time_us: int) -> datetime:
-    return datetime.fromisoformat(format_us(time_us))
 
 
 def _as_attempt(values: Any) -> AttemptRow:
     row = AttemptRow._make(values)
     # The driver may give a Bool as a number.
     return row._replace(
-        time=_as_datetime(values[0]),
-        event_time=_as_datetime(values[_EVENT_TIME]),
+        time=as_datetime(values[0]),
+        event_time=as_datetime(values[_EVENT_TIME]),
         manual=bool(row.manual),
         eligible_for_retry=bool(row.eligible_for_retry),
     )
@@ -82,5 +77,5 @@ def _as_attempt(values: Any) -> AttemptRow:
 
 def _as_event(values: Any) -> EventRow:
     matched = msgspec.json.encode(values[-1]).decode()
-    row = EventRow._make([_as_datetime(values[0]), *values[1:-1], matched])
+    row = EventRow._make([as_datetime(values[0]), *values[1:-1], matched])
     return row._replace(eligible_for_retry=bool(row.eligible_for_retry))

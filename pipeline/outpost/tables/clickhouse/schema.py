@@ -2,6 +2,7 @@
 
 import contextlib
 
+from pipeline.common.closing import closed_on_error
 from pipeline.outpost.tables.interface import OutpostStore
 from pipeline.outpost.tables.migrations import check_migration
 from pipeline.store.clickhouse.connection import Connection
@@ -34,10 +35,10 @@ class Tables:
         return check_migration(name, found[0] if found else None, VERSION)
 
 
-def open_tables(store: OutpostStore, seconds: float | None = None) -> tuple[Connection, Tables]:
-    db = Connection(store, seconds)
+def open_tables(store: OutpostStore) -> tuple[Connection, Tables]:
+    db = Connection(store)
     tables = Tables(store.deployment_id)
-    with db.closed_on_error():
+    with closed_on_error(db):
         tables.check_version(db)
     return db, tables
 

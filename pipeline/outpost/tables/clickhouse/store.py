@@ -26,7 +26,7 @@ class OutpostClickHouse(OutpostStore):
         from pipeline.outpost.tables.clickhouse.reader import OutpostReader
         from pipeline.outpost.tables.clickhouse.schema import open_tables
 
-        return OutpostReader(*open_tables(self, seconds))
+        return OutpostReader(*open_tables(self), seconds)
 
     def is_same_as(self, other: Store) -> bool:
         return isinstance(other, OutpostClickHouse) and is_same_database(self.url, other.url)

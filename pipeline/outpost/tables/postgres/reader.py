@@ -1,12 +1,11 @@
 """Searches Outpost's attempts, and rebuilds an entry's JSON from each row."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from pipeline.entry.parsing import Entry
-from pipeline.entry.times import format_us
+from pipeline.entry.times import as_datetime
 from pipeline.outpost.tables.postgres.schema import open_tables
 from pipeline.outpost.tables.rows import (
     AttemptRow,
@@ -94,7 +93,7 @@ class OutpostReader:
             FROM attempts WHERE time >= %s AND (time, id) > (%s, %s)
             ORDER BY time, id LIMIT {CONTENTS_PAGE}
         """
-        time = _as_datetime(since_us)
+        time = as_datetime(since_us)
         last_id = ""
         # The statement has no upper bound, for the reason that `PagedSearch` gives.
         while page := self._fetch(select, (time, time, last_id)):
@@ -114,7 +113,7 @@ class OutpostReader:
             values = (values[0], *page[-1][:2])
 
     def rows_at(self, positions: Sequence[Position]) -> list[Row]:
-        keys = [[_as_datetime(time_us) for time_us, _ in positions], [id_ for _, id_ in positions]]
+        keys = [[as_datetime(time_us) for time_us, _ in positions], [id_ for _, id_ in positions]]
         among = "(time, id) IN (SELECT * FROM unnest(%s::timestamptz[], %s::text[]))"
         return [
             as_exact_row(_rows(found)) for found in self._fetch(_WITH_EVENTS.format(among), keys)
@@ -127,7 +126,7 @@ class OutpostReader:
         where, values = _conditions(query)
         while True:
             below = "AND (time, id) < (%s, %s)" if before else ""
-            position = [_as_datetime(before[0]), before[1]] if before else []
+            position = [as_datetime(before[0]), before[1]] if before else []
             select = _WITH_EVENTS.format(f"{where} {below} {_NEWEST_FIRST} LIMIT {size}")
             page = [as_row(_rows(found)) for found in self._fetch(select, [*values, *position])]
             yield from page
@@ -143,18 +142,14 @@ def _conditions(query: Query) -> tuple[str, list[object]]:
         "event_id = %s": query.event_id,
         "id = %s": query.attempt_id,
         f"{_FAILED} = %s": query.failed,
-        "time >= %s": _as_datetime(query.since_us),
-        "time < %s": _as_datetime(query.until_us),
+        "time >= %s": None if query.since_us is None else as_datetime(query.since_us),
+        "time < %s": None if query.until_us is None else as_datetime(query.until_us),
         f"{_CODE} = ANY (%s)": query.codes and list(query.codes),
         "topic = %s": query.topic,
         "strpos(event_data, %s) > 0": query.event_text,
     }
     given = {test: value for test, value in tests.items() if value is not None}
     return " AND ".join(given) or "true", list(given.values())
-
-
-def _as_datetime(time_us: int | None) -> datetime | None:
-    return None if time_us is None else datetime.fromisoformat(format_us(time_us))
 
 
 def _rows(found: tuple[Any, ...]) -> Rows:

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from pipeline.common.closing import closed_on_error
 from pipeline.outpost.tables.migrations import check_migration
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.selects import Selects
@@ -20,7 +21,7 @@ _LONE_EVENTS = """
 
 def open_tables(url: str, *, any_host: bool = False) -> Connection:
     db = Connection(url, any_host=any_host)
-    with db.closed_on_error():
+    with closed_on_error(db):
         check_version(db)
     return db
 
