@@ -13,7 +13,7 @@ from pipeline.flow.batching import Triggers
 from pipeline.flow.circuit import Circuit
 from pipeline.flow.pace.link import PaceLink
 from pipeline.flow.pace.rule import Pacer
-from pipeline.flow.waiting import Waiting
+from pipeline.flow.waiting import OneMessage, Waiting, remove_from
 from pipeline.flow.work import Event, Outcome, Result, SinkEvents
 
 # A sink that would not take its waiting events within this time has fallen behind.
@@ -86,10 +86,10 @@ class Outbox:
             self._probes.extend([event] for event in offered.probes)
         self._waiting.add(offered.fresh, retries, now, by_urgency=has_backlog)
 
-    def add_batch(self, events: list[Event]) -> None:
-        """Adds events that must go in one request, before any others."""
+    def add_message(self, events: list[Event]) -> None:
+        """Adds events that make one message, which goes before any others."""
         self._hold(events)
-        self._waiting.batches.append(events)
+        self._waiting.batches.append(OneMessage(events))
 
     def flush(self) -> None:
         self._waiting.fresh.flush()
@@ -146,10 +146,7 @@ class Outbox:
         """Ends the events that pass the test with `result`, each in flight when its send ends."""
         in_flight = (event for batch, _ in self._requests.values() for event in batch)
         self._dropped |= {id(event): result for event in in_flight if test(event)}
-        probes = [event for probe in self._probes for event in probe if test(event)]
-        kept = ([event for event in probe if not test(event)] for probe in self._probes)
-        self._probes = deque(filter(None, kept))
-        self._end(result, probes + self._waiting.remove(test))
+        self._end(result, remove_from(self._probes, test) + self._waiting.remove(test))
 
     def defer_waiting(self) -> None:
         """Defers every waiting event, whatever `when_full` says. This is for a stop."""
@@ -199,8 +196,7 @@ class Outbox:
         """Splits batches in half, to find the event at fault. Returns those that stay whole."""
         whole = []
         for batch in batches:
-            # A sink that takes single events gets a batch only as a digest, which is one message.
-            if self._batch_lines > 1 and (middle := len(batch) // 2):
+            if not isinstance(batch, OneMessage) and (middle := len(batch) // 2):
                 # The halves go first, so that single events soon show whether the sink refuses
                 # everything.
                 self._waiting.batches.extendleft((batch[middle:], batch[:middle]))
@@ -299,8 +295,9 @@ class Outbox:
         """Returns a held event to probe with. A sink that defers gets probes from the broker."""
         if self._when_full == "defer":
             return []
-        if self._batch_lines == 1 and self._waiting.batches:
-            return self._waiting.batches.popleft()  # A digest stays whole.
+        batches = self._waiting.batches
+        if batches and isinstance(batches[0], OneMessage):
+            return batches.popleft()
         fresh = self._waiting.take_newest(1)
         return fresh if fresh or self._when_full == "drop" else self._waiting.take_least_tried(now)
 

@@ -2,11 +2,27 @@
 
 from collections import deque
 from collections.abc import Callable
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
 from pipeline.flow.batching import BatchQueue, Triggers
 from pipeline.flow.work import Event
+
+
+class OneMessage(list[Event]):
+    """A batch that a sink gets as a single message, as it does a digest. It is never split."""
+
+
+def remove_from(batches: deque[list[Event]], test: Callable[[Event], bool]) -> list[Event]:
+    """Removes and returns the events that pass the test, and drops the batches left empty."""
+    removed = [event for batch in batches for event in batch if test(event)]
+    for _ in range(len(batches)):
+        batch = batches.popleft()
+        batch[:] = filterfalse(test, batch)
+        if batch:
+            batches.append(batch)
+    return removed
 
 
 class Waiting:
@@ -64,9 +80,7 @@ class Waiting:
         return [retries.remove(-min(ranks)[1])] if ranks else []
 
     def remove(self, test: Callable[[Event], bool]) -> list[Event]:
-        removed = [event for batch in self.batches for event in batch if test(event)]
-        kept = [[event for event in batch if not test(event)] for batch in self.batches]
-        self.batches = deque(filter(None, kept))
+        removed = remove_from(self.batches, test)
         return removed + [event for queue in self._queues for event in queue.remove_all(test)]
 
     def clear(self) -> list[Event]:

@@ -115,7 +115,7 @@ class Sender:
 
     def _send_digest(self) -> None:
         if self._digests and (events := self._digests.take()):
-            self.outbox.add_batch(events)
+            self.outbox.add_message(events)
 
     def _count(self, result: Result, batches: list[list[Event]]) -> None:
         counts = self._status.counts
