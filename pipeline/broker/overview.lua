@@ -6,16 +6,14 @@ local disabled = require('broker.health.disabled')
 local leases = require('broker.nodes.leases')
 local messages = require('broker.stream.messages')
 local queues = require('broker.parking.queues')
+local signs = require('broker.health.signs')
 local spans = require('broker.health.spans')
 
 local function find_widespread()
   local stored = spans.load()
   local span = spans.current(stored)
   if not span then return nil end
-  local failing = 0
-  for _, sign in ipairs(stored.signs) do
-    if sign.has_failed then failing = failing + 1 end
-  end
+  local failing = signs.open(stored.signs).count_failed()
   return {failing = failing, tenants = #stored.signs, since = span.since, enabled = span.enabled}
 end
 
