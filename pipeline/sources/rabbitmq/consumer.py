@@ -7,20 +7,15 @@ withholds its acks, and cancels once the prefetch is used up or the queue is emp
 """
 
 import re
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from pika.channel import Channel
-from pika.exceptions import ChannelClosedByBroker
 
-from pipeline.clients.amqp import Link
 from pipeline.common.threads import Wakeup
 from pipeline.errors import OutageError
 from pipeline.flow import NEVER
-from pipeline.flow.acks import Acks
 from pipeline.flow.relay import Held
 from pipeline.sources.interface import (
     BACKOFF_AFTER_FAULT,
@@ -31,6 +26,7 @@ from pipeline.sources.interface import (
     Room,
 )
 from pipeline.sources.keys import SourceKeys
+from pipeline.sources.rabbitmq.session import Session
 
 _MAX_PREFETCH = 65535
 # While messages keep coming, the loop collects them this often, and is not woken for each.
@@ -48,7 +44,7 @@ _TIMED_OUT = re.compile(r"acknowledgement .* timed out. Timeout value used: (\d+
 
 
 def ask_depth(settings: SourceKeys) -> QueueDepth:
-    session = _Session(settings, 1, lambda: None)
+    session = Session(settings, 1, lambda: None)
     give_up_at = time.monotonic() + 2 * SILENCE_TIMEOUT
     while not (session.depth or session.link.has_ended(0.005) or time.monotonic() > give_up_at):
         pass
@@ -57,128 +53,6 @@ def ask_depth(settings: SourceKeys) -> QueueDepth:
     if session.depth is None:
         raise session.link.error()
     return session.depth
-
-
-class _Session:
-    """One connection, and what has arrived over it. The private methods run on its thread."""
-
-    def __init__(self, settings: SourceKeys, prefetch: int, wake: Callable[[], None]) -> None:
-        self._queue = settings.queue
-        self._prefetch = prefetch
-        self._wake = wake
-        self._has_room = threading.Condition()
-        self._arrived: list[Held] = []
-        self._bytes_left = 0.0
-        self._should_wake = True
-        self._consumer_tag = ""
-        self.depth: QueueDepth | None = None
-        self.has_dead_letters = False
-        self.dead_letters_asked_at = -NEVER
-        self.acks = Acks()
-        self.delivered = 0
-        self.delivered_bytes = 0
-        self.pausing_since = NEVER
-        self.acked_at = -NEVER
-        self.is_consuming = False
-        self.is_cancelling = False
-        self.asked_at = time.monotonic()
-        self.heard_at = self.asked_at
-        self.link = Link(settings.url, settings.ca_file, "source", self._open, wake)
-
-    def take(self, room_bytes: float) -> list[Held]:
-        """Returns the messages that have arrived, and counts them against `room_bytes`."""
-        with self._has_room:
-            arrived = self._arrived
-            self._arrived = []
-            self._bytes_left = room_bytes - sum([len(message.body) for message in arrived])
-            self._should_wake = not arrived
-            # logmq has stopped reading the socket, so the silence is not the broker's fault.
-            if self._bytes_left <= 0:
-                self.heard_at = time.monotonic()
-            self._has_room.notify()
-        return arrived
-
-    @property
-    def holds_acks(self) -> bool:
-        """Whether acks must wait, because the consumer is pausing.
-
-        Acks wait until RabbitMQ has answered the cancel, since pika lets an ack overtake a cancel.
-        """
-        return self.pausing_since < NEVER or self.is_cancelling
-
-    def has_arrivals(self) -> bool:
-        return bool(self._arrived)
-
-    def ask(self, now: float) -> None:
-        self.asked_at = now
-        self.link.call(self._ask)
-
-    def ask_for_dead_letters(self, queue: str, now: float) -> None:
-        self.dead_letters_asked_at = now
-        self.link.call(partial(self._look_for, queue))
-
-    def start(self) -> None:
-        self.is_consuming = True
-        self.link.call(self._start)
-
-    def cancel(self) -> None:
-        self.is_consuming = False
-        self.is_cancelling = True
-        self.pausing_since = NEVER
-        self.link.call(lambda channel: channel.basic_cancel(self._consumer_tag, self._note_cancel))
-
-    def _open(self, channel: Channel) -> None:
-        channel.add_on_cancel_callback(lambda _: self.link.close("it cancelled the consumer"))
-        channel.basic_qos(prefetch_count=self._prefetch)
-        self._ask(channel)
-
-    def _ask(self, channel: Channel) -> None:
-        channel.queue_declare(self._queue, passive=True, callback=self._note_depth)
-
-    def _note_depth(self, reply: Any) -> None:
-        is_first = self.depth is None
-        self.heard_at = time.monotonic()
-        counts = reply.method
-        self.depth = QueueDepth(counts.message_count, counts.consumer_count, at=self.asked_at)
-        if is_first:
-            self._wake()
-
-    def _look_for(self, queue: str, channel: Channel) -> None:
-        """Checks that a queue exists, on a side channel, which RabbitMQ closes if it does not."""
-
-        def note_found(_: object) -> None:
-            self.has_dead_letters = True
-            side.close()
-
-        def note_closed(_: object, reason: BaseException) -> None:
-            self.has_dead_letters &= not isinstance(reason, ChannelClosedByBroker)
-
-        side = channel.connection.channel(
-            on_open_callback=lambda _: side.queue_declare(queue, passive=True, callback=note_found)
-        )
-        side.add_on_close_callback(note_closed)
-
-    def _start(self, channel: Channel) -> None:
-        self._consumer_tag = channel.basic_consume(self._queue, self._deliver)
-
-    def _note_cancel(self, _: object) -> None:
-        self.is_cancelling = False
-        self._wake()
-
-    def _deliver(self, _channel: Channel, method: Any, _properties: object, body: bytes) -> None:
-        with self._has_room:
-            self._arrived.append(Held(method.delivery_tag, body))
-            self._bytes_left -= len(body)
-            self.delivered_bytes += len(body)
-            self.delivered = method.delivery_tag
-            self.heard_at = time.monotonic()
-            if self._should_wake:
-                self._should_wake = False
-                self._wake()
-            # The prefetch count cannot limit bytes, so this thread stops reading until there is
-            # room.
-            while self._bytes_left <= 0:
-                self._has_room.wait()
 
 
 class RabbitConsumer:
@@ -190,7 +64,7 @@ class RabbitConsumer:
         self._prefetch = min(capacity.count, _MAX_PREFETCH)
         self.max_hold_seconds = _MAX_HOLD_SECONDS
         self._wakeup = Wakeup()
-        self._session: _Session | None = None
+        self._session: Session | None = None
         self._connect_at = -NEVER
         self._gather_at = NEVER
         self._rejected: list[Held] = []
@@ -217,7 +91,7 @@ class RabbitConsumer:
     def step(self, now: float, room: Room, *, taking: bool) -> Arrivals:
         self._wakeup.clear()
         if not self._session and now >= self._connect_at:
-            self._session = _Session(self._settings, self._prefetch, self._wakeup.set)
+            self._session = Session(self._settings, self._prefetch, self._wakeup.set)
         if not (session := self._session):
             return Arrivals()
         if session.link.has_ended():
@@ -272,14 +146,14 @@ class RabbitConsumer:
             session.link.close()
             session.link.has_ended(_CLOSE_TIMEOUT)
 
-    def _learn_from_timeout(self, session: _Session, seconds: float) -> None:
+    def _learn_from_timeout(self, session: Session, seconds: float) -> None:
         self.max_hold_seconds = min(_MAX_HOLD_SECONDS, seconds / 4)
         # Messages beyond the byte limit wait unread in the socket, where they cannot be acked in
         # time. So the prefetch is lowered to the number of average messages that fit.
         fitting = self._capacity.bytes * session.delivered // max(1, session.delivered_bytes)
         self._prefetch = max(1, min(self._prefetch, fitting or self._prefetch))
 
-    def _watch(self, session: _Session, depth: QueueDepth, now: float) -> None:
+    def _watch(self, session: Session, depth: QueueDepth, now: float) -> None:
         """Polls the queue's depth and the dead-letter queue, and notices a silent broker."""
         dead_letters = self._settings.dead_letter_queue
         if dead_letters and now >= session.dead_letters_asked_at + _DEAD_LETTERS_INTERVAL:
@@ -292,7 +166,7 @@ class RabbitConsumer:
         self.outage = OutageError(f"{session.link.name} does not answer") if is_silent else None
         self.depth = depth
 
-    def _start_or_pause(self, session: _Session, room: Room, now: float, *, taking: bool) -> None:
+    def _start_or_pause(self, session: Session, room: Room, now: float, *, taking: bool) -> None:
         is_pausing = session.is_consuming and not taking
         session.pausing_since = min(session.pausing_since, now) if is_pausing else NEVER
         # A new consumer gets a whole prefetch of its own, on top of what the cancelled consumer
@@ -301,13 +175,13 @@ class RabbitConsumer:
         if taking and has_room and not (session.is_consuming or session.is_cancelling):
             session.start()
 
-    def _can_cancel_safely(self, session: _Session, depth: QueueDepth) -> bool:
+    def _can_cancel_safely(self, session: Session, depth: QueueDepth) -> bool:
         """Returns whether the consumer is pausing and the queue will send it nothing more."""
         is_used_up = session.delivered - session.acks.settled_count >= self._prefetch
         is_empty = depth.at >= session.pausing_since and not depth.backlog
         return session.pausing_since < NEVER and (is_used_up or is_empty)
 
-    def _send_acks(self, session: _Session, now: float) -> None:
+    def _send_acks(self, session: Session, now: float) -> None:
         if session.holds_acks:
             return
         last, late = session.acks.take(now)
