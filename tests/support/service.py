@@ -20,6 +20,7 @@ from tests.support.servers import spawn
 from tests.support.waiting import eventually
 
 LOGMQ = [str(Path(sys.executable).with_name("logmq"))]
+MANY_TRIES = {"max_deliveries": 10**6}
 _NOT_INHERITED = ("LOGMQ", "LOG_", "AWS_", "REDIS_", "RABBITMQ_", "POSTGRES_", "GCP_", "CONFIG")
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from pipeline.entry.parsing import parse
 from pipeline.errors import NeedsPersonError, SettingsError
 from pipeline.outpost.tables.types import tables_at
-from pipeline.store.clickhouse import searching
+from pipeline.store.clickhouse import connection, searching
 from pipeline.store.clickhouse import writer as own_writer
 from pipeline.store.clickhouse.address import address_of
 from pipeline.store.interface import Query, TooSlowError
@@ -87,6 +87,14 @@ def test_one_batch_may_span_centuries(writer, reader):
     for index in (0, 1, 5, 60, len(years) - 2):
         since = Query(since_us=batch[index].time_us + 1)
         assert reader.count(since) == len(list(reader.search(since))) == len(years) - index - 1
+
+
+def test_rows_are_compressed_on_their_way_to_another_host(store, own, monkeypatch):
+    monkeypatch.setattr(connection, "is_loopback", lambda host: False)
+    writer = own(store.open_writer())
+    writer.save(parsed(*(published(n, ms=n, data={"a": "x" * 1000}) for n in range(300))))
+    assert writer._db._client.connection.compression
+    assert names(own(store.open_reader()).search(Query())) == list(map(str, range(299, -1, -1)))
 
 
 def test_retention_reaches_rows_of_any_century(writer, reader):

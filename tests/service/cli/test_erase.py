@@ -7,13 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.entries import make, names, ndjson, successes, to_bytes
-from tests.support.service import LOGMQ, http
+from tests.support.service import LOGMQ, MANY_TRIES, http
 from tests.support.sink import HANG
 from tests.support.waiting import eventually
 
 GONE = "le*ver"
 SECRET = "a-private-fact"
-MANY_TRIES = {"max_deliveries": 999}
 
 
 def leavers(count, start=1000):

@@ -3,12 +3,11 @@ import json
 import pytest
 
 from tests.support.entries import names, successes
-from tests.support.service import http
+from tests.support.service import MANY_TRIES, http
 from tests.support.sink import HANG
 from tests.support.waiting import eventually
 
 NAME = 'ops/"eu" %1'
-MANY_TRIES = {"max_deliveries": 999}
 
 
 def on_disk(sink, **settings):

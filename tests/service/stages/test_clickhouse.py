@@ -1,9 +1,7 @@
 """A node that saves to ClickHouse."""
 
-import signal
 import subprocess
 import time
-from functools import partial
 
 import pytest
 
@@ -12,8 +10,6 @@ from tests.support.entries import make, successes
 from tests.support.programs import need
 from tests.support.servers import spawn
 from tests.support.waiting import accepts, eventually, spare_port
-
-NO_SECOND_TRY = {"max_deliveries": 1, "visibility_timeout": 3600}
 
 
 @pytest.fixture
@@ -31,26 +27,6 @@ def test_a_trickle_is_inserted_about_once_a_second(redis, clickhouse, url, new_s
     redis.await_empty()
     ((inserts,),) = clickhouse.run("SELECT uniqExact(_part) FROM logmq_entries", url)
     assert service.saved() == 60 and inserts <= time.monotonic() - began + 1
-
-
-def test_a_crashed_or_silent_server_is_waited_out(redis, clickhouse, url, new_service):
-    service = new_service(store={"url": url}, broker=NO_SECOND_TRY).start()
-    freeze = partial(clickhouse.signal_all, signal.SIGSTOP)
-    thaw = partial(clickhouse.signal_all, signal.SIGCONT)
-    for breaks, repairs, count in ((clickhouse.crash, clickhouse.start, 100), (freeze, thaw, 200)):
-        breaks()
-        try:
-            redis.publish(successes(100, start=count))
-            eventually(lambda: service.report().outages.get("store"))
-            assert redis.length() == 100
-        finally:
-            repairs()
-        redis.await_empty()
-        assert service.saved() == count
-        eventually(lambda: not service.report().outages)
-    service.stop()
-    log = service.log_file.read_text()
-    assert clickhouse.PASSWORD not in log and "Traceback" not in log and not redis.dead_reasons()
 
 
 def test_a_delete_that_hangs_holds_up_neither_saving_nor_a_stop(

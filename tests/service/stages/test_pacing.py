@@ -12,11 +12,10 @@ from tests.support import simulated_sinks
 from tests.support.entries import make, names, successes
 from tests.support.mail import MailServer
 from tests.support.proxy import Relay
-from tests.support.service import http
+from tests.support.service import MANY_TRIES, http
 from tests.support.sink import Answer
 from tests.support.waiting import eventually
 
-MANY_TRIES = {"max_deliveries": 10**6}
 EACH_FAILURE = {"consecutive_failures": 1}
 
 

@@ -12,11 +12,9 @@ from grpc import StatusCode
 
 from tests.support.entries import make, names, successes
 from tests.support.pubsub_gate import SECRET, SUBSCRIBER, Refusal
-from tests.support.service import http
+from tests.support.service import MANY_TRIES, http
 from tests.support.sink import Answer
 from tests.support.waiting import eventually
-
-MANY_TRIES = {"max_deliveries": 10**6}
 
 
 @pytest.fixture

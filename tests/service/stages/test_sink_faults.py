@@ -4,11 +4,10 @@ from pathlib import Path
 
 from tests.support.certificates import Certificates
 from tests.support.entries import names, successes
-from tests.support.service import http
+from tests.support.service import MANY_TRIES, http
 from tests.support.sqs_gate import OUTPOSTS_POLICY, SqsGate
 from tests.support.waiting import eventually
 
-MANY_TRIES = {"max_deliveries": 10**6}
 FAULTY_LIBRARIES = """
 import os, pipeline.sinks.http.direct.connection as direct, pycurl, requests.adapters
 

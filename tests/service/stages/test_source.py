@@ -12,11 +12,9 @@ import pytest
 from tests.support.entries import make, names, realistic, successes
 from tests.support.proxy import Relay
 from tests.support.queues import RabbitServer
-from tests.support.service import http
+from tests.support.service import MANY_TRIES, http
 from tests.support.sink import HANG, Answer
 from tests.support.waiting import eventually
-
-MANY_TRIES = {"max_deliveries": 10**6}
 
 
 def finish(service, queue):

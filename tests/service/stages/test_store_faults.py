@@ -1,6 +1,9 @@
 import contextlib
 import signal
 import sqlite3
+from functools import partial
+
+import pytest
 
 from tests.support.entries import names, successes
 from tests.support.service import http
@@ -39,16 +42,14 @@ def test_a_store_that_cannot_grow_is_waited_out(redis, new_service):
     assert (service.saved(), redis.dead_reasons()) == (2000, [])
 
 
-def test_postgresql_crashing_or_silent_is_waited_out(redis, postgres, new_service):
-    service = new_service(store={"url": postgres.new_database()}).start()
-    for breaks, repairs, count in (
-        (postgres.crash, postgres.start, 100),
-        (
-            lambda: postgres.signal_all(signal.SIGSTOP),
-            lambda: postgres.signal_all(signal.SIGCONT),
-            200,
-        ),
-    ):
+@pytest.mark.parametrize("kind", ["postgres", "clickhouse"])
+def test_a_crashed_or_silent_server_is_waited_out(request, kind, redis, new_service):
+    server = request.getfixturevalue(kind)
+    no_second_try = {"max_deliveries": 1, "visibility_timeout": 3600}
+    service = new_service(store={"url": server.new_database()}, broker=no_second_try).start()
+    freeze = partial(server.signal_all, signal.SIGSTOP)
+    thaw = partial(server.signal_all, signal.SIGCONT)
+    for breaks, repairs, count in ((server.crash, server.start, 100), (freeze, thaw, 200)):
         breaks()
         try:
             redis.publish(successes(100, start=count))
@@ -59,7 +60,9 @@ def test_postgresql_crashing_or_silent_is_waited_out(redis, postgres, new_servic
         redis.await_empty()
         assert service.saved() == count
         eventually(lambda: not service.report().outages)
-    assert postgres.PASSWORD not in service.log_file.read_text() and not redis.dead_reasons()
+    service.stop()
+    log = service.log_file.read_text()
+    assert server.PASSWORD not in log and "Traceback" not in log and not redis.dead_reasons()
 
 
 def test_a_wrong_password_is_one_line_with_no_secret(postgres, new_service):

@@ -136,7 +136,7 @@ portal: {unknown: [{a: b}]}
 """
 
 
-def test_its_yaml_file_is_found_and_the_environment_heartbeats_it(read, tmp_path):
+def test_its_yaml_file_is_found_and_the_environment_overrides_it(read, tmp_path):
     (tmp_path / ".outpost.yaml").write_text(YAML)
     settings = read(REDIS_PORT="", REDIS_HOST="cache")
     assert settings.redis.url == "redis://:0123@cache:7000/0"
