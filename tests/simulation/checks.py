@@ -32,6 +32,11 @@ class Checks:
         self._expected = dict(
             expected_events(self._scenario, self._history, self._attempts_by_message)
         )
+        # The sinks may have alerts whose verdicts a failover lost. If their entries then come again
+        # in another order, they raise other alerts, and only the attempts' own events are promised.
+        self._checks_alerts = not (world.redis.has_lost_writes and world.queue.has_reordered)
+        if not self._checks_alerts:
+            self._expected = {id_: e for id_, e in self._expected.items() if not e.alert}
         self._finished_at = self._find_finish_times()
         self._rejected = {
             attempt.id for attempt in map(self._attempt_in, world.queue.rejected) if attempt
@@ -50,8 +55,10 @@ class Checks:
                 if any(fnmatchcase(event.topic, glob) for glob in settings["topics"])
                 or ("format" in settings and event.topic in WIDESPREAD_TOPICS)
             }
-            self._check_none_invented(sink, wanted)
             self._check_none_lost(sink, settings, wanted)
+            if not self._checks_alerts:
+                continue
+            self._check_none_invented(sink, wanted)
             self._check_repeats(sink)
             self._check_history(sink, settings, wanted)
             if self._is_order_promised(sink, settings):

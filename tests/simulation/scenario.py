@@ -53,8 +53,7 @@ class Scenario:
         self.faults = [(time, random.choice(kinds)) for time in times]
         self.fault_kinds = {kind for _, kind in self.faults}
         self.loses_writes = "failover" in self.fault_kinds
-        # Pub/Sub redelivers in another order, so after a failover it would raise other alerts.
-        self.has_leases = self.has_source and not self.loses_writes and random.random() < 0.5
+        self.has_leases = self.has_source and random.random() < 0.5
         # A copy that comes after its record has expired is judged again, so this allows no copies.
         self.has_short_dedup = not (self.has_source or self.loses_writes) and random.random() < 0.3
         # With several tenants there is an outage of them all, and a widespread failure is likely.

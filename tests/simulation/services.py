@@ -191,6 +191,8 @@ class Queue:
         self.consumers = []
         self.acked_at = {}
         self.rejected = []
+        # It has redelivered messages in another order than it first delivered them.
+        self.has_reordered = False
 
     @property
     def is_empty(self):

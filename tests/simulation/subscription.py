@@ -33,6 +33,7 @@ class Subscription(Queue):
         numbers = [number for number, lessee in self.lessees.items() if lessee is consumer]
         for number in numbers:
             del self.lessees[number]
+        self.has_reordered |= bool(numbers)
         self.requeue(numbers)
 
 
