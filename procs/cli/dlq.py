@@ -10,8 +10,8 @@ from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import DeadLetter
 from pipeline.common.hints import hint
 from pipeline.entry import malformed, parsing
-from pipeline.entry.times import message_time
 from pipeline.errors import EntryError, LogmqError
+from pipeline.questions.dead_letters import matches, safe_body, summarise
 from pipeline.questions.parameters import TENANT, Parameter, text
 from pipeline.settings.schema import Settings
 from procs.cli import context, output
@@ -23,17 +23,6 @@ _all = click.option("--all", "everything", is_flag=True, help="Select every dead
 _filters = options_for(
     TENANT, Parameter("sink", text, "NAME", "Filter by the sink that did not accept the event.")
 )
-
-
-class Summary(msgspec.Struct):
-    id: str
-    time: str
-    reason: str
-    sink: str | None
-    sinks: list[str]
-    tenant_id: str | None = None
-    destination_id: str | None = None
-    attempt_id: str | None = None
 
 
 @click.group("dlq", epilog="Example: logmq dlq replay --all")
@@ -81,7 +70,7 @@ def show(
         if raw:
             _print_raw(dead_letter)
             continue
-        body = _safe_body(dead_letter)
+        body = safe_body(dead_letter)
         summary = msgspec.structs.asdict(summarise(dead_letter))
         if as_json:
             output.write_json([summary | {"body": body and msgspec.Raw(body)}])
@@ -114,21 +103,6 @@ def replay(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: str
 def purge(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: str | None) -> None:
     """Delete dead letters permanently."""
     _remove(ids, everything, filters, as_json, "purged")
-
-
-def summarise(dead_letter: DeadLetter) -> Summary:
-    return Summary(
-        id=dead_letter.id,
-        time=message_time(dead_letter.id),
-        reason=dead_letter.reason,
-        sink=dead_letter.sink,
-        sinks=dead_letter.sinks_given_up,
-        **dead_letter.ids(),
-    )
-
-
-def _safe_body(dead_letter: DeadLetter) -> bytes | None:
-    return dead_letter.body if dead_letter.sink else malformed.without_credentials(dead_letter.body)
 
 
 def _print_raw(dead_letter: DeadLetter) -> None:
@@ -165,8 +139,7 @@ def _matching(
     sink = filters["sink"]
     has_match = False
     for dead_letter in selected:
-        is_of_sink = sink in (None, dead_letter.sink, *dead_letter.sinks_given_up)
-        if is_of_sink and (tenant is None or dead_letter.is_of_tenant(tenant)):
+        if matches(dead_letter, tenant, sink):
             has_match = True
             yield dead_letter
     if has_match or not _has_filter(filters):
