@@ -146,14 +146,6 @@ class OutpostDestinations(Destinations):
         super().__init__(broker, alerts)
         self._outpost = OutpostRecords(broker, deployment_id)
 
-    def scan(self, tenant_id: str | None = None) -> Iterator[Destination]:
-        """Yields the destinations that logmq has judged, updated from Outpost's records.
-
-        logmq's own state learns of a change in Outpost only at the destination's next attempt.
-        """
-        for page in in_groups(super().scan(tenant_id), 1000):
-            yield from self._as_outpost_has_them(page)
-
     def check_ids(self, tenant_id: str, destination_id: str) -> None:
         """Does nothing, since Outpost accepts any ids."""
 
@@ -181,6 +173,16 @@ class OutpostDestinations(Destinations):
         names = list(disabled_at)
         records = reconcile(self._broker, self._outpost, names, read_states(self._broker, names))
         return [name for name in enabled if not (name in records and records[name].disabled_at)]
+
+    def _rows(
+        self, failures: dict[str, int], disabled_ms: dict[str, int], noted_by: dict[str, str]
+    ) -> Iterator[Destination]:
+        """Yields the destinations that logmq has judged, updated from Outpost's records.
+
+        logmq's own state learns of a change in Outpost only at the destination's next attempt.
+        """
+        for page in in_groups(super()._rows(failures, disabled_ms, noted_by), 1000):
+            yield from self._as_outpost_has_them(page)
 
     def _as_outpost_has_them(self, rows: Sequence[Destination]) -> Iterator[Destination]:
         names = [row.key for row in rows]

@@ -36,6 +36,12 @@ def parse_duration(value: str) -> float:
     return seconds
 
 
+def positive_duration(value: str) -> float:
+    if (seconds := parse_duration(value)) < 0.001:
+        raise ValueError("expected a length of time greater than zero")
+    return seconds
+
+
 def parse_time_us(value: str) -> int:
     """Returns a time as microseconds since the epoch.
 

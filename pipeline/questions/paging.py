@@ -36,12 +36,14 @@ def _read_limit(value: str) -> int:
 
 
 def page_parameters(route: str) -> tuple[Parameter, Parameter]:
+    """Returns the parameters `limit` and `cursor`."""
+
     def read_cursor(value: str) -> Any:
         try:
             text = base64.b64decode(value + "=" * (-len(value) % 4), b"-_", validate=True)
             (position,) = msgspec.json.decode(text, type=dict[str, msgspec.Raw]).values()
             position = msgspec.json.decode(position, type=_POSITION_TYPES[route])
-            if _cursor(route, position) == value:
+            if cursor_at(route, position) == value:
                 return position
         except (ValueError, RecursionError):
             pass
@@ -76,7 +78,7 @@ def page(
     cursor = None
     for position, row in rows:
         if len(encoded) == limit or size > _MAX_PAGE_BYTES:
-            cursor = _cursor(route, last_position)
+            cursor = cursor_at(route, last_position)
             break
         encoded.append(encode(row))
         size += len(encoded[-1])
@@ -84,5 +86,5 @@ def page(
     return b'{"data":[%b],"next":%b}' % (b",".join(encoded), msgspec.json.encode(cursor))
 
 
-def _cursor(route: str, position: object) -> str:
+def cursor_at(route: str, position: object) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode({route: position})).decode().rstrip("=")

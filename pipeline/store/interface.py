@@ -18,6 +18,8 @@ Position = tuple[int, int | str]
 # An attempt's identity is its id and its tenant's id.
 Identity = tuple[str, str]
 Grouping = Literal["tenant", "destination", "code", "topic", "hour", "day"]
+# A number groups by periods of so many µs.
+GroupBy = Grouping | int
 
 
 class TooSlowError(LogmqError):
@@ -174,7 +176,7 @@ class Searcher(Protocol):
 
     def count(self, query: Query) -> int: ...
 
-    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+    def tally(self, query: Query, by: GroupBy) -> list[Tally]:
         """Returns the counts of each group of matching rows, in no particular order."""
 
 

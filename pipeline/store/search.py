@@ -11,7 +11,7 @@ from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import Entry
 from pipeline.store.interface import (
     ForeignPositionError,
-    Grouping,
+    GroupBy,
     Identity,
     Position,
     Query,
@@ -27,6 +27,11 @@ NEWEST_FIRST = "ORDER BY time_us DESC, id DESC"
 ROWS_AT_ONCE = 50
 CONTENTS_PAGE = 1000
 PERIODS_US = {"hour": 3600 * 10**6, "day": 86400 * 10**6}
+
+
+def period_us(by: GroupBy) -> int | None:
+    """Returns None if the grouping is not by time."""
+    return by if isinstance(by, int) else PERIODS_US.get(by)
 
 
 class Dialect(NamedTuple):
@@ -74,13 +79,13 @@ class Dialect(NamedTuple):
     def placeholders(self, values: Sequence[object]) -> str:
         return ", ".join([self.placeholder] * len(values))
 
-    def key(self, by: Grouping) -> str:
+    def key(self, by: GroupBy) -> str:
         """Returns the SQL expressions to group by."""
         # SQL's remainder is negative for a time before 1970. Taking it twice rounds down there too.
-        if us := PERIODS_US.get(by):
+        if us := period_us(by):
             return f"time_us - (time_us {self.modulo} {us} + {us}) {self.modulo} {us}"
         keys = {"tenant": "tenant_id", "destination": "tenant_id, destination_id"}
-        return (keys | {"code": self.code, "topic": self.topic})[by]
+        return (keys | {"code": self.code, "topic": self.topic})[str(by)]
 
 
 class PagedSearch(ABC):

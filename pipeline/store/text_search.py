@@ -15,8 +15,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from pipeline.entry.fields import code_of, data_of, topic_of
-from pipeline.store.interface import Grouping, Position, Query, Row, Store, Tally, TooSlowError
-from pipeline.store.search import PERIODS_US
+from pipeline.store.interface import GroupBy, Position, Query, Row, Store, Tally, TooSlowError
+from pipeline.store.search import period_us
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9 _.,:@#$-]+")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
@@ -46,7 +46,7 @@ class TextSearch:
     def count(self, query: Query) -> int:
         return sum(1 for _ in self.search(query))
 
-    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+    def tally(self, query: Query, by: GroupBy) -> list[Tally]:
         counts = Counter((_key_of(row, by), bool(row.failed)) for row in self.search(query))
         keys = {key for key, _ in counts}
         return [Tally(k, counts[k, False] + counts[k, True], counts[k, True]) for k in keys]
@@ -73,7 +73,9 @@ class TextSearch:
                         raise
 
 
-def _key_of(row: Row, by: Grouping) -> tuple[str | int, ...]:
+def _key_of(row: Row, by: GroupBy) -> tuple[str | int, ...]:
+    if us := period_us(by):
+        return (row.time_us - row.time_us % us,)
     match by:
         case "tenant":
             return (row.tenant_id,)
@@ -81,6 +83,4 @@ def _key_of(row: Row, by: Grouping) -> tuple[str | int, ...]:
             return row.tenant_id, row.destination_id
         case "code":
             return (code_of(row.attempt),)
-        case "topic":
-            return (topic_of(row.event),)
-    return (row.time_us - row.time_us % PERIODS_US[by],)
+    return (topic_of(row.event),)

@@ -6,6 +6,7 @@ import click
 from pipeline.broker.health import history
 from pipeline.broker.health.destinations import Destination, Destinations
 from pipeline.common.hints import hint
+from pipeline.common.text import plural
 from pipeline.entry.times import ceil_ms
 from pipeline.errors import LogmqError
 from pipeline.questions.parameters import SINCE, TENANT, text
@@ -125,7 +126,7 @@ def _enable_all(tenant: str | None, since_ms: int, *, dry_run: bool, as_json: bo
     # All are enabled before any is printed, so that a closed pipe cannot stop it halfway.
     found = found if dry_run else list(destinations.enable_all(found))
     _print(found, as_json)
-    count = output.plural(len(found), "destination")
+    count = plural(len(found), "destination")
     output.note(f"{'would enable' if dry_run else 'enabled'} {count} that logmq had disabled")
 
 

@@ -9,6 +9,7 @@ from pipeline.broker.overview import get_overview
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import DeadLetter
 from pipeline.common.hints import hint
+from pipeline.common.text import plural
 from pipeline.entry import malformed, parsing
 from pipeline.errors import EntryError, LogmqError
 from pipeline.questions.dead_letters import matches, safe_body, summarise
@@ -179,4 +180,4 @@ def _remove(
     if as_json:
         output.write_json([{verb: count}])
     else:
-        output.say(f"{verb} {output.plural(count, 'dead letter')}")
+        output.say(f"{verb} {plural(count, 'dead letter')}")

@@ -12,6 +12,7 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.overview import get_overview
 from pipeline.broker.replication import await_replicas
 from pipeline.common.hints import hint
+from pipeline.common.text import plural
 from pipeline.erasure import announcements
 from pipeline.erasure.scope import tenant_of
 from pipeline.erasure.tenant_data import TenantData
@@ -98,12 +99,12 @@ class TenantErasing:
         dead = data.erase_dead_letters()
         self.counts["dead_letters"] = dead.erased
         if dead.unreadable:
-            these = output.plural(dead.unreadable, "unreadable dead letter")
+            these = plural(dead.unreadable, "unreadable dead letter")
             self._note_missed(
                 f"{these}, which may be this tenant's; see `{hint('dlq list')}`, and purge by id"
             )
         if dead.of_other_groups:
-            these = output.plural(dead.of_other_groups, "dead letter")
+            these = plural(dead.of_other_groups, "dead letter")
             self._note_missed(f"{these} of other groups on the stream")
 
     def _await_nodes(self, broker: Broker, at_ms: int) -> None:
@@ -130,7 +131,7 @@ class TenantErasing:
         self.counts["destinations"] = destinations.erased
         pagers = ", ".join(sink.name for sink in sinks if sink.keeps_incidents)
         if pagers and destinations.with_open_alert:
-            incidents = output.plural(destinations.with_open_alert, "open incident")
+            incidents = plural(destinations.with_open_alert, "open incident")
             self._note_missed(
                 f"{incidents} at the pager ({pagers}); no event will resolve them now"
             )

@@ -92,7 +92,3 @@ def facts(pairs: Iterable[tuple[str, object]]) -> None:
 
 def size(count: int) -> str:
     return f"{count / 2**20:,.1f} MiB"
-
-
-def plural(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

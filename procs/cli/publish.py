@@ -9,6 +9,7 @@ import click
 from pipeline.broker.connection import Broker
 from pipeline.broker.replication import Replication
 from pipeline.broker.stream.publish import in_chunks, publish
+from pipeline.common.text import plural
 from pipeline.entry.files import read_entries
 from pipeline.errors import EntryError, OutageError
 from pipeline.settings.schema import Settings
@@ -37,7 +38,7 @@ def command(file: BinaryIO, as_json: bool) -> None:
     if as_json:
         output.write_json([{"published": checked.entries}])
     else:
-        output.say(f"published {output.plural(checked.entries, 'entry', 'entries')}")
+        output.say(f"published {plural(checked.entries, 'entry', 'entries')}")
 
 
 @contextlib.contextmanager

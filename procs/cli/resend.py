@@ -9,6 +9,7 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.overview import get_overview
 from pipeline.broker.stream.resend import resend
 from pipeline.common.groups import in_groups
+from pipeline.common.text import plural
 from pipeline.entry.parsing import entry_key
 from pipeline.errors import LogmqError
 from pipeline.events.envelope import ATTEMPT_TOPICS
@@ -65,7 +66,7 @@ def command(sink: str, limit: int | None, as_json: bool, **filters: Any) -> None
         output.write_json([{"queued": queued, "skipped": skipped}])
     else:
         left_out = f"; its filters leave out {skipped:,} more" if skipped else ""
-        output.say(f"queued {output.plural(queued, 'event')} for sink {sink}{left_out}")
+        output.say(f"queued {plural(queued, 'event')} for sink {sink}{left_out}")
 
 
 def _check_sink(settings: Settings, broker: Broker, name: str) -> None:

@@ -13,6 +13,7 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.health.history import RaisedAlert
 from pipeline.broker.health.rules_trial import RulesTrial, in_pages
 from pipeline.broker.settings import BrokerSettings, RedisSettings
+from pipeline.common.text import plural
 from pipeline.entry.parsing import Entry
 from pipeline.entry.times import format_ms
 from pipeline.questions.parameters import SINCE, UNTIL
@@ -66,7 +67,7 @@ def try_rules(
         deque(alerts, maxlen=0)  # The counts include the alerts that were not listed.
     period = f"from {format_ms(since // 1000)} to {format_ms(until // 1000)}"
     click.echo()
-    output.say(f"{output.plural(comparison.attempts, 'attempt')} {period}")
+    output.say(f"{plural(comparison.attempts, 'attempt')} {period}")
     output.table(("ALERT", "THESE RULES", "RULES IN FORCE"), comparison.counts())
 
 

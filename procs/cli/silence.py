@@ -3,16 +3,10 @@ import click
 from pipeline.broker.health.silences import Silence, Silences
 from pipeline.common.hints import hint
 from pipeline.errors import LogmqError
-from pipeline.questions.moments import parse_duration
+from pipeline.questions.moments import positive_duration
 from pipeline.questions.parameters import DESTINATION, TENANT, text
 from procs.cli import context, output
 from procs.cli.options import config_option, json_option, options_for
-
-
-def _positive_duration(value: str) -> float:
-    if (seconds := parse_duration(value)) < 0.001:
-        raise ValueError("expected a length of time greater than zero")
-    return seconds
 
 
 @click.group("silence", epilog="Example: logmq silence add --tenant acme --for 2h")
@@ -28,7 +22,7 @@ def command() -> None:
 @click.option(
     "--for",
     "seconds",
-    type=_positive_duration,
+    type=positive_duration,
     required=True,
     metavar="TIME",
     help="How long the silence lasts, such as 15m, 2h or 7d.",

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from pipeline.common.hints import hint
-from pipeline.common.text import duration
+from pipeline.common.text import duration, plural
 from pipeline.errors import OutageError
 from pipeline.telemetry.model import SinkReport, SourceState
 from procs.cli import context, output
@@ -93,7 +93,7 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
         yield "pending", f"{status.pending:,}{oldest if status.oldest_age else ''}"
         yield "dead", f"{status.dead:,}; see `{hint('dlq list')}`" if status.dead else 0
     if status.disabled:
-        count = output.plural(status.disabled, "destination")
+        count = plural(status.disabled, "destination")
         yield "disabled", f"{count}; see `{hint('destinations list')}`"
     if source := status.source:
         yield "source", f"{source.name}: {describe_source(source, bool(status.running))}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import click
 
+from pipeline.common.text import plural
 from pipeline.errors import LogmqError, NeedsPersonError, OutageError, SettingsError
 from pipeline.outpost.tables.types import detect_store
 from pipeline.settings.schema import Settings
@@ -53,12 +54,12 @@ def copy(url: str, as_json: bool) -> None:
     if as_json:
         output.write_json([{"copied": copied, "present": present, "refused": refused}])
     else:
-        entries = output.plural(copied, "entry", "entries")
+        entries = plural(copied, "entry", "entries")
         output.say(f"copied {entries} to {target.name}, and {present:,} were there already")
     for warning in source.copy_warnings():
         output.note(f"warning: {warning}")
     if refused:
-        raise LogmqError(f"the target store refused {output.plural(refused, 'entry', 'entries')}")
+        raise LogmqError(f"the target store refused {plural(refused, 'entry', 'entries')}")
 
 
 def _target_at(url: str, settings: Settings, source: Store) -> Store:

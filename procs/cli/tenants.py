@@ -2,6 +2,7 @@ import sys
 
 import click
 
+from pipeline.common.text import plural
 from pipeline.errors import LogmqError, OutageError
 from pipeline.questions.parameters import text
 from procs.cli import context, output
@@ -55,4 +56,4 @@ def erase(tenant: str, yes: bool, vacuum: bool, as_json: bool) -> None:
 
 def _counted(count: int, kind: str) -> str:
     many = kind.replace("_", " ")
-    return output.plural(count, many.replace("entries", "entry").removesuffix("s"), many)
+    return plural(count, many.replace("entries", "entry").removesuffix("s"), many)

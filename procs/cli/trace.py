@@ -5,7 +5,7 @@ import click
 
 from pipeline.broker.stream import dead_letters
 from pipeline.common.hints import hint
-from pipeline.common.text import clipped, duration
+from pipeline.common.text import clipped, duration, plural
 from pipeline.errors import LogmqError, OutageError
 from pipeline.flow.work import GATHERED
 from pipeline.questions.parameters import text
@@ -76,7 +76,7 @@ def _facts(trace: Trace) -> Iterator[tuple[str, object]]:
     advice = f"; `{replay}` tries it again" if trace.state == "dead" else ""
     yield "state", STATES[trace.state] + advice
     for sink in trace.sinks:
-        details = [sink.state, output.plural(sink.tries, "failed try", "failed tries")]
+        details = [sink.state, plural(sink.tries, "failed try", "failed tries")]
         if sink.last_reply == GATHERED:
             details.append("gathered for a digest")
         elif sink.last_reply:

@@ -54,6 +54,25 @@ class _Enabled(Fields):
     enabled: list[str] = []
 
 
+class _Describe(Fields):
+    destinations: list[str]
+
+
+class Health(Fields):
+    failures: int
+    # A streak keeps only its newest failures, so one that is at the limit may be older than this.
+    oldest_failure_ms: int | None = None
+    last_success_ms: int | None = None
+    has_open_alert: bool = False
+    disabled_ms: int | None = None
+    disabled_by: str | None = None
+
+
+class _Described(Fields):
+    found: dict[str, Health] = {}
+
+
+_DESCRIBE = Script("broker.health.describe", _Describe, _Described, "reads")
 _LIST_STREAKS = Script("broker.health.list_streaks", _ListStreaks, _Streaks, "reads")
 _SET_ENABLED = Script("broker.health.set_enabled", _SetEnabled, _SetEnabledReply)
 _ENABLE_OWN = Script("broker.health.enable_own", _EnableOwn, _Enabled)
@@ -89,17 +108,35 @@ class Destinations:
         broker = self._broker
         match = "*" if tenant_id is None else destinations_glob(tenant_id)
         disabled_ms = {name: int(ms) for name, ms in self._scan_hash("disabled", match)}
-        disabled_by = self._find_who_disabled(disabled_ms, match)
+        disabled_by = {}
+        for name, value in self._scan_hash("disabled_by", match) if disabled_ms else ():
+            by, _, ms = value.partition(" ")
+            if disabled_ms.get(name) == int(ms):
+                disabled_by[name] = by
         page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=FIRST_CURSOR, match=match))
         failures = page.failures
         while page.cursor != FIRST_CURSOR:
             page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=page.cursor, match=match))
             failures |= page.failures
-        for name in failures.keys() | disabled_ms.keys():
-            ids = split_ids(name)
-            count = min(failures.get(name, 0), self._rulebook.rules_for(*ids).max)
-            disabled_at = format_ms(disabled_ms[name]) if name in disabled_ms else None
-            yield Destination(ids[0], ids[1], count, disabled_at, disabled_by.get(name))
+        return self._rows(failures, disabled_ms, disabled_by)
+
+    def describe(self, names: Sequence[str]) -> dict[str, tuple[Destination, Health]]:
+        """Takes a page of `destination_key`s, and leaves out those that logmq does not know."""
+        found = _DESCRIBE.run(self._broker, _Describe(list(names))).found
+        rows = self._rows(
+            {name: health.failures for name, health in found.items()},
+            {name: health.disabled_ms for name, health in found.items() if health.disabled_ms},
+            {name: health.disabled_by for name, health in found.items() if health.disabled_by},
+        )
+        return {row.key: (row, found[row.key]) for row in rows}
+
+    def limit_of(self, destination: Destination) -> int:
+        return self._rulebook.rules_for(destination.tenant_id, destination.destination_id).max
+
+    def count_open_alerts(self) -> int:
+        """Returns how many destinations have had an alert since they last recovered."""
+        with self._broker.commands() as client:
+            return int(client.hlen(f"{self._broker.prefix}incidents"))
 
     def worst_first(self, tenant_id: str | None = None) -> list[Destination]:
         return sorted(
@@ -143,12 +180,21 @@ class Destinations:
             found = client.hscan_iter(f"{self._broker.prefix}{name}", match, count=1000)
             return [(field.decode(), value.decode()) for field, value in found]
 
-    def _find_who_disabled(self, disabled_ms: dict[str, int], match: str) -> dict[str, str]:
-        found = dict.fromkeys(disabled_ms, _UNKNOWN)
-        for name, value in self._scan_hash("disabled_by", match) if found else ():
-            by, _, ms = value.partition(" ")
-            if disabled_ms.get(name) == int(ms):
-                found[name] = by
+    def _rows(
+        self, failures: dict[str, int], disabled_ms: dict[str, int], noted_by: dict[str, str]
+    ) -> Iterator[Destination]:
+        disabled_by = self._find_who_disabled(disabled_ms, noted_by)
+        for name in failures.keys() | disabled_ms.keys():
+            ids = split_ids(name)
+            count = failures.get(name, 0)
+            count = count and min(count, self._rulebook.rules_for(*ids).max)
+            disabled_at = format_ms(disabled_ms[name]) if name in disabled_ms else None
+            yield Destination(ids[0], ids[1], count, disabled_at, disabled_by.get(name))
+
+    def _find_who_disabled(
+        self, disabled_ms: dict[str, int], noted_by: dict[str, str]
+    ) -> dict[str, str]:
+        found = dict.fromkeys(disabled_ms, _UNKNOWN) | noted_by
         # Releases up to 0.2.0 did not note who it was, but the alert of that moment shows logmq.
         if unknown := {name: disabled_ms[name] for name, by in found.items() if by == _UNKNOWN}:
             times = history.Filter(

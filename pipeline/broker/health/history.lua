@@ -23,7 +23,7 @@ function history.add_alert(event_id, subject)
   redis.call('HSET', told_key, event_id, '[]')
 end
 
--- `what` is 'enabled' or 'disabled'.
+-- `what` is 'enabled', 'disabled', 'silenced' or 'unsilenced'.
 function history.add_change(destination, what, by)
   add('event', '', 'subject', destination .. '\t', 'what', what, 'by', by)
 end

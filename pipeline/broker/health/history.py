@@ -21,6 +21,7 @@ class Filter(Struct, frozen=True):
     since_ms: int = 0
     # A row at exactly this time does not match.
     until_ms: int | None = None
+    alert_id: str | None = None
 
 
 class RaisedAlert(Struct):
@@ -34,7 +35,7 @@ class RaisedAlert(Struct):
 
 class HistoryRow(Struct):
     time: str
-    # This is an alert's topic, "enabled" or "disabled".
+    # This is an alert's topic, "enabled", "disabled", "silenced" or "unsilenced".
     what: str
     by: str
     # These sinks have accepted the alert. It is None for an alert of a release that did not say.
@@ -44,7 +45,7 @@ class HistoryRow(Struct):
 
 class StoredRow(Fields):
     position: str
-    # This is the alert's id, or empty for an enabling or a disabling.
+    # This is the alert's id, or empty for a change.
     event: str
     subject: str
     what: str = ""
@@ -58,6 +59,7 @@ class _Search(Fields, kw_only=True):
     last: str
     subject_start: str | None = None
     destination: str | None = None
+    event: str | None = None
     # This is the set of the endings of the event ids to match.
     event_ends: dict[str, bool] | None = None
     with_sinks: bool = False
@@ -75,8 +77,20 @@ class NoteTold(Request):
         return _NOTE_TOLD.run(broker, self)
 
 
+class _NoteChange(Fields):
+    destination: str
+    what: str
+    by: str
+
+
+_NOTE_CHANGE = Script("broker.health.note_change", _NoteChange, Done)
 _NOTE_TOLD = Script("broker.health.note_told", NoteTold, Done)
 _SEARCH = Script("broker.health.search_history", _Search, _Found, "reads")
+
+
+def note_change(broker: Broker, tenant_id: str, destination_id: str, what: str, by: str) -> None:
+    """With an empty `destination_id`, the change shows for each of the tenant's destinations."""
+    _NOTE_CHANGE.run(broker, _NoteChange(destination_key(tenant_id, destination_id), what, by))
 
 
 def alerts(
@@ -113,7 +127,9 @@ def search(
     with_sinks: bool = False,
 ) -> Iterator[StoredRow]:
     """Yields the matching rows, newest first. With `topics`, only alerts match."""
-    args = _Search(first=str(max(0, wanted.since_ms)), last="+", with_sinks=with_sinks)
+    args = _Search(
+        first=str(max(0, wanted.since_ms)), last="+", event=wanted.alert_id, with_sinks=with_sinks
+    )
     if wanted.until_ms is not None:
         if wanted.until_ms <= 0:
             return

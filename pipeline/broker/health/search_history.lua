@@ -6,7 +6,12 @@ local PAGE = 1000
 
 local function matches(args, event, subject)
   if args.subject_start and string.sub(subject, 1, #args.subject_start) ~= args.subject_start then return false end
-  if args.destination and string.match(subject, '^[^\t]*\t([^\t]*)') ~= args.destination then return false end
+  if args.event and event ~= args.event then return false end
+  if args.destination then
+    local destination = string.match(subject, '^[^\t]*\t([^\t]*)')
+    local is_of_whole_tenant = destination == '' and event == ''
+    if destination ~= args.destination and not is_of_whole_tenant then return false end
+  end
   return not args.event_ends or args.event_ends[string.match(event, '_%d+$') or '']
 end
 

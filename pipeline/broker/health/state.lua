@@ -42,21 +42,21 @@ function state.note_failure(destination, time)
   end
 end
 
-local function real_last_success(destination, health)
+function state.real_last_success(destination, health)
   local moved_to, real = string.match(redis.call('HGET', moved_key, destination) or '', '(%d+) (%d+)')
   return moved_to == health.last_success and real or health.last_success
 end
 
 function state.has_succeeded_since(destination, health, ms)
   if state.to_ms(health.last_success) < ms then return false end
-  local time = real_last_success(destination, health)
+  local time = state.real_last_success(destination, health)
   return time ~= state.NO_TIME and state.to_ms(time) >= ms
 end
 
 -- Makes failures from before this time count for nothing, as a success would.
 function state.move_last_success(destination, health, time)
   if time <= health.last_success then return end
-  redis.call('HSET', moved_key, destination, time .. ' ' .. real_last_success(destination, health))
+  redis.call('HSET', moved_key, destination, time .. ' ' .. state.real_last_success(destination, health))
   health.last_success = time
 end
 

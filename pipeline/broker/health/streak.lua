@@ -38,7 +38,8 @@ function streak.cut(destination, health)
 end
 
 function streak.oldest_time(destination)
-  return string.sub(redis.call('ZRANGE', state.streak_key(destination), 0, 0)[1], 1, #state.NO_TIME)
+  local oldest = redis.call('ZRANGE', state.streak_key(destination), 0, 0)[1]
+  return oldest and string.sub(oldest, 1, #state.NO_TIME)
 end
 
 -- Returns the alert's details if the streak has reached a threshold that has not had its alert.

@@ -144,6 +144,11 @@ def scan(broker: Broker) -> Iterator[DeadLetter]:
         yield from _between(broker, "-", newest[0][0].decode())
 
 
+def newest_first(broker: Broker, last: str = "+") -> Iterator[DeadLetter]:
+    """Yields the dead letters up to that id. A "(" before the id leaves that one out."""
+    return _between(broker, last, "-", is_reversed=True)
+
+
 def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
     """Replays or purges dead letters. Returns how many of them were still there."""
     count = 0
@@ -164,10 +169,13 @@ def _body_to_replay(broker: Broker, id_: str) -> bytes:
     return dead_letter.body if dead_letter.sink else strip(dead_letter.body)
 
 
-def _between(broker: Broker, first: str, last: str) -> Iterator[DeadLetter]:
+def _between(
+    broker: Broker, first: str, last: str, *, is_reversed: bool = False
+) -> Iterator[DeadLetter]:
     while True:
         with broker.commands() as client:
-            rows = client.xrange(broker.dead_stream, first, last, count=_PAGE)
+            read = client.xrevrange if is_reversed else client.xrange
+            rows = read(broker.dead_stream, first, last, count=_PAGE)
         for id_, fields in rows:
             replay = replay_of(fields)
             if replay and replay.group == broker.settings.group:

@@ -13,7 +13,7 @@ from pipeline.store.clickhouse.scanning import Scan
 from pipeline.store.clickhouse.table import Table
 from pipeline.store.interface import (
     ForeignPositionError,
-    Grouping,
+    GroupBy,
     Identity,
     Position,
     Query,
@@ -55,7 +55,7 @@ class TableReader(ABC):
         select = f"SELECT count() {self._matches(query)}"
         return int(self._db.value(select, **_FINAL_BY_PARTITION))
 
-    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+    def tally(self, query: Query, by: GroupBy) -> list[Tally]:
         key = self._table.key(by)
         counts = f"count(), countIf({self._table.failed})"
         select = f"SELECT {counts}, {key} {self._matches(query)} GROUP BY {key}"

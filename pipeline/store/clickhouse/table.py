@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from pipeline.entry.times import ceil_ms
 from pipeline.store.clickhouse.connection import each_of, literal, literals
-from pipeline.store.interface import Grouping, Query
-from pipeline.store.search import PERIODS_US
+from pipeline.store.interface import GroupBy, Query
+from pipeline.store.search import period_us
 
 
 def quoted(name: str) -> str:
@@ -86,8 +86,10 @@ class Table(NamedTuple):
             tests.append(f"position({self.event}, {literal(query.event_text)}) > 0")
         return " AND ".join(tests) or "true"
 
-    def key(self, by: Grouping) -> str:
+    def key(self, by: GroupBy) -> str:
         """Returns the expressions to group by."""
-        if us := PERIODS_US.get(by):
+        if us := period_us(by):
             return f"toInt64({self.time.in_us} - positiveModulo({self.time.in_us}, {us}))"
-        return {"tenant": "tenant_id", "destination": "tenant_id, destination_id"}.get(by, by)
+        return {"tenant": "tenant_id", "destination": "tenant_id, destination_id"}.get(
+            str(by), str(by)
+        )

@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.common.addresses import mask_url
 from pipeline.common.closing import closed_on_error
 from pipeline.errors import LogmqError
-from pipeline.store.interface import Grouping, Position, Query, Reader, Tally
+from pipeline.store.interface import GroupBy, Position, Query, Reader, Tally
 from pipeline.store.postgres.connection import Connection
 from pipeline.store.postgres.selects import Selects
 from pipeline.store.postgres.table import SCHEMA, Versioned
@@ -56,7 +56,7 @@ class PostgresReader(PagedSearch):
         where, values = self._sql.conditions(query)
         return int(self._fetch(f"SELECT count(*) FROM logmq_entries WHERE {where}", values)[0][0])
 
-    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+    def tally(self, query: Query, by: GroupBy) -> list[Tally]:
         where, values = self._sql.conditions(query)
         key = self._sql.key(by)
         select = f"SELECT count(*), count(*) FILTER (WHERE failed), {key} FROM logmq_entries"

@@ -16,7 +16,7 @@ from pipeline.common.sqlite import SqliteFile
 from pipeline.entry.fields import attempt_number_of, code_of, eligibility_of, topic_of
 from pipeline.entry.parsing import Entry
 from pipeline.errors import LogmqError, OutageError
-from pipeline.store.interface import Grouping, Position, Query, Tally, TooSlowError, outline
+from pipeline.store.interface import GroupBy, Position, Query, Tally, TooSlowError, outline
 from pipeline.store.search import NEWEST_FIRST, Dialect, PagedSearch, in_pages, up_to
 from pipeline.store.sqlite.table import (
     ATTEMPT_TABLES,
@@ -67,12 +67,20 @@ class SqliteReader(PagedSearch):
             sources = self._from_clauses(query)
         return sum(self._fetch(f"SELECT count(*) FROM {s} {where}", values)[0][0] for s in sources)
 
-    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+    def tally(self, query: Query, by: GroupBy) -> list[Tally]:
         where, values = self._sql.conditions(query)
         key = self._sql.key(by)
         attempts: Counter[tuple[str | int, ...]] = Counter()
         failed: Counter[tuple[str | int, ...]] = Counter()
-        for source in self._from_clauses(query):
+        sources = self._from_clauses(query)
+        # No index covers this grouping, so it pays to read no row but the failures'.
+        if (
+            query.failed
+            and by == "destination"
+            and not (query.attempt_id or _segmented_index(query))
+        ):
+            sources = [f"{_BY_STATUS} WHERE"]
+        for source in sources:
             select = f"SELECT count(*), sum(failed), {key} FROM {source} {where} GROUP BY {key}"
             for row in self._fetch(select, values):
                 attempts[row[2:]] += row[0]

@@ -17,7 +17,7 @@ from pipeline.outpost.tables.rows import (
 )
 from pipeline.store.interface import (
     ForeignPositionError,
-    Grouping,
+    GroupBy,
     Identity,
     Position,
     Query,
@@ -27,7 +27,7 @@ from pipeline.store.interface import (
     outline,
 )
 from pipeline.store.postgres.selects import Selects
-from pipeline.store.search import CONTENTS_PAGE, ROWS_AT_ONCE
+from pipeline.store.search import CONTENTS_PAGE, ROWS_AT_ONCE, period_us
 
 # An attempt is joined to the event with its event id and event time, or else to the earliest event
 # with that id. Publishers choose the ids, so two tenants may share an id, and the tenant must match
@@ -48,13 +48,11 @@ _WITH_EVENTS = """
 _NEWEST_FIRST = "ORDER BY time DESC, id DESC"
 _FAILED = "(lower(status) <> 'success')"
 _CODE = "coalesce(code, '')"
-_KEYS: dict[Grouping, str] = {
+_KEYS: dict[GroupBy, str] = {
     "tenant": "tenant_id",
     "destination": "tenant_id, destination_id",
     "code": _CODE,
     "topic": "topic",
-    "hour": "extract(epoch FROM date_trunc('hour', time, 'UTC'))::int8 * 1000000",
-    "day": "extract(epoch FROM date_trunc('day', time, 'UTC'))::int8 * 1000000",
 }
 
 
@@ -79,9 +77,10 @@ class OutpostReader:
         where, values = _conditions(query)
         return int(self._fetch(f"SELECT count(*) FROM attempts WHERE {where}", values)[0][0])
 
-    def tally(self, query: Query, by: Grouping) -> list[Tally]:
+    def tally(self, query: Query, by: GroupBy) -> list[Tally]:
         where, values = _conditions(query)
-        key = _KEYS[by]
+        us = period_us(by)
+        key = f"floor(extract(epoch FROM time) * 1000000 / {us})::int8 * {us}" if us else _KEYS[by]
         select = f"SELECT count(*), count(*) FILTER (WHERE {_FAILED}), {key} FROM attempts"
         rows = self._fetch(f"{select} WHERE {where} GROUP BY {key}", values)
         return [Tally(row[2:], *row[:2]) for row in rows]
