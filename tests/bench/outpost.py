@@ -20,7 +20,8 @@ from tests.support.waiting import eventually
 
 # The fastest of 11 trials: batches of 100 to 5,000, thresholds of 0 to 10 s, 1 to 1,000 at once.
 TUNED = {"LOG_BATCH_SIZE": 500, "LOG_BATCH_THRESHOLD_SECONDS": 1, "LOG_MAX_CONCURRENCY": 100}
-TUNED_FOR_CLICKHOUSE = TUNED
+# The fastest of 11 trials: batches of 200 to 5,000, thresholds of 0 or 1 s, 10 to 5,000 at once.
+TUNED_FOR_CLICKHOUSE = TUNED | {"LOG_MAX_CONCURRENCY": 10}
 EAGER = {"LOG_BATCH_THRESHOLD_SECONDS": 0, "LOG_MAX_CONCURRENCY": 100}
 
 
