@@ -5,6 +5,7 @@ copy every message. A process that has used this module must not fork: gRPC hang
 """
 
 import os
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from google.pubsub_v1 import types
 
 from pipeline.clients.pubsub_address import PubSubConnectionSettings
 from pipeline.clients.pubsub_credentials import GoogleCredentials, Headers
+from pipeline.clients.pubsub_errors import SlowReplyError
 from pipeline.common.tls import trusted_roots
 
 _PUBLIC_ENDPOINT = "pubsub.googleapis.com"
@@ -89,13 +91,27 @@ class PubSubClient:
 
     def call(self, method: Method, path: str, timeout: float, **fields: object) -> Any:
         """Makes one call, with no retry. The timeout starts after signing in."""
-        request = method.request(**{method.path_field: path}, **fields)
+        request = method.request(**{method.path_field: path}, **fields).SerializeToString()
         routing = ("x-goog-request-params", f"{method.path_field}={quote(path)}")
-        send = self._channel.unary_unary(method.route)
+        send = self._send_pull if method is PULL else self._channel.unary_unary(method.route)
         try:
-            reply = send(request.SerializeToString(), timeout, [routing, *self.sign_in()])
+            reply = send(request, timeout, [routing, *self.sign_in()])
         except grpc.RpcError as error:
             if self._credentials and error.code() is grpc.StatusCode.UNAUTHENTICATED:
                 self._credentials.note_refused()
             raise
         return method.reply.FromString(reply) if method.reply else None
+
+    def _send_pull(self, request: bytes, timeout: float, headers: Headers) -> Any:
+        # On the wire this is a plain call, but only for a stream does gRPC say when a reply begins.
+        replies = self._channel.unary_stream(PULL.route)(request, timeout, headers)
+        replies.initial_metadata()
+        began_at = time.monotonic()
+        try:
+            (reply,) = replies
+        except grpc.RpcError as error:
+            is_late = error.code() is grpc.StatusCode.DEADLINE_EXCEEDED
+            if is_late and time.monotonic() > began_at + timeout / 4:
+                raise SlowReplyError from None
+            raise
+        return reply

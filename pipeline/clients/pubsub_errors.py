@@ -21,6 +21,10 @@ class NoAnswerError(OutageError):
     """The call's deadline has passed."""
 
 
+class SlowReplyError(OutageError):
+    """The call's deadline passed while its reply was arriving."""
+
+
 class UnavailableError(OutageError):
     """Pub/Sub cannot be reached, or sheds load."""
 
@@ -52,6 +56,9 @@ class PubSubErrors:
             yield
         except CredentialsError as error:
             raise self._login_error(f"{self._name}: {error}") from None
+        except SlowReplyError:
+            cause = "the network is too slow to bring its messages in time"
+            raise SlowReplyError(f"{self._name}: {cause}") from None
         except LogmqError as error:
             raise OutageError(f"{self._name}: {error}") from None
         except RpcError as error:
@@ -66,7 +73,7 @@ class PubSubErrors:
         cause = f"{self._name}: {text}"
         match code:
             case StatusCode.NOT_FOUND:
-                remedy = f"create it, or correct {self._setting}; logmq declares nothing"
+                remedy = f"create it, or correct {self._setting}; logmq does not create it"
                 return NeedsPersonError(f"{self._name}: not found", remedy)
             case StatusCode.INVALID_ARGUMENT if _BAD_NAME.search(text):
                 return NeedsPersonError(cause, f"correct {self._setting}")

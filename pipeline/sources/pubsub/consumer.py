@@ -27,7 +27,11 @@ from pipeline.sources.polling import CLOSE_TIMEOUT, PollingConsumer
 from pipeline.sources.pubsub.dead_letters import DeadLetters, Found
 from pipeline.sources.pubsub.demand import MAX_PULLS, Demand
 from pipeline.sources.pubsub.leases import LEASE_SECONDS, Lease, Leases
-from pipeline.sources.pubsub.subscription import MAX_ACK_IDS, PULL_SECONDS, Subscription
+from pipeline.sources.pubsub.subscription import (
+    MAX_ACK_IDS,
+    SLOW_PULL_SECONDS,
+    Subscription,
+)
 
 _MAX_ACKS = 4
 _MAX_EXTENSIONS = 32
@@ -35,7 +39,8 @@ _MAX_EXTENSIONS = 32
 # the dead-letter topic, and one publishes to it.
 _THREADS = MAX_PULLS + _MAX_ACKS + _MAX_EXTENSIONS + 2
 # Each call has a timeout, but the search for credentials has none.
-_MAX_SILENCE = PULL_SECONDS + 2 * SILENCE_TIMEOUT
+_MAX_SILENCE = SLOW_PULL_SECONDS + 2 * SILENCE_TIMEOUT
+_CHECK_TIMEOUT = 3 * SILENCE_TIMEOUT
 _FIND_INTERVAL = 30.0
 # Each rejection lists the topic's subscriptions, and a project's quota is 100 such calls a second.
 _REJECT_INTERVAL = 0.05
@@ -60,7 +65,7 @@ def ask_depth(keys: SourceKeys) -> QueueDepth:
         subscription.dead_letter_topic()
 
     try:
-        within(_MAX_SILENCE, check)
+        within(_CHECK_TIMEOUT, check)
     except TimeoutError as error:
         raise OutageError(f"{subscription.name}: {error}") from None
     return QueueDepth(0, at=time.monotonic(), is_counted=False)

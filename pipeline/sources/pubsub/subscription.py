@@ -1,6 +1,7 @@
 """Makes calls to one Pub/Sub subscription. The calls block, and any thread may make them."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 
 from google.rpc.error_details_pb2 import ErrorInfo
@@ -17,7 +18,7 @@ from pipeline.clients.pubsub_client import (
     Method,
     PubSubClient,
 )
-from pipeline.clients.pubsub_errors import NoAnswerError, PubSubErrors
+from pipeline.clients.pubsub_errors import NoAnswerError, PubSubErrors, SlowReplyError
 from pipeline.common.groups import in_sized_groups
 from pipeline.sources.interface import SILENCE_TIMEOUT
 from pipeline.sources.pubsub.leases import Lease
@@ -29,6 +30,10 @@ _MAX_ACK_ID_BYTES = 500_000
 # Pub/Sub may lease messages to a pull that was abandoned. So a stop or a pause waits for the open
 # pulls, which must be short.
 PULL_SECONDS = 5.0
+# A reply that is cut off uses up a delivery of each message in it. So after that, pulls may take
+# longer, until none has needed to for a while.
+SLOW_PULL_SECONDS = 60.0
+_STAY_SLOW_SECONDS = 900.0
 
 
 class Subscription:
@@ -39,6 +44,7 @@ class Subscription:
         self.name = describe_path(path)
         self._client = client
         self._errors = PubSubErrors(self.name, "source.url", "roles/pubsub.subscriber")
+        self._slow_until = 0.0
 
     def check(self) -> None:
         """Raises OutageError unless the subscription exists and logmq may consume it."""
@@ -56,13 +62,20 @@ class Subscription:
         return ""
 
     def pull(self, max_count: int) -> list[Lease]:
+        began = time.monotonic()
+        timeout = SLOW_PULL_SECONDS if began < self._slow_until else PULL_SECONDS
         try:
             with self._errors.translated():
-                reply = self._client.call(PULL, self.path, PULL_SECONDS, max_messages=max_count)
+                reply = self._client.call(PULL, self.path, timeout, max_messages=max_count)
+        except SlowReplyError:
+            self._slow_until = time.monotonic() + _STAY_SLOW_SECONDS
+            raise
         except NoAnswerError:
             # Google may let a pull time out if it has no messages, and that is no outage.
             self.check()
             return []
+        if reply.received_messages and time.monotonic() > began + PULL_SECONDS:
+            self._slow_until = time.monotonic() + _STAY_SLOW_SECONDS
         return [
             Lease(received.message.message_id, received.ack_id, received.message.data)
             for received in reply.received_messages

@@ -55,7 +55,7 @@ def test_the_subscriber_role_is_enough_and_the_check_takes_no_message(settings, 
 
 def test_a_missing_subscription_or_role_is_named(settings, gate, queue):
     queue.delete()
-    with pytest.raises(NeedsPersonError, match=f"{queue.name}: not found.*declares nothing"):
+    with pytest.raises(NeedsPersonError, match=f"{queue.name}: not found.*does not create it"):
         source_of(settings()).ask_depth()
     gate.allowed = VIEWER
     with pytest.raises(NeedsPersonError, match=r"grant roles/pubsub\.subscriber"):
@@ -166,6 +166,19 @@ def test_a_pull_that_times_out_is_an_outage_only_if_other_calls_do(settings, gat
     gate.before = lambda method, request: gate.hang()
     assert "does not answer" in str(source.until(lambda: source.consumer.outage))
     assert source.consumer.depth is None
+
+
+def test_a_reply_that_is_cut_off_is_an_outage_and_the_next_gets_more_time(
+    own, settings, gate, queue, monkeypatch
+):
+    monkeypatch.setattr(subscription, "PULL_SECONDS", 2)
+    line = own(Relay(gate.port, lambda data: time.sleep(len(data) / 100_000) or data))
+    source = Source(settings(endpoint=f"127.0.0.1:{line.port}"))
+    source.until(lambda: source.consumer.depth)
+    queue.publish([b"x" * 300_000])
+    assert "too slow" in str(source.until(lambda: source.consumer.outage))
+    ack_all(source, queue, source.take(1))
+    assert queue.deliveries() == [2]
 
 
 def test_a_connection_that_has_gone_silent_is_replaced(own, settings, gate, queue):
