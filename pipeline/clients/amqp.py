@@ -27,8 +27,8 @@ _REMEDIES = {
     "could not negotiate": "set auth_mechanism in {where}.url to one that RabbitMQ offers",
     "its TLS settings": "restore the files that {where}.ca_file and {where}.url name",
     "NOT_ALLOWED": "correct the virtual host in {where}.url, or give the user access to it",
-    "NOT_FOUND - no queue": "create it, or correct {where}.queue; logmq declares nothing",
-    "NOT_FOUND - no exchange": "create it, or correct its name; logmq declares nothing",
+    "NOT_FOUND - no queue": "create it, or correct {where}.queue; logmq does not create it",
+    "NOT_FOUND - no exchange": "create it, or correct its name; logmq does not create it",
     "CERTIFICATE_VERIFY_FAILED": "renew the server's certificate, or set {where}.ca_file",
 }
 

@@ -16,7 +16,7 @@ from pipeline.common.text import clipped
 from pipeline.errors import EntryError, LogmqError, NeedsPersonError, OutageError, first_line
 
 _FIX_LOGIN = "correct {where}.access_key_id and its secret, or renew the AWS SDK's credentials"
-_CREATE_QUEUE = "create it, or correct {where}.url; logmq declares nothing"
+_CREATE_QUEUE = "create it, or correct {where}.url; logmq does not create it"
 # The first key that occurs in an error's code picks the advice.
 _REMEDIES = {
     "KMS": "check the queue's KMS key, and grant its use in IAM",

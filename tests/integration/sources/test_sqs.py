@@ -33,7 +33,7 @@ def test_without_attributes_a_missing_queue_or_grant_is_still_named(settings, ga
     gate.allowed = policy
     assert not source_of(settings()).ask_depth().is_counted
     queue.delete()
-    with pytest.raises(NeedsPersonError, match="declares nothing"):
+    with pytest.raises(NeedsPersonError, match="does not create it"):
         source_of(settings()).ask_depth()
     gate.allowed = set()
     with pytest.raises(NeedsPersonError, match="grant that in IAM"):

@@ -167,11 +167,11 @@ def test_a_missing_queue_stops_the_start_and_later_is_an_outage(new_queue, new_s
     service = new_service(http(sink), source=queue.source)
     queue.delete()
     said = service.command("run", code=69)
-    assert queue.name in said and "declares nothing" in said and "pass-0451" not in said
+    assert queue.name in said and "does not create it" in said and "pass-0451" not in said
     queue.declare()
     service.start()
     queue.delete()
-    eventually(lambda: "declares nothing" in service.json("status")[0]["bottleneck"])
+    eventually(lambda: "does not create it" in service.json("status")[0]["bottleneck"])
     queue.declare()
     queue.publish(successes(3))
     eventually(lambda: len(sink.taken) == 3 and not service.report().outages)
