@@ -44,6 +44,10 @@ class Entry(Struct, array_like=True, gc=False):
     attempt: bytes
     destination: bytes
 
+    def may_lack_time(self) -> bool:
+        """An attempt without a time is given the last ns of the ms in which the broker took it."""
+        return self.order_ns % 1_000_000 == 999_999
+
     def ids(self) -> dict[str, str]:
         """Returns the ids as fields for a log line."""
         return {name: getattr(self, name) for name in ID_NAMES}
@@ -246,7 +250,7 @@ def _as_attempt_number(number: int | float | str | None) -> int:
     if isinstance(number, str) and re.fullmatch(r"[0-9]{1,16}(\.0+)?", number):
         number = int(number.partition(".")[0])
     if isinstance(number, str) or not 0 <= number <= _MAX_ATTEMPT_NUMBER or number % 1:
-        raise EntryError("attempt.attempt_number: expected a whole number, 0 or more")
+        raise EntryError("attempt.attempt_number: expected a whole number from 0 to 2^53")
     return int(number)
 
 

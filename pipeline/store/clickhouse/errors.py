@@ -15,7 +15,7 @@ _ABOUT_A_ROW = {6, 26, 27, 36, 38, 41, 69, 70, 72, 117, 131, 153, 321, 349, 395,
 _LOGIN = "correct the user and password in store.url"
 _TABLES = "undo the change to its tables"
 _DISK = "free some of its disk"
-_PROFILE = "let the user in store.url write, and change a query's settings"
+_PROFILE = "in the user's profile, set readonly to 0, or to 2 if it only reads, and lift any limits"
 _REMEDIES = {
     16: _TABLES,
     47: _TABLES,
@@ -50,6 +50,8 @@ def classify(error: Exception, name: str, *, saves_rows: bool = False) -> LogmqE
     if "certificate verify failed" in message:
         remedy = "name its authority's file in store.ca_file, or use the name in its certificate"
         return NeedsPersonError(f"{name}: {message}", remedy)
+    if "WRONG_VERSION_NUMBER" in message:
+        return NeedsPersonError(f"{name} does not speak TLS", "name its TLS port, usually 9440")
     if isinstance(error, TimeoutError):
         return OutageError(f"{name} does not answer")
     return OutageError(f"{name}: {message}")

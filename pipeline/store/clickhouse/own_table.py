@@ -48,6 +48,7 @@ class Versioned:
         # A server whose data folder is given as a relative path cannot find a part's folder to sync
         # it, and would fail every insert.
         select = "SELECT data_path FROM system.databases WHERE name = currentDatabase()"
-        if not self._db.value(select).startswith("/"):
+        # A user without a grant on the database sees no row, and the step then says what to grant.
+        if any(not path.startswith("/") for (path,) in self._db.rows(select)):
             step = step.replace("fsync_part_directory = 1", "fsync_part_directory = 0")
         self._db.rows(step)

@@ -10,7 +10,7 @@ from pipeline.common.closing import closed_on_error
 from pipeline.entry.fields import summary_of
 from pipeline.entry.parsing import Entry
 from pipeline.errors import NeedsPersonError
-from pipeline.store.clickhouse.connection import Connection, each_of
+from pipeline.store.clickhouse.connection import Connection, each_of, literals
 from pipeline.store.clickhouse.own_table import SCHEMA, TABLE, Versioned
 from pipeline.store.clickhouse.saving import Blocks, TableWriter
 from pipeline.store.interface import Identity, Store, Target
@@ -45,7 +45,13 @@ class ClickHouseWriter(TableWriter):
     def check(self) -> None:
         if not SCHEMA.version_of(Versioned(self._db)):
             cause = f"{self._db.name} has lost its table {TABLE.bare_name}"
-            raise NeedsPersonError(cause, "restore it, or logmq makes an empty one")
+            remedy = "logmq now makes an empty one; if you have the old rows, insert them into that"
+            raise NeedsPersonError(cause, remedy)
+
+    def save(self, entries: Sequence[Entry], *, commit: bool = True) -> None:
+        super().save(entries, commit=commit)
+        if commit and (undated := [entry for entry in entries if entry.may_lack_time()]):
+            self._delete_later_copies(undated)
 
     def delete_before(self, time_us: int, limit: int) -> int:
         return self._expiry.run({TABLE.name: TABLE.time.is_before(time_us)})
@@ -77,6 +83,21 @@ class ClickHouseWriter(TableWriter):
             WHERE {self._recent(len(crcs))}
         """
         return set(self._db.rows(select))
+
+    def _delete_later_copies(self, entries: Sequence[Entry]) -> None:
+        """Keeps only the first row of each attempt.
+
+        Two nodes may each find an attempt missing, and insert a copy with its own time. The node
+        that inserts last sees both rows here.
+        """
+        select = f"""
+            SELECT arrayJoin(arrayPopFront(arraySort(groupArray(id)))) FROM {TABLE.name}
+            PREWHERE attempt_crc IN (SELECT {each_of(_crcs(entries), "UInt32")})
+            WHERE {self._is_recent} GROUP BY attempt_id, tenant_id HAVING uniqExact(time_us) > 1
+        """
+        if later := [id_ for (id_,) in self._db.rows(select)]:
+            is_later = f"{self._is_recent} AND id IN {literals(later)}"
+            self._db.rows(f"DELETE FROM {TABLE.name} WHERE {is_later}")
 
     def _recent(self, new_rows: int) -> str:
         """Returns a test that at least the RECENT_ROWS newest rows pass."""

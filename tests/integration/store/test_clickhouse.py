@@ -13,7 +13,7 @@ from pipeline.store.interface import Query, TooSlowError
 from pipeline.store.refusals import save_all_but_refused
 from pipeline.store.types import check_url, store_at
 from tests.support.clickhouse import ClickHouseServer
-from tests.support.entries import to_bytes
+from tests.support.entries import make, to_bytes
 from tests.support.outpost import published
 
 
@@ -73,6 +73,37 @@ def test_copies_that_are_not_merged_are_listed_and_counted_once(
         assert len(list(reader.search(Query(failed=True)))) == failed
         assert len(list(reader.search(Query(failed=False)))) == 301 - failed
         assert reader.tally(Query(), "tenant") == [(("acme",), 301, failed)]
+
+
+def test_two_nodes_that_save_an_entry_without_a_time_at_once_leave_one_row(
+    clickhouse, own, monkeypatch
+):
+    store = store_at(clickhouse.new_database())
+    first, second = (own(store.open_writer()) for _ in range(2))
+
+    def copies(taken_ms):
+        return [parse(to_bytes(make("a", tenant=t, time=None)), "1-0", taken_ms) for t in "xy"]
+
+    look_up = second._recently_saved
+
+    def save_meanwhile(crcs):
+        found = look_up(crcs)
+        first.save(copies(10**12))
+        return found
+
+    monkeypatch.setattr(second, "_recently_saved", save_meanwhile)
+    second.save(copies(10**12 + 3))
+    rows = own(store.open_reader()).search(Query())
+    assert sorted((row.tenant_id, row.time_us // 1000) for row in rows) == [
+        ("x", 10**12),
+        ("y", 10**12),
+    ]
+
+
+def test_a_user_with_no_grant_on_the_database_is_told_what_to_grant(clickhouse):
+    clickhouse.run("CREATE DATABASE ungranted")
+    with pytest.raises(NeedsPersonError, match=r"CREATE TABLE.*; grant that"):
+        store_at(clickhouse.url("ungranted", "saver")).open_writer()
 
 
 def test_one_batch_may_span_centuries(writer, reader):
