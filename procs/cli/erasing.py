@@ -77,7 +77,7 @@ class TenantErasing:
             yield
         except OutageError as error:
             self.outage = self.outage or error
-            self._note_missed(f"{place}: {error}")
+            self._note_missed(str(error) if str(error).startswith(place) else f"{place}: {error}")
 
     def _note_missed(self, place: str | None) -> None:
         if place:
@@ -144,11 +144,18 @@ class TenantErasing:
         # This fails if the store is missing, whereas opening a writer would create it.
         store.open_reader().close()
         with contextlib.closing(store.open_writer()) as writer:
+            found = 0
             for rows in self._paced(writer.delete_tenant(self._tenant)):
-                self.counts["rows"] += len(rows)
+                found += len(rows)
                 if self._broker:
                     TenantData(self._broker, self._tenant).erase_attempts(rows)
-                output.progress(f"{self.counts['rows']:,} rows erased")
+                # A columnar store lists all the rows first, and deletes them at the end.
+                if store.is_columnar:
+                    output.progress(f"erasing {found:,} rows")
+                else:
+                    self.counts["rows"] = found
+                    output.progress(f"{found:,} rows erased")
+            self.counts["rows"] = found
             self._note_missed(writer.scrub(at_any_size=self._vacuum))
 
     def _former_store(self) -> Path | None:

@@ -1,5 +1,6 @@
 """A node that saves to ClickHouse."""
 
+import json
 import subprocess
 import time
 
@@ -9,6 +10,7 @@ from tests.support.certificates import Certificates
 from tests.support.entries import make, successes
 from tests.support.programs import need
 from tests.support.servers import spawn
+from tests.support.service import LOGMQ
 from tests.support.waiting import accepts, eventually, spare_port
 
 
@@ -42,6 +44,16 @@ def test_a_delete_that_hangs_holds_up_neither_saving_nor_a_stop(
     service.stop()
     clickhouse.run("SYSTEM START MERGES logmq_entries", url)
     eventually(lambda: service.saved() == 10)
+
+
+def test_an_erasure_that_may_not_delete_counts_no_row_as_erased(redis, url, new_service):
+    service = new_service(store={"url": url})
+    redis.publish(successes(3))
+    service.command("run", "--drain")
+    service.set(store={"url": url.replace("logmq:", "saver:")})
+    words = [*LOGMQ, "tenants", "erase", "acme", "--yes", "--json"]
+    done = subprocess.run(words, env=service.env, capture_output=True, timeout=90)
+    assert done.returncode == 69 and json.loads(done.stdout)["rows"] == 0 and service.saved() == 3
 
 
 @pytest.fixture
