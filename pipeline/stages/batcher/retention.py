@@ -7,6 +7,7 @@ from pipeline.store.jobs import Expire, Expired, ExpiryFailed
 _STEP = 500
 _INTERVAL = 2.0
 _PAUSE_AFTER_FAULT = 5.0
+_SLOW_STEP = 600.0
 
 
 class Retention:
@@ -27,6 +28,11 @@ class Retention:
 
     def note_saved(self, count: int) -> None:
         self._saved_since_step += count
+
+    def warn_if_slow(self, now: float) -> None:
+        if self.is_running and now > self._began_at + _SLOW_STEP:
+            warning = "the store has been deleting old rows for over 10 minutes, and may be stuck"
+            self._status.warnings["retention"] = warning
 
     def next_job(self, now: float, unix_time: float) -> Expire:
         # Each step may delete more than was saved since the last, so it keeps up under any load.

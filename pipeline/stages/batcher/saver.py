@@ -78,6 +78,8 @@ class Saver:
         if now >= self._check_at and not is_writer_busy:
             self._check_at = NEVER
             self._start(CheckStore(), now)
+        if retention:
+            retention.warn_if_slow(now)
         if retention and unix_time is not None and now >= retention.due_at:
             self._actions.append(retention.next_job(now, unix_time))
         is_silent = now - self._silent_since > _SILENCE_TIMEOUT

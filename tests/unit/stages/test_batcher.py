@@ -143,3 +143,12 @@ def test_a_slow_step_of_retention_alone_is_no_outage():
     for now in (3, 30):
         saver.step(now, 10**9)
     assert kinds(actions) == ["CheckStore", "Expire"] and not saver.outage
+
+
+def test_a_step_of_retention_that_never_ends_is_warned_of():
+    saver = Saver(configure(store={"retention_days": 1})[0], status := Status(), [])
+    for now in (0, 599):
+        saver.step(now, 10**9)
+    assert not status.warnings
+    saver.step(601, 10**9)
+    assert "may be stuck" in status.warnings["retention"]
