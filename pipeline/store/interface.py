@@ -183,6 +183,9 @@ class Searcher(Protocol):
 class Reader(Searcher, Protocol):
     """Queries a store. Opening a reader changes nothing, and it keeps no transaction open."""
 
+    def time_of_failure(self, rank: int) -> int | None:
+        """Returns the time of the failure that has so many newer ones, or None if there is none."""
+
     def outlines(self, since_us: int, until_us: int) -> Iterator[Entry]:
         """Yields the entries of that time as `outline` makes them, oldest first."""
 

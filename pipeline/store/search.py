@@ -108,6 +108,12 @@ class PagedSearch(ABC):
         select = f"SELECT id, {COLUMNS} FROM {sql.table} WHERE id IN ({sql.placeholders(ids)})"
         return [Row(*row) for row in self._fetch(f"{select} {NEWEST_FIRST}", ids)]
 
+    def time_of_failure(self, rank: int) -> int | None:
+        where, values = self._sql.conditions(Query(failed=True))
+        select = f"SELECT time_us FROM {self._sql.table} WHERE {where} ORDER BY time_us DESC"
+        found = self._fetch(f"{select} LIMIT 1 OFFSET {rank}", values)
+        return found[0][0] if found else None
+
     def outlines(self, since_us: int, until_us: int) -> Iterator[Entry]:
         return map(outline, self._oldest_first(f"{self._sql.table} WHERE", since_us, until_us))
 

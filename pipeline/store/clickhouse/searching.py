@@ -61,6 +61,12 @@ class TableReader(ABC):
         select = f"SELECT {counts}, {key} {self._matches(query)} GROUP BY {key}"
         return [Tally(row[2:], *row[:2]) for row in self._db.rows(select, **_FINAL_BY_PARTITION)]
 
+    def time_of_failure(self, rank: int) -> int | None:
+        table = self._table
+        select = f"SELECT {table.time.in_us} FROM {table.name} WHERE {table.failed}"
+        found = self._db.rows(f"{select} ORDER BY {table.time.name} DESC LIMIT 1 OFFSET {rank}")
+        return found[0][0] if found else None
+
     def outlines(self, since_us: int, until_us: int) -> Iterator[Entry]:
         query = Query(since_us=since_us, until_us=until_us)
         columns = (*_IDS, self._table.failed, "attempt_number", "eligible_for_retry")

@@ -10,6 +10,7 @@ from pipeline.entry.parsing import parse
 from pipeline.outpost.tables.postgres.store import OutpostPostgres
 from pipeline.outpost.tables.types import tables_at
 from pipeline.questions.answers import open_store
+from pipeline.questions.charts import RANGES, count_periods
 from pipeline.questions.parameters import codes
 from pipeline.store.copy import copy_rows
 from pipeline.store.interface import ForeignPositionError, Query, TooSlowError
@@ -133,6 +134,24 @@ def test_outlines_come_oldest_first_with_what_the_rules_need(writer, reader):
         fields = ["tenant_id", "destination_id", "event_id", "failed", "order_ns"]
         fields += ["attempt_number", "eligible_for_retry"] if entry.failed else []
         assert [getattr(outline, f) for f in fields] == [getattr(entry, f) for f in fields]
+
+
+def test_a_charts_counts_and_a_failures_time_agree_with_a_plain_scan(store, writer, reader):
+    save(writer, traffic(600))
+    rows = list(reader.search(Query()))
+    starts = RANGES["6h"].starts(START_US + 3 * HOUR_US)
+    for query in (Query(), Query(tenant_id="t1", destination_id="d2")):
+        own = [
+            r for r in rows if query == Query() or (r.tenant_id, r.destination_id) == ("t1", "d2")
+        ]
+        periods = {
+            us: [r.failed for r in own if 0 <= r.time_us - us < starts.step] for us in starts
+        }
+        counts = count_periods(reader, query, starts, is_columnar=store.is_columnar)
+        assert counts == {us: (len(each), sum(each)) for us, each in periods.items()}
+    times = [row.time_us for row in rows if row.failed]
+    ranks = (0, 100, len(times) - 1, len(times))
+    assert [reader.time_of_failure(n) for n in ranks] == [times[0], times[100], times[-1], None]
 
 
 def test_codes_topics_and_tallies_agree_with_a_plain_scan(writer, reader):

@@ -85,6 +85,11 @@ class OutpostReader:
         rows = self._fetch(f"{select} WHERE {where} GROUP BY {key}", values)
         return [Tally(row[2:], *row[:2]) for row in rows]
 
+    def time_of_failure(self, rank: int) -> int | None:
+        select = f"SELECT time FROM attempts WHERE {_FAILED} ORDER BY time DESC"
+        found = self._fetch(f"{select} LIMIT 1 OFFSET {rank}", ())
+        return microseconds(found[0][0]) if found else None
+
     def outlines(self, since_us: int, until_us: int) -> Iterator[Entry]:
         select = f"""
             SELECT time, (extract(epoch FROM time) * 1000000)::int8, tenant_id, destination_id,
