@@ -13,7 +13,7 @@ from pipeline.store.text_search import TextSearch
 
 if TYPE_CHECKING:
     from pipeline.broker.connection import Broker
-    from pipeline.broker.health.history import RaisedAlert
+    from pipeline.broker.health.history import Filter, RaisedAlert
 
 STAT_KEYS: dict[Grouping, tuple[str, ...]] = {
     "tenant": ("tenant_id",),
@@ -81,11 +81,17 @@ def alerts(
     """
     from pipeline.broker.health import history  # The Redis client is slow to import.
 
+    return history.alerts(broker, history_filter(given), given.get("topic"), before)
+
+
+def history_filter(given: Mapping[str, Any]) -> "Filter":
+    from pipeline.broker.health.history import Filter
+
     until = given.get("until")
-    wanted = history.Filter(
+    return Filter(
         tenant_id=given.get("tenant"),
         destination_id=given.get("destination"),
         since_ms=ceil_ms(given.get("since") or 0),
         until_ms=None if until is None else ceil_ms(until),
+        alert_id=given.get("id"),
     )
-    return history.alerts(broker, wanted, given.get("topic"), before)

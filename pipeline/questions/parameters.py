@@ -83,7 +83,7 @@ def codes(value: str) -> tuple[str, ...]:
     return (text(value),)
 
 
-def _choice(name: str, words: tuple[str, ...], help_: str) -> Parameter:
+def choice(name: str, words: tuple[str, ...], help_: str) -> Parameter:
     def read(value: str) -> str:
         if value not in words:
             raise ValueError(f"expected {', '.join(words[:-1])} or {words[-1]}")
@@ -105,7 +105,7 @@ ATTEMPT_FILTERS = (
     TENANT,
     DESTINATION,
     Parameter("event", text, "ID", "Filter by event."),
-    _choice("status", ("success", "failed"), "Filter by the attempt's status."),
+    choice("status", ("success", "failed"), "Filter by the attempt's status."),
     Parameter("code", codes, "CODE", "Filter by code or class: 503, 5xx, timeout."),
     Parameter("topic", text, "TOPIC", "Filter by the event's topic."),
     Parameter(
@@ -127,7 +127,7 @@ ALERT_FILTERS = (
     SINCE,
     UNTIL,
 )
-BY = _choice("by", get_args(Grouping), "What to group the attempts by.")
+BY = choice("by", get_args(Grouping), "What to group the attempts by.")
 
 
 def as_query(given: Mapping[str, Any]) -> Query:

@@ -50,9 +50,7 @@ def add(
         output.write_json([silence])
     else:
         output.say(f"silenced {_scope(silence)} until {silence.until}; its id is {silence.id}")
-    if not is_all and not any(
-        destination in (None, known.destination_id) for known in destinations.scan(tenant)
-    ):
+    if tenant is not None and not destinations.knows(tenant, destination):
         output.note(f"warning: logmq has seen no attempt of {_scope(silence)}; is that a typo?")
 
 

@@ -130,6 +130,15 @@ class Destinations:
         )
         return {row.key: (row, found[row.key]) for row in rows}
 
+    def knows(self, tenant_id: str, destination_id: str | None) -> bool:
+        """With None for the destination, returns whether the tenant has any."""
+        return any(destination_id in (None, d.destination_id) for d in self.scan(tenant_id))
+
+    def tenants_with(self, destination_id: str) -> list[str]:
+        match = f"*{_literally(destination_key('', destination_id))}"
+        names = {name for key in ("health", "disabled") for name, _ in self._scan_hash(key, match)}
+        return sorted(split_ids(name)[0] for name in names)
+
     def limit_of(self, destination: Destination) -> int:
         return self._rulebook.rules_for(destination.tenant_id, destination.destination_id).max
 
@@ -210,4 +219,8 @@ class Destinations:
 
 def destinations_glob(tenant_id: str) -> str:
     """Returns the pattern by which Redis matches all of a tenant's destinations."""
-    return re.sub(r"[][*?\\]", r"\\\g<0>", destination_key(tenant_id, "")) + "*"
+    return _literally(destination_key(tenant_id, "")) + "*"
+
+
+def _literally(text: str) -> str:
+    return re.sub(r"[][*?\\]", r"\\\g<0>", text)

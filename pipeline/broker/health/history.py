@@ -12,7 +12,7 @@ from pipeline.entry.times import message_time
 from pipeline.events.envelope import topic_of_id
 from pipeline.flow.work import Told
 
-_ALL_TOPICS = [kind.topic for kind in KINDS]
+ALL_TOPICS = tuple(kind.topic for kind in KINDS)
 
 
 class Filter(Struct, frozen=True):
@@ -97,7 +97,7 @@ def alerts(
     broker: Broker, wanted: Filter, topics: Collection[str] | None = None, before: str = ""
 ) -> Iterator[tuple[str, RaisedAlert]]:
     """Yields each alert, newest first, after its position. A later call can start `before` that."""
-    for row in search(broker, wanted, before, topics=_ALL_TOPICS if topics is None else topics):
+    for row in search(broker, wanted, before, topics=ALL_TOPICS if topics is None else topics):
         time = message_time(row.position)
         topic = topic_of_id(row.event) or ""
         yield row.position, RaisedAlert(row.event, time, topic, *split_ids(row.subject))

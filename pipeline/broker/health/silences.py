@@ -27,6 +27,10 @@ class Silence(Struct):
     destination_id: str | None
     until: str
 
+    def covers(self, tenant_id: str, destination_id: str) -> bool:
+        is_of_tenant = self.tenant_id in (None, tenant_id)
+        return is_of_tenant and self.destination_id in (None, destination_id)
+
 
 class Silences:
     def __init__(self, broker: Broker) -> None:
@@ -54,17 +58,15 @@ class Silences:
     def covering(self, tenant_id: str, destination_id: str, attempt_ms: int) -> Silence | None:
         """Returns a silence during which the attempt was made, whether or not it has ended."""
         for silence in self._all().values():
-            is_of_tenant = silence.tenant_id in (None, tenant_id)
-            is_of_destination = silence.destination_id in (None, destination_id)
-            if is_of_tenant and is_of_destination and silence.until > format_ms(attempt_ms):
+            if silence.covers(tenant_id, destination_id) and silence.until > format_ms(attempt_ms):
                 with self._broker.commands() as client:
                     start_ms = client.hget(self._starts_key, silence.id)
                 if start_ms and int(start_ms) <= attempt_ms:
                     return silence
         return None
 
-    def end(self, silence_id: str) -> bool:
-        """Ends a silence now. Returns False if no active one has that id."""
+    def end(self, silence_id: str) -> Silence | None:
+        """Ends a silence now, and returns it. Returns None if no active one has that id."""
         now_ms = self._now_ms()
         for member, silence in self._all().items():
             if silence.id == silence_id and silence.until > format_ms(now_ms):
@@ -74,8 +76,8 @@ class Silences:
                     client.zadd(self._key, {ended: 0})
                     client.zrem(self._key, member)
                 await_replicas(self._broker)
-                return True
-        return False
+                return silence
+        return None
 
     def delete(self, test: Callable[[Silence], bool]) -> None:
         found = {member: silence for member, silence in self._all().items() if test(silence)}

@@ -144,9 +144,9 @@ def scan(broker: Broker) -> Iterator[DeadLetter]:
         yield from _between(broker, "-", newest[0][0].decode())
 
 
-def newest_first(broker: Broker, last: str = "+") -> Iterator[DeadLetter]:
-    """Yields the dead letters up to that id. A "(" before the id leaves that one out."""
-    return _between(broker, last, "-", is_reversed=True)
+def newest_first(broker: Broker, last: str = "+", first: str = "-") -> Iterator[DeadLetter]:
+    """Yields the dead letters between two ids. A "(" before an id leaves that one out."""
+    return _between(broker, last, first, is_reversed=True)
 
 
 def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
