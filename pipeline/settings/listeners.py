@@ -1,8 +1,9 @@
 """The sections [intake], [api] and [metrics]."""
 
+import re
 import ssl
 
-from pipeline.common.addresses import host_and_port, is_loopback
+from pipeline.common.addresses import host_and_port, is_host_and_port, is_loopback
 from pipeline.common.section import MASK, Count, Section, Timeout, require
 from pipeline.common.tls import check_ca_file, trust
 from pipeline.errors import SettingsError
@@ -61,6 +62,9 @@ class ApiSettings(Section, frozen=True):
     listen: str = ""
     token: str = ""
     token_file: str = ""
+    read_token: str = ""
+    read_token_file: str = ""
+    public_url: str = ""
     tls_cert: str = ""
     tls_key: str = ""
     plaintext: bool = False
@@ -69,6 +73,16 @@ class ApiSettings(Section, frozen=True):
         self.tls_context()
         if self.listen:
             require(self.token.strip(), "api.token: the API needs one, or api.token_file")
+        require(
+            not self.read_token or self.read_token.strip() not in ("", self.token.strip()),
+            "api.read_token: must not be blank, or the same as api.token",
+        )
+        origin = re.fullmatch(r"https?://([\w.:\[\]-]+)/?", self.public_url, re.ASCII)
+        require(
+            not self.public_url or (origin and is_host_and_port(origin[1])),
+            "api.public_url: expected the console's address with no path, such as "
+            "https://logmq.example",
+        )
         self.check_transport()
 
     def check_transport(self) -> None:
@@ -76,7 +90,7 @@ class ApiSettings(Section, frozen=True):
             _require_tls("api", "listen", self.listen, self)
 
     def masks(self) -> dict[str, object]:
-        return {"token": self.token and MASK}
+        return {"token": self.token and MASK, "read_token": self.read_token and MASK}
 
     def tls_context(self) -> ssl.SSLContext | None:
         return _server_context("api", self.tls_cert, self.tls_key)

@@ -61,7 +61,7 @@ _KNOWN_KEYS: list[CounterKey] = [
     *(("intake_accepted", protocol) for protocol in _PROTOCOLS),
     *(("intake_dropped", protocol, "max_backlog") for protocol in _PROTOCOLS),
     *(("intake_refused", protocol, why) for protocol in _PROTOCOLS for why in _REFUSALS[protocol]),
-    *(("api_requests", str(status)) for status in (200, 204, 400, 401, 404, 500, 503)),
+    *(("api_requests", str(status)) for status in (200, 204, 400, 401, 403, 404, 429, 500, 503)),
 ]
 
 

@@ -24,10 +24,15 @@ _REFUSALS = {
 }
 
 
-def has_token(request: web.Request, token: str) -> bool:
+def bearer_token(request: web.Request) -> str:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    matches = hmac.compare_digest(given.encode(errors="surrogateescape"), token.encode())
-    return matches and scheme.lower() == "bearer"
+    return given if scheme.lower() == "bearer" else ""
+
+
+def is_same_secret(given: str, secret: str) -> bool:
+    """Compares in constant time. Nothing matches a secret that is not set."""
+    matches = hmac.compare_digest(given.encode(errors="surrogateescape"), secret.encode())
+    return matches and bool(secret)
 
 
 class _JsonErrors(web.RequestHandler):
@@ -36,7 +41,8 @@ class _JsonErrors(web.RequestHandler):
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
     ) -> tuple[web.StreamResponse, bool]:
-        if resp.status >= 400 and not resp.prepared and resp.content_type != "application/json":
+        is_own = resp.content_type in ("application/json", "text/html")
+        if resp.status >= 400 and not (resp.prepared or is_own):
             resp = _as_json(resp)
         return await super().finish_response(request, resp, start_time)
 

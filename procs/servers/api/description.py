@@ -18,7 +18,9 @@ _WHOLE_NUMBER = {"type": "integer", "minimum": 0}
 _ERRORS = {
     400: "An unknown, repeated or bad parameter, which `error` names.",
     401: "The token is missing or wrong.",
+    403: "The token is api.read_token, which can change nothing.",
     404: "There is no such destination.",
+    429: "Too many wrong tokens have come from this address.",
     503: "Redis or the store is unavailable, the API is busy, or the query takes over "
     f"{QUERY_SECONDS:g} s.",
 }
@@ -74,11 +76,11 @@ def describe() -> Schema:
     }
     status = {"200": _response("The fields of `logmq status --json`.", {"type": "object"})}
     paths["/v1/status"] = {
-        "get": {"operationId": "status", "responses": status | _errors(400, 401, 503)}
+        "get": {"operationId": "status", "responses": status | _errors(400, 401, 429, 503)}
     }
     itself = {"200": _response("This description.", {"type": "object"})}
     paths["/v1/openapi.json"] = {
-        "get": {"operationId": "describe", "responses": itself | _errors(400, 401)}
+        "get": {"operationId": "describe", "responses": itself | _errors(400, 401, 429)}
     }
     return {
         "openapi": "3.1.0",
@@ -109,7 +111,7 @@ def _listing(listing: Listing) -> Schema:
             }
             for p in listing.parameters
         ],
-        "responses": {"200": _response("A page.", page)} | _errors(400, 401, 503),
+        "responses": {"200": _response("A page.", page)} | _errors(400, 401, 429, 503),
     }
 
 
@@ -118,7 +120,7 @@ def _set_enabled(verb: str, summary: str) -> Schema:
         "operationId": f"{verb}_destination",
         "summary": summary,
         "requestBody": {"required": True} | _content(_of_struct(Switch)),
-        "responses": {"204": {"description": "Done."}} | _errors(400, 401, 404, 503),
+        "responses": {"204": {"description": "Done."}} | _errors(400, 401, 403, 404, 429, 503),
     }
 
 

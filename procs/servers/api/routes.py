@@ -29,6 +29,7 @@ from procs.runtime.node_status import gather_status
 from procs.servers.api.snapshots import Position, Snapshots
 
 QUERY_SECONDS = 4.0
+STALL_TIMEOUT = 30.0
 
 
 class BadRequestError(Exception):

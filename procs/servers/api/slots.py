@@ -18,7 +18,16 @@ class BusyError(Exception):
 
 
 class Slots:
-    def __init__(self, count: int, side_work: SideWork, timeout: float) -> None:
+    """With `side_work`, a slot rests after each call for as long as that says."""
+
+    def __init__(
+        self,
+        count: int,
+        timeout: float,
+        side_work: SideWork | None = None,
+        max_wait: float = _MAX_WAIT_FOR_SLOT,
+    ) -> None:
+        self._max_wait = max_wait
         self._free = asyncio.Semaphore(count)
         self._threads = ThreadPoolExecutor(count)
         self._side_work = side_work
@@ -30,7 +39,7 @@ class Slots:
         Raises TimeoutError if the call is too slow, but the slot stays taken until the call ends.
         """
         try:
-            await asyncio.wait_for(self._free.acquire(), _MAX_WAIT_FOR_SLOT)
+            await asyncio.wait_for(self._free.acquire(), self._max_wait)
         except TimeoutError:
             raise BusyError from None
         loop = asyncio.get_running_loop()
@@ -40,7 +49,8 @@ class Slots:
             try:
                 return call()
             finally:
-                pause = self._side_work.pause_after(time.monotonic() - began)
+                took = time.monotonic() - began
+                pause = self._side_work.pause_after(took) if self._side_work else 0
                 loop.call_soon_threadsafe(loop.call_later, pause, self._free.release)
 
         result = asyncio.shield(loop.run_in_executor(self._threads, work))

@@ -12,7 +12,7 @@ from aiohttp.http import HttpProcessingError
 from pipeline.entry.files import read_entries
 from pipeline.errors import EntryError
 from procs.runtime.child import Child
-from procs.servers.http import READ_BYTES, has_token
+from procs.servers.http import READ_BYTES, bearer_token, is_same_secret
 from procs.servers.intake.publisher import Answer, Publisher
 
 # This limits a body after decompression. It is raised if one entry of the largest size would not
@@ -75,7 +75,7 @@ class HttpIntake:
             return refusal.response
 
     def _check_head(self, request: web.Request) -> None:
-        if self._settings.token and not has_token(request, self._settings.token):
+        if self._settings.token and not is_same_secret(bearer_token(request), self._settings.token):
             message = "send the header Authorization: Bearer <intake.token>"
             raise _RefusedError(401, "token", message, {"WWW-Authenticate": "Bearer"})
         if _encoding(request) not in ("", "identity", "gzip"):
