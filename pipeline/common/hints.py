@@ -1,7 +1,8 @@
-"""Builds the commands that messages suggest, with the options needed to reach this node."""
+"""Builds the commands and links that messages suggest, so that they reach this node."""
 
 import shlex
 from collections.abc import Sequence
+from urllib.parse import quote, urlencode
 
 # This ends a message about a state folder that lacks what a command needs. The default folder
 # depends on the working folder, so the command may just have looked in the wrong one.
@@ -10,9 +11,12 @@ NAME_THE_FOLDER = (
     "state_dir in the settings file; if no node has run yet, start one with `logmq run`"
 )
 
+_MAX_LINK = 1000
+
 # These can be global because a process serves only one node. A forked child inherits them.
 _program = "logmq"
 _options: Sequence[str] = ()
+_console_url = ""
 
 
 def set_up(options: Sequence[str], *, needs_sudo: bool) -> None:
@@ -30,3 +34,18 @@ def hint(words: str, *operands: str) -> str:
     return " ".join(
         [_program, words, *map(shlex.quote, [*_options, *(["--", *operands] if operands else [])])]
     )
+
+
+def set_console_url(url: str) -> None:
+    global _console_url
+    _console_url = url.removesuffix("/")
+
+
+def console_link(path: str, **query: str) -> str:
+    """Returns the URL of a console's page, or "" without `api.public_url` or if it is too long."""
+    if not _console_url:
+        return ""
+    # Mail programs take a full stop at the end of a link for the end of a sentence.
+    encoded = urlencode(query, quote_via=quote).replace(".", "%2E")
+    link = f"{_console_url}{path}?{encoded}".removesuffix("?")
+    return link if len(link) <= _MAX_LINK else ""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
-from pipeline.common.hints import hint
+from pipeline.common.hints import console_link, hint
 from pipeline.entry.parsing import SEPARATOR
 from pipeline.events.envelope import time_of, topic_of_id
 from pipeline.events.messages import Message, Quote, pasteable
@@ -34,6 +34,10 @@ class Digest:
         details |= pasteable({"See them all": self._command()})
         return lines + [f"{name}: {quote(text)}" for name, text in details.items()]
 
+    def link(self) -> str:
+        since = self._since()
+        return console_link("/alerts", since=since) if since else console_link("/alerts")
+
     def _named(self, quote: Quote) -> list[str]:
         """Names the first few destinations, each with the latest that is known of it."""
         latest = {event.ref.destination: event for event in self._events}
@@ -50,9 +54,13 @@ class Digest:
         return lines
 
     def _command(self) -> str:
+        since = self._since()
+        return hint(f"alerts --since={shlex.quote(since)}" if since else "alerts")
+
+    def _since(self) -> str:
+        """Returns the time of the oldest alert, or "" if that is redacted."""
         since = min(time_of(event.body) for event in self._events)
-        is_redacted = not since[:1].isdigit()
-        return hint("alerts" if is_redacted else f"alerts --since={shlex.quote(since)}")
+        return since if since[:1].isdigit() else ""
 
 
 def describe(batch: Sequence[Event]) -> Message | Digest:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from pipeline.alerts.verdict import BEGAN, ENDED, WIDESPREAD_TOPICS
-from pipeline.common.hints import hint
+from pipeline.common.hints import console_link, hint
 from pipeline.common.text import clipped, duration
 from pipeline.entry.surrogates import replace_lone_surrogates
 from pipeline.events.envelope import ATTEMPT_TOPICS, topic_of_id
@@ -157,6 +157,14 @@ class Message:
         if self.topic.endswith(".disabled"):
             commands["Once it is fixed"] = hint("destinations enable", *ids)
         return pasteable(commands)
+
+    def link(self) -> str:
+        """Returns the console's page for this event, or ""."""
+        if self.is_widespread:
+            return console_link("/")
+        if not self.destination or "[redacted]" in (self.tenant, self.destination):
+            return ""
+        return console_link("/destination", tenant=self.tenant, destination=self.destination)
 
     def lines(self, quote: Quote = str) -> list[str]:
         return [f"{name}: {quote(text)}" for name, text in (self.facts() | self.commands()).items()]

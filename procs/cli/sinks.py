@@ -3,6 +3,7 @@ import time
 
 import click
 
+from pipeline.common import hints
 from pipeline.errors import LogmqError
 from pipeline.events.sample import sample_alert
 from pipeline.flow.work import Event, Outcome, Result
@@ -28,6 +29,7 @@ def command() -> None:
 def test(name: str, recovered: bool, as_json: bool) -> None:
     """Send one made-up alert straight to a sink, and print the reply. Nothing is saved."""
     settings = context.load_settings(serving=True)
+    hints.set_console_url(settings.api.public_url)
     sink = context.find_sink(settings, name)
     now_ms = time.time_ns() // 10**6
     began = time.monotonic()

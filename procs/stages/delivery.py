@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from random import Random
 
+from pipeline.common import hints
 from pipeline.common.clock import Clock
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import checkpoint_wait
@@ -25,6 +26,7 @@ _CLOSE_IDLE_INTERVAL = 30.0
 
 def main(child: Child) -> None:
     node = child.node
+    hints.set_console_url(node.settings.api.public_url)
     core = Delivery(
         node.settings,
         node.plan,

@@ -112,7 +112,10 @@ class EmailTransport(ThreadedTransport[Send]):
         mail["Date"] = formatdate(usegmt=True)
         mail["Message-ID"] = f"<{message_id(batch)}@{self._sender.rpartition('@')[2]}>"
         mail["Auto-Submitted"] = "auto-generated"
-        mail.set_content("\n".join([f"{message.title()}.", "", *message.lines()]))
+        lines = [f"{message.title()}.", "", *message.lines()]
+        if link := message.link():
+            lines.append(f"In the console: {link}")
+        mail.set_content("\n".join(lines))
         return self._address_headers + mail.as_bytes()
 
     def _refusal(self, code: int, server_text: bytes | str, is_about_the_mail: bool) -> Result:

@@ -14,6 +14,8 @@ from pipeline.events.messages import Message
 from pipeline.flow.work import Event
 
 PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
+_LINK_TEXT = "Open in the console"
+_MAX_DISCORD_BYTES = 2000
 _SUPPRESS_EMBEDS = 1 << 2
 _DISCORD_PATH = re.compile(r"/api(?:/v[0-7])?(?=/webhooks/\d+/)")
 _REFUSAL = re.compile(
@@ -35,13 +37,19 @@ def slack(batch: Sequence[Event]) -> bytes:
     """
     message = describe(batch)
     text = "\n".join([f"*{message.title(_code_span)}*", *message.lines(_code_span)])
+    text = html.escape(text, quote=False)
+    if link := message.link():
+        text += f"\n<{html.escape(link)}|{_LINK_TEXT}>"
     no_pings_or_previews = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
-    return msgspec.json.encode({"text": html.escape(text, quote=False)} | no_pings_or_previews)
+    return msgspec.json.encode({"text": text} | no_pings_or_previews)
 
 
 def discord(batch: Sequence[Event]) -> bytes:
     message = describe(batch)
     text = "\n".join([f"**{message.title(_code_span)}**", *message.lines(_code_span)])
+    if link := message.link():
+        linked = f"{text}\n[{_LINK_TEXT}](<{link}>)"
+        text = linked if len(linked.encode()) <= _MAX_DISCORD_BYTES else text
     no_pings_or_previews = {"allowed_mentions": {"parse": []}, "flags": _SUPPRESS_EMBEDS}
     return msgspec.json.encode({"content": text} | no_pings_or_previews)
 
@@ -94,6 +102,8 @@ def pagerduty(routing_key: str, batch: Sequence[Event]) -> bytes:
             f"{name.lower()} {facts[name]}" for name in ("Host", "Last reply") if name in facts
         ]
         call["client"] = "logmq"
+        if link := message.link():
+            call["links"] = [{"href": link, "text": _LINK_TEXT}]
         call["payload"] = {
             "summary": "; ".join([message.title(), *details]),
             "source": facts.get("Host") or facts.get("Destination") or "logmq",

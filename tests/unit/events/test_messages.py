@@ -12,6 +12,7 @@ from pipeline.alerts.verdict import KINDS
 from pipeline.common import hints
 from pipeline.events.digest import Digest
 from pipeline.events.messages import Message
+from pipeline.events.redaction import redact
 from pipeline.sinks.http import formats
 from tests.support.alerts import DISABLED, RECOVERED, THRESHOLD, WIDESPREAD, alert
 
@@ -56,6 +57,31 @@ def test_a_suggested_command_is_shown_whole_or_left_out(request, folder, count):
     commands = [shlex.split(text) for text in message(event).commands().values()]
     assert len(commands) == count and len(json.loads(formats.discord([event]))["content"]) <= 2000
     assert all(words[0] == "sudo" and f"--state-dir={folder}" in words for words in commands)
+
+
+@pytest.fixture
+def console():
+    hints.set_console_url("https://logs.example/")
+    yield "https://logs.example"
+    hints.set_console_url("")
+
+
+def test_each_service_gets_a_link_to_the_console(console):
+    event = alert(DISABLED, tenant="a|b> (c)", to="d&e.")
+    link = f"{console}/destination?tenant=a%7Cb%3E%20%28c%29&destination=d%26e%2E"
+    assert f"\n<{link.replace('&', '&amp;')}|" in json.loads(formats.slack([event]))["text"]
+    assert json.loads(formats.discord([event]))["content"].endswith(f"](<{link}>)")
+    assert json.loads(formats.pagerduty("key", [event]))["links"][0]["href"] == link
+    assert message(alert({"widespread_began": WIDESPREAD})).link() == f"{console}/"
+    assert Digest([event, event]).link().startswith(f"{console}/alerts?since=1970")
+
+
+def test_a_link_is_left_out_if_it_would_not_fit_or_would_undo_a_redaction(console):
+    event = alert(DISABLED)
+    assert Message(event.id, redact(event.body, [["tenant_id"]])).link() == ""
+    for length in range(40, 260, 20):
+        event = alert(DISABLED, tenant="é" * length, to="d" * length, code="c" * 99)
+        assert len(json.loads(formats.discord([event]))["content"].encode()) <= 2000
 
 
 def test_each_topic_has_words_of_its_own():
