@@ -1,0 +1,1 @@
+"""The web console: pages that the server renders, for on call and support."""
