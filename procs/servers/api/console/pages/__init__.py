@@ -1,0 +1,1 @@
+"""The console's pages, each with the forms that it posts."""
