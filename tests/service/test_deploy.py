@@ -10,9 +10,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import requests
 
 from pipeline.settings.load import load
 from pipeline.telemetry.prometheus import families
+from tests.support.browser import demo_console
 from tests.support.entries import make, ndjson
 from tests.support.programs import need
 from tests.support.service import Service, http
@@ -63,6 +65,11 @@ def test_a_wheel_without_extras_runs_and_names_the_missing_ones(sources, tmp_pat
     logmq = tmp_path / "venv/bin/logmq"
     assert run(logmq, "--version") == f"logmq {wheel.name.split('-')[1]}\n"
     assert "with the extra `fast`" in run(logmq, "demo", "--entries", 50, cwd="/")
+    with demo_console(logmq, cwd="/") as (url, token):
+        overview = requests.get(url, headers={"Authorization": f"Bearer {token}"}, timeout=60).text
+        files = set(re.findall(r'"/(static/[\w.]+)"', overview))
+        assert len(files) == 3 and all(requests.get(url + name, timeout=60).ok for name in files)
+        assert "1 destination is disabled" in overview
     env = os.environ | {"LOGMQ_STORE__URL": "postgresql://127.0.0.1/x"}
     assert "needs the extra `postgres`" in run(logmq, "check", env=env, code=78)
     env = os.environ | {"LOGMQ_SOURCE__URL": "amqp://127.0.0.1/"}
