@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import re
 
 import pytest
 import requests
@@ -55,6 +56,29 @@ def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_
     (row,) = service.json("--outpost", "logs", "--status", "failed")
     assert row["event"]["id"] == "a\nb" and service.json("trace", "b", "--outpost")[0]["saved"]
     service.command("destinations", "enable", "acme", "des", "--outpost")
+    assert not keys.is_disabled
+
+
+def test_the_console_shows_and_changes_outposts_records(service, queue, redis):
+    keys = DestinationKeys(redis.client).create()
+    url = f"http://127.0.0.1:{spare_port()}"
+    service.set(api={"listen": url.removeprefix("http://"), "token": "t"})
+    service.env |= {"ALERT_CONSECUTIVE_FAILURE_COUNT": "1", "ALERT_AUTO_DISABLE_DESTINATION": "1"}
+    service.start(flags=["--outpost"])
+    queue.publish([published("att-1", ms=86_000_000, data={"order": "A-17"})])
+    eventually(lambda: keys.is_disabled)
+    ids = {"tenant": "acme", "destination": "des"}
+    with requests.Session() as browser:
+        overview = browser.post(f"{url}/login", {"token": "t"}, timeout=60).text
+        assert (
+            "1 destination is disabled" in overview
+            and 'class="problem" role="alert">' not in overview
+        )
+        assert "A-17" in browser.get(f"{url}/search?q=att-1", timeout=60).text
+        page = browser.get(f"{url}/destination", params=ids, timeout=60).text
+        assert "Disabled by logmq" in page and "att-1" in page
+        key = re.search(r'name="form_key" value="(\w+)"', page)[1]
+        assert browser.post(f"{url}/destination/enable", ids | {"form_key": key}, timeout=60).ok
     assert not keys.is_disabled
 
 
