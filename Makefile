@@ -6,12 +6,12 @@ SEEDS ?= 10
 BIN := .venv/bin
 NEED := sh deploy/need.sh
 PIP := $(BIN)/pip install --quiet -c constraints.txt
-TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl socat sqlite3 syslog-ng promtool systemd strace go
+TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl socat sqlite3 syslog-ng promtool systemd strace go chromium
 REDIS_TESTS := tests/integration/broker tests/integration/flow tests/integration/test_redis_files.py \
 	tests/released tests/service/cli/test_stopped.py tests/service/supervisor/test_redis_log.py \
 	tests/service/stages/test_cluster.py tests/service/stages/test_redis_faults.py
 
-.PHONY: demo check test test-outpost test-programs test-systemd test-valkey lint chaos simulate bench install lock clean
+.PHONY: demo check test test-outpost test-programs test-systemd test-valkey lint chaos simulate bench screenshot install lock clean
 
 demo: .venv/run-ready
 	@$(NEED) redis
@@ -68,6 +68,11 @@ simulate: .venv/test-ready
 bench: .venv/test-ready
 	@$(NEED) redis postgresql rabbitmq syslog-ng
 	$(BIN)/python -m tests.bench $(CASES)
+
+# Takes the README's picture of the console.
+screenshot: .venv/test-ready
+	@$(NEED) redis chromium
+	$(BIN)/python -m tests.screenshot
 
 install:
 	@$(NEED) python
