@@ -7,7 +7,18 @@ from pathlib import Path
 
 import psutil
 
-from tests.bench import chart, history, outpost, paging, probes, questions, races, shrinking, stores
+from tests.bench import (
+    chart,
+    console,
+    history,
+    outpost,
+    paging,
+    probes,
+    questions,
+    races,
+    shrinking,
+    stores,
+)
 
 CASES = {name: partial(races.race, name) for name in races.RACES} | {
     "durable": races.durable,
@@ -28,7 +39,8 @@ CASES = {name: partial(races.race, name) for name in races.RACES} | {
 }
 # Each writes 12 GB.
 ON_REQUEST = {
-    f"search-{kind.lower()}": partial(questions.search, kind)
+    f"{name}-{kind.lower()}": partial(case, kind)
+    for name, case in (("search", questions.search), ("console", console.pages))
     for kind in ("SQLite", "PostgreSQL", "ClickHouse")
 }
 (CASES if os.environ.get("OUTPOST_BIN") else ON_REQUEST).update(
