@@ -18,6 +18,7 @@ class _Event(Struct, gc=False):
 
 
 class _Attempt(Struct, gc=False):
+    status: Raw = _NULL
     code: Raw = _NULL
     attempt_number: Raw = _NULL
     response_data: Raw = _NULL
@@ -73,6 +74,10 @@ def data_of(event: bytes) -> bytes:
 
 def attempt_number_of(attempt: bytes) -> str:
     return _as_text(_decode(attempt, _Attempt).attempt_number)
+
+
+def status_of(attempt: bytes) -> str:
+    return _as_text(_decode(attempt, _Attempt).status)
 
 
 def code_of(attempt: bytes) -> str:

@@ -49,7 +49,8 @@ def test_every_test_file_and_link_that_a_page_names_exists():
         for path in re.findall(r"`((?:pipeline|procs|tests|deploy)/[\w./-]*)`", text):
             assert (ROOT / path).exists()
         for target, anchor in re.findall(r"\]\(([\w/.-]+)(?:#([\w-]+))?\)", text):
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            content = (page.parent / target).read_text(errors="replace")
+            headings = re.findall(r"^#+ (.*)", content, re.MULTILINE)
             assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]
 
 

@@ -82,7 +82,7 @@ class NoSuchDestinationError(LogmqError):
     pass
 
 
-class Destination(Struct):
+class Destination(Struct, gc=False):
     tenant_id: str
     destination_id: str
     failures: int
@@ -107,12 +107,7 @@ class Destinations:
         """Yields, in no order, each destination that is disabled or has had a recent attempt."""
         broker = self._broker
         match = "*" if tenant_id is None else destinations_glob(tenant_id)
-        disabled_ms = {name: int(ms) for name, ms in self._scan_hash("disabled", match)}
-        disabled_by = {}
-        for name, value in self._scan_hash("disabled_by", match) if disabled_ms else ():
-            by, _, ms = value.partition(" ")
-            if disabled_ms.get(name) == int(ms):
-                disabled_by[name] = by
+        disabled_ms, disabled_by = self._scan_disabled(match)
         page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=FIRST_CURSOR, match=match))
         failures = page.failures
         while page.cursor != FIRST_CURSOR:
@@ -154,9 +149,16 @@ class Destinations:
         )
 
     def disabled_by_logmq(self, tenant_id: str | None, since_ms: int) -> list[Destination]:
-        found = (d for d in self.scan(tenant_id) if d.disabled_by == "logmq")
-        recent = (d for d in found if d.disabled_ms >= since_ms)
-        return sorted(recent, key=lambda d: (d.tenant_id, d.destination_id))
+        match = "*" if tenant_id is None else destinations_glob(tenant_id)
+        disabled_ms, disabled_by = self._scan_disabled(match)
+        failures = {
+            name: health.failures
+            for page in in_groups(disabled_ms, 1000)
+            for name, health in _DESCRIBE.run(self._broker, _Describe(list(page))).found.items()
+        }
+        rows = self._rows(failures, disabled_ms, disabled_by)
+        found = (d for d in rows if d.disabled_by == "logmq" and d.disabled_ms >= since_ms)
+        return sorted(found, key=lambda d: (d.tenant_id, d.destination_id))
 
     def check_ids(self, tenant_id: str, destination_id: str) -> None:
         check_id("destination_id", destination_id)
@@ -183,6 +185,16 @@ class Destinations:
 
     def _enable_own(self, disabled_at: dict[str, str], by: str) -> list[str]:
         return _ENABLE_OWN.run(self._broker, _EnableOwn(disabled_at, by)).enabled
+
+    def _scan_disabled(self, match: str) -> tuple[dict[str, int], dict[str, str]]:
+        """Returns when each destination was disabled, and by whom if that was noted."""
+        disabled_ms = {name: int(ms) for name, ms in self._scan_hash("disabled", match)}
+        disabled_by = {}
+        for name, value in self._scan_hash("disabled_by", match) if disabled_ms else ():
+            by, _, ms = value.partition(" ")
+            if disabled_ms.get(name) == int(ms):
+                disabled_by[name] = by
+        return disabled_ms, disabled_by
 
     def _scan_hash(self, name: str, match: str) -> list[tuple[str, str]]:
         with self._broker.commands() as client:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from functools import partial
 
 from procs.runtime.child import Child
@@ -13,11 +14,14 @@ from procs.servers.api.tokens import Tokens
 from procs.servers.http import HttpServer
 
 _NICENESS = 10
+# While one thread ranks many rows, each read or write of another waits this long for the GIL.
+_SWITCH_INTERVAL = 0.001
 _SWEEP_INTERVAL = 10.0
 
 
 def main(child: Child) -> None:
     os.nice(_NICENESS)
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     serving.run(child, partial(_serve, child))
 
 

@@ -108,7 +108,7 @@ def test_only_an_admins_own_form_changes_anything(new_console):
     ]:
         for path in CHANGES:
             assert visitor.post(path, IDS | key, headers=headers).status_code == 403
-    assert admin.get("/destination/enable", params=IDS | admin.key).status_code == 405
+    assert admin.get("/destination/enable", params=IDS | admin.key).status_code == 404
     ids = {"tenant_id": "acme", "destination_id": "des"}
     by_reader = {"Authorization": "Bearer reader"}
     assert reader.post("/v1/destinations/enable", json=ids, headers=by_reader).status_code == 403
@@ -141,7 +141,7 @@ def test_odd_requests_are_refused_without_a_crash(new_console):
         "/": "range",
         "/destinations": "tenant page",
         "/destinations/enable-all": "tenant since",
-        "/destination": "destination destination=des&cursor",
+        "/destination": "tenant=&destination tenant=&destination=des&cursor",
         "/attempts": "contains since until cursor",
         "/attempt": "tenant=acme&id",
         "/alerts": "id since until cursor",

@@ -28,7 +28,7 @@ def hostile_console(new_console, new_sink):
     ]  # fmt: skip
     for entry in entries:
         entry["event"]["topic"] = text
-        entry["destination"]["config"] = {"url": text}
+        entry["destination"]["config"] = {"url": text, "custom_headers": {"Key": CREDENTIAL}}
     malformed = f'{{"destination": {{"credentials": {{"secret": "{CREDENTIAL}"}}'.encode()
     sink = new_sink(Answer(400, body=HOSTILE.encode()))
     settings = http(sink, topics=["*"]) | {"url": f"{sink.url}/{SECRET}"}

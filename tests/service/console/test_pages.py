@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.entries import make, rounds, to_bytes
-from tests.support.service import http
+from tests.support.service import MANY_TRIES, http
 
 NOW = 86_400_000 - 600_000  # This is ten minutes before the tests began, as `make` counts time.
 
@@ -47,6 +47,7 @@ def test_the_overview_says_what_needs_doing_and_keeps_itself_fresh(new_console, 
     expect(page.locator('td[data-label="Failures"] a')).to_have_text("2")
     expect(page.locator('td[data-label="What"]').first).to_have_text("disabled")
 
+    page.locator("h1").select_text()
     service.stop()
     page.clock.fast_forward(10_000)
     expect(page.get_by_text("logmq does not answer")).to_be_visible()
@@ -55,6 +56,59 @@ def test_the_overview_says_what_needs_doing_and_keeps_itself_fresh(new_console, 
     expect(page.get_by_text("logmq does not answer")).to_be_hidden()
     link(page, "See which").click()
     assert column(page, "Destination") == ["shop"]
+
+
+def test_the_overview_tells_what_needs_doing_from_what_a_person_chose(
+    new_console, new_sink, redis, visit
+):
+    service = new_console(
+        failures("shop", 1),
+        http(new_sink(503), "pager", topics=["alert.*"]),
+        alerts={"consecutive_failures": 2, "thresholds": []},
+        broker=MANY_TRIES,
+    )
+    service.command("destinations", "disable", "acme", "shop")
+    page = visit(service)
+    expect(page.locator(".verdict")).to_contain_text(re.compile("All is well.*Some attempts", re.S))
+    service.command("silence", "add", "--all", "--for", "1h")
+    page.reload()
+    expect(page.locator("h1")).to_contain_text("Everyone is silenced")
+
+    service.command("silence", "remove", service.json("silence", "list")[0]["id"])
+    redis.publish(failures("other"))
+    expect(page.locator(".verdict.bad h1")).to_contain_text("The sink pager is failing")
+    page.goto("/alerts")
+    assert set(column(page, "Who was told")) == {"nobody so far"}
+
+
+def test_attempts_without_a_tenant_are_kept_apart_and_an_uncertain_one_says_so(new_console, visit):
+    entries = [make("own", "uncertain", tenant="", ms=NOW), make("other", ms=NOW)]
+    page = visit(new_console(entries), "/destination?tenant=&destination=des")
+    link(page, "All attempts").click()
+    press(page, "Filter")
+    assert column(page, "Attempt") == ["own"] and column(page, "Result") == ["uncertain"]
+
+
+def test_a_slow_list_fills_in_and_keeps_what_was_typed(new_console, visit, tmp_path):
+    service = new_console(failures("shop"))
+    service.stop()
+    service.start(
+        patch=f"""
+import os, time
+from pipeline.broker.health.destinations import Destinations
+rank = Destinations.worst_first
+def slowly(*args):
+    while not os.path.exists("{tmp_path}/go"): time.sleep(0.02)
+    return rank(*args)
+Destinations.worst_first = slowly
+"""
+    )
+    page = visit(service, "/destinations")
+    expect(page.locator("[data-pending]")).to_be_visible()
+    page.get_by_label("Tenant").fill("half typed")
+    (tmp_path / "go").touch()
+    expect(link(page, "shop")).to_be_visible()
+    expect(page.get_by_label("Tenant")).to_have_value("half typed")
 
 
 def test_a_widespread_failure_comes_first(new_console, visit):

@@ -25,6 +25,7 @@ from procs.servers.api.console.pages import (
 from procs.servers.api.console.rendering import url
 from procs.servers.api.console.sessions import LIFETIME, Session, Sessions
 from procs.servers.api.console.visit import Page, Visit, page, redirect
+from procs.servers.api.forms import Form
 from procs.servers.api.routes import STALL_TIMEOUT, Backend
 from procs.servers.api.tokens import Tokens, TooManyGuessesError
 from procs.servers.http import bearer_token, is_same_secret
@@ -66,7 +67,9 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _TOO_MANY = "Too many wrong tokens have come from your address. Wait a moment, and try again."
-_NOT_OWN_FORM = "That did not come from one of the console's forms, or your session has ended."
+_NOT_OWN_FORM = (
+    "That did not come from one of this session's forms. Reload the page, and try again."
+)
 
 
 class Console:
@@ -86,6 +89,7 @@ class Console:
         gets |= {path: partial(self._show, show) for path, show in PAGES.items()}
         for file in files(__package__).joinpath("static").iterdir():
             gets[f"/static/{file.name}"] = partial(_static, file.name, file.read_bytes())
+        gets["/{other:(?!v1(/|$)).*}"] = partial(self._show, _no_such_page)
         posts: dict[str, Handler] = {"/login": self._log_in}
         posts |= {path: partial(self._post, _nothing) for path in PAGES}
         posts |= {path: partial(self._post, change) for path, change in CHANGES.items()}
@@ -118,8 +122,11 @@ class Console:
     async def _post(self, change: Page, request: web.Request) -> web.Response:
         session = await self._session_of(request)
         body = await _read_body(request)
-        is_own = session and is_same_secret(_field(body, "form_key"), session.form_key)
-        if not (session and is_own and self._is_from_own_page(request)):
+        if not session:
+            ended = "Your session has ended, so nothing was changed. Sign in, and try again."
+            return page("login", 403, error=ended, next=_field(body, "next"))
+        has_key = is_same_secret(_field(body, "form_key"), session.form_key)
+        if not (has_key and self._is_from_own_page(request)):
             return page("message", 403, title="Nothing was changed", text=_NOT_OWN_FORM)
         visit = Visit(request, session, self.loader, self._child.log, body)
         if not (visit.may_change or request.path == "/logout"):
@@ -194,6 +201,10 @@ def _origin_of(request: web.Request) -> str:
 
 async def _nothing(visit: Visit) -> web.Response:
     return page("message", 403, title="Nothing was changed", text="This page takes no form.")
+
+
+async def _no_such_page(visit: Visit) -> web.Response:
+    return visit.message(Form("", ()), 404, "There is no such page")
 
 
 async def _static(name: str, body: bytes, _request: web.Request) -> web.Response:

@@ -21,7 +21,7 @@ from procs.servers.api.slots import BusyError, Slots
 T = TypeVar("T")
 
 # A page waits this long for a count, and is otherwise sent without it.
-MAX_WAIT_FOR_COUNTS = 0.6
+MAX_WAIT_FOR_COUNTS = 0.4
 LONG_SECONDS = 60.0
 _BARS_PER_QUERY = 12
 # Rows seldom arrive for a past period, so its counts are reused for longer.

@@ -19,13 +19,20 @@ _MAX_DEPTH = 32
 _NOT_A_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]+')
 # These characters are invisible, or change the direction of the text that follows them.
 _DECEPTIVE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
+_UNITS = (("years", 365 * 86400), ("d", 86400), ("h", 3600), ("min", 60))
 
 
 def url(path: str, **query: object) -> str:
     """Leaves out each value that is None."""
     given = {name: value for name, value in query.items() if value is not None}
     return f"{path}?{urlencode(given, errors='surrogateescape')}" if given else path
+
+
+def _attempts_of(tenant: str | None = None, **filters: object) -> str:
+    """A blank filter matches everything, so `no_tenant` selects the attempts without a tenant."""
+    return url(
+        "/attempts", tenant=tenant or None, no_tenant="yes" if tenant == "" else None, **filters
+    )
 
 
 def indented(body: bytes) -> str:
@@ -103,7 +110,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"url": url, "plural": plural, "RANGES": RANGES}
+_TEMPLATES.globals |= {"url": url, "attempts_of": _attempts_of, "plural": plural, "RANGES": RANGES}
 _TEMPLATES.filters |= {
     "alert_name": _alert_name,
     "axis_time": _axis_time,

@@ -19,7 +19,7 @@ from msgspec import Struct
 from procs.servers.api.tokens import Role
 
 LIFETIME = 12 * 3600
-_MAX_SESSIONS = 1000
+_MAX_SESSIONS_PER_ROLE = 1000
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Session:
 
 
 class _Stored(Struct):
+    role: Role
     expires: float
     # This ties the session to the token that it was opened with.
     proof: str
@@ -57,8 +58,8 @@ class Sessions:
     def open(self, role: Role) -> str:
         """Returns the new session's cookie."""
         cookie = secrets.token_urlsafe(32)
-        proof = _signed(cookie, f"{role} {self._tokens[role]}")
-        self._stored[_name_of(cookie)] = _Stored(time.time() + LIFETIME, proof)
+        proof = self._proof(cookie, role)
+        self._stored[_name_of(cookie)] = _Stored(role, time.time() + LIFETIME, proof)
         self._save()
         return cookie
 
@@ -66,9 +67,8 @@ class Sessions:
         name = _name_of(cookie)
         if not (stored := self._stored.get(name)):
             return None
-        for role, token in self._tokens.items():
-            if stored.proof == _signed(cookie, f"{role} {token}") and time.time() < stored.expires:
-                return self._in_use.setdefault(name, Session(role, _signed(cookie, "form")))
+        if stored.proof == self._proof(cookie, stored.role) and time.time() < stored.expires:
+            return self._in_use.setdefault(name, Session(stored.role, _signed(cookie, "form")))
         self.close(cookie)
         return None
 
@@ -76,9 +76,16 @@ class Sessions:
         if self._stored.pop(_name_of(cookie), None):
             self._save()
 
+    def _proof(self, cookie: str, role: Role) -> str:
+        return _signed(cookie, f"{role} {self._tokens[role]}")
+
     def _save(self) -> None:
         live = [item for item in self._stored.items() if time.time() < item[1].expires]
-        self._stored = dict(live[-_MAX_SESSIONS:])
+        self._stored = {}
+        for role in self._tokens:
+            self._stored.update(
+                [item for item in live if item[1].role == role][-_MAX_SESSIONS_PER_ROLE:]
+            )
         self._in_use = {name: self._in_use[name] for name in self._in_use.keys() & self._stored}
         draft = self._path.with_suffix(".new")
         try:

@@ -20,6 +20,7 @@ BY = "console"
 # Only a path is followed after a form, so that no link can lead through the console to another
 # site.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+_OUTDATED_BY_A_CHANGE = ("status", "destinations", "disabled")
 _IN_EVERY_POST = (Parameter("form_key", text, "", ""), Parameter("next", text, "", ""))
 
 
@@ -91,12 +92,12 @@ class Visit:
     def done(self, form: Form, notice: str, action: str, **fields: object) -> web.Response:
         """Logs a change, and goes back to the page that the form names."""
         self.log.info("console_change", action=action, address=self.request.remote, **fields)
-        self.load.shared.drop("status", "destinations")
+        self.load.shared.drop(*_OUTDATED_BY_A_CHANGE)
         self.session.notice = notice
         return redirect(form.given.get("next", "/"))
 
     def failed(self, form: Form, problem: str) -> web.Response:
-        self.load.shared.drop("status", "destinations")
+        self.load.shared.drop(*_OUTDATED_BY_A_CHANGE)
         title = "The change was not confirmed"
         return self.message(form, 503, title, f"{problem} Check what was done, and try again.")
 

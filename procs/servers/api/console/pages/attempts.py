@@ -13,11 +13,11 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.health import history
 from pipeline.broker.stream import dead_letters
 from pipeline.common.text import clipped
-from pipeline.entry.fields import code_of, topic_of
+from pipeline.entry.fields import code_of, status_of, topic_of
 from pipeline.questions import spreadsheet
 from pipeline.questions.answers import attempt_json, open_store
 from pipeline.questions.paging import BAD_CURSOR, cursor_at, page_parameters
-from pipeline.questions.parameters import ATTEMPT_FILTERS, TENANT, Parameter, as_query, text
+from pipeline.questions.parameters import ATTEMPT_FILTERS, TENANT, Parameter, as_query, choice, text
 from pipeline.questions.trace import STATES, Trace, add_broker, trace_of_row
 from pipeline.store.interface import ForeignPositionError, Query, Reader, Row, Store, TooSlowError
 from procs.runtime.node import Node
@@ -25,10 +25,12 @@ from procs.servers.api.console.loading import LONG_SECONDS
 from procs.servers.api.console.pages.alerts import Line, read_alerts
 from procs.servers.api.console.rendering import MAX_PAYLOAD_BYTES, indented, url
 from procs.servers.api.console.visit import PAGE_ROWS, Visit, redirect
+from procs.servers.api.forms import Form
 from procs.servers.api.routes import QUERY_SECONDS
 
 _CURSOR = page_parameters("attempts")[1]
 _ID = Parameter("id", text, "an attempt's id", "")
+_NO_TENANT = choice("no_tenant", ("yes",), "")
 _MAX_CSV_ROWS = 50_000
 # Dead letters have no index, so only this many of the newest are searched for the attempt's.
 _MAX_DEAD_LETTERS = 2000
@@ -40,7 +42,8 @@ class Attempt(NamedTuple):
     """What a list shows of a row, which may itself be megabytes."""
 
     time_us: int
-    failed: bool
+    # This is "success", "failed" or "uncertain".
+    status: str
     code: str
     topic: str
     tenant_id: str
@@ -53,7 +56,10 @@ class Attempt(NamedTuple):
         texts = (code_of(row.attempt), topic_of(row.event))
         code, topic = (clipped(each, _MAX_CELL_BYTES) for each in texts)
         ids = row.tenant_id, row.destination_id, row.event_id, row.attempt_id
-        return cls(row.time_us, bool(row.failed), code, topic, *ids)
+        status = "failed" if row.failed else "success"
+        if status_of(row.attempt).lower() == "uncertain":
+            status = "uncertain"
+        return cls(row.time_us, status, code, topic, *ids)
 
 
 class Attempts(NamedTuple):
@@ -72,7 +78,7 @@ class _Found(NamedTuple):
 
 
 async def show_all(visit: Visit) -> web.Response:
-    form = visit.form(*ATTEMPT_FILTERS, _CURSOR)
+    form = _read_filters(visit, _CURSOR)
     attempts = None
     if not form.errors:
         attempts = await visit.load.with_store(partial(_read_page, visit.load.store, form.given))
@@ -83,7 +89,7 @@ async def show_all(visit: Visit) -> web.Response:
 
 
 async def export(visit: Visit) -> web.Response:
-    form = visit.form(*ATTEMPT_FILTERS)
+    form = _read_filters(visit)
     if form.errors:
         return visit.page("attempts", form, attempts=None)
     write = partial(_write_csv, visit.load.store, form.given)
@@ -121,6 +127,7 @@ async def show_one(visit: Visit) -> web.Response:
         trace=traces.get(tenant),
         alerts=alerts,
         states=STATES,
+        rows=PAGE_ROWS,
     )
 
 
@@ -130,13 +137,22 @@ async def download(visit: Visit) -> web.Response:
     if form.errors:
         return visit.message(form, 400, "That names no attempt")
     row = await visit.load.from_store(lambda store: next(store.search(query, 1), None))
+    if row.problem:
+        return visit.message(form, 503, "There is no download", row.problem)
     if row.value is None:
-        return visit.message(form, 503 if row.problem else 404, "No such attempt", row.problem)
+        return visit.message(form, 404, "No such attempt")
     return _file("attempt.json", "application/json", attempt_json(row.value))
 
 
 def latest(query: Query, limit: int, store: Reader) -> list[Attempt]:
     return list(map(Attempt.of, store.search(query, limit)))
+
+
+def _read_filters(visit: Visit, *others: Parameter) -> Form:
+    form = visit.form(*ATTEMPT_FILTERS, _NO_TENANT, *others)
+    if "no_tenant" in form.given and form.given.setdefault("tenant", ""):
+        form.errors["tenant"] = 'does not go with "Only those without a tenant"'
+    return form
 
 
 def _read_page(store: Store, given: Mapping[str, Any]) -> Attempts | None:

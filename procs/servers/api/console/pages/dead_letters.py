@@ -11,6 +11,7 @@ from pipeline.broker.connection import Broker
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import DeadLetter
 from pipeline.common.text import plural
+from pipeline.events.redaction import redact
 from pipeline.questions.dead_letters import Summary, matches, safe_body, summarise
 from pipeline.questions.parameters import TENANT, Parameter, text
 from procs.servers.api.console.rendering import indented
@@ -58,7 +59,8 @@ async def show_one(visit: Visit) -> web.Response:
     def read(broker: Broker) -> _One | None:
         if not (dead_letter := dead_letters.find(broker, form.given["id"])):
             return None
-        body = safe_body(dead_letter)
+        # A destination's URL and custom headers may hold its secrets.
+        body = redact((safe_body(dead_letter) or b"").lstrip(), [("destination", "config")])
         return _One(summarise(dead_letter), indented(body) if body else None, len(dead_letter.body))
 
     form = visit.form(required=(_ID,))

@@ -21,10 +21,20 @@ from pipeline.entry.times import ceil_ms
 from pipeline.errors import EntryError
 from pipeline.questions.parameters import DESTINATION, SINCE, TENANT, Parameter, choice
 from pipeline.store.interface import Query
+from procs.servers.api.console.loading import MAX_WAIT_FOR_COUNTS
 from procs.servers.api.console.pages import attempts
 from procs.servers.api.console.pages.alerts import CURSOR, read_alerts
+from procs.servers.api.console.rendering import url
 from procs.servers.api.console.shared import Part
-from procs.servers.api.console.visit import BY, PAGE_ROWS, RANGE, Visit, range_of, whole_number
+from procs.servers.api.console.visit import (
+    BY,
+    PAGE_ROWS,
+    RANGE,
+    Visit,
+    range_of,
+    redirect,
+    whole_number,
+)
 from procs.servers.api.forms import Form
 
 _STATE = choice("state", ("disabled", "failing"), "")
@@ -62,14 +72,23 @@ async def show_all(visit: Visit) -> web.Response:
         return visit.page("destinations", form, ranked=None)
     tenant = form.given.get("tenant")
     read = partial(load.from_destinations, partial(_rank, tenant))
-    ranked = await (read() if tenant else load.shared.get("destinations", read, reuse=20))
+    shared = partial(load.shared.get, "destinations", read, reuse=20, max_wait=MAX_WAIT_FOR_COUNTS)
+    ranked, silences = await asyncio.gather(
+        read() if tenant else shared(), load.from_redis(lambda broker: Silences(broker).active())
+    )
     names = ranked.value.in_state(form.given.get("state")) if ranked.value else []
     number = max(1, form.given.get("page", 1))
     shown = names[(number - 1) * PAGE_ROWS : number * PAGE_ROWS]
     rows = await load.from_destinations(partial(_describe, shown)) if shown else Part([])
     has_more = len(names) > number * PAGE_ROWS
     return visit.page(
-        "destinations", form, ranked=ranked, rows=rows, number=number, has_more=has_more
+        "destinations",
+        form,
+        ranked=ranked,
+        rows=rows,
+        number=number,
+        has_more=has_more,
+        is_silenced=lambda *ids: any(each.covers(*ids) for each in silences.value or ()),
     )
 
 
@@ -78,8 +97,9 @@ async def show_one(visit: Visit) -> web.Response:
     form = visit.form(RANGE, CURSOR, required=(DESTINATION,), blank=(TENANT,))
     if form.errors:
         return visit.message(form, 400, "That names no destination")
-    tenant = form.given.get("tenant", "")
     name = form.given["destination"]
+    if (tenant := form.given.get("tenant")) is None:
+        return redirect(url("/search", q=name))
     query = Query(tenant_id=tenant, destination_id=name)
     read_history = partial(
         read_alerts,

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Awaitable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,9 @@ from pipeline.broker.stream import dead_letters
 from pipeline.events.envelope import topic_of_id
 from pipeline.questions.parameters import Parameter, text
 from pipeline.store.interface import Query, Reader
+from procs.servers.api.console.loading import Loader
 from procs.servers.api.console.rendering import url
+from procs.servers.api.console.shared import Part
 from procs.servers.api.console.visit import PAGE_ROWS, Visit, redirect
 
 _TEXT = Parameter("q", text, "ID", "")
@@ -28,21 +31,26 @@ class Hit(NamedTuple):
 
 
 async def show(visit: Visit) -> web.Response:
-    load = visit.load
     form = visit.form(_TEXT)
-    wanted = form.given.get("q", "").strip()
-    if form.errors or not wanted:
+    typed = form.given.get("q", "")
+    if form.errors or not typed.strip():
         return visit.page("search", form, wanted="", hits=[], problems=[])
-    parts = await asyncio.gather(
-        load.from_store(partial(_in_store, wanted)),
-        load.from_destinations(partial(_among_destinations, wanted)),
-        load.from_redis(partial(_in_redis, wanted)),
-    )
+    # A space around an id was most likely pasted with it, but may be a part of it.
+    ids = dict.fromkeys((typed.strip(), typed))
+    parts = await asyncio.gather(*(search for id_ in ids for search in _searches(visit.load, id_)))
     hits = list(dict.fromkeys(hit for part in parts for hit in part.value or ()))
     problems = sorted({part.problem for part in parts} - {""})
     if len(hits) == 1 and not problems:
         return redirect(hits[0].link)
-    return visit.page("search", form, wanted=wanted, hits=hits, problems=problems)
+    return visit.page("search", form, wanted=typed.strip(), hits=hits, problems=problems)
+
+
+def _searches(load: Loader, id_: str) -> list[Awaitable[Part[list[Hit]]]]:
+    return [
+        load.from_store(partial(_in_store, id_)),
+        load.from_destinations(partial(_among_destinations, id_)),
+        load.from_redis(partial(_in_redis, id_)),
+    ]
 
 
 def _in_store(id_: str, store: Reader) -> list[Hit]:

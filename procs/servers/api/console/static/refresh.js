@@ -1,37 +1,51 @@
-// Keeps the overview fresh without moving the reader's place, and says so when it cannot.
+// Keeps the overview fresh, and says so when it cannot. On other pages, this only fills in a
+// section that was still being counted, so that nothing typed into a form is lost.
 "use strict";
 
 const INTERVAL_MS = 10_000;
 const WHILE_COUNTING_MS = 1_500;
 const TIMEOUT_MS = 15_000;
+// Text that is being copied stays where it is, but a forgotten selection must not freeze the page.
+const MAX_HOLD_MS = 30_000;
 
+const staleBanner = document.querySelector("#stale");
+let shownAt = Date.now();
 let timer;
+
+function outdatedPart() {
+  return staleBanner ? document.querySelector("main") : document.querySelector("[data-pending]")?.closest("section[id]");
+}
 
 function schedule() {
   clearTimeout(timer);
   timer = setTimeout(refresh, document.querySelector("[data-pending]") ? WHILE_COUNTING_MS : INTERVAL_MS);
 }
 
-function show(page) {
-  const main = document.querySelector("main");
-  const focused = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
-  main.replaceChildren(...page.querySelector("main").childNodes);
-  document.title = page.title;
-  [...main.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({preventScroll: true});
+function show(part, page) {
+  const fresh = page.getElementById(part.id);
+  if (!fresh) return location.reload();
+  const focused = part.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  part.replaceChildren(...fresh.childNodes);
+  [...part.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({preventScroll: true});
+  shownAt = Date.now();
 }
 
 async function refresh() {
-  // A hidden tab costs the node nothing, and text that is being copied must stay where it is.
-  if (!document.hidden && getSelection().isCollapsed) {
+  const part = outdatedPart();
+  if (!part) return;
+  // A hidden tab costs the node nothing.
+  if (!document.hidden) {
     try {
       const reply = await fetch(location.href, {signal: AbortSignal.timeout(TIMEOUT_MS)});
       if (reply.redirected) return location.reload();
       if (reply.status >= 500) throw new Error(reply.statusText);
-      show(new DOMParser().parseFromString(await reply.text(), "text/html"));
-      document.querySelector("#stale").hidden = true;
+      const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+      if (getSelection().isCollapsed || Date.now() > shownAt + MAX_HOLD_MS) show(part, page);
+      document.title = page.title;
+      staleBanner?.toggleAttribute("hidden", true);
     } catch {
-      document.querySelector("#stale").hidden = false;
       document.title = "No answer · logmq";
+      staleBanner?.toggleAttribute("hidden", false);
     }
   }
   schedule();
