@@ -84,6 +84,7 @@ def measure(url):
         service.command("run", "--drain")
         service.set(alerts={}, sinks=[http(sink, batch_lines=100, topics=["attempt.*"])])
         service.start()
+        time.sleep(2)
         for path in _PATHS:
             yield f"{path}: {_time_page(service, path.format(id=_attempt_id(7)))}"
         service.stop()
@@ -126,8 +127,10 @@ def _drain(service, sink, viewers):
     done = threading.Event()
 
     def view(delay):
+        wait = 1
         while not done.wait(delay):
-            delay = 1.5 if "data-pending" in _get(service, "/").text else 10
+            delay = wait if "data-pending" in _get(service, "/").text else 10
+            wait = min(2 * wait, 10)
 
     sink.count = 0
     sink.posts.clear()

@@ -8,6 +8,7 @@ from functools import partial
 from procs.runtime.child import Child
 from procs.servers import serving
 from procs.servers.api.console.app import Console
+from procs.servers.api.console.rendering import compile_templates
 from procs.servers.api.handlers import Api
 from procs.servers.api.routes import STALL_TIMEOUT, Backend
 from procs.servers.api.tokens import Tokens
@@ -37,6 +38,8 @@ async def _serve(child: Child, stop: asyncio.Event) -> None:
             "api.listen", settings.listen, http.protocol, tls=tls, handshake_timeout=STALL_TIMEOUT
         )
         child.announce(address=settings.listen)
+        # The first page would otherwise wait for this.
+        await asyncio.to_thread(compile_templates)
         sweeper = asyncio.create_task(_drop_old_answers(backend, console))
         await stop.wait()
         sweeper.cancel()

@@ -125,6 +125,11 @@ _TEMPLATES.filters |= {
 }
 
 
+def compile_templates() -> None:
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 def render(template: str, values: dict[str, Any]) -> bytes:
     text = _TEMPLATES.get_template(f"{template}.html").render(values, now_us=time.time_ns() // 1000)
     return text.encode(errors="backslashreplace")

@@ -3,13 +3,15 @@
 "use strict";
 
 const INTERVAL_MS = 10_000;
-const WHILE_COUNTING_MS = 1_500;
+// While something is being counted, the wait starts at this and doubles.
+const FIRST_WAIT_MS = 1_000;
 const TIMEOUT_MS = 15_000;
 // Text that is being copied stays where it is, but a forgotten selection must not freeze the page.
 const MAX_HOLD_MS = 30_000;
 
 const staleBanner = document.querySelector("#stale");
 let shownAt = Date.now();
+let wait = FIRST_WAIT_MS;
 let timer;
 
 function outdatedPart() {
@@ -18,7 +20,8 @@ function outdatedPart() {
 
 function schedule() {
   clearTimeout(timer);
-  timer = setTimeout(refresh, document.querySelector("[data-pending]") ? WHILE_COUNTING_MS : INTERVAL_MS);
+  timer = setTimeout(refresh, document.querySelector("[data-pending]") ? wait : INTERVAL_MS);
+  wait = Math.min(2 * wait, INTERVAL_MS);
 }
 
 function show(part, page) {
