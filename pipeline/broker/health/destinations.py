@@ -137,6 +137,10 @@ class Destinations:
     def limit_of(self, destination: Destination) -> int:
         return self._rulebook.rules_for(destination.tenant_id, destination.destination_id).max
 
+    def count(self) -> int:
+        with self._broker.commands() as client:
+            return int(client.hlen(f"{self._broker.prefix}health"))
+
     def count_open_alerts(self) -> int:
         """Returns how many destinations have had an alert since they last recovered."""
         with self._broker.commands() as client:

@@ -96,6 +96,7 @@ def test_a_slow_list_fills_in_and_keeps_what_was_typed(new_console, visit, tmp_p
         patch=f"""
 import os, time
 from pipeline.broker.health.destinations import Destinations
+Destinations.count = lambda _: 10**6
 rank = Destinations.worst_first
 def slowly(*args):
     while not os.path.exists("{tmp_path}/go"): time.sleep(0.02)

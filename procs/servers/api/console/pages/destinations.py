@@ -21,7 +21,7 @@ from pipeline.entry.times import ceil_ms
 from pipeline.errors import EntryError
 from pipeline.questions.parameters import DESTINATION, SINCE, TENANT, Parameter, choice
 from pipeline.store.interface import Query
-from procs.servers.api.console.loading import MAX_WAIT_FOR_COUNTS
+from procs.servers.api.console.loading import MAX_WAIT_FOR_COUNTS, Loader
 from procs.servers.api.console.pages import attempts
 from procs.servers.api.console.pages.alerts import CURSOR, read_alerts
 from procs.servers.api.console.rendering import url
@@ -41,6 +41,8 @@ _STATE = choice("state", ("disabled", "failing"), "")
 _PAGE = Parameter("page", whole_number, "N", "")
 # This is the time of the preview. What logmq has disabled since then is left alone.
 _AS_OF = Parameter("as_of", whole_number, "a time in ms", "")
+# The page does not wait for the ranking of more destinations than this.
+_MAX_AWAITED = 10_000
 _LATEST_ROWS = 10
 _HISTORY_ROWS = 20
 
@@ -71,10 +73,8 @@ async def show_all(visit: Visit) -> web.Response:
     if form.errors:
         return visit.page("destinations", form, ranked=None)
     tenant = form.given.get("tenant")
-    read = partial(load.from_destinations, partial(_rank, tenant))
-    shared = partial(load.shared.get, "destinations", read, reuse=20, max_wait=MAX_WAIT_FOR_COUNTS)
     ranked, silences = await asyncio.gather(
-        read() if tenant else shared(), load.from_redis(lambda broker: Silences(broker).active())
+        _read_ranking(load, tenant), load.from_redis(lambda broker: Silences(broker).active())
     )
     names = ranked.value.in_state(form.given.get("state")) if ranked.value else []
     number = max(1, form.given.get("page", 1))
@@ -176,6 +176,17 @@ async def enable_all(visit: Visit) -> web.Response:
     notice = f"Enabled {plural(changed.value, 'destination')} that logmq had disabled."
     fields = {"count": changed.value, "tenant_id": form.given.get("tenant")}
     return visit.done(form, notice, "enable_all", **fields)
+
+
+async def _read_ranking(load: Loader, tenant: str | None) -> Part[_Ranked]:
+    read = partial(load.from_destinations, partial(_rank, tenant))
+    if tenant:
+        return await read()
+    count = await load.from_destinations(Destinations.count)
+    if count.value is None:
+        return Part(problem=count.problem)
+    max_wait = MAX_WAIT_FOR_COUNTS if count.value > _MAX_AWAITED else None
+    return await load.shared.get("destinations", read, reuse=20, max_wait=max_wait)
 
 
 def _rank(tenant: str | None, destinations: Destinations) -> _Ranked:
