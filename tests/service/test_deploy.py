@@ -131,9 +131,13 @@ def test_the_example_settings_load_with_every_line_uncommented(tmp_path):
     (tmp_path / "logmq.toml").write_text(text)
     (tmp_path / "secrets").mkdir()
     secrets = {"redis-url": "redis://r", "store-url": "postgresql://p", "intake": "t", "api": "t"}
-    for name, value in (
-        secrets | {"pager": "whsec_YQ==", "queue-url": "amqp://q", "chat": "https://c"}
-    ).items():
+    secrets |= {
+        "api-read": "r",
+        "pager": "whsec_YQ==",
+        "queue-url": "amqp://q",
+        "chat": "https://c",
+    }
+    for name, value in secrets.items():
         (tmp_path / "secrets" / name).write_text(value)
     assert [sink.name for sink in load(tmp_path / "logmq.toml", {}).sinks] == [
         "chat",

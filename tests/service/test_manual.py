@@ -90,4 +90,4 @@ def test_the_query_for_clickhouse(redis, clickhouse, new_service):
     url = clickhouse.new_database()
     redis.publish([*odd_entries(), make("fine", "success")])
     new_service(store={"url": url}).command("run", "--drain")
-    assert clickhouse.run(examples("clickhouse.md", "sql")[0], url) == [("500", 3), ("501", 3)]
+    assert clickhouse.run(examples("clickhouse.md", "sql")[-1], url) == [("500", 3), ("501", 3)]
