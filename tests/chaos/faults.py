@@ -245,7 +245,14 @@ class Faults(World):
 
     def remove_buffers(self):
         node = self.random.choice(self.nodes)
-        eventually(lambda: node.report().state == "ready")
+
+        def is_steady():
+            """A failover just before this may yet have the stages killed."""
+            pids = node.pids("delivery")
+            time.sleep(2)
+            return node.report().state == "ready" and node.pids("delivery") == pids
+
+        eventually(is_steady)
         buffers = list(node.folder.glob("state/buffers/*.sqlite"))
         eventually(lambda: {*map(str, buffers)} <= _open_files(node))
         before = len(node.logged("buffer_removed"))
