@@ -64,7 +64,8 @@ def test_a_clusters_failover_is_followed(cluster, new_sink, new_service, fault):
 
 
 def test_a_source_follows_a_clusters_failover(cluster, rabbit, new_service):
-    queue = rabbit.new_queue(deliveries=1)
+    # A message that is published just as the source pauses uses up one delivery.
+    queue = rabbit.new_queue(deliveries=2)
     service = new_service(redis={"url": cluster.url}, source=queue.source).start()
     queue.publish(successes(50))
     eventually(lambda: service.report().total("source_acked") == 50)
