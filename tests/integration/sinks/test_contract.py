@@ -182,7 +182,9 @@ def test_a_failure_is_a_result_that_holds_no_secret_and_it_recovers(target, read
     result = send(BODIES[0])
     assert result.outcome is Outcome.FAILED and result.reply and SECRET not in result.reply
     target.repair()
-    assert send(BODIES[1]).outcome is Outcome.ACCEPTED and target.received() == [BODIES[1]]
+    # gRPC fails a call at once while it waits to reconnect.
+    eventually(lambda: send(BODIES[1]).outcome is Outcome.ACCEPTED)
+    assert target.received() == [BODIES[1]]
 
 
 def test_no_call_waits_for_a_stalled_sink(target, read):
