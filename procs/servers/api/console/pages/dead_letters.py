@@ -19,6 +19,9 @@ from procs.servers.api.console.visit import PAGE_ROWS, Visit
 
 # Dead letters have no index, so one page or action looks at no more than this many.
 _MAX_SCANNED = 5000
+# A destination's URL and custom headers may hold its secrets. The first path is for an entry, and
+# the second for an event that a disk buffer gave up on.
+_SECRET_PATHS = (("destination", "config"), ("data", "destination", "config"))
 
 
 def _read_id(value: str) -> str:
@@ -59,8 +62,7 @@ async def show_one(visit: Visit) -> web.Response:
     def read(broker: Broker) -> _One | None:
         if not (dead_letter := dead_letters.find(broker, form.given["id"])):
             return None
-        # A destination's URL and custom headers may hold its secrets.
-        body = redact((safe_body(dead_letter) or b"").lstrip(), [("destination", "config")])
+        body = redact((safe_body(dead_letter) or b"").lstrip(), _SECRET_PATHS)
         return _One(summarise(dead_letter), indented(body) if body else None, len(dead_letter.body))
 
     form = visit.form(required=(_ID,))
