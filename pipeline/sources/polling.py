@@ -15,11 +15,8 @@ CLOSE_TIMEOUT = 1.0
 
 
 class PollingConsumer(ABC):
-    """`name` names the queue, which is in an outage if no call ends for `max_silence` seconds."""
-
-    def __init__(self, name: str, threads: int, max_silence: float) -> None:
+    def __init__(self, name: str, threads: int) -> None:
         self._name = name
-        self._max_silence = max_silence
         self._calls = Calls(threads)
         self._arrived: list[Held] = []
         self._to_reject: deque[Held] = deque()
@@ -48,9 +45,13 @@ class PollingConsumer(ABC):
     def _finish(self, now: float) -> None:
         """Starts the calls that ack messages, and that send rejected ones to the dead letters."""
 
+    @abstractmethod
+    def _max_silence(self) -> float:
+        """The queue is in an outage if no call ends for so many seconds."""
+
     def _end_step(self, now: float) -> Arrivals:
         """Updates `outage`, and returns the messages that have arrived since the last step."""
-        is_silent = now - self._calls.unanswered_since > self._max_silence
+        is_silent = now - self._calls.unanswered_since > self._max_silence()
         silence = OutageError(f"{self._name} does not answer") if is_silent else None
         self.outage = next(iter(self._calls.errors.values()), silence)
         arrived = self._arrived

@@ -29,7 +29,6 @@ from pipeline.sources.pubsub.demand import MAX_PULLS, Demand
 from pipeline.sources.pubsub.leases import LEASE_SECONDS, Lease, Leases
 from pipeline.sources.pubsub.subscription import (
     MAX_ACK_IDS,
-    SLOW_PULL_SECONDS,
     Subscription,
 )
 
@@ -38,8 +37,6 @@ _MAX_EXTENSIONS = 32
 # Every call that may be open has a thread, so no extension waits behind a pull. One call looks for
 # the dead-letter topic, and one publishes to it.
 _THREADS = MAX_PULLS + _MAX_ACKS + _MAX_EXTENSIONS + 2
-# Each call has a timeout, but the search for credentials has none.
-_MAX_SILENCE = SLOW_PULL_SECONDS + 2 * SILENCE_TIMEOUT
 _CHECK_TIMEOUT = 3 * SILENCE_TIMEOUT
 _FIND_INTERVAL = 30.0
 # Each rejection lists the topic's subscriptions, and a project's quota is 100 such calls a second.
@@ -77,7 +74,7 @@ class PubSubConsumer(PollingConsumer):
     def __init__(self, keys: SourceKeys, capacity: Room) -> None:
         client = PubSubClient(keys, "source")
         self._subscription = Subscription(client, path_of(keys.url, "subscription"))
-        super().__init__(self._subscription.name, _THREADS, _MAX_SILENCE)
+        super().__init__(self._subscription.name, _THREADS)
         self._dead_letters = DeadLetters(client, self._subscription, keys)
         self._dead_letter_topic: Topic | None = None
         self._has_sought_topic = False
@@ -120,6 +117,10 @@ class PubSubConsumer(PollingConsumer):
         ack_ids = [lease.ack_id for lease in self._leases]
         with contextlib.suppress(OutageError, TimeoutError):
             within(CLOSE_TIMEOUT / 2, partial(self._subscription.set_deadline, ack_ids, 0))
+
+    def _max_silence(self) -> float:
+        # Each call has a timeout, but the search for credentials has none.
+        return self._subscription.pull_seconds + 2 * SILENCE_TIMEOUT
 
     def _is_finishing(self) -> bool:
         is_open = self._calls.open

@@ -20,6 +20,7 @@ from pipeline.clients.pubsub_client import (
 )
 from pipeline.clients.pubsub_errors import NoAnswerError, PubSubErrors, SlowReplyError
 from pipeline.common.groups import in_sized_groups
+from pipeline.flow import NEVER
 from pipeline.sources.interface import SILENCE_TIMEOUT
 from pipeline.sources.pubsub.leases import Lease
 
@@ -44,7 +45,13 @@ class Subscription:
         self.name = describe_path(path)
         self._client = client
         self._errors = PubSubErrors(self.name, "source.url", "roles/pubsub.subscriber")
-        self._slow_until = 0.0
+        self._slow_until = -NEVER
+
+    @property
+    def pull_seconds(self) -> float:
+        """The longest that an open pull may take."""
+        was_slow_lately = time.monotonic() < self._slow_until + SLOW_PULL_SECONDS
+        return SLOW_PULL_SECONDS if was_slow_lately else PULL_SECONDS
 
     def check(self) -> None:
         """Raises OutageError unless the subscription exists and logmq may consume it."""

@@ -64,9 +64,8 @@ class SqsConsumer(PollingConsumer):
     max_hold_seconds = 4 * 3600.0  # SQS keeps a message invisible for 12 hours at most.
 
     def __init__(self, settings: SourceKeys) -> None:
-        timeout = _POLL_SECONDS + SILENCE_TIMEOUT
-        self._queue = SqsQueue(settings, "source", threads=_THREADS, timeout=timeout)
-        super().__init__(self._queue.name, _THREADS, timeout)
+        self._queue = SqsQueue(settings, "source", threads=_THREADS, timeout=self._max_silence())
+        super().__init__(self._queue.name, _THREADS)
         self._polls = 1.0
         self._facts: Facts | None = None
         self._dead_letter_queue_name = settings.dead_letter_queue
@@ -196,6 +195,9 @@ class SqsConsumer(PollingConsumer):
                 self._note_hidden(tag, now)
             entries = [_handle(tag) | {"VisibilityTimeout": visibility} for tag in tags]
             self._start_batch("extend", "change_message_visibility_batch", entries, lambda _: None)
+
+    def _max_silence(self) -> float:
+        return _POLL_SECONDS + SILENCE_TIMEOUT
 
     def _finish(self, now: float) -> None:
         while self._to_delete and self._calls.may_start("delete", now, _MAX_CALLS):
