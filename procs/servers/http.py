@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from pipeline.flow import NEVER
@@ -27,6 +28,17 @@ _REFUSALS = {
 def bearer_token(request: web.Request) -> str:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     return given if scheme.lower() == "bearer" else ""
+
+
+class UnreadableBodyError(Exception):
+    """The body is too large, or did not arrive."""
+
+
+async def read_body(request: web.Request, timeout: float) -> bytes:
+    try:
+        return await asyncio.wait_for(request.read(), timeout)
+    except (web.HTTPException, web.RequestPayloadError, HttpProcessingError, OSError):
+        raise UnreadableBodyError from None
 
 
 def is_same_secret(given: str, secret: str) -> bool:

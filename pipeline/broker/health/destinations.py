@@ -127,7 +127,9 @@ class Destinations:
 
     def knows(self, tenant_id: str, destination_id: str | None) -> bool:
         """With None for the destination, returns whether the tenant has any."""
-        return any(destination_id in (None, d.destination_id) for d in self.scan(tenant_id))
+        if destination_id is None:
+            return any(self.scan(tenant_id))
+        return bool(self.describe([destination_key(tenant_id, destination_id)]))
 
     def tenants_with(self, destination_id: str) -> list[str]:
         match = f"*{_literally(destination_key('', destination_id))}"

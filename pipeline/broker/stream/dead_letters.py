@@ -130,10 +130,12 @@ def body_to_keep(fields: MessageFields) -> bytes:
     return msgspec.json.encode([part.decode(errors="backslashreplace") for part in parts])
 
 
+def is_id(text: str) -> bool:
+    return re.fullmatch(r"[0-9]{1,19}-[0-9]{1,19}", text) is not None
+
+
 def find(broker: Broker, id_: str) -> DeadLetter | None:
-    if not re.fullmatch(r"\d{1,19}-\d{1,19}", id_, re.ASCII):
-        return None
-    return next(_between(broker, id_, id_), None)
+    return next(_between(broker, id_, id_), None) if is_id(id_) else None
 
 
 def scan(broker: Broker) -> Iterator[DeadLetter]:

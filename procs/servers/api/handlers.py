@@ -1,13 +1,11 @@
 """Checks each request to /v1, and maps each failure to an HTTP status."""
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import msgspec
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from pipeline.common.text import clipped
@@ -31,7 +29,7 @@ from procs.servers.api.routes import (
 )
 from procs.servers.api.slots import BusyError, Slots
 from procs.servers.api.tokens import Tokens, TooManyGuessesError
-from procs.servers.http import bearer_token
+from procs.servers.http import UnreadableBodyError, bearer_token, read_body
 
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -118,12 +116,10 @@ class Api:
     async def _set_enabled(self, enable: bool, request: web.Request) -> web.Response:
         _read_query(request, ())
         try:
-            ids = msgspec.json.decode(
-                await asyncio.wait_for(request.read(), STALL_TIMEOUT), type=Switch
-            )
+            ids = msgspec.json.decode(await read_body(request, STALL_TIMEOUT), type=Switch)
         except (ValueError, RecursionError) as error:
             raise BadRequestError(f"body: {clipped(str(error), 200)}") from None
-        except (web.HTTPException, web.RequestPayloadError, HttpProcessingError, OSError):
+        except UnreadableBodyError:
             raise BadRequestError("body: is too large, or did not arrive") from None
         if await self._changes.run(partial(routes.set_enabled, self._backend, ids, enable=enable)):
             return web.Response(status=204)

@@ -21,7 +21,7 @@ def test_viewers_share_a_reading_and_a_costly_answer_is_reused():
             return shared.get("key", read, reuse=100, **options)
 
         parts = await asyncio.gather(*(get(0, max_wait=0.01) for _ in range(10)))
-        assert all(part.is_pending for part in parts) and readings == [0]
+        assert all(part.is_empty for part in parts) and readings == [0]
         may_end.set()
         assert [(await get(seconds)).value for seconds in (0, 0, 9, 9)] == [1, 2, 3, 3]
         shared.drop("key")

@@ -1,13 +1,11 @@
 """Routes the console's requests, and decides who may see a page or post a form."""
 
-import asyncio
 import mimetypes
 from functools import partial
 from importlib.resources import files
 from urllib.parse import parse_qs, urlsplit
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from pipeline.common.addresses import host_and_port
@@ -28,7 +26,7 @@ from procs.servers.api.console.visit import Page, Visit, page, redirect
 from procs.servers.api.forms import Form
 from procs.servers.api.routes import STALL_TIMEOUT, Backend
 from procs.servers.api.tokens import Tokens, TooManyGuessesError
-from procs.servers.http import bearer_token, is_same_secret
+from procs.servers.http import UnreadableBodyError, bearer_token, is_same_secret, read_body
 
 PAGES: dict[str, Page] = {
     "/": overview.show,
@@ -104,7 +102,7 @@ class Console:
             response = await handler(request)
         except TooManyGuessesError:
             response = page("login", 429, error=_TOO_MANY, next="/")
-        except _BadBodyError:
+        except UnreadableBodyError:
             response = page("message", 400, title="The form was too large, or did not arrive")
         except Exception:
             self._child.log.error("crashed", exc_info=True)
@@ -179,16 +177,8 @@ class Console:
         return not has_origin or _origin_of(request) in {request.host, self._public_host} - {""}
 
 
-class _BadBodyError(Exception):
-    pass
-
-
 async def _read_body(request: web.Request) -> str:
-    try:
-        body = await asyncio.wait_for(request.read(), STALL_TIMEOUT)
-    except (web.HTTPException, web.RequestPayloadError, HttpProcessingError, OSError):
-        raise _BadBodyError from None
-    return body.decode(errors="surrogateescape")
+    return (await read_body(request, STALL_TIMEOUT)).decode(errors="surrogateescape")
 
 
 def _field(body: str, name: str) -> str:

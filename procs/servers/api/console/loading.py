@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.health.destinations import Destinations
+from pipeline.broker.health.silences import Silence, Silences
 from pipeline.errors import LogmqError
 from pipeline.questions.charts import Chart, Counts, Range, count_periods
 from pipeline.store.interface import Query, Reader, TooSlowError
@@ -58,6 +59,9 @@ class Loader:
                 return read(destinations)
 
         return await self._run("Redis", self._change_slots if changes else self._redis_slots, call)
+
+    async def silences(self) -> Part[list[Silence]]:
+        return await self.from_redis(lambda broker: Silences(broker).active())
 
     async def from_store(self, read: Callable[[Reader], T]) -> Part[T]:
         return await self.with_store(partial(self._on_reader, read, QUERY_SECONDS))

@@ -23,7 +23,7 @@ _MAX_ANSWERS = 256
 
 @dataclass
 class Part(Generic[T]):
-    """One part of a page. It has a value, or a problem, or neither while it is still being read."""
+    """One part of a page, which has a value, a problem, or neither."""
 
     value: T | None = None
     problem: str = ""
@@ -35,7 +35,8 @@ class Part(Generic[T]):
         return time.monotonic() - self.read_at
 
     @property
-    def is_pending(self) -> bool:
+    def is_empty(self) -> bool:
+        """Whether the read found nothing or, for a shared part, has yet to end."""
         return self.value is None and not self.problem
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from pipeline.questions.charts import DEFAULT_RANGE, RANGES, Range
-from pipeline.questions.parameters import Parameter, text
+from pipeline.questions.parameters import Parameter, choice, text
 from procs.runtime.logs import Logger
 from procs.servers.api.console.loading import Loader
 from procs.servers.api.console.rendering import render
@@ -24,24 +24,17 @@ _OUTDATED_BY_A_CHANGE = ("status", "destinations", "disabled")
 _IN_EVERY_POST = (Parameter("form_key", text, "", ""), Parameter("next", text, "", ""))
 
 
-def _read_range(value: str) -> Range:
-    if value not in RANGES:
-        raise ValueError(f"expected one of {', '.join(RANGES)}")
-    return RANGES[value]
-
-
 def whole_number(value: str) -> int:
     if not re.fullmatch(r"[0-9]{1,15}", value):
         raise ValueError("expected a whole number")
     return int(value)
 
 
-RANGE = Parameter("range", _read_range, "RANGE", "")
+RANGE = choice("range", tuple(RANGES), "")
 
 
 def range_of(form: Form) -> Range:
-    found: Range = form.given.get("range", DEFAULT_RANGE)
-    return found
+    return RANGES[form.given.get("range", DEFAULT_RANGE.name)]
 
 
 def page(template: str, status: int = 200, **values: Any) -> web.Response:
@@ -49,8 +42,8 @@ def page(template: str, status: int = 200, **values: Any) -> web.Response:
     return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")
 
 
-def redirect(path: str, otherwise: str = "/") -> web.Response:
-    location = path if _OWN_PATH.fullmatch(path) else otherwise
+def redirect(path: str) -> web.Response:
+    location = path if _OWN_PATH.fullmatch(path) else "/"
     return web.Response(status=303, headers={"Location": location})
 
 

@@ -82,7 +82,7 @@ async def show_all(visit: Visit) -> web.Response:
     attempts = None
     if not form.errors:
         attempts = await visit.load.with_store(partial(_read_page, visit.load.store, form.given))
-        if attempts.is_pending:
+        if attempts.is_empty:
             form.errors["cursor"] = BAD_CURSOR
             attempts = None
     return visit.page("attempts", form, attempts=attempts)
@@ -117,7 +117,7 @@ async def show_one(visit: Visit) -> web.Response:
         load.from_redis(partial(_trace, traces, tenant, attempt_id)),
         load.from_redis(partial(_alerts_of, wanted, attempt_id)),
     )
-    is_unknown = saved.is_pending and traced.is_pending
+    is_unknown = saved.is_empty and traced.is_empty
     return visit.page(
         "attempt",
         form,

@@ -1,6 +1,5 @@
 """What was given up, and why?"""
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,7 +24,7 @@ _SECRET_PATHS = (("destination", "config"), ("data", "destination", "config"))
 
 
 def _read_id(value: str) -> str:
-    if not re.fullmatch(r"[0-9]{1,19}-[0-9]{1,19}", value):
+    if not dead_letters.is_id(value):
         raise ValueError("expected a dead letter's id, such as 1772355600000-0")
     return value
 
@@ -69,7 +68,7 @@ async def show_one(visit: Visit) -> web.Response:
     if form.errors:
         return visit.message(form, 400, "That names no dead letter")
     found = await visit.load.from_redis(read)
-    if found.is_pending:
+    if found.is_empty:
         return visit.message(
             form, 404, "No such dead letter", "It may have been replayed or purged."
         )

@@ -14,7 +14,6 @@ from pipeline.broker.health.destinations import (
     Health,
     NoSuchDestinationError,
 )
-from pipeline.broker.health.silences import Silences
 from pipeline.common.text import plural
 from pipeline.entry.parsing import destination_key
 from pipeline.entry.times import ceil_ms
@@ -73,9 +72,7 @@ async def show_all(visit: Visit) -> web.Response:
     if form.errors:
         return visit.page("destinations", form, ranked=None)
     tenant = form.given.get("tenant")
-    ranked, silences = await asyncio.gather(
-        _read_ranking(load, tenant), load.from_redis(lambda broker: Silences(broker).active())
-    )
+    ranked, silences = await asyncio.gather(_read_ranking(load, tenant), load.silences())
     names = ranked.value.in_state(form.given.get("state")) if ranked.value else []
     number = max(1, form.given.get("page", 1))
     shown = names[(number - 1) * PAGE_ROWS : number * PAGE_ROWS]
@@ -110,7 +107,7 @@ async def show_one(visit: Visit) -> web.Response:
     )
     described, silences, lines, latest, chart = await asyncio.gather(
         load.from_destinations(partial(_describe, [destination_key(tenant, name)])),
-        load.from_redis(lambda broker: Silences(broker).active()),
+        load.silences(),
         load.from_redis(read_history),
         load.from_store(partial(attempts.latest, query, _LATEST_ROWS)),
         load.chart(query, range_of(form)),

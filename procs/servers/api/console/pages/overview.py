@@ -9,7 +9,6 @@ from aiohttp import web
 
 from pipeline.broker.health import history
 from pipeline.broker.health.destinations import Destinations
-from pipeline.broker.health.silences import Silences
 from pipeline.entry.parsing import destination_key
 from pipeline.questions.charts import Range
 from pipeline.store.interface import Query, Reader, Tally
@@ -39,7 +38,7 @@ async def show(visit: Visit) -> web.Response:
     state = asyncio.gather(
         load.shared.get("status", partial(_read_status, load), reuse=5),
         load.from_destinations(Destinations.count_open_alerts),
-        load.from_redis(lambda broker: Silences(broker).active()),
+        load.silences(),
         load.shared.get(
             "disabled",
             partial(load.from_destinations, _count_disabled_by_logmq),

@@ -68,7 +68,7 @@ async def end(visit: Visit) -> web.Response:
 
 
 async def _page(visit: Visit, form: Form) -> web.Response:
-    silences = await visit.load.from_redis(lambda broker: Silences(broker).active())
+    silences = await visit.load.silences()
     return visit.page("silences", form, silences=silences)
 
 
