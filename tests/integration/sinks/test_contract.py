@@ -182,8 +182,11 @@ def test_a_failure_is_a_result_that_holds_no_secret_and_it_recovers(target, read
     result = send(BODIES[0])
     assert result.outcome is Outcome.FAILED and result.reply and SECRET not in result.reply
     target.repair()
-    # gRPC fails a call at once while it waits to reconnect.
-    eventually(lambda: send(BODIES[1]).outcome is Outcome.ACCEPTED)
+    # gRPC fails a call at once while it waits to reconnect, and the other clients do not wait.
+    if target.table["type"] == "pubsub":
+        eventually(lambda: send(BODIES[1]).outcome is Outcome.ACCEPTED)
+    else:
+        assert send(BODIES[1]).outcome is Outcome.ACCEPTED
     assert target.received() == [BODIES[1]]
 
 

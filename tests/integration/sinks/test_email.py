@@ -5,6 +5,7 @@ from urllib.parse import quote
 import pytest
 from msgspec.structs import replace
 
+from pipeline.common import hints
 from pipeline.flow.work import Outcome
 from pipeline.sinks.email import session, transport
 from pipeline.sinks.email.settings import EmailSettings
@@ -168,3 +169,12 @@ def test_a_silent_server_is_a_timeout(own, scheme):
     relay = own(Relay(own(MailServer()).port))
     relay.mutes_all = True
     assert connect(f"{scheme}://127.0.0.1:{relay.port}", timeout=0.3)() == TIMED_OUT
+
+
+def test_a_mail_links_to_the_console(own, request):
+    hints.set_console_url("https://logs.example/")
+    request.addfinalizer(lambda: hints.set_console_url(""))
+    server = own(MailServer())
+    connect(f"smtp://127.0.0.1:{server.port}")()
+    link = "In the console: https://logs.example/destination?tenant="
+    assert server.mails[0].get_content().splitlines()[-1].startswith(link)

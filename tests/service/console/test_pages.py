@@ -2,14 +2,19 @@
 
 import csv
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.entries import make, rounds, to_bytes
+from tests.support.entries import YESTERDAY_MS, make, rounds, to_bytes
 from tests.support.service import MANY_TRIES, http
+from tests.support.waiting import eventually
 
-NOW = 86_400_000 - 600_000  # This is ten minutes before the tests began, as `make` counts time.
+
+def lately():
+    """Returns the time ten minutes ago, as `make` counts it."""
+    return int(time.time()) * 1000 - YESTERDAY_MS - 600_000
 
 
 def link(page, name):
@@ -28,11 +33,13 @@ def column(page, label):
 
 
 def failures(to, count=2, tenant="acme"):
-    return [make(f"{to}-{n}", to=to, tenant=tenant, ms=NOW + n, code="503") for n in range(count)]
+    return [
+        make(f"{to}-{n}", to=to, tenant=tenant, ms=lately() + n, code="503") for n in range(count)
+    ]
 
 
 def test_the_overview_says_what_needs_doing_and_keeps_itself_fresh(new_console, redis, visit):
-    service = new_console([make("fine", "success", ms=NOW)])
+    service = new_console([make("fine", "success", ms=lately())])
     page = visit(service)
     page.clock.install()
     page.reload()
@@ -82,7 +89,7 @@ def test_the_overview_tells_what_needs_doing_from_what_a_person_chose(
 
 
 def test_attempts_without_a_tenant_are_kept_apart_and_an_uncertain_one_says_so(new_console, visit):
-    entries = [make("own", "uncertain", tenant="", ms=NOW), make("other", ms=NOW)]
+    entries = [make("own", "uncertain", tenant="", ms=lately()), make("other", ms=lately())]
     page = visit(new_console(entries), "/destination?tenant=&destination=des")
     link(page, "All attempts").click()
     press(page, "Filter")
@@ -123,9 +130,9 @@ def test_a_widespread_failure_comes_first(new_console, visit):
 @pytest.mark.parametrize("kind", ["sqlite", "postgres", "clickhouse"])
 def test_a_bar_leads_to_its_attempts(new_console, visit, request, kind):
     store = {} if kind == "sqlite" else {"url": request.getfixturevalue(kind).new_database()}
-    earlier = [make(f"old-{n}", ms=NOW - 3 * 3_600_000) for n in range(3)]
+    earlier = [make(f"old-{n}", ms=lately() - 3 * 3_600_000) for n in range(3)]
     older = make("older", ms=-3 * 86_400_000)
-    page = visit(new_console([older, *earlier, make("new", "success", ms=NOW)], store=store))
+    page = visit(new_console([older, *earlier, make("new", "success", ms=lately())], store=store))
     for name, attempts in (("7d", 5), ("1h", 1), ("24h", 4)):
         link(page, name).click()
         expect(page.locator("[data-pending]")).to_have_count(0)
@@ -137,7 +144,7 @@ def test_a_bar_leads_to_its_attempts(new_console, visit, request, kind):
 def test_support_finds_an_order_and_who_was_told(new_console, new_sink, visit):
     payload = '{"order":"A-17","total":1.10,"id":12345678901234567890,"a":"\\u00e9","a":2}'
     tries = [
-        make(f"try-{n}", event="evt", ms=NOW + n, data="@", response_data={"body": "no\nroom"})
+        make(f"try-{n}", event="evt", ms=lately() + n, data="@", response_data={"body": "no\nroom"})
         for n in range(2)
     ]
     bodies = [to_bytes(entry).replace(b'"@"', payload.encode()) for entry in tries]
@@ -308,3 +315,16 @@ def test_the_keyboard_alone_enables_a_destination(new_console, visit):
     for text in ("See which", "shop", "Enable"):
         go_to(text)
     assert service.json("destinations", "list")[0]["disabled_at"] is None
+
+
+@pytest.mark.parametrize("buffer", ["memory", "disk"])
+def test_a_dead_letter_hides_its_destinations_config(new_console, new_sink, visit, buffer):
+    entry = make("refused", "success", data="the order")
+    entry["destination"]["config"] = {"url": "https://shop.example/hook-0451"}
+    sink = http(new_sink(400), buffer=buffer)
+    service = new_console([entry], sink, broker={"max_deliveries": 1})
+    (letter,) = eventually(lambda: service.json("dlq", "list"))
+    assert letter["sink"] == ("ops" if buffer == "disk" else None)
+    page = visit(service, f"/dead-letter?id={letter['id']}")
+    expect(page.locator("main")).to_contain_text("the order")
+    assert "hook-0451" not in page.content()

@@ -220,7 +220,8 @@ def test_a_source_makes_lost_copies_again_in_order(redis, own, rabbit, new_sink,
     replica = own(redis.new_replica())
     address = own(Relay(redis.port))
     sink = new_sink()
-    queue = rabbit.new_queue(deliveries=1)
+    # A message that is published just as the source pauses uses up one delivery.
+    queue = rabbit.new_queue(deliveries=2)
     (entries, alerts) = flapping(600)
     settings = {"redis": {"url": f"redis://127.0.0.1:{address.port}"}, "source": queue.source}
     service = new_service(http(sink), alerts=RULES, **settings).start()
