@@ -1,9 +1,11 @@
 """The connection to Redis, and the one way that scripts are run on it."""
 
 import contextlib
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import redis
 from redis.commands.core import Script
@@ -18,13 +20,29 @@ from pipeline.broker.keys import name_keys
 from pipeline.broker.sentinel import Sentinels
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.addresses import mask_url
+from pipeline.entry.partition import MAIN, all_partitions, all_streams, partition_of_key
 
-FORMAT = "1"  # This is the version of the format of everything that logmq keeps in Redis.
+# These are the versions of the format of everything that logmq keeps in Redis. The second is used
+# while there are several partitions, so that a release which knows of none refuses to run.
+FORMAT = "1"
+PARTITIONED_FORMAT = "2"
 SILENCE_TIMEOUT = 3.0
 WRONG_TYPE = object()
 
 
+@dataclass
+class _Connections:
+    """What a broker shares with those that `at` makes of it."""
+
+    # Unless Redis is a cluster, this server has every stream.
+    primary: Endpoint
+    clients: dict[Endpoint, redis.Redis] = field(default_factory=dict)
+    made: int = 0
+
+
 class Broker:
+    """One stream in Redis, with its keys. Only one thread at a time may use it."""
+
     def __init__(
         self,
         server: RedisSettings,
@@ -37,29 +55,43 @@ class Broker:
         self.settings = settings
         self.node = node
         self.caller = caller or Caller()
-        self.name = f"Redis at {mask_url(server.url)}"
-        keys = name_keys(server, settings)
-        self.prefix = keys.prefix
-        self.dead_stream = keys.dead_stream
+        self._server = server
         address = redis_address(server.url)
         self._address = address
         self._tls = address.tls_context(server.ca_file)
         self.is_cluster = address.is_cluster
+        self._connections = _Connections(address.socket or address.hosts[0])
+        self._choose_stream(MAIN)
         self._sentinels = Sentinels(address, self._tls, self.name) if address.service else None
         self._cluster = (
             Cluster(address, self._tls, self.name, known_servers) if self.is_cluster else None
         )
-        # This is the server that has the stream.
-        self.primary: Endpoint = address.socket or address.hosts[0]
-        self._clients: dict[Endpoint, redis.Redis] = {}
-        self._connections_made = 0
         self._scripts: dict[str, Script] = {}
-        self._script_keys = [settings.stream, self.dead_stream]
-        if address.is_cluster:
-            # Scripts use keys that they do not declare, and while a slot is migrating some of those
-            # are on another server. Declaring a key that never exists makes Redis refuse every
-            # script during a migration.
-            self._script_keys.append(f"{self.prefix}absent")
+
+    def at(self, partition: int, caller: Caller | None = None) -> Self:
+        """Returns the broker of another stream, which shares this one's connections."""
+        if partition == self.partition and not caller:
+            return self
+        other = copy.copy(self)
+        other.caller = caller or Caller()
+        other._choose_stream(partition)
+        return other
+
+    def partitions(self) -> list[Self]:
+        """Returns a broker for each stream that destinations belong to."""
+        return [self.at(number) for number in all_partitions(self.settings.partitions)]
+
+    def streams(self) -> list[Self]:
+        """Returns a broker for the main stream, and one for each partition."""
+        return [self.at(number) for number in all_streams(self.settings.partitions)]
+
+    def home_of(self, destination_key: str) -> Self:
+        return self.at(partition_of_key(destination_key, self.settings.partitions))
+
+    @property
+    def primary(self) -> Endpoint:
+        """The server that had the stream at the latest call."""
+        return self._slots_primary or self._connections.primary
 
     @property
     def can_fail_over(self) -> bool:
@@ -68,7 +100,7 @@ class Broker:
     @property
     def connection(self) -> tuple[Endpoint, int]:
         """A value that changes whenever the client reconnects, which it may do without an error."""
-        return self.primary, self._connections_made
+        return self.primary, self._connections.made
 
     @property
     def cluster_servers(self) -> list[Host]:
@@ -134,31 +166,51 @@ class Broker:
             return WRONG_TYPE
         raise reply
 
+    def _choose_stream(self, partition: int) -> None:
+        keys = name_keys(self._server, self.settings, partition)
+        self.partition = partition
+        self.stream = keys.stream
+        self.prefix = keys.prefix
+        self.dead_stream = keys.dead_stream
+        self.name = f"Redis at {mask_url(self._server.url)}"
+        if partition != MAIN:
+            self.name += f", for partition {partition}"
+        self._slots_primary: Endpoint = ""
+        self._script_keys = [self.stream, self.dead_stream]
+        if self.is_cluster:
+            # Scripts use keys that they do not declare, and while a slot is migrating some of those
+            # are on another server. Declaring a key that never exists makes Redis refuse every
+            # script during a migration.
+            self._script_keys.append(f"{self.prefix}absent")
+
     def _find_primary(self) -> None:
-        primary = self._cluster.follow(self.settings.stream) if self._cluster else self.primary
-        if sentinels := self._sentinels:
-            primary = sentinels.follow(primary) if self._clients else sentinels.find()
+        connections = self._connections
+        if self._cluster:
+            self._slots_primary = self._cluster.follow(self.stream)
+        elif sentinels := self._sentinels:
+            primary = sentinels.follow(self.primary) if connections.clients else sentinels.find()
             if primary != self.primary:
                 self._disconnect()
-        self.primary = primary
+            connections.primary = primary
 
     def _primary_of(self, key: str) -> Endpoint:
         return self._cluster.primary_of(key) if self._cluster else self.primary
 
     def _client_at(self, server: Endpoint) -> redis.Redis:
-        if server not in self._clients:
+        clients = self._connections.clients
+        if server not in clients:
             login = {"db": self._address.db, **self._address.login()}
-            self._clients[server] = make_client(
+            clients[server] = make_client(
                 server, self._tls, SILENCE_TIMEOUT, self._count_connection, **login
             )
-        return self._clients[server]
+        return clients[server]
 
     def _count_connection(self) -> None:
-        self._connections_made += 1
+        self._connections.made += 1
 
     def _disconnect(self) -> None:
-        for client in self._clients.values():
+        for client in self._connections.clients.values():
             client.connection_pool.disconnect()
-        self._clients.clear()
+        self._connections.clients.clear()
         if self._cluster:
             self._cluster.forget()

@@ -66,7 +66,17 @@ class Replication:
         self._primary = broker.primary
         self._connection = broker.connection
         self._count_in_redis = 0
+        self._others: dict[int, Replication] = {}
         self.replicas: Replicas | None = None
+
+    def at(self, partition: int) -> "Replication":
+        """Returns the replication of another stream, as `Broker.at` returns its broker."""
+        if partition != self.broker.partition and partition not in self._others:
+            broker = self.broker.at(partition)
+            self._others[partition] = Replication(
+                broker, is_allowed=self._is_allowed, clock=self._clock
+            )
+        return self._others.get(partition, self)
 
     def has_caught_up(self) -> bool:
         """Returns whether each replica has confirmed, or has been waited for long enough."""

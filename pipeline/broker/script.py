@@ -13,6 +13,7 @@ from typing import Generic, Literal, TypeVar
 import msgspec
 
 from pipeline.broker.connection import Broker
+from pipeline.entry.partition import MAIN
 
 # A full Redis must still be drained, so only a script that adds entries is refused for memory.
 _FLAGS = {"reads": " flags=no-writes", "drains": " flags=allow-oom", "adds": ""}
@@ -49,6 +50,9 @@ class _Context(Fields):
     script: str
     confirmed_writes: dict[str, int]
     token: str | None = None
+    # This is nil in Lua for the main stream, and the next is nil if there is only one partition.
+    partition: int = MAIN
+    partitions: int = 1
 
 
 Args = TypeVar("Args", bound=Fields)
@@ -93,6 +97,8 @@ class Script(Generic[Args, Reply]):
             script=self.name,
             confirmed_writes=caller.confirmed_writes(),
             token=caller.token_for(self.name, (encoded, *bodies)) if self._once else None,
+            partition=broker.partition,
+            partitions=broker.settings.partitions,
         )
         arguments = (msgspec.json.encode(context), encoded, *bodies)
         reply, returned_bodies, write_count = broker.evaluate(self.source, arguments)

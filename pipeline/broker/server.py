@@ -40,7 +40,7 @@ def is_loading(broker: Broker) -> bool:
     """Returns whether Redis is up, but still loading its data from disk."""
     with broker.commands() as client:
         try:
-            client.xlen(broker.settings.stream)
+            client.xlen(broker.stream)
         except redis.BusyLoadingError:
             return True
         except redis.ResponseError:
@@ -60,7 +60,7 @@ def check_permissions(broker: Broker, also_needed: str = "") -> list[str]:
 
 
 def _keys(broker: Broker) -> dict[str, str]:
-    return {"S": broker.settings.stream, "D": broker.dead_stream, "K": f"{broker.prefix}nodes"}
+    return {"S": broker.stream, "D": broker.dead_stream, "K": f"{broker.prefix}nodes"}
 
 
 def _refused_keys(broker: Broker) -> list[str]:

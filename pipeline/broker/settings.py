@@ -9,6 +9,7 @@ from pipeline.broker.address import redis_address
 from pipeline.common.addresses import mask_url
 from pipeline.common.section import MIB, Count, Name, Seconds, Section, require
 from pipeline.common.tls import check_ca_file
+from pipeline.entry.partition import all_partitions
 from pipeline.errors import SettingsError
 from pipeline.flow.retry import RetryPolicy
 
@@ -46,6 +47,9 @@ class RedisSettings(Section, frozen=True):
 class BrokerSettings(Section, frozen=True):
     stream: Name = "logmq"
     group: Name = "logmq"
+    partitions: Annotated[int, Meta(ge=1, le=1024)] = 1
+    # None stands for every partition.
+    serve: tuple[int, ...] | None = None
     visibility_timeout: Annotated[float, Meta(ge=1, le=86400)] = 60
     max_deliveries: Count = 20
     retry_backoff: Seconds = 1
@@ -53,6 +57,21 @@ class BrokerSettings(Section, frozen=True):
     dedup_ttl: Seconds = 120
     order_wait: Annotated[float, Meta(ge=0, le=3600)] = 5
     max_entry_bytes: Annotated[int, Meta(ge=1, le=256 * MIB)] = 4 * MIB
+
+    def validate(self, where: str) -> None:
+        require(self.serve != (), f"{where}.serve: name a partition, or leave it out for all")
+        for number in self.serve or ():
+            require(
+                0 <= number < self.partitions,
+                f"{where}.serve: there is no partition {number}; with {where}.partitions = "
+                f"{self.partitions}, they are numbered from 0 to {self.partitions - 1}",
+            )
+
+    @property
+    def served(self) -> list[int]:
+        """The partitions whose entries this node saves and judges."""
+        is_limited = self.serve and self.partitions > 1
+        return sorted({*(self.serve or ())} if is_limited else all_partitions(self.partitions))
 
     @property
     def dedup_ms(self) -> int:

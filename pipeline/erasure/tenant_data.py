@@ -69,7 +69,7 @@ class TenantData:
         count = _FIRST_PAGE
         while True:
             with self._broker.commands() as client:
-                page = client.xrange(self._broker.settings.stream, first, last_id, count=count)
+                page = client.xrange(self._broker.stream, first, last_id, count=count)
             if not page:
                 return
             args = _EraseMessages(ids=[], keys=[])

@@ -9,7 +9,7 @@ _FIXED: dict[str, tuple[str, ...] | None] = {
     "redis": None,
     "source": None,
     "store": ("url", "url_file"),
-    "broker": ("stream", "group", "max_entry_bytes"),
+    "broker": ("stream", "group", "partitions", "serve", "max_entry_bytes"),
     "intake": None,
     "api": ("listen",),
     "metrics": None,

@@ -175,13 +175,13 @@ class CommandRedis:
 class CommandBroker(Broker):
     def __init__(self, server: CommandRedis) -> None:
         settings = server.settings
-        self._server = server
+        self._private = server
         super().__init__(replace(settings.redis, url=server.state.redis_url), settings.broker)
 
     @contextlib.contextmanager
     def commands(self, key: str = "") -> Iterator[Any]:
-        with self._server.socket_for_call() as address:
-            self.primary = str(address)
+        with self._private.socket_for_call() as address:
+            self._connections.primary = str(address)
             with super().commands(key) as client:
                 yield client
 

@@ -15,6 +15,6 @@ def resend(broker: Broker, events: Sequence[Event]) -> None:
     with broker.commands() as client, client.pipeline(transaction=False) as pipe:
         for event in events:
             replay = Replay(settings.group, event.ref.sink, event.id, event.ref.subject)
-            pipe.xadd(settings.stream, {"body": event.body, "replay": msgspec.json.encode(replay)})
+            pipe.xadd(broker.stream, {"body": event.body, "replay": msgspec.json.encode(replay)})
         pipe.execute()
     await_replicas(broker)
