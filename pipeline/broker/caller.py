@@ -36,7 +36,10 @@ class Caller:
 
     def __init__(self, process: str = "", counts: WriteCounts | None = None) -> None:
         self.process = process
-        self._counts = counts or WriteCounts([process])
+        # A process that only visits another partition's stream relies on none of its writes.
+        self._counts = (
+            counts if counts and process in counts.confirmed() else WriteCounts([process])
+        )
         self._unanswered: dict[str, _Unanswered] = {}
 
     def confirmed_writes(self) -> dict[str, int]:

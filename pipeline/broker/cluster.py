@@ -6,8 +6,10 @@ discarded. So a working connection does not prove that a server is still the pri
 
 import ssl
 import time
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import redis
@@ -32,22 +34,23 @@ class Cluster:
         self._tls = tls
         self._name = name
         self.servers = deque(dict.fromkeys(known or address.hosts))
-        self._primaries_by_slot: dict[int, Endpoint] = {}
+        # Each item is a range of slots, and the server that has them.
+        self._primaries: list[tuple[range, Endpoint]] = []
         self._ranges: list[list[Any]] = []  # This is the latest reply to CLUSTER SLOTS.
         self._asked: tuple[Endpoint, redis.Redis] | None = None
         self._schedule = AskSchedule()
 
     def primary_of(self, key: str) -> Endpoint:
         slot = key_slot(key.encode())
-        if slot not in self._primaries_by_slot:
+        if not self._find(slot):
             self._search()
-        if slot not in self._primaries_by_slot:
+        if not (primary := self._find(slot)):
             raise OutageError(f"{self._name}: no server has slot {slot}")
-        return self._primaries_by_slot[slot]
+        return primary
 
     def follow(self, key: str) -> Endpoint:
         """Returns the key's current primary, or the last known one if no other server answers."""
-        if self._primaries_by_slot and self._schedule.is_due(time.monotonic()):
+        if self._primaries and self._schedule.is_due(time.monotonic()):
             try:
                 self._search(excluding=self.primary_of(key))
             except OutageError:
@@ -56,11 +59,16 @@ class Cluster:
 
     def forget(self) -> None:
         """Forgets which server has each slot. Call it after any failure."""
-        self._primaries_by_slot = {}
+        self._primaries = []
         self._ranges = []
         self._disconnect()
         # The next search asks another server, since this one may be cut off from the cluster.
         self.servers.rotate(-1)
+
+    def _find(self, slot: int) -> Endpoint | None:
+        index = bisect_right(self._primaries, slot, key=lambda item: item[0].start)
+        slots, primary = self._primaries[index - 1] if index else (range(0), None)
+        return primary if slot in slots else None
 
     def _search(self, excluding: Endpoint = "") -> None:
         errors = []
@@ -102,10 +110,11 @@ class Cluster:
             return
         known = set(self._address.hosts)
         self._ranges = ranges
-        for first, last, *members in ranges:
+        self._primaries = []
+        for first, last, *members in sorted(ranges, key=itemgetter(0)):
             # Behind a load balancer a server reports no host, which means the host that was asked.
             servers = [((host or b"").decode() or asked_host, port) for host, port, *_ in members]
-            self._primaries_by_slot |= dict.fromkeys(range(first, last + 1), servers[0])
+            self._primaries.append((range(first, last + 1), servers[0]))
             known.update(servers)
         kept = [server for server in self.servers if server in known]
         self.servers = deque([*kept, *known.difference(kept)])

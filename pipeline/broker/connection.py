@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import redis
+from msgspec.structs import replace
 from redis.commands.core import Script
 from redis.exceptions import AskError
 
@@ -77,6 +78,12 @@ class Broker:
         other._choose_stream(partition)
         return other
 
+    def with_partitions(self, count: int) -> Self:
+        """Returns a broker that takes that number of partitions in place of its settings'."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, partitions=count, serve=None)
+        return other
+
     def partitions(self) -> list[Self]:
         """Returns a broker for each stream that destinations belong to."""
         return [self.at(number) for number in all_partitions(self.settings.partitions)]
@@ -105,6 +112,12 @@ class Broker:
     @property
     def cluster_servers(self) -> list[Host]:
         return list(self._cluster.servers) if self._cluster else []
+
+    def locate(self) -> Endpoint:
+        """Finds out which server has the stream, without asking that server."""
+        with self._translated_errors():
+            self._find_primary()
+        return self.primary
 
     def evaluate(self, source: str, args: Sequence[bytes]) -> Any:
         with self.commands() as client:

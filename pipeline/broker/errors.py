@@ -5,7 +5,14 @@ import re
 import redis
 from redis.exceptions import AskError, ClusterCrossSlotError, MovedError, TryAgainError
 
-from pipeline.errors import FencedError, LostWritesError, NeedsPersonError, OutageError, first_line
+from pipeline.errors import (
+    FencedError,
+    LostWritesError,
+    NeedsPersonError,
+    OutageError,
+    SettingsError,
+    first_line,
+)
 
 _FIX_THE_ACL = "give its user the ACL in docs/scaling.md"
 _REMEDIES = {
@@ -50,6 +57,10 @@ def classify(error: redis.RedisError, name: str, *, is_cluster: bool) -> Excepti
         return FencedError("this node's lease is gone from Redis")
     if text.startswith("LOSTWRITES"):
         return LostWritesError(f"{name} has lost its latest writes, in a failover or a restart")
+    if text.startswith("PARTITIONS"):
+        return SettingsError(
+            "broker.partitions: another node has changed the number; give this node the same"
+        )
     if _LUA_FAULT.match(text):
         return ScriptError(text)
     if isinstance(error, AskError | TryAgainError | ClusterCrossSlotError):

@@ -3,11 +3,13 @@ local clock = require('broker.clock')
 local context = require('broker.context')
 local departed = require('broker.nodes.departed')
 local disabled = require('broker.health.disabled')
+local layout = require('broker.layout.layout')
 local leases = require('broker.nodes.leases')
 local messages = require('broker.stream.messages')
 local queues = require('broker.parking.queues')
 local signs = require('broker.health.signs')
 local spans = require('broker.health.spans')
+local transfers = require('broker.transfer.queues')
 
 local function find_widespread()
   local stored = spans.load()
@@ -20,12 +22,17 @@ end
 return function()
   local stream = context.stream
   local group = messages.groups()
+  local stored = layout.load()
   local overview = {
     now_ms = clock.now_ms,
     pending = group and group.pending or 0,
     backlog = 0,
     dead = redis.call('XLEN', context.dead_stream),
-    format = redis.call('GET', context.prefix .. 'format') or nil,
+    format = stored.format,
+    partitions = stored.count,
+    former_partitions = stored.former,
+    change = stored.change,
+    transfers = stored.format ~= '1' and transfers.lengths() or nil,
     parked = queues.lengths(),
     nodes = leases.all(),
     departed_sinks = departed.sinks(),
@@ -36,6 +43,7 @@ return function()
 
   local unread_from = group and '(' .. group['last-delivered-id'] or '-'
   local oldest = redis.call('XRANGE', stream, unread_from, '+', 'COUNT', 1)[1]
+  overview.oldest_unread_id = oldest and oldest[1]
   if oldest then overview.backlog = math.max(1, messages.count_unfinished() - overview.pending) end
   if overview.pending > 0 then oldest = redis.call('XPENDING', stream, context.group, '-', '+', 1)[1] end
   overview.oldest_id = oldest and oldest[1]

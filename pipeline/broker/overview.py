@@ -1,7 +1,7 @@
-"""A read-only view of the whole broker, for `status`, the metrics and the batcher."""
+"""A read-only view of one stream, for `status`, the metrics and the batcher."""
 
 from pipeline.broker.address import Endpoint
-from pipeline.broker.connection import FORMAT, Broker
+from pipeline.broker.connection import FORMAT, PARTITIONED_FORMAT, Broker
 from pipeline.broker.nodes.lease import PROTOCOL, NodeInfo
 from pipeline.broker.script import Fields, Request, Script
 from pipeline.entry.times import message_ms
@@ -9,6 +9,17 @@ from pipeline.errors import LogmqError
 
 # A node renews its lease each second, so after this long something is wrong with it.
 SILENT_AFTER = 3.0
+
+
+class Change(Fields):
+    """A change of the number of partitions that has begun. The node with the `token` makes it."""
+
+    old: int
+    new: int
+    node: str
+    token: str
+    # That node took the change on at this time.
+    claimed_ms: int
 
 
 class Overview(Fields):
@@ -24,12 +35,26 @@ class Overview(Fields):
     widespread: dict[str, int] | None = None
     disabled: int | None = None
     oldest_id: str | None = None
+    oldest_unread_id: str | None = None
     format: str = FORMAT
+    # By target, this has how many rows wait to be transferred.
+    transfers: dict[int, int] = {}
+    partitions: int = 1
+    # There were so many partitions lately, and senders may still use their streams.
+    former_partitions: int = 0
+    change: Change | None = None
     primary: Endpoint = ""
 
     @property
     def oldest_age(self) -> float:
-        return max(0, self.now_ms - message_ms(self.oldest_id)) / 1000 if self.oldest_id else 0
+        return self._age_of(self.oldest_id)
+
+    @property
+    def oldest_unread_age(self) -> float:
+        return self._age_of(self.oldest_unread_id)
+
+    def _age_of(self, message_id: str | None) -> float:
+        return max(0, self.now_ms - message_ms(message_id)) / 1000 if message_id else 0
 
     def live_nodes(self) -> dict[str, NodeInfo]:
         return {name: info for name, info in self.nodes.items() if info.expires >= self.now_ms}
@@ -84,16 +109,25 @@ class GetOverview(Request):
         return get_overview(broker)
 
 
+class GetOverviewOf(Request):
+    partition: int
+
+    def run(self, broker: Broker) -> Overview:
+        return get_overview(broker.at(self.partition))
+
+
 _OVERVIEW = Script("broker.overview", GetOverview, Overview, "reads")
 
 
 def get_overview(broker: Broker) -> Overview:
     """Raises LogmqError if a later release has changed the format of what Redis holds."""
     overview = _OVERVIEW.run(broker, GetOverview())
-    if overview.format != FORMAT:
+    if overview.format not in (FORMAT, PARTITIONED_FORMAT):
         raise LogmqError(
-            f"Redis holds logmq state in format {overview.format}, and this release reads format "
-            f"{FORMAT}; upgrade logmq"
+            f"Redis holds logmq state in format {overview.format}, and this release reads formats "
+            f"{FORMAT} and {PARTITIONED_FORMAT}; upgrade logmq"
         )
     overview.primary = broker.primary
+    # What is on its way to another stream is not finished.
+    overview.pending += sum(overview.transfers.values())
     return overview

@@ -6,7 +6,7 @@ travel as JSON. Message bodies travel beside them, so that Redis never has to es
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Generic, Literal, TypeVar
 
@@ -120,6 +120,11 @@ def _required_by(text: str) -> dict[str, str]:
     while names:
         name = names.pop()
         if name not in modules:
-            modules[name] = (files("pipeline") / f"{name.replace('.', '/')}.lua").read_text()
+            modules[name] = _read_module(name)
             names += _REQUIRE.findall(modules[name])
     return modules
+
+
+@cache
+def _read_module(name: str) -> str:
+    return (files("pipeline") / f"{name.replace('.', '/')}.lua").read_text()

@@ -59,6 +59,12 @@ def check_permissions(broker: Broker, also_needed: str = "") -> list[str]:
     return refusal_warnings(wanted, "some housekeeping, warnings or listings will be missing")
 
 
+def require_commands(broker: Broker, forms: str) -> None:
+    """Raises if Redis refuses one of the stream's keys, or a command in the form of NEEDED."""
+    if refused := _refused_keys(broker) or _refused(broker, forms):
+        raise refusal(broker.name, refused)
+
+
 def _keys(broker: Broker) -> dict[str, str]:
     return {"S": broker.stream, "D": broker.dead_stream, "K": f"{broker.prefix}nodes"}
 

@@ -77,5 +77,14 @@ class BrokerSettings(Section, frozen=True):
     def dedup_ms(self) -> int:
         return round(self.dedup_ttl * 1000)
 
+    @property
+    def lease_ms(self) -> int:
+        return round(self.visibility_timeout * 1000)
+
+    @property
+    def sinks_ttl_ms(self) -> int:
+        """The sinks of a node that has gone count for as long as a lease, and for a restart."""
+        return max(self.lease_ms, 10_000)
+
     def retry_policy(self, random: Random) -> RetryPolicy:
         return RetryPolicy(self.max_deliveries, self.retry_backoff, self.retry_backoff_max, random)

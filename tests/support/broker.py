@@ -6,7 +6,6 @@ import time
 import msgspec
 
 from pipeline.alerts.settings import AlertSettings
-from pipeline.broker.connection import FORMAT
 from pipeline.broker.health.destinations import Destinations
 from pipeline.broker.health.judge import Judge
 from pipeline.broker.nodes.lease import NodeInfo, RenewLease
@@ -27,7 +26,7 @@ _serials = itertools.count()
 def take_lease(broker, *sinks, keeps_order=False):
     info = NodeInfo(1, "", "", dict.fromkeys(sinks, True), keeps_order=keeps_order)
     lease_ms = round(broker.settings.visibility_timeout * 1000)
-    RenewLease(joins=True, format=FORMAT, info=info, lease_ms=lease_ms).run(broker)
+    RenewLease(joins=True, info=info, lease_ms=lease_ms).run(broker)
 
 
 def read(broker, count, window_bytes=10**9, after=None):

@@ -22,6 +22,8 @@ class NodeInfo(Struct):
     keeps_order: bool = False
     version: str = ""
     protocol: int = 0
+    # The node has read about so many entries of this stream in the last minute.
+    recent: int = 0
     # Redis sets these two, in ms.
     renewed: int = 0
     expires: int = 0
@@ -35,6 +37,8 @@ class Renewal(Fields):
     latest_erasure_ms: int
     has_dead_nodes: bool
     has_changes: bool
+    # Acked messages are being kept for another group.
+    has_kept: bool
     # By node that has just become a peer, this has the ids of all its pending messages.
     new_peers: dict[str, list[str]] = {}
 
@@ -43,7 +47,6 @@ class RenewLease(Request):
     """Takes the lease if the node `joins`. Otherwise raises FencedError if the lease is gone."""
 
     joins: bool
-    format: str
     info: NodeInfo
     lease_ms: int
 

@@ -4,16 +4,20 @@ local changes = require('broker.health.changes')
 local clock = require('broker.clock')
 local context = require('broker.context')
 local departed = require('broker.nodes.departed')
+local layout = require('broker.layout.layout')
 local leases = require('broker.nodes.leases')
 local lists = require('broker.lists')
 local members = require('broker.nodes.members')
+local messages = require('broker.stream.messages')
 local queues = require('broker.parking.queues')
 local unjudged = require('broker.nodes.unjudged')
 
 return function(args)
   local node = context.node
   if args.joins then
-    redis.call('SET', context.prefix .. 'format', args.format, 'NX')
+    layout.check_to_join()
+    -- A change of the number of partitions stops this node by deleting its counts, so it needs one.
+    caller.count_write()
     departed.remove(node)
   else
     leases.check()
@@ -35,6 +39,7 @@ return function(args)
     latest_erasure_ms = lists.highest_score(context.prefix .. 'erasures'),
     has_dead_nodes = #members.find_dead(leases_by_node, consumers, args.lease_ms) > 0,
     has_changes = changes.any_unlogged(),
+    has_kept = redis.call('EXISTS', messages.kept_key) == 1,
     new_peers = new_peers,
   }
 end

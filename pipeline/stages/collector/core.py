@@ -3,20 +3,27 @@
 from random import Random
 
 from pipeline.broker.health.history import NoteTold
+from pipeline.entry.partition import MAIN
 from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.fanin import FanIn, Settlement
 from pipeline.settings.schema import Settings
+from pipeline.settings.sizing import Plan
 from pipeline.stages.collector.settling import Settling
 from pipeline.stages.collector.spent import SpentEventMover
-from pipeline.stages.core import Core, Failure, Send
+from pipeline.stages.collector.transfers import Transfers
+from pipeline.stages.core import Core, Failure, From, Send
 from pipeline.stages.frames import ToBatcher, ToCollector
 from pipeline.stages.outages import RepeatedRequest
 
 
 class Collector(Core):
-    def __init__(self, settings: Settings, random: Random) -> None:
+    def __init__(self, settings: Settings, plan: Plan, partition: int, random: Random) -> None:
         super().__init__()
+        self.status.name_partition(partition)
+        self._partition = partition
+        self._index = plan.index_of(partition)
+        self._transfers = Transfers(partition, self.status)
         blocking = {sink.name for sink in settings.sinks if sink.when_full == "block"}
         self._fan_in = FanIn(settings.broker.retry_policy(random), blocking)
         self._dedup_ms = settings.broker.dedup_ms
@@ -30,11 +37,14 @@ class Collector(Core):
         self._credit = ToBatcher()
 
     def wake_at(self, now: float) -> float:
-        return min(self._redis.send_at, NEVER if self._redis.request else self._mover.due_at)
+        mover_at = NEVER if self._redis.request else self._mover.due_at
+        return min(self._redis.send_at, mover_at, self._transfers.due_at)
 
     def _receive(self, message: object, now: float) -> None:
         if isinstance(message, ToCollector):
             self._gather(message)
+        elif isinstance(message, From):
+            self._transfers.receive(message, now, is_stopping=self._is_stopping)
         elif self._mover.is_waiting:
             self._mover.receive(message, now)
         elif isinstance(message, Failure) and not self._can_skip(message):
@@ -54,8 +64,9 @@ class Collector(Core):
                 return
         if not self._settling:
             self._start_settling()
+        self._actions += self._transfers.take_due(now)
         self._actions += self._redis.take_if_due(now)
-        self.is_finished = self._is_stopping and not self._settling
+        self.is_finished = self._is_stopping and not self._settling and self._transfers.is_idle
 
     def _can_skip(self, failure: Failure) -> bool:
         """A stop does not wait out an outage only to note in the history who has an alert."""
@@ -70,6 +81,7 @@ class Collector(Core):
         settlement.rejections += report.rejections
         settlement.told += report.told
         self._mover.add(report.spent_buffers)
+        self._transfers.add(report.transfers)
         credit = self._gathered_credit
         credit.tags += report.released
         credit.checkpoint_ids += report.checkpoint_ids
@@ -92,12 +104,14 @@ class Collector(Core):
         self._report(self._settling)
         self._settling = None
         if self._credit != ToBatcher() and not self._is_stopping:
-            self._actions.append(Send(self._credit))
+            self._actions.append(Send(self._credit, self._index))
 
     def _report(self, settling: Settling) -> None:
         settlement = settling.settlement
         credit = self._credit
         credit.tags += settlement.tags()
+        if self._partition != MAIN and (settlement.told or settling.total.dead_letters):
+            self._transfers.add([MAIN])
         if settling.total.acked:
             self.status.counts["entries_acked",] += settling.total.acked
         rejected = {rejection.message_id: rejection.ids for rejection in settlement.rejections}

@@ -14,6 +14,6 @@ def test_an_overview_dates_the_oldest_unfinished_entry(join, shared_redis):
 
 def test_state_from_a_newer_release_is_refused(join, shared_redis):
     broker = join()
-    shared_redis.client.set(f"{broker.prefix}format", "2")
-    with pytest.raises(LogmqError, match="format 2"):
+    shared_redis.client.set(f"{broker.prefix}format", "3")
+    with pytest.raises(LogmqError, match="format 3"):
         get_overview(broker)

@@ -4,6 +4,10 @@ import importlib
 import pkgutil
 import re
 from pathlib import Path
+from types import NoneType
+from typing import get_args
+
+import msgspec
 
 import pipeline
 from pipeline.broker.health.page import Page
@@ -28,6 +32,12 @@ def test_a_script_reads_exactly_the_arguments_that_python_declares():
     declared = {script.name: script.args for script in scripts} | {"broker.health.page": Page}
     for name, args in declared.items():
         assert set(re.findall(r"\bargs\.(\w+)", MODULES[name])) == set(args.__struct_fields__)
+
+
+def test_no_argument_reaches_lua_as_null_which_is_true_there():
+    for script in all_scripts():
+        for field in msgspec.structs.fields(script.args):
+            assert field.default is None or NoneType not in get_args(field.type), field
 
 
 def test_a_module_has_each_member_that_another_uses():

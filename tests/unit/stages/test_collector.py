@@ -3,6 +3,7 @@ from random import Random
 from pipeline.broker.script import Done
 from pipeline.broker.stream.fetch import Fetched
 from pipeline.broker.stream.settle import NewDeadLetter, Settled
+from pipeline.entry.partition import MAIN
 from pipeline.errors import OutageError
 from pipeline.flow.work import Ack, DeliveryTag, EventRef, Outcome, Result, Told
 from pipeline.sinks.buffer.rows import SPENT, Stored
@@ -16,7 +17,7 @@ TAG = DeliveryTag("1-0")
 
 
 def new_collector():
-    return Collector(configure({}, broker={"max_deliveries": 1})[0], Random(1))
+    return Collector(*configure({}, broker={"max_deliveries": 1}), MAIN, Random(1))
 
 
 def test_credit_follows_the_ack_even_through_an_outage_and_a_stop_waits_for_it():
