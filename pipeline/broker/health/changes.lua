@@ -3,6 +3,7 @@
 local context = require('broker.context')
 local history = require('broker.health.history')
 local lists = require('broker.lists')
+local transfers = require('broker.transfer.queues')
 
 local changes = {}
 
@@ -11,6 +12,7 @@ local MAX_LENGTH = 10000
 
 -- `what` is 'enabled' or 'disabled'.
 function changes.add(destination, what, by)
+  if transfers.leave_to_main('change', {destination = destination, what = what, by = by}) then return end
   history.add_change(destination, what, by)
   redis.call('XADD', key, 'MAXLEN', MAX_LENGTH, '*', 'subject', destination, 'what', what, 'by', by)
 end

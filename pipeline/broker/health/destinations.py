@@ -1,7 +1,8 @@
 """Lets an operator list, enable and disable destinations."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -9,10 +10,12 @@ from pipeline.alerts.rules import Rulebook
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.connection import Broker
 from pipeline.broker.health import history
-from pipeline.broker.replication import await_replicas
+from pipeline.broker.replication import Replication, await_replicas
 from pipeline.broker.script import Fields, Script
+from pipeline.broker.transfer.requests import transfer_now
 from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import check_id, destination_key, split_ids
+from pipeline.entry.partition import MAIN, partition_of_key
 from pipeline.entry.times import format_ms, message_ms, parse_ns
 from pipeline.errors import LogmqError
 from pipeline.flow.work import destination_of
@@ -105,19 +108,20 @@ class Destinations:
 
     def scan(self, tenant_id: str | None = None) -> Iterator[Destination]:
         """Yields, in no order, each destination that is disabled or has had a recent attempt."""
-        broker = self._broker
         match = "*" if tenant_id is None else destinations_glob(tenant_id)
         disabled_ms, disabled_by = self._scan_disabled(match)
-        page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=FIRST_CURSOR, match=match))
-        failures = page.failures
-        while page.cursor != FIRST_CURSOR:
-            page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=page.cursor, match=match))
+        failures: dict[str, int] = {}
+        for broker in self._broker.partitions():
+            page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=FIRST_CURSOR, match=match))
             failures |= page.failures
+            while page.cursor != FIRST_CURSOR:
+                page = _LIST_STREAKS.run(broker, _ListStreaks(cursor=page.cursor, match=match))
+                failures |= page.failures
         return self._rows(failures, disabled_ms, disabled_by)
 
     def describe(self, names: Sequence[str]) -> dict[str, tuple[Destination, Health]]:
         """Takes a page of `destination_key`s, and leaves out those that logmq does not know."""
-        found = _DESCRIBE.run(self._broker, _Describe(list(names))).found
+        found = self._read_health(names)
         rows = self._rows(
             {name: health.failures for name, health in found.items()},
             {name: health.disabled_ms for name, health in found.items() if health.disabled_ms},
@@ -132,7 +136,7 @@ class Destinations:
         return bool(self.describe([destination_key(tenant_id, destination_id)]))
 
     def tenants_with(self, destination_id: str) -> list[str]:
-        match = f"*{_literally(destination_key('', destination_id))}"
+        match = f"*{as_literal_glob(destination_key('', destination_id))}"
         names = {name for key in ("health", "disabled") for name, _ in self._scan_hash(key, match)}
         return sorted(split_ids(name)[0] for name in names)
 
@@ -140,13 +144,11 @@ class Destinations:
         return self._rulebook.rules_for(destination.tenant_id, destination.destination_id).max
 
     def count(self) -> int:
-        with self._broker.commands() as client:
-            return int(client.hlen(f"{self._broker.prefix}health"))
+        return self._count_fields("health")
 
     def count_open_alerts(self) -> int:
         """Returns how many destinations have had an alert since they last recovered."""
-        with self._broker.commands() as client:
-            return int(client.hlen(f"{self._broker.prefix}incidents"))
+        return self._count_fields("incidents")
 
     def worst_first(self, tenant_id: str | None = None) -> list[Destination]:
         return sorted(
@@ -157,11 +159,7 @@ class Destinations:
     def disabled_by_logmq(self, tenant_id: str | None, since_ms: int) -> list[Destination]:
         match = "*" if tenant_id is None else destinations_glob(tenant_id)
         disabled_ms, disabled_by = self._scan_disabled(match)
-        failures = {
-            name: health.failures
-            for page in in_groups(disabled_ms, 1000)
-            for name, health in _DESCRIBE.run(self._broker, _Describe(list(page))).found.items()
-        }
+        failures = {name: each.failures for name, each in self._read_health(disabled_ms).items()}
         rows = self._rows(failures, disabled_ms, disabled_by)
         found = (d for d in rows if d.disabled_by == "logmq" and d.disabled_ms >= since_ms)
         return sorted(found, key=lambda d: (d.tenant_id, d.destination_id))
@@ -178,19 +176,44 @@ class Destinations:
         self.check_ids(tenant_id, destination_id)
         destination = destination_key(tenant_id, destination_id)
         args = _SetEnabled(destination=destination, enable=enable, by=by)
-        is_known = _SET_ENABLED.run(self._broker, args).is_known
-        await_replicas(self._broker)
+        home = self._broker.home_of(destination)
+        is_known = _SET_ENABLED.run(home, args).is_known
+        _confirm(home)
         return is_known
 
     def enable_all(self, listed: Sequence[Destination], by: str = "cli") -> Iterator[Destination]:
-        """Enables what `disabled_by_logmq` listed, and yields each that nobody has changed."""
-        for page in in_groups(listed, 200):
-            enabled = set(self._enable_own({d.key: str(d.disabled_ms) for d in page}, by))
-            yield from (destination for destination in page if destination.key in enabled)
-        await_replicas(self._broker)
+        """Enables what `disabled_by_logmq` listed, and returns each that nobody has changed."""
+        by_name = {destination.key: destination for destination in listed}
+        enabled: set[str] = set()
+        for home, names in self._by_partition(by_name):
+            for page in in_groups(names, 200):
+                disabled_at = {name: str(by_name[name].disabled_ms) for name in page}
+                enabled.update(self._enable_own(home, disabled_at, by))
+            _confirm(home)
+        return (destination for destination in listed if destination.key in enabled)
 
-    def _enable_own(self, disabled_at: dict[str, str], by: str) -> list[str]:
-        return _ENABLE_OWN.run(self._broker, _EnableOwn(disabled_at, by)).enabled
+    def _enable_own(self, home: Broker, disabled_at: dict[str, str], by: str) -> list[str]:
+        return _ENABLE_OWN.run(home, _EnableOwn(disabled_at, by)).enabled
+
+    def _by_partition(self, names: Iterable[str]) -> list[tuple[Broker, list[str]]]:
+        grouped = defaultdict(list)
+        for name in names:
+            grouped[partition_of_key(name, self._broker.settings.partitions)].append(name)
+        return [(self._broker.at(number), own) for number, own in grouped.items()]
+
+    def _read_health(self, names: Iterable[str]) -> dict[str, Health]:
+        found: dict[str, Health] = {}
+        for home, own in self._by_partition(names):
+            for page in in_groups(own, 1000):
+                found |= _DESCRIBE.run(home, _Describe(page)).found
+        return found
+
+    def _count_fields(self, name: str) -> int:
+        count = 0
+        for broker in self._broker.partitions():
+            with broker.commands() as client:
+                count += client.hlen(f"{broker.prefix}{name}")
+        return count
 
     def _scan_disabled(self, match: str) -> tuple[dict[str, int], dict[str, str]]:
         """Returns when each destination was disabled, and by whom if that was noted."""
@@ -202,10 +225,9 @@ class Destinations:
                 disabled_by[name] = by
         return disabled_ms, disabled_by
 
-    def _scan_hash(self, name: str, match: str) -> list[tuple[str, str]]:
-        with self._broker.commands() as client:
-            found = client.hscan_iter(f"{self._broker.prefix}{name}", match, count=1000)
-            return [(field.decode(), value.decode()) for field, value in found]
+    def _scan_hash(self, name: str, match: str) -> Iterator[tuple[str, str]]:
+        for broker in self._broker.partitions():
+            yield from scan_hash(broker, name, match).items()
 
     def _rows(
         self, failures: dict[str, int], disabled_ms: dict[str, int], noted_by: dict[str, str]
@@ -235,10 +257,24 @@ class Destinations:
         return found
 
 
+def scan_hash(broker: Broker, name: str, match: str = "*") -> dict[str, str]:
+    with broker.commands() as client:
+        found = client.hscan_iter(f"{broker.prefix}{name}", match, count=1000)
+        return {field.decode(): value.decode() for field, value in found}
+
+
+def _confirm(home: Broker) -> None:
+    """Waits until a change is safe from a failover, and until senders see it."""
+    replication = Replication(home)
+    await_replicas(home, replication)
+    if home.partition != MAIN:
+        transfer_now(replication, home.partition, MAIN)
+
+
 def destinations_glob(tenant_id: str) -> str:
     """Returns the pattern by which Redis matches all of a tenant's destinations."""
-    return _literally(destination_key(tenant_id, "")) + "*"
+    return as_literal_glob(destination_key(tenant_id, "")) + "*"
 
 
-def _literally(text: str) -> str:
+def as_literal_glob(text: str) -> str:
     return re.sub(r"[][*?\\]", r"\\\g<0>", text)

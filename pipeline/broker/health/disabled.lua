@@ -2,6 +2,7 @@
 local changes = require('broker.health.changes')
 local context = require('broker.context')
 local state = require('broker.health.state')
+local transfers = require('broker.transfer.queues')
 
 local disabled = {
   key = context.prefix .. 'disabled',
@@ -9,10 +10,22 @@ local disabled = {
   by_key = context.prefix .. 'disabled_by',
   -- This hash has the `disabled_at` that Outpost's own record is known to have, or to have had.
   mirrored_key = context.prefix .. 'mirrored',
+  -- This sorted set has the destinations that logmq disabled, scored by when their streaks began.
+  streak_starts_key = context.prefix .. 'disabled_streaks',
 }
 
--- This sorted set has the destinations that logmq disabled, scored by when their streaks began.
-local streak_starts_key = context.prefix .. 'disabled_streaks'
+local streak_starts_key = disabled.streak_starts_key
+
+-- Sets a destination's `disabled_at`, or deletes it if that is nil. Senders look in the main stream's
+-- hash, so that lists the destinations of every partition.
+function disabled.list(destination, disabled_at)
+  if disabled_at then
+    redis.call('HSET', disabled.key, destination, disabled_at)
+  elseif redis.call('HDEL', disabled.key, destination) == 0 then
+    return
+  end
+  transfers.leave_to_main('disabled', {destination = destination, at = disabled_at})
+end
 
 -- Returns `disabled_at`, or false if the destination is enabled.
 function disabled.since(destination) return redis.call('HGET', disabled.key, destination) end
@@ -26,7 +39,7 @@ end
 function disabled.was_by_logmq(destination, disabled_at) return disabled.by(destination, disabled_at) == 'logmq' end
 
 function disabled.set(destination, disabled_at, by)
-  redis.call('HSET', disabled.key, destination, disabled_at)
+  disabled.list(destination, disabled_at)
   redis.call('HSET', disabled.by_key, destination, by .. ' ' .. disabled_at)
 end
 
@@ -42,7 +55,7 @@ local function by_logmq_since(destination)
 end
 
 local function undo(destination)
-  redis.call('HDEL', disabled.key, destination)
+  disabled.list(destination, nil)
   redis.call('ZREM', streak_starts_key, destination)
   changes.add(destination, 'enabled', 'logmq')
 end
@@ -54,10 +67,11 @@ function disabled.undo_if_recovered(destination, success_time)
   if disabled_at and state.to_ms(success_time) <= tonumber(disabled_at) then undo(destination) end
 end
 
--- Enables the destinations that logmq disabled for a streak that began since then, and returns them.
-function disabled.undo_for_streaks_since(ms)
+-- Enables the destinations that logmq disabled for a streak that began since then, and before
+-- `until_ms` if that is given. Returns them.
+function disabled.undo_for_streaks_since(ms, until_ms)
   local enabled = {}
-  for _, destination in ipairs(redis.call('ZRANGE', streak_starts_key, ms, '+inf', 'BYSCORE')) do
+  for _, destination in ipairs(redis.call('ZRANGE', streak_starts_key, ms, until_ms or '+inf', 'BYSCORE')) do
     if by_logmq_since(destination) then
       undo(destination)
       enabled[#enabled + 1] = destination
@@ -67,9 +81,9 @@ function disabled.undo_for_streaks_since(ms)
 end
 
 function disabled.clear(destination)
-  for _, key in ipairs({disabled.key, disabled.by_key, disabled.mirrored_key}) do
-    redis.call('HDEL', key, destination)
-  end
+  disabled.list(destination, nil)
+  redis.call('HDEL', disabled.by_key, destination)
+  redis.call('HDEL', disabled.mirrored_key, destination)
   redis.call('ZREM', streak_starts_key, destination)
 end
 

@@ -1,6 +1,8 @@
 -- Keeps the latest alerts, enablings and disablings in one stream, and which sinks accepted each alert.
+-- There is one history, which is the main stream's.
 local context = require('broker.context')
 local lists = require('broker.lists')
+local transfers = require('broker.transfer.queues')
 
 local history = {key = context.prefix .. 'alerts'}
 
@@ -19,6 +21,7 @@ end
 
 -- `subject` has the ids of the tenant, the destination and the attempt.
 function history.add_alert(event_id, subject)
+  if transfers.leave_to_main('alert', {event = event_id, subject = subject}) then return end
   add('event', event_id, 'subject', subject)
   redis.call('HSET', told_key, event_id, '[]')
 end
@@ -35,6 +38,7 @@ function history.sinks_told(event_id)
 end
 
 function history.note_told(event_id, sink)
+  if transfers.leave_to_main('told', {event = event_id, sink = sink}) then return end
   local sinks = history.sinks_told(event_id)
   if not sinks then return end
   for _, other in ipairs(sinks) do

@@ -4,9 +4,9 @@ local context = require('broker.context')
 local spans = require('broker.health.spans')
 local state = require('broker.health.state')
 
-local incident = {}
+local incident = {key = context.prefix .. 'incidents'}
 
-local key = context.prefix .. 'incidents'
+local key = incident.key
 -- An alert that an earlier release or Outpost raised is open, but its kind was not recorded.
 local UNKNOWN = '*'
 

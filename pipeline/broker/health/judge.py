@@ -10,13 +10,17 @@ from pipeline.alerts.settings import AlertSettings
 from pipeline.alerts.verdict import KINDS, WIDESPREAD_BITS
 from pipeline.broker.connection import Broker
 from pipeline.broker.health.page import MAX_ENTRIES, Page, page_of
-from pipeline.broker.script import Fields, Script
+from pipeline.broker.script import Done, Fields, Script
+from pipeline.broker.transfer.requests import pass_on
+from pipeline.broker.widespread.requests import Span, adopt_spans
+from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import Entry
+from pipeline.entry.partition import partition_of
 from pipeline.flow.record import Record
 
 # "copy" means that another message carries the same entry, or did. "parked" means that the entry
-# already waits in its sinks' queues.
-Finding = Record | Literal["copy", "parked"]
+# already waits in its sinks' queues. "moved" means that it is on its way to another partition.
+Finding = Record | Literal["copy", "parked", "moved"]
 
 
 class _Kind(Fields):
@@ -62,6 +66,27 @@ class Judge:
         A second call with the same entries changes nothing, and gives the same verdicts. For a
         peer, it only records the verdicts of the entries that have none.
         """
+        count = self.broker.settings.partitions
+        if count == 1:
+            return self._judge_own(entries, keys, is_for_peer)
+        homes = [partition_of(e.tenant_id, e.destination_id, count) for e in entries]
+        own = [index for index, home in enumerate(homes) if home == self.broker.partition]
+        others = [index for index, home in enumerate(homes) if home != self.broker.partition]
+        for page in in_groups(others, MAX_ENTRIES):
+            pass_on(self.broker, [entries[n] for n in page], [homes[n] for n in page])
+        findings: dict[int, Finding] = dict.fromkeys(others, "moved")
+        if own:
+            found = self._judge_own([entries[n] for n in own], [keys[n] for n in own], is_for_peer)
+            findings |= {own[index]: finding for index, finding in found.items()}
+        return findings
+
+    def adopt(self, spans: list[Span]) -> None:
+        """Applies the widespread failures that the main stream has found to this partition."""
+        adopt_spans(self.broker, spans)
+
+    def _judge_own(
+        self, entries: list[Entry], keys: list[str], is_for_peer: bool
+    ) -> dict[int, Finding]:
         findings: dict[int, Finding] = {}
         for first in range(0, len(entries), MAX_ENTRIES):
             page = slice(first, first + MAX_ENTRIES)
@@ -99,3 +124,11 @@ class JudgeEntries(JudgeRequest):
 
     def run(self, judge: Judge) -> Judged:
         return Judged(judge.judge(self.entries, self.keys))
+
+
+class AdoptSpans(JudgeRequest):
+    spans: list[Span]
+
+    def run(self, judge: Judge) -> Done:
+        judge.adopt(self.spans)
+        return Done()

@@ -1,6 +1,7 @@
 -- Judges a page of attempts against their destinations' health. Each destination's health is read
 -- once and written once for the whole page, and stays text unless an attempt needs it decoded.
 local alert_rules = require('broker.health.rules')
+local context = require('broker.context')
 local disabled = require('broker.health.disabled')
 local lists = require('broker.lists')
 local rate = require('broker.health.rate')
@@ -53,17 +54,16 @@ function page.open(args)
     return #enabled
   end
 
-  local detector = args.widespread and widespread.open(args.widespread, enable_since)
+  local detector = args.widespread and not context.partition and widespread.open(args.widespread, enable_since)
+  local excuses = detector or args.widespread and widespread.follow(args.widespread)
 
-  -- Returns the verdict on a widespread failure, if any, and tells `attempt` if it is excused.
+  -- Returns the verdict on a widespread failure, if any.
   local function note_failure(attempt, health)
     local destination = attempt.destination
     local ms = to_ms(attempt.time)
     -- An endpoint that has long been dead says nothing about the sender's network.
     local gives_sign = state.has_succeeded_since(destination, health, ms - args.widespread.max_ms)
     local verdict = detector.note(gives_sign and source_of(destination) or nil, ms, true)
-    attempt.is_excused = detector.excuses(ms)
-    attempt.excused_ms = detector.excused_ms
     return verdict or detector.announce(attempt.silence ~= nil)
   end
 
@@ -101,7 +101,11 @@ function page.open(args)
     -- For a failure, that column holds the exhausted scope.
     attempt.exhausted_scope = failure
     attempt.silence = silences.find(destination, to_ms(time))
-    on_widespread = detector and note_failure(attempt, health)
+    on_widespread = detector and note_failure(attempt, health) or nil
+    if excuses then
+      attempt.is_excused = excuses.excuses(to_ms(time))
+      attempt.excused_ms = excuses.excused_ms
+    end
     return joined(alert_rules.judge_failure(attempt, rules, health, counts), on_widespread), attempt.silence
   end
 

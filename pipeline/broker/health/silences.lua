@@ -1,4 +1,4 @@
--- Finds the silence that covers a failure. silences.py says how silences are stored.
+-- Changes the silences, and finds the one that covers a failure. silences.py says how they are stored.
 local clock = require('broker.clock')
 local context = require('broker.context')
 
@@ -14,6 +14,14 @@ local function find_in(scope, attempt_ms)
     if tonumber(end_ms) > clock.now_ms then return id end
     if tonumber(redis.call('HGET', starts_key, id) or end_ms) <= attempt_ms then return id end
   end
+end
+
+-- `Change` in silences.py names the fields.
+function silences.apply(change)
+  for id, start_ms in pairs(change.starts or {}) do redis.call('HSET', starts_key, id, start_ms) end
+  for _, member in ipairs(change.added or {}) do redis.call('ZADD', key, 0, member) end
+  for _, member in ipairs(change.removed or {}) do redis.call('ZREM', key, member) end
+  for _, id in ipairs(change.forgotten_ids or {}) do redis.call('HDEL', starts_key, id) end
 end
 
 local has_any

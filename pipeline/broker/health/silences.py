@@ -13,6 +13,8 @@ from msgspec import Struct
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.replication import await_replicas
+from pipeline.broker.script import Done, Fields, Script
+from pipeline.broker.transfer.requests import send_to_partitions
 from pipeline.entry.parsing import SEPARATOR, destination_key, split_ids
 from pipeline.entry.times import format_ms
 
@@ -32,6 +34,21 @@ class Silence(Struct):
         return is_of_tenant and self.destination_id in (None, destination_id)
 
 
+class Change(Fields):
+    added: list[str] = []
+    removed: list[str] = []
+    # By id, this has a start in ms.
+    starts: dict[str, str] = {}
+    forgotten_ids: list[str] = []
+
+
+class _ChangeSilences(Fields):
+    change: Change
+
+
+_CHANGE = Script("broker.health.change_silences", _ChangeSilences, Done)
+
+
 class Silences:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
@@ -44,9 +61,7 @@ class Silences:
         self.delete(lambda silence: silence.until < long_ago)
         id_ = secrets.token_hex(4)
         member = _member(tenant_id, destination_id, now_ms + round(seconds * 1000), id_)
-        with self._broker.commands() as client:
-            client.hset(self._starts_key, id_, now_ms)
-            client.zadd(self._key, {member: 0})
+        self._apply(Change(added=[member], starts={id_: str(now_ms)}))
         await_replicas(self._broker)
         return _parse(member)
 
@@ -71,10 +86,7 @@ class Silences:
         for member, silence in self._all().items():
             if silence.id == silence_id and silence.until > format_ms(now_ms):
                 ended = _member(silence.tenant_id, silence.destination_id, now_ms, silence.id)
-                with self._broker.commands() as client:
-                    # In this order, a command that is cut short can be run again.
-                    client.zadd(self._key, {ended: 0})
-                    client.zrem(self._key, member)
+                self._apply(Change(added=[ended], removed=[member]))
                 await_replicas(self._broker)
                 return silence
         return None
@@ -82,9 +94,18 @@ class Silences:
     def delete(self, test: Callable[[Silence], bool]) -> None:
         found = {member: silence for member, silence in self._all().items() if test(silence)}
         if found:
-            with self._broker.commands() as client:
-                client.zrem(self._key, *found)
-                client.hdel(self._starts_key, *(silence.id for silence in found.values()))
+            ids = [silence.id for silence in found.values()]
+            self._apply(Change(removed=list(found), forgotten_ids=ids))
+
+    def copy_to_partitions(self) -> None:
+        with self._broker.commands() as client:
+            starts = {k.decode(): v.decode() for k, v in client.hgetall(self._starts_key).items()}
+        if members := list(self._all()):
+            self._apply(Change(added=members, starts=starts))
+
+    def _apply(self, change: Change) -> None:
+        _CHANGE.run(self._broker, _ChangeSilences(change))
+        send_to_partitions(self._broker)
 
     def _all(self) -> dict[str, Silence]:
         with self._broker.commands() as client:

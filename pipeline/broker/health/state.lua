@@ -15,6 +15,11 @@ local sub = string.sub
 local state = {
   key = context.prefix .. 'health',
   rates_key = context.prefix .. 'rates',
+  -- For `recover_after`, this hash has the time of each destination's latest failure, in ms.
+  last_failures_key = context.prefix .. 'last_failures',
+  -- Enabling a destination moves its `last_success` forward. This hash has that time, and then the
+  -- time of the success that it replaced.
+  moved_key = context.prefix .. 'moved_successes',
   NO_TIME = '0000000000000000000',
 }
 
@@ -28,11 +33,8 @@ function state.exhausted_key(scope) return context.prefix .. 'exhausted:' .. sco
 
 function state.to_ms(time) return tonumber(sub(time, 1, 13)) end
 
--- For `recover_after`, this hash has the time of each destination's latest failure, in ms.
-local last_failures_key = context.prefix .. 'last_failures'
--- Enabling a destination moves its `last_success` forward. This hash has that time, and then the
--- time of the success that it replaced.
-local moved_key = context.prefix .. 'moved_successes'
+local last_failures_key = state.last_failures_key
+local moved_key = state.moved_key
 
 function state.last_failure_ms(destination) return tonumber(redis.call('HGET', last_failures_key, destination) or 0) end
 

@@ -2,6 +2,8 @@
 --
 -- All of it goes by attempt time. So a failure that arrives late, or that a slower shard judges
 -- late, is still excused by the span that it was made in, and cannot begin a second one.
+local clock = require('broker.clock')
+local context = require('broker.context')
 local signs = require('broker.health.signs')
 local spans = require('broker.health.spans')
 
@@ -12,6 +14,34 @@ local MAX_SPANS = 10
 local function details_of(span, failing, tenants)
   return {failing = failing, tenants = tenants, since = span.since, enabled = span.enabled}
 end
+
+-- Returns `excuses` and `excused_ms`, which say what a list of spans means for a failure.
+local function open_excuses(list, rule)
+  local excuses = {}
+
+  -- Returns whether a failure at this time counts against no destination. A span is noticed some
+  -- time after the fault began, so it also excuses late arrivals from the ten minutes before it.
+  function excuses.excuses(ms)
+    for _, span in ipairs(list) do
+      if ms >= span.since - signs.RECENT_MS and ms < (span.ended_at or span.since + rule.max_ms) then return true end
+    end
+    return false
+  end
+
+  -- Returns how much of the time between these two lay in spans.
+  function excuses.excused_ms(from_ms, to_ms)
+    local total = 0
+    for _, span in ipairs(list) do
+      total = total + math.max(0, math.min(to_ms, span.ended_at or to_ms) - math.max(from_ms, span.since))
+    end
+    return total
+  end
+
+  return excuses
+end
+
+-- A partition sees too few tenants to judge by. It follows the spans that the main stream has found.
+function widespread.follow(rule) return open_excuses(spans.load().spans, rule) end
 
 -- `rule` is pipeline/alerts/rules.py's `Widespread`. `enable_since(ms)` must enable the destinations
 -- that logmq disabled for a streak that began since then, and return their number.
@@ -27,12 +57,14 @@ function widespread.open(rule, enable_since)
     current = nil
     span.ended_at = math.max(ms, span.since)
     signs_from_ms = span.ended_at
+    if context.partitions then span.ending = {failing = recent.count_failed(), tenants = #stored.signs} end
     return span.is_announced and {widespread_ended = details_of(span, recent.count_failed(), #stored.signs)} or nil
   end
 
   local function begin(ms)
     current = {since = ms, failing = recent.count_failed(), tenants = #stored.signs}
     current.enabled = enable_since(ms - signs.RECENT_MS)
+    if context.partitions then current.found_at = clock.now_ms end
     table.insert(stored.spans, current)
     if #stored.spans > MAX_SPANS then table.remove(stored.spans, 1) end
   end
@@ -41,10 +73,11 @@ function widespread.open(rule, enable_since)
     return recent.count_failed() * 300 >= #stored.signs * rule.percent * thirds
   end
 
-  local detector = {}
+  local detector = open_excuses(stored.spans, rule)
+  detector.stored = stored
 
   -- Notes an attempt, which gives no sign if `source` is nil. Returns a verdict if that ends a span.
-  function detector.note(source, ms, has_failed)
+  function detector.note(source, ms, has_failed, partition)
     if current and ms >= current.since + rule.max_ms then
       local verdict = finish(ms)
       -- These signs would begin another span at once.
@@ -53,7 +86,7 @@ function widespread.open(rule, enable_since)
       return verdict
     end
     if not source or ms < signs_from_ms then return nil end
-    recent.add(source, ms, has_failed)
+    recent.add(source, ms, has_failed, partition)
     if current then
       if not is_share_at_least(2) then return finish(ms) end
     elseif has_failed and recent.count_failed() >= rule.tenants and is_share_at_least(3) then
@@ -67,24 +100,6 @@ function widespread.open(rule, enable_since)
     if not current or current.is_announced or (is_silenced and current.enabled == 0) then return nil end
     current.is_announced = true
     return {widespread_began = details_of(current, current.failing, current.tenants)}
-  end
-
-  -- Returns whether a failure at this time counts against no destination. A span is noticed some
-  -- time after the fault began, so it also excuses late arrivals from the ten minutes before it.
-  function detector.excuses(ms)
-    for _, span in ipairs(stored.spans) do
-      if ms >= span.since - signs.RECENT_MS and ms < (span.ended_at or math.huge) then return true end
-    end
-    return false
-  end
-
-  -- Returns how much of the time between these two lay in spans.
-  function detector.excused_ms(from_ms, to_ms)
-    local total = 0
-    for _, span in ipairs(stored.spans) do
-      total = total + math.max(0, math.min(to_ms, span.ended_at or to_ms) - math.max(from_ms, span.since))
-    end
-    return total
   end
 
   function detector.save() spans.save(stored) end

@@ -46,6 +46,12 @@ function fifo.join(key, record, destination, sinks)
   end
 end
 
+function fifo.leave(key, record)
+  for _, sink in ipairs(record.line and record.line.sinks or {}) do
+    for name in pairs(fifos_of(record.line)) do redis.call('ZREM', fifo_key(sink, name), key) end
+  end
+end
+
 local function is_unfinished(sink, key, record, kinds)
   if not (record and record.line and record.id) or record.done then return false end
   if records.ttl_ms(key) >= 0 or not messages.fields(record.id) then return false end

@@ -6,15 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
+from pipeline.alerts.verdict import WIDESPREAD_TOPICS
 from pipeline.broker.connection import Broker
 from pipeline.broker.replication import ReplicatedRequest, Replication, await_replicas
 from pipeline.broker.script import Done, Fields, Script
 from pipeline.broker.stream.fetch import MessageFields
+from pipeline.broker.transfer.requests import send_to_partitions
 from pipeline.common.groups import in_groups
 from pipeline.entry import malformed
 from pipeline.entry.credentials import strip
 from pipeline.entry.parsing import ids_of
+from pipeline.entry.partition import MAIN, partition_of_body, partition_of_key
 from pipeline.errors import OutageError
+from pipeline.events.envelope import topic_of_id
 
 _GAVE_UP = re.compile(r"(?:^|; )sink (.+?) (?:failed \d+ tr|is no longer in the settings)")
 # A page is small, since a body may be megabytes.
@@ -37,6 +41,9 @@ class DeadLetter(Struct):
         if not self.sink:
             return malformed.identify(self.body)
         return ids_of(self.subject) or malformed.identify_event(self.body)
+
+    def partition(self, count: int) -> int:
+        return partition_for(self.body, self.event_id, self.subject, count)
 
     @property
     def has_known_tenant(self) -> bool:
@@ -68,6 +75,16 @@ class Replay(Struct, omit_defaults=True):
     subject: str = ""
     # This is when the broker first took the entry, in ms.
     at: int | None = None
+    # The entry was moved here after its size was checked, and may have grown by a few bytes.
+    is_checked: bool = False
+
+
+def partition_for(body: bytes, event_id: str | None, subject: str, count: int) -> int:
+    """Returns the partition of an entry, or of the event with that id and subject."""
+    if not event_id:
+        return partition_of_body(body, count)
+    is_shared = not subject or topic_of_id(event_id) in WIDESPREAD_TOPICS
+    return MAIN if is_shared else partition_of_key(subject, count)
 
 
 def replay_of(fields: MessageFields) -> Replay | None:
@@ -89,6 +106,7 @@ class _Added(Fields):
 
 class _Remove(Fields):
     ids: list[str]
+    partitions: list[int]
     replay: bool
     dedup_ms: int
 
@@ -154,20 +172,23 @@ def newest_first(broker: Broker, last: str = "+", first: str = "-") -> Iterator[
 def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
     """Replays or purges dead letters. Returns how many of them were still there."""
     count = 0
+    settings = broker.settings
     replication = Replication(broker)
     for page in in_groups(ids, _PAGE):
-        bodies = [_body_to_replay(broker, id_) for id_ in page] if replay else []
-        args = _Remove(ids=page, replay=replay, dedup_ms=broker.settings.dedup_ms)
+        args = _Remove(ids=[], partitions=[], replay=replay, dedup_ms=settings.dedup_ms)
+        bodies = []
+        for dead_letter in filter(None, (find(broker, id_) for id_ in page)):
+            args.ids.append(dead_letter.id)
+            args.partitions.append(dead_letter.partition(settings.partitions))
+            bodies += [_body_to_replay(dead_letter)] if replay else []
         count += _REMOVE.run(broker, args, bodies).removed
         await_replicas(broker, replication)
+    send_to_partitions(broker)
     return count
 
 
-def _body_to_replay(broker: Broker, id_: str) -> bytes:
+def _body_to_replay(dead_letter: DeadLetter) -> bytes:
     """A dead letter of an earlier release may hold credentials, which must not be written again."""
-    dead_letter = find(broker, id_)
-    if dead_letter is None:
-        return b""
     return dead_letter.body if dead_letter.sink else strip(dead_letter.body)
 
 

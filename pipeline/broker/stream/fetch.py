@@ -1,6 +1,6 @@
 """Fetches messages by id, whoever has read them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from msgspec import Struct
@@ -10,6 +10,9 @@ from pipeline.broker.script import Fields, Request, Script
 
 _PAGE = 1000
 _PAGE_BYTES = 4 * 2**20
+_SCAN_PAGE = 500
+# Nothing is known of the messages' sizes before the first page of a scan, so that one is small.
+_FIRST_SCAN_PAGE = 8
 
 MessageFields = dict[bytes, bytes]
 
@@ -44,3 +47,18 @@ class FetchMessages(Request):
 
     def run(self, broker: Broker) -> Fetched:
         return Fetched(fetch(broker, self.ids))
+
+
+def scan_stream(broker: Broker, last_id: str) -> Iterator[dict[str, MessageFields]]:
+    """Yields the messages up to that one, in pages of a few megabytes at most."""
+    first = "-"
+    count = _FIRST_SCAN_PAGE
+    while True:
+        with broker.commands() as client:
+            page = client.xrange(broker.stream, first, last_id, count=count)
+        if not page:
+            return
+        yield {id_.decode(): fields for id_, fields in page}
+        largest = max(len(fields.get(b"body", b"")) for _, fields in page)
+        first = f"({page[-1][0].decode()}"
+        count = min(_SCAN_PAGE, 1 + _PAGE_BYTES // (largest + 1))

@@ -3,7 +3,8 @@ local context = require('broker.context')
 local messages = require('broker.stream.messages')
 
 return function(args, bodies)
-  if args.max_backlog and messages.count_unfinished() > args.max_backlog then return {added = false} end
+  local count = messages.count_unfinished()
+  if args.max_backlog and count > args.max_backlog then return {added = false, unfinished = count} end
   for i = 1, #bodies do redis.call('XADD', context.stream, '*', 'body', bodies[i]) end
-  return {added = true}
+  return {added = true, unfinished = count + #bodies}
 end

@@ -2,6 +2,7 @@
 -- node's own pending ones.
 local caller = require('broker.caller')
 local context = require('broker.context')
+local fifo = require('broker.parking.fifo')
 local leases = require('broker.nodes.leases')
 local lists = require('broker.lists')
 local messages = require('broker.stream.messages')
@@ -13,15 +14,32 @@ local unjudged = require('broker.nodes.unjudged')
 local MIN_STEP = 4
 local MAX_STEP = 100
 
--- A replayed event needs no saving or judging, so it goes straight to its sink's queue.
+-- A message that is one event needs no saving or judging, so it goes straight to its sink's queue.
+-- It is a replay, unless it has the `verdict` of a widespread failure that partitions have found.
 local function park_event(id, replay)
+  local key = 'e' .. id
   local record = records.new(id)
   record.event = replay.event
-  record.sinks = {[replay.sink] = {owed = 1}}
   record.subject = type(replay.subject) == 'string' and replay.subject or nil
-  record.replayed = record.subject and string.match(record.subject, '^[^\t]*\t[^\t]*')
-  queues.park('e' .. id, record, record.sinks, {})
+  if type(replay.verdict) == 'table' then
+    record.verdict = replay.verdict
+    record.sinks = {[replay.sink] = {owed = replay.kind}}
+    fifo.join(key, record, '\t', replay.is_ordered and {replay.sink} or nil)
+  else
+    record.sinks = {[replay.sink] = {owed = 1}}
+    record.replayed = record.subject and string.match(record.subject, '^[^\t]*\t[^\t]*')
+  end
+  queues.park(key, record, record.sinks, {})
   messages.claim(messages.PARKED, {id})
+end
+
+-- Parks an entry that was parked in its former partition. Returns false for any other.
+local function park_again(id, key)
+  local record = type(key) == 'string' and records.load(key)
+  if not (record and record.id == id and record.parked) then return false end
+  queues.park(key, record, record.sinks, {})
+  messages.claim(messages.PARKED, {id})
+  return true
 end
 
 -- Sorts out a message that is anything but one `body` of an allowed size. Returns the body if the
@@ -36,7 +54,9 @@ local function examine(id, field_list, max_entry_bytes, reply)
   if replay and type(replay.sink) == 'string' and type(replay.event) == 'string' then
     return park_event(id, replay)
   end
-  if #fields.body > max_entry_bytes then return table.insert(reply.large_ids, id) end
+  if replay and park_again(id, replay.key) then return end
+  local is_too_large = #fields.body > max_entry_bytes and not (replay and replay.is_checked)
+  if is_too_large then return table.insert(reply.large_ids, id) end
   reply.first_taken_ms[id] = replay and string.match(tostring(replay.at), '^%d+$')
   return fields.body
 end

@@ -89,7 +89,8 @@ def as_message(broker: Broker, message_id: str, fields: MessageFields) -> Messag
     body = fields.get(b"body")
     replay = replay_of(fields)
     taken_ms = message_ms(message_id)
-    if body is None or len(body) > broker.settings.max_entry_bytes:
+    is_checked = replay and replay.is_checked
+    if body is None or (len(body) > broker.settings.max_entry_bytes and not is_checked):
         return None
     if replay and (replay.group != broker.settings.group or replay.sink):
         return None

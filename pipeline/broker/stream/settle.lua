@@ -73,7 +73,6 @@ local function write_dead_letter(work, dead_letter, key, record)
   local body_number = work.prepared[id].body_number
   if not body_number then return record and finish_record(work, key, record) end -- It was trimmed.
   append(work.dead_letters, {tag = dead_letter.tag, reason = dead_letter.reason})
-  dead_letter.body = work.bodies[body_number]
   if not record then
     dead_letter.replay = {at = records.new(id).at}
   elseif record.event then
@@ -83,13 +82,14 @@ local function write_dead_letter(work, dead_letter, key, record)
     dead_letter.replay = {at = record.at}
     dead_letter.key = key
   end
-  dead_letters.write(dead_letter)
+  dead_letters.write(dead_letter, work.bodies[body_number])
 
   if not record then return end
   if record.event then return finish_record(work, key, record) end
   record.id = nil
   record.parked = nil
   record.letters = (record.letters or 0) + 1
+  dead_letters.note_kept(key, true)
   records.save(key, record)
 end
 
@@ -186,7 +186,7 @@ return function(args, bodies)
   caller.count_write()
   local work = new_work(args, bodies)
 
-  local must_read = args.has_ordered_sinks or redis.call('XLEN', context.dead_stream) > 0
+  local must_read = args.has_ordered_sinks or dead_letters.may_keep_records()
   expire_records(work, args.acked_keys or {}, must_read)
   for _, tag in ipairs(args.acked_retries or {}) do
     if queues.release(tag) then
