@@ -61,7 +61,7 @@ class Rulebook:
     def __init__(self, alerts: AlertSettings) -> None:
         self.settings = alerts.variants()
         self.rules = [_make_rules(variant) for variant in self.settings]
-        self.widespread = _make_widespread(alerts)
+        self.widespread = widespread_rule(alerts)
         self._index = RuleIndex(alerts.rules)
         self.index_for = lru_cache(_CACHED_DESTINATIONS)(self._find_index)
 
@@ -86,7 +86,7 @@ class Rulebook:
         return 0 if found is None else found + 1
 
 
-def _make_widespread(alerts: AlertSettings) -> Widespread | None:
+def widespread_rule(alerts: AlertSettings) -> Widespread | None:
     max_ms = round(alerts.widespread_max * 1000)
     rule = Widespread(alerts.widespread_percent, alerts.widespread_tenants, max_ms)
     return rule if rule.percent else None

@@ -15,6 +15,7 @@ from pipeline.alerts.verdict import (
 )
 from pipeline.common.globs import matcher
 from pipeline.entry.parsing import Entry, as_disabled, subject_of
+from pipeline.entry.partition import MAIN
 from pipeline.entry.times import format_ms, message_time
 from pipeline.events.envelope import (
     ATTEMPT,
@@ -53,7 +54,8 @@ class _Filter:
 
 
 class Router:
-    def __init__(self, sinks: Sequence[Route], deployment_id: str) -> None:
+    def __init__(self, sinks: Sequence[Route], deployment_id: str, partition: int = MAIN) -> None:
+        self._partition = partition
         self._envelopes = Envelopes(deployment_id)
         self._redact = {sink.name: sink.redact for sink in sinks if sink.redact}
         self._ordered = {sink.name for sink in sinks if sink.ordered}
@@ -83,7 +85,9 @@ class Router:
         if record is None:
             topic = ATTEMPT_TOPICS[entry.failed]
             sinks = self.sinks_for(topic, entry)
-            ref = EventRef(tag, key, len(sinks), "", ATTEMPT, 0, subject_of(entry))
+            ref = EventRef(
+                tag, key, len(sinks), "", ATTEMPT, 0, subject_of(entry), False, self._partition
+            )
             return self._pack(entry, ref, sinks, topic, message_time(entry.message_id))
         plan = []
         for raised in _raised(entry, record):
@@ -98,6 +102,11 @@ class Router:
         progress = retry.progress
         plan = [(r, [tag.sink]) for r in _raised(entry, retry.record) if progress.owed & r.kind]
         return self._pack_all(entry, tag, tag.key, retry.record, plan, progress.tries)
+
+    def events_of_alerts(self, entry: Entry, key: str, record: Record) -> list[Event]:
+        """Returns the events of the record's alerts, without the attempt's own."""
+        plan = [(r, self.sinks_for(r.topic, entry)) for r in _raised(entry, record)[1:]]
+        return self._pack_all(entry, DeliveryTag(entry.message_id), key, record, plan, tries=0)
 
     def events_to_resend(self, entry: Entry, key: str, sink: str) -> list[Event]:
         """Returns a saved entry's own event, with the attempt's time, if that sink wants it."""
@@ -170,7 +179,15 @@ class Router:
         events = []
         for raised, sinks in plan:
             ref = EventRef(
-                tag, key, count, "", raised.kind, tries, subject_of(entry), bool(record.raised)
+                tag,
+                key,
+                count,
+                "",
+                raised.kind,
+                tries,
+                subject_of(entry),
+                bool(record.raised),
+                self._partition,
             )
             events += self._pack(entry, ref, sinks, raised.topic, time, raised.details)
         return events
