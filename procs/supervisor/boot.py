@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import secrets
 import time
 from functools import partial
 
@@ -10,15 +11,19 @@ from setproctitle import setproctitle
 
 from pipeline.broker import replication, server
 from pipeline.broker.connection import Broker
+from pipeline.broker.each_stream import try_each
 from pipeline.broker.errors import refusal_warnings
+from pipeline.broker.layout.change import change_partitions
 from pipeline.broker.overview import SILENT_AFTER, get_overview
+from pipeline.entry.partition import MAIN
 from pipeline.erasure.announcements import confirmed_ms, later_than
-from pipeline.errors import OutageError, SettingsError
+from pipeline.errors import NeedsPersonError, OutageError, SettingsError
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
 from pipeline.sources.settings import source_of
 from pipeline.store.interface import Store
 from procs.runtime.host import raise_file_limit, this_host
+from procs.runtime.logs import flush_logs, make_logger
 from procs.runtime.node import Node, connect
 from procs.runtime.state_dir import StateDir
 from procs.supervisor.forked import check_in_child
@@ -42,10 +47,10 @@ def run(settings: Settings, job: Job) -> None:
             if private:
                 cleanup.callback(private.stop, lambda: signals.is_forced)
                 private.start(time.monotonic())
-            with contextlib.closing(connect(settings)) as broker:
+            name = state.node_name()
+            with contextlib.closing(connect(settings, name)) as broker:
                 if not _await_redis(broker, private, signals, systemd):
                     return
-                name = state.node_name()
                 warnings = _check_redis(broker, settings, name)
                 refused = replication.refused_commands(broker)
                 replica_warnings = _check_replicas(broker, settings, refused)
@@ -54,6 +59,8 @@ def run(settings: Settings, job: Job) -> None:
                 if settings.source.url:
                     source = source_of(settings.source)
                     check_in_child(source.name, source.ask_depth)
+                if not _set_partitions(broker, settings, signals, systemd):
+                    return
                 job.before_start(broker)
                 missed = later_than(broker, confirmed_ms(broker, name))
             plan = make_plan(settings, this_host())
@@ -107,7 +114,37 @@ def _check_redis(broker: Broker, settings: Settings, node: str) -> list[str]:
     """Raises if this node cannot run on this Redis, and returns warnings about lesser problems."""
     warnings = server.check_permissions(broker, settings.mode.extra_redis_commands(broker))
     _refuse_older_nodes(broker, node)
-    return warnings + server.redis_warnings(broker)
+    warnings += server.redis_warnings(broker)
+    served = [broker.at(number) for number in settings.broker.served if number != MAIN]
+    for found in try_each(served, _check_partition).values():
+        if isinstance(found, NeedsPersonError):
+            raise found
+        # A partition that is down must not keep the node from serving the others.
+        warnings += [] if isinstance(found, OutageError) else found
+    return list(dict.fromkeys(warnings))
+
+
+def _check_partition(broker: Broker) -> list[str]:
+    return server.check_permissions(broker) + server.redis_warnings(broker)
+
+
+def _set_partitions(broker: Broker, settings: Settings, signals: Signals, systemd: Systemd) -> bool:
+    """Gives Redis the settings' number of partitions. Returns False on a signal to stop."""
+    log = make_logger("supervisor", settings.log.level)
+    logged = None
+    for progress in change_partitions(broker, time, secrets.token_hex(8)):
+        systemd.extend_start(time.monotonic())
+        if (change := progress.change) and progress != logged:
+            logged = progress
+            fields = {"old": change.old, "new": change.new, "node": change.node}
+            if progress.has_ended:
+                log.info("partitions_changed", **fields)
+            else:
+                log.info("partitions_changing", **fields)
+            flush_logs(1)
+        if signals.stop:
+            return False
+    return True
 
 
 def _refuse_older_nodes(broker: Broker, own_name: str) -> None:

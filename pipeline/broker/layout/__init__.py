@@ -1,0 +1,1 @@
+"""The number of partitions that Redis holds, and changing it."""
