@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
@@ -100,8 +100,15 @@ class BatchQueue(Generic[T]):
         return item
 
     def remove_all(self, test: Callable[[T], bool]) -> list[T]:
-        found = [index for index, item in enumerate(self.items) if test(item)]
-        return [self.remove(index) for index in reversed(found)]
+        """Tests the items in order, and returns those that pass, newest first."""
+        are_kept = [not test(item) for item in self.items]
+        removed = [item for item, is_kept in zip(self.items, are_kept, strict=True) if not is_kept]
+        if removed:
+            self.items = deque(compress(self.items, are_kept))
+            self._arrivals = deque(compress(self._arrivals, are_kept))
+            self.bytes -= sum([item.size for item in removed])
+            self._flushed = min(self._flushed, len(self.items))
+        return removed[::-1]
 
     def clear(self) -> list[T]:
         items = list(self.items)

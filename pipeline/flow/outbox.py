@@ -25,6 +25,7 @@ MIN_SAMPLE_TIME = 0.25
 _DOWN_AFTER = {Outcome.FAILED: 2.0, Outcome.THROTTLED: 5.0}
 
 _STOPPING = Result(Outcome.DEFERRED, "stopping")
+_PROBE_TOO_SOON = Result(Outcome.DEFERRED, "circuit_open")
 
 
 class Limits(Struct, frozen=True):
@@ -35,6 +36,7 @@ class Limits(Struct, frozen=True):
     share_bytes: int
     probe_interval: float
     process: int = 0  # This is the process's index among the sink's processes.
+    has_partitions: bool = False
 
 
 class Outbox:
@@ -57,6 +59,7 @@ class Outbox:
         self._weight = 0
         self.behind = False
         self._probe_at = NEVER
+        self._offered_probe_at = -NEVER
         self._saturated_since = NEVER
         self._sent_while_saturated = 0
 
@@ -82,6 +85,8 @@ class Outbox:
         # retries.
         if self._when_full == "block":
             retries = retries + offered.probes
+        elif self._is_probe_too_soon(offered, now):
+            self._end(_PROBE_TOO_SOON, offered.probes)
         else:
             self._probes.extend([event] for event in offered.probes)
         self._waiting.add(offered.fresh, retries, now, by_urgency=has_backlog)
@@ -167,6 +172,16 @@ class Outbox:
         else:
             own = self._waiting.fresh.due_at()
         return min(own, self.pace.grant.ask_at)
+
+    def _is_probe_too_soon(self, offered: SinkEvents, now: float) -> bool:
+        """Each partition's batcher offers probes, and the sink should get only one batcher's."""
+        if not (offered.probes and self._limits.has_partitions and self.circuit.is_open):
+            return False
+        if now < self._offered_probe_at:
+            return True
+        # The pause is longer than a batcher's own, so that the same one cannot always be first.
+        self._offered_probe_at = now + 1.25 * self._limits.probe_interval
+        return False
 
     def _share(self) -> int:
         """Returns how many events fit in the share, at the mean weight of those that are held."""
@@ -260,8 +275,10 @@ class Outbox:
             self.behind = self._held > self._share() // 2
         else:
             self.behind = self._excess() > 0 and self._is_too_slow(now)
-        if self.behind and self._when_full != "block":
-            self._defer_or_drop(self._waiting.take_newest(self._excess()), "behind")
+        if self.behind and self._when_full != "block" and (excess := self._excess()) > 0:
+            waiting = self._waiting
+            take = waiting.take_evenly if self._limits.has_partitions else waiting.take_newest
+            self._defer_or_drop(take(excess), "behind")
         # An alert that waits here keeps its entry in the window. Until that ends, the entry's other
         # sinks can neither retry it nor send the destination's next alert. So the wait is bounded.
         urgent = self._waiting.urgent

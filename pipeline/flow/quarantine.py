@@ -6,11 +6,12 @@ If a stage dies first, the crash counts against each of them, and they go again 
 at a time, then 16, then singly. An entry with four crashes against it is dead-lettered.
 
 A stage may also die whatever it is given. So an entry that crashes a stage alone gets the blame
-only if some other entry has just got through.
+only if some other entry has just got through. For the same reason, only one of a node's batchers
+has suspects under way at a time.
 """
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Generic, Self, TypeVar
 
 from msgspec import Struct
@@ -117,6 +118,9 @@ class CrashHistory:
         self.crashes = 0
         self._by_id: dict[str, Suspicion] = {}
         self._suspects: list[str] = []
+        # Those suspects are this batcher's. The other batchers' wait here, by the batcher's index.
+        self._trying: int | None = None
+        self._named: dict[int, list[str]] = {}
         self._has_cleared_any = False
 
     def suspicions(self) -> dict[str, Suspicion] | None:
@@ -129,17 +133,39 @@ class CrashHistory:
         stable_after = self._STABLE_AFTER + (DURATION if is_holding_back else 0)
         return self.crashes >= self._CRASHES_IN_A_LOOP and up_for < stable_after
 
-    def suspect(self, message_ids: list[str]) -> None:
-        """Takes the batcher's new suspects. That it names any list at all clears the last set."""
-        for cleared in self._suspects:
-            self._by_id.pop(cleared, None)
-            self._has_cleared_any = True
-        self._suspects = message_ids
+    def suspect(self, message_ids: list[str], batcher: int = 0) -> None:
+        """Takes a batcher's new suspects. That it names any list at all clears its last set."""
+        if batcher == self._trying:
+            for cleared in self._suspects:
+                self._by_id.pop(cleared, None)
+                self._has_cleared_any = True
+            self._end_try()
+        if message_ids:
+            self._named[batcher] = message_ids
+
+    @property
+    def has_waiting_suspects(self) -> bool:
+        return bool(self._named)
+
+    def next_to_try(self, stuck: Collection[int] = ()) -> int | None:
+        """Returns the batcher that may now try its suspects. None waits for a `stuck` one."""
+        if self._named and self._trying in stuck:
+            self._end_try()
+        if self._trying is not None or not self._named:
+            return None
+        self._trying = next(iter(self._named))
+        self._suspects = self._named.pop(self._trying)
+        return self._trying
 
     def forget_suspects(self) -> None:
         """For a restart that is no crash, the suspects are neither cleared nor blamed."""
-        self._suspects = []
+        self._end_try()
+        self._named = {}
         self._has_cleared_any = False
+
+    def _end_try(self) -> None:
+        self._suspects = []
+        self._trying = None
 
     def crashed(self, worked_for: float, *, in_outage: bool) -> float:
         """Counts a crash, and returns the seconds to wait before the restart."""

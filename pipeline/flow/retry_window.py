@@ -42,13 +42,19 @@ class RetryWindow(Generic[K]):
         self.circuit = circuit
         self.held: dict[K, int] = {}
         self._bytes = 0
-        self._first_allowance = min(max(FIRST_ALLOWANCE, 2 * batch_lines), share)
+        self._batch_lines = batch_lines
         self._allowance = self._first_allowance
         self._was_probe_unsent = False
         self._poll_at = -NEVER
         self._poll_alerts_at = -NEVER
         self._paused_until = -NEVER
         self._probe_at = -NEVER
+
+    def set_share(self, share: int, share_bytes: int) -> None:
+        if (share, share_bytes) != (self._share, self._share_bytes):
+            self._share = share
+            self._share_bytes = share_bytes
+            self._allowance = min(max(self._allowance, self._first_allowance), share)
 
     def read_at(self) -> float:
         if self.circuit.is_open:
@@ -57,6 +63,10 @@ class RetryWindow(Generic[K]):
             return NEVER
         alerts_at = self._poll_alerts_at if self.is_full else -NEVER
         return max(self._poll_at, self._paused_until, alerts_at)
+
+    @property
+    def _first_allowance(self) -> int:
+        return min(max(FIRST_ALLOWANCE, 2 * self._batch_lines), self._share)
 
     @property
     def is_full(self) -> bool:
@@ -96,6 +106,9 @@ class RetryWindow(Generic[K]):
     def note_nothing_to_send(self) -> None:
         """What was taken needs no send. If it was the probe, the next probe need not wait."""
         self._was_probe_unsent = self.circuit.is_open
+
+    def note_empty(self, now: float) -> None:
+        self._poll_at = now + 1.5 * POLL_INTERVAL
 
     def note_parked(self, due_in: float, now: float) -> None:
         self._poll_at = min(self._poll_at, now + due_in)

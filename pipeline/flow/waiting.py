@@ -1,6 +1,7 @@
 """The events that wait in an outbox, in the order in which they will be sent."""
 
-from collections import deque
+import heapq
+from collections import Counter, deque
 from collections.abc import Callable
 from itertools import filterfalse
 
@@ -70,6 +71,29 @@ class Waiting:
         for queue in (self.fresh, self.urgent):
             events += [queue.remove(-1) for _ in range(min(count - len(events), len(queue)))]
         return events
+
+    def take_evenly(self, count: int) -> list[Event]:
+        """Works like `take_newest`, but takes from the partitions that have the most events here.
+
+        Each partition has only a part of the window, and would stop if its events filled that.
+        """
+        held = Counter([event.ref.partition for queue in self._queues for event in queue.items])
+        fresh = Counter([event.ref.partition for event in self.fresh.items])
+        heap = [(-held[partition], partition) for partition in fresh]
+        heapq.heapify(heap)
+        kept = dict(fresh)
+        for _ in range(min(count, len(self.fresh))):
+            negative_count, partition = heapq.heappop(heap)
+            kept[partition] -= 1
+            if kept[partition]:
+                heapq.heappush(heap, (negative_count + 1, partition))
+
+        def is_past_its_part(event: Event) -> bool:
+            kept[event.ref.partition] -= 1
+            return kept[event.ref.partition] < 0
+
+        events = self.fresh.remove_all(is_past_its_part)
+        return events + self.take_newest(count - len(events))
 
     def take_least_tried(self, now: float) -> list[Event]:
         """Removes and returns the newest retry with the fewest tries. It takes alerts last."""

@@ -5,6 +5,7 @@ from enum import IntEnum
 from msgspec import Struct
 
 from pipeline.entry.parsing import SEPARATOR, ids_of
+from pipeline.entry.partition import MAIN
 from pipeline.flow.record import Progress, Record
 
 # For these reasons, a sink's `when_full` defers or drops an event.
@@ -75,6 +76,8 @@ class EventRef(Struct, array_like=True, gc=False):
     subject: str
     # The events of an entry that raised an alert go before others.
     is_urgent: bool = False
+    # This partition's collector settles the tag.
+    partition: int = MAIN
 
     @property
     def destination(self) -> str:
@@ -112,7 +115,7 @@ class Retry(Struct, array_like=True):
     def progress(self) -> Progress:
         return self.record.sinks[self.tag.sink]
 
-    def whole_ref(self) -> EventRef:
+    def whole_ref(self, partition: int = MAIN) -> EventRef:
         """Returns one ref for all of the entry's events that the sink has yet to accept."""
         return EventRef(
             tag=self.tag,
@@ -122,6 +125,8 @@ class Retry(Struct, array_like=True):
             kind=self.progress.owed,
             tries=self.progress.tries,
             subject=self.record.subject,
+            is_urgent=bool(self.record.raised),
+            partition=partition,
         )
 
 

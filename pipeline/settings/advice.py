@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pipeline.broker.address import redis_address
 from pipeline.events.envelope import ATTEMPT_TOPICS
 from pipeline.events.routes import unheard_widespread, unlikely_routes
 from pipeline.flow.batching import Triggers
@@ -16,10 +17,14 @@ HEALTHY_RATE = 10_000
 # Every batch takes about this long whatever its size, for one sync and the hops to the ack.
 SAVE_SECONDS = 0.005
 TYPICAL_ENTRY_BYTES = 1024
+# One batcher saves somewhat more, and this leaves it room to catch up.
+PARTITION_RATE = 20_000
+# One server of Redis, on its one core, keeps up with about so many busy partitions.
+_PARTITIONS_PER_SERVER = 2
 
 
 class Limit(Struct, frozen=True):
-    # The stage is "batcher" or "sink <name>".
+    # The stage is "batcher", "partitions" or "sink <name>".
     stage: str
     # The limit is on the size of a "batch" or on the "rate".
     what: str
@@ -59,6 +64,35 @@ def limits(settings: Settings, plan: Plan, latency: float = 0.05) -> list[Limit]
     found = [fill, _lowest_rate("batcher", [bound])]
     for sink in plan.sinks.values():
         found += _sink_limits(sink, plan, latency)
+    rate = plan.partition_count * PARTITION_RATE
+    return [*found, Limit("partitions", "rate", rate, "broker.partitions", lift_to=None)]
+
+
+def for_rate(limit: Limit, rate: int) -> Limit:
+    """Returns the limit with the number of partitions that this rate needs, if it needs more."""
+    is_short = limit.stage == "partitions" and limit.value < rate
+    return replace(limit, lift_to=ceil(rate / PARTITION_RATE)) if is_short else limit
+
+
+def partition_warnings(settings: Settings, plan: Plan, cores: int) -> list[str]:
+    """Names what would keep several partitions from being any faster than one."""
+    count = plan.partition_count
+    found = []
+    if len(plan.served) > cores:
+        found.append(
+            f"this node serves {len(plan.served)} partitions on {cores} cores, and a busy one "
+            "needs a core for its batcher alone; divide them among more hosts with broker.serve"
+        )
+    if count > 1 and settings.mode.store.has_one_writer:
+        found.append(
+            f"SQLite has one writer, so {count} partitions save no faster than one; set store.url"
+        )
+    url = settings.redis.url
+    if count > _PARTITIONS_PER_SERVER and not (url and redis_address(url).is_cluster):
+        found.append(
+            f"all {count} partitions are on one Redis server, which keeps up with about "
+            f"{_PARTITIONS_PER_SERVER} busy ones; for more, use redis+cluster://"
+        )
     return found
 
 

@@ -6,6 +6,7 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from pipeline.entry.partition import MAIN
 from pipeline.flow.batching import Triggers
 from pipeline.flow.circuit import PROBE_INTERVAL
 from pipeline.flow.outbox import Limits
@@ -13,6 +14,7 @@ from pipeline.settings.schema import BatchSettings, FlowSettings, ProcsSettings,
 from pipeline.sinks.interface import SinkSettings, Sizing
 
 RESERVED_FILES = 128
+_CORES_PER_PARTITION = 3
 _FEW_THREADS = 4
 _MANY_LINES = 20
 
@@ -42,11 +44,41 @@ class Plan(Struct, frozen=True):
     share: int
     share_bytes: int
     sinks: dict[str, SinkPlan]
+    partition_count: int
+    # The node saves and judges the entries of these partitions. They share its window.
+    served: tuple[int, ...]
 
     @property
-    def stage_counts(self) -> dict[str, int]:
+    def streams(self) -> tuple[int, ...]:
+        """The streams that have a batcher and a collector: those it serves, and the main one."""
+        return (*self.served, MAIN) if self.partition_count > 1 else self.served
+
+    @property
+    def stage_indexes(self) -> dict[str, Sequence[int]]:
         """The stages by role, in the order in which to start them."""
-        return {"collector": 1, "delivery": self.delivery, "shard": self.shards, "batcher": 1}
+        by_stream = list(map(self.index_of, self.streams))
+        return {
+            "collector": by_stream,
+            "delivery": range(self.delivery),
+            "shard": range(self.shards),
+            "batcher": by_stream,
+        }
+
+    def index_of(self, partition: int) -> int:
+        """Returns the index of a stream's batcher and collector. The main stream's is the last."""
+        if partition != MAIN:
+            return partition
+        return self.partition_count if self.partition_count > 1 else 0
+
+    def partition_at(self, index: int) -> int:
+        return MAIN if index == self.index_of(MAIN) else index
+
+    def shards_of(self, partition: int) -> Sequence[int]:
+        """Each partition has as few shards as possible, so that its batches stay whole."""
+        if partition not in self.served:
+            return [self.shards - 1]
+        position = self.served.index(partition)
+        return range(position % self.shards, self.shards, len(self.served))
 
     def sinks_of(self, process: int) -> dict[str, SinkPlan]:
         return {name: sink for name, sink in self.sinks.items() if process in sink.processes}
@@ -64,11 +96,14 @@ class Plan(Struct, frozen=True):
             share_bytes=max(1, self.share_bytes // process_count),
             probe_interval=PROBE_INTERVAL * process_count,
             process=sink.processes.index(process),
+            has_partitions=self.partition_count > 1,
         )
 
 
 def make_plan(settings: Settings, host: Host) -> Plan:
-    size = max(settings.batch.size, 100)
+    served = settings.broker.served
+    # The sizes grow with the number of partitions that the host's cores can keep busy at once.
+    size = max(settings.batch.size, 100) * _clamp(len(served), host.cores // _CORES_PER_PARTITION)
     shards = settings.procs.shards or _clamp(ceil(size / 2000), host.cores // 4)
     delivery = settings.procs.delivery or (
         _clamp(ceil(size / 100), host.cores)
@@ -99,6 +134,8 @@ def make_plan(settings: Settings, host: Host) -> Plan:
         share=share,
         share_bytes=share_bytes,
         sinks=sinks,
+        partition_count=settings.broker.partitions,
+        served=tuple(served),
     )
 
 

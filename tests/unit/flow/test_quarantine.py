@@ -21,6 +21,7 @@ def run_stages(history, pending, crashes_on):
         for now in (0, 1):
             while suspects := [id_ for id_, _ in quarantine.next_suspects(now)]:
                 history.suspect(suspects)
+                assert history.next_to_try() == 0
                 if any(map(crashes_on, suspects)):
                     history.crashed(worked_for=now * 10, in_outage=False)
                     return through, blamed
@@ -68,6 +69,19 @@ def test_restarts_back_off_and_a_calm_spell_is_remembered():
     delays = [history.crashed(0, in_outage=False) for _ in range(7)]
     assert delays == [0.1, 0.2, 0.4, 0.8, 1.6, 3, 3]
     history.suspect(["stuck"])
+    history.next_to_try()
     history.crashed(0, in_outage=True)
     assert history.suspicions() == {}
     assert history.crashed(60, in_outage=False) == 0.1 and history.suspicions() is None
+
+
+def test_batchers_try_their_suspects_one_at_a_time_so_a_crash_counts_against_no_others():
+    history = CrashHistory()
+    history.crashed(0, in_outage=False)
+    for batcher, name in enumerate(["fine", "stuck", "bad", "waiting"]):
+        history.suspect([name], batcher)
+    assert [history.next_to_try(), history.next_to_try()] == [0, None]
+    history.suspect([], 0)
+    assert [history.next_to_try(), history.next_to_try(stuck=[1])] == [1, 2]
+    history.crashed(0, in_outage=False)
+    assert list(history.suspicions()) == ["bad"]
