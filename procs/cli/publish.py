@@ -8,7 +8,7 @@ import click
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.replication import Replication
-from pipeline.broker.stream.publish import in_chunks, publish
+from pipeline.broker.stream.publish import in_chunks, publish_to_partitions
 from pipeline.common.text import plural
 from pipeline.entry.files import read_entries
 from pipeline.errors import EntryError, OutageError
@@ -67,8 +67,7 @@ def publish_all(broker: Broker, checked: CheckedFile) -> None:
             "publishing", (line[:-1] for line in checked.file), checked.entries
         ) as bodies:
             for chunk in in_chunks(bodies):
-                publish(broker, chunk)
-                replication.confirm()
+                publish_to_partitions(replication, chunk)
                 done += len(chunk)
     except OutageError as error:
         progress = f"the first {done:,} entries were published, and the next few may have been"

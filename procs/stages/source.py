@@ -2,31 +2,33 @@
 
 from collections.abc import Iterable
 
-from pipeline.broker.replication import Replication
 from pipeline.sources.interface import Consumer
 from pipeline.sources.settings import source_of
-from pipeline.stages.source import AckMessages, QueueNews, RejectMessages, Source
+from pipeline.stages.source.core import AckMessages, QueueNews, RejectMessages, Source
+from procs.runtime.background import BackgroundThreads
 from procs.runtime.child import Child
 from procs.runtime.wiring import Wiring
-from procs.stages.loop import Link, StageLoop
+from procs.stages.loop import Link, Redis, RedisLoop
 
 
 def main(child: Child) -> None:
     core = Source(child.node.settings, child.node.plan)
     consumer = source_of(child.node.settings.source).open(core.capacity)
+    redis = Redis(child.replication, BackgroundThreads())
     with Wiring(child) as link:
-        link.run(SourceLoop(core, link, child.replication(), consumer))
+        link.run(SourceLoop(core, link, redis, consumer))
 
 
-class SourceLoop(StageLoop[Source]):
-    def __init__(self, core: Source, link: Link, redis: Replication, consumer: Consumer) -> None:
+class SourceLoop(RedisLoop[Source]):
+    def __init__(self, core: Source, link: Link, redis: Redis, consumer: Consumer) -> None:
         super().__init__(core, link, redis)
         self._consumer = consumer
 
     def filenos(self) -> list[int]:
-        return [self._consumer.fileno()]
+        return [*super().filenos(), self._consumer.fileno()]
 
     def _messages(self, now: float) -> Iterable[object]:
+        yield from super()._messages(now)
         consumer = self._consumer
         arrivals = consumer.step(now, self.core.room, taking=self.core.is_taking(now))
         news = QueueNews(
@@ -39,7 +41,7 @@ class SourceLoop(StageLoop[Source]):
             max_hold_seconds=consumer.max_hold_seconds,
             is_quiet=consumer.is_quiet(),
         )
-        return [news]
+        yield news
 
     def _perform(self, action: object) -> object:
         match action:

@@ -1,5 +1,7 @@
 -- Counts the bytes of Redis that a source's parked entries and the dead letters take, and holds
 -- them to `source.max_waiting_bytes`. Until a source has run, there is no bound and no count.
+--
+-- Each partition counts its own bytes, and the source tells it the sum of the others'.
 local context = require('broker.context')
 local lists = require('broker.lists')
 
@@ -19,6 +21,7 @@ local function load()
     loaded = {
       bytes = tonumber(fields.bytes or 0),
       dead = tonumber(fields.dead or 0),
+      elsewhere = tonumber(fields.elsewhere or 0),
       max_bytes = tonumber(fields.most or 0),
       can_reject = fields.rejects == '1',
       is_full = fields.full == '1',
@@ -38,7 +41,9 @@ function bound.parked_bytes() return load().bytes end
 
 function bound.dead_bytes() return load().dead end
 
-function bound.total_bytes() return load().bytes + load().dead end
+function bound.own_bytes() return load().bytes + load().dead end
+
+function bound.total_bytes() return bound.own_bytes() + load().elsewhere end
 
 function bound.has_room() return load().max_bytes == 0 or bound.total_bytes() < load().max_bytes end
 
@@ -68,6 +73,12 @@ function bound.configure(max_bytes, can_reject)
   bound.set_full(false) -- The next entry that does not fit will set it again.
 end
 
+function bound.note_elsewhere(bytes)
+  if load().elsewhere == tonumber(bytes) then return end
+  load().elsewhere = tonumber(bytes)
+  redis.call('HSET', key, 'elsewhere', bytes)
+end
+
 -- Counts an entry that is about to be parked. Returns false if it must be rejected instead.
 -- `size` is nil unless the entry can be returned to a source.
 function bound.admit(size, when_full, record)
@@ -92,6 +103,13 @@ end
 function bound.release(record)
   if record.bytes then add('bytes', -record.bytes) end
   record.bytes = nil
+end
+
+-- Counts a parked entry that has come from another partition, perhaps before any source has run here.
+function bound.readmit(record)
+  if not record.bytes then return end
+  load().bytes = load().bytes + record.bytes
+  redis.call('HSET', key, 'bytes', string.format('%d', load().bytes))
 end
 
 function bound.add_dead_letter(body) add('dead', #body + OVERHEAD_BYTES) end

@@ -30,15 +30,17 @@ local function allow_early_acks(ids)
   return allowed
 end
 
--- Nothing subtracts what an operator deletes by hand, so a count restarts whenever nothing is left.
-local function correct_counts()
-  if bound.parked_bytes() > 0 and #messages.pending_ids(messages.PARKED, 1) == 0 then bound.reset_parked() end
-  if bound.dead_bytes() > 0 and redis.call('XLEN', context.dead_stream) == 0 then bound.reset_dead() end
-end
-
 local function has_unread_up_to(id)
   local group = messages.groups()
   return group ~= nil and #redis.call('XRANGE', context.stream, '(' .. group['last-delivered-id'], id, 'COUNT', 1) > 0
+end
+
+-- Nothing subtracts what an operator deletes by hand, so a count restarts whenever nothing is left.
+local function correct_counts()
+  local has_lost_parked = bound.parked_bytes() > 0 and #messages.pending_ids(messages.PARKED, 1) == 0
+  -- An entry that has come from another partition is parked again only when it is read.
+  if has_lost_parked and not has_unread_up_to('+') then bound.reset_parked() end
+  if bound.dead_bytes() > 0 and redis.call('XLEN', context.dead_stream) == 0 then bound.reset_dead() end
 end
 
 return function(args)
@@ -50,13 +52,14 @@ return function(args)
   if next(received) or #early_ack_ids > 0 then caller.count_write() end
 
   bound.configure(args.max_waiting_bytes, args.can_reject)
+  bound.note_elsewhere(args.bytes_elsewhere)
   correct_counts()
   bound.resume_if_low()
   return {
     receipts = received,
     lost_ids = lost_ids,
     early_ack_ids = early_ack_ids,
-    waiting_bytes = bound.total_bytes(),
+    waiting_bytes = bound.own_bytes(),
     dead_bytes = bound.dead_bytes(),
     is_full = bound.is_full(),
     has_unread = args.last_overdue_id ~= nil and has_unread_up_to(args.last_overdue_id),

@@ -35,6 +35,8 @@ class Question(Fields):
     # The source wants to ack these messages early, since it has held them for too long.
     overdue_ids: list[str]
     max_waiting_bytes: str
+    # The other partitions have so many bytes that count toward that bound.
+    bytes_elsewhere: str
     can_reject: bool
     last_overdue_id: str | None = None
 

@@ -13,7 +13,8 @@ from pipeline.entry.files import read_entries
 from pipeline.errors import EntryError
 from procs.runtime.child import Child
 from procs.servers.http import READ_BYTES, bearer_token, is_same_secret
-from procs.servers.intake.publisher import Answer, Publisher
+from procs.servers.intake.publisher import Publisher
+from procs.servers.intake.writer import Answer
 
 # This limits a body after decompression. It is raised if one entry of the largest size would not
 # fit.

@@ -1,4 +1,4 @@
-"""The intake's process, which has an HTTP port, a TCP port and one writer to Redis."""
+"""The intake's process, which has an HTTP port, a TCP port and a writer for each stream."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,36 +1,21 @@
-"""The intake's only writer to Redis. Entries that arrive during one call all go in the next."""
+"""Admits the intake's entries, and gives each to the writer of its partition."""
 
 import asyncio
-from collections import deque
-from enum import Enum
 
-from msgspec import Struct
-
-from pipeline.broker.replication import Replication
-from pipeline.broker.stream import dead_letters
-from pipeline.broker.stream.publish import publish
-from pipeline.errors import OutageError
-from pipeline.stages.outages import RETRY_INTERVAL
+from pipeline.broker.stream.publish import by_partition
+from pipeline.entry.partition import MAIN, all_streams
 from procs.runtime.child import Child
+from procs.servers.intake.writer import (
+    BACKLOG_POLL,
+    ENTRIES_PER_CALL,
+    Answer,
+    Part,
+    Writer,
+    note_paused,
+)
 
-_ENTRIES_PER_CALL = 1000
-_BYTES_PER_CALL = 4 * 2**20
 _WINDOW_BYTES = 64 * 2**20
-_BACKLOG_POLL = 0.05
-
-
-class Answer(Enum):
-    TAKEN = "taken"
-    BACKLOG = "max_backlog"
-    UNAVAILABLE = "unavailable"
-
-
-class _Part(Struct):
-    bodies: list[bytes]
-    size: int
-    # This is set if the bodies are to be dead-lettered, with a reason for each.
-    reasons: list[str] | None = None
-    answer: "asyncio.Future[Answer] | None" = None
+_RECOUNT_TIMEOUT = 0.25
 
 
 class Publisher:
@@ -39,133 +24,119 @@ class Publisher:
     def __init__(self, child: Child) -> None:
         self._child = child
         self._settings = child.node.settings.intake
-        self._broker = child.broker()
-        self._replication = Replication(self._broker, is_allowed=child.node.awaits_replicas)
-        # A call that failed is repeated with the same parts. If it did go through, Redis then
-        # recognises it, and does not add its dead letters twice.
-        self._unwritten: list[_Part] = []
-        self._lines: deque[_Part] = deque()
-        self._requests: deque[_Part] = deque()
+        self._partition_count = child.node.plan.partition_count
+        self._writers = {
+            partition: Writer(child, partition, self._backlog_for_writers, self._note_end)
+            for partition in all_streams(self._partition_count)
+        }
         self._held = 0
         self._held_bytes = 0
         self._admission_lock = asyncio.Lock()
-        self._work = asyncio.Event()
         self._freed = asyncio.Event()
         # While the intake closes, it publishes what it has read, even past intake.max_backlog.
         self.is_closing = False
 
     async def add_request(self, bodies: list[bytes]) -> Answer:
-        """Publishes all the bodies or none. It never waits for room, since the sender can retry."""
-        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._hold(self._requests, _Part(bodies, sum(map(len, bodies)), answer=answer))
-        return await answer
+        """Never waits for room, since the sender can retry.
+
+        A backlog refuses all the bodies or none. In an outage, some partitions may take theirs.
+        """
+        if await self._is_backlog_too_long():
+            return Answer.BACKLOG
+        split = by_partition(bodies, self._partition_count)
+        answers = await asyncio.gather(*(self._ask(n, own) for n, own in split.items()))
+        return next((answer for answer in answers if answer is not Answer.TAKEN), Answer.TAKEN)
 
     async def add_lines(self, bodies: list[bytes], reasons: list[str] | None = None) -> None:
         """Waits until the window has taken the lines. Their connection is not read meanwhile."""
-        step = min(self._settings.window, _ENTRIES_PER_CALL)
+        step = min(self._settings.window, ENTRIES_PER_CALL)
         for first in range(0, len(bodies), step):
             chunk = bodies[first : first + step]
-            part = _Part(chunk, sum(map(len, chunk)), reasons and reasons[first : first + step])
             async with self._admission_lock:
-                while self._held and not self._fits(part):
+                while self._held and not self._fits(chunk):
                     await self._next_release()
-                self._hold(self._lines, part)
+                if reasons:
+                    self._hold(MAIN, chunk, reasons=reasons[first : first + step])
+                elif await self._await_short_backlog(len(chunk)):
+                    for partition, own in by_partition(chunk, self._partition_count).items():
+                        self._hold(partition, own)
 
     async def emptied(self) -> None:
         while self._held:
             await self._next_release()
 
     async def run(self) -> None:
-        while True:
-            self._work.clear()
-            if self._requests:
-                await self._answer_requests()
-            if self._lines:
-                await self._write_lines()
-            elif not self._requests:
-                await self._work.wait()
-
-    def _fits(self, part: _Part) -> bool:
-        within_count = self._held + len(part.bodies) <= self._settings.window
-        return within_count and self._held_bytes + part.size <= _WINDOW_BYTES
-
-    async def _next_release(self) -> None:
-        self._freed.clear()
-        await self._freed.wait()
-
-    def _hold(self, queue: deque[_Part], part: _Part) -> None:
-        queue.append(part)
-        self._held += len(part.bodies)
-        self._held_bytes += part.size
-        self._work.set()
-
-    def _release(self, queue: deque[_Part], call: list[_Part]) -> None:
-        for part in call:
-            queue.popleft()
-            self._held -= len(part.bodies)
-            self._held_bytes -= part.size
-        self._freed.set()
-
-    async def _answer_requests(self) -> None:
-        call = _next_call(self._requests)
-        answer = await self._write(call)
-        self._release(self._requests, call)
-        for part in call:
-            if part.answer and not part.answer.done():
-                part.answer.set_result(answer)
-
-    async def _write_lines(self) -> None:
-        call = self._unwritten or _next_call(self._lines)
-        self._unwritten = call
-        answer = await self._write(call)
-        count = sum(len(part.bodies) for part in call)
-        if answer is Answer.TAKEN:
-            key = ("dead_letters",) if call[0].reasons else ("intake_accepted", "tcp")
-            self._child.status.counts[key] += count
-        elif answer is Answer.BACKLOG and not self._settings.flow_control:
-            self.count_drop("tcp", count)
-        else:
-            await asyncio.sleep(_BACKLOG_POLL if answer is Answer.BACKLOG else RETRY_INTERVAL)
-            return
-        self._unwritten = []
-        self._release(self._lines, call)
+        await asyncio.gather(*(writer.run() for writer in self._writers.values()))
 
     def count_drop(self, protocol: str, count: int) -> None:
         self._child.status.counts["intake_dropped", protocol, Answer.BACKLOG.value] += count
         self._child.repeats.warning("entries_dropped", count, setting="intake.max_backlog")
 
-    async def _write(self, call: list[_Part]) -> Answer:
-        bodies = [body for part in call for body in part.bodies]
-        reasons = [reason for part in call for reason in part.reasons or ()]
-        limit = None if self.is_closing else self._settings.max_backlog
-        try:
-            if reasons:
-                await asyncio.to_thread(dead_letters.add_bad_lines, self._broker, reasons, bodies)
-            elif not await asyncio.to_thread(self._publish, bodies, limit):
-                if self._settings.flow_control:
-                    self._child.repeats.warning("intake_paused", setting="intake.max_backlog")
-                return Answer.BACKLOG
-        except OutageError as error:
-            self._child.repeats.warning("intake_cannot_publish", error=str(error))
-            return Answer.UNAVAILABLE
-        return Answer.TAKEN
+    def _backlog_for_writers(self) -> int | None:
+        """One stream applies the limit as it adds entries. Several can only be added up here."""
+        has_limit = self._partition_count == 1 and not self.is_closing
+        return self._settings.max_backlog if has_limit else None
 
-    def _publish(self, bodies: list[bytes], max_backlog: int | None) -> bool:
-        if is_added := publish(self._broker, bodies, max_backlog):
-            self._replication.confirm()
-        return is_added
+    async def _is_backlog_too_long(self) -> bool:
+        writers = self._writers
 
+        def seems_so() -> bool:
+            total = sum(writer.unfinished for writer in writers.values())
+            return total > self._settings.max_backlog and not self.is_closing
 
-def _next_call(queue: deque[_Part]) -> list[_Part]:
-    """Returns whole parts from the head of the queue: only entries, or only dead letters."""
-    call: list[_Part] = []
-    count = 0
-    size = 0
-    for part in queue:
-        count += len(part.bodies)
-        size += part.size
-        too_much = count > _ENTRIES_PER_CALL or size > _BYTES_PER_CALL
-        if call and (too_much or bool(part.reasons) != bool(call[0].reasons)):
-            break
-        call.append(part)
-    return call
+        if self._partition_count == 1 or not seems_so():
+            return False
+        if recounts := [self._ask(n, []) for n, writer in writers.items() if writer.is_idle]:
+            await asyncio.wait(recounts, timeout=_RECOUNT_TIMEOUT)
+        if is_too_long := seems_so():
+            note_paused(self._child)
+        return is_too_long
+
+    async def _await_short_backlog(self, count: int) -> bool:
+        """Returns False if so many lines are dropped instead."""
+        while await self._is_backlog_too_long():
+            if not self._settings.flow_control:
+                self.count_drop("tcp", count)
+                return False
+            await asyncio.sleep(BACKLOG_POLL)
+        return True
+
+    def _fits(self, bodies: list[bytes]) -> bool:
+        within_count = self._held + len(bodies) <= self._settings.window
+        return within_count and self._held_bytes + sum(map(len, bodies)) <= _WINDOW_BYTES
+
+    async def _next_release(self) -> None:
+        self._freed.clear()
+        await self._freed.wait()
+
+    def _ask(self, partition: int, bodies: list[bytes]) -> "asyncio.Future[Answer]":
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._hold(partition, bodies, answer=answer)
+        return answer
+
+    def _hold(
+        self,
+        partition: int,
+        bodies: list[bytes],
+        *,
+        reasons: list[str] | None = None,
+        answer: "asyncio.Future[Answer] | None" = None,
+    ) -> None:
+        part = Part(bodies, sum(map(len, bodies)), reasons, answer)
+        self._held += len(bodies)
+        self._held_bytes += part.size
+        self._writers[partition].add(part)
+
+    def _note_end(self, part: Part, answer: Answer) -> None:
+        count = len(part.bodies)
+        self._held -= count
+        self._held_bytes -= part.size
+        self._freed.set()
+        if part.answer:
+            if not part.answer.done():
+                part.answer.set_result(answer)
+        elif answer is Answer.TAKEN:
+            key = ("dead_letters",) if part.reasons else ("intake_accepted", "tcp")
+            self._child.status.counts[key] += count
+        else:
+            self.count_drop("tcp", count)

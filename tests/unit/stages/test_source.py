@@ -4,7 +4,7 @@ from pipeline.errors import LostWritesError, OutageError
 from pipeline.flow.relay import Held
 from pipeline.sources.interface import Arrivals
 from pipeline.stages.core import Command, Failure
-from pipeline.stages.source import QueueNews, Source
+from pipeline.stages.source.core import QueueNews, Source
 from tests.support.cores import configure, kinds, tell
 
 ACKED = Collected(Answer(receipts={"1-0": "ack"}), None)
