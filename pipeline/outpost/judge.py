@@ -20,6 +20,7 @@ from pipeline.broker.health.imports import (
 )
 from pipeline.broker.health.judge import Finding, Judge
 from pipeline.broker.records import inspect
+from pipeline.broker.widespread.requests import Span
 from pipeline.common.groups import in_groups
 from pipeline.entry.parsing import Entry, destination_key, entry_key, split_ids
 from pipeline.entry.times import format_ms
@@ -47,8 +48,12 @@ class OutpostJudge(Judge):
         self._max_streak = max(rules.max for rules in self._rulebook.rules) or 1
         self._seen: set[str] = set()
 
-    def judge(
-        self, entries: list[Entry], keys: list[str], *, is_for_peer: bool = False
+    def adopt(self, spans: list[Span]) -> None:
+        super().adopt(spans)
+        self._reconcile(undone_disablings(self.broker))
+
+    def _judge_own(
+        self, entries: list[Entry], keys: list[str], is_for_peer: bool
     ) -> dict[int, Finding]:
         findings: dict[int, Finding] = dict.fromkeys(self._find_processed(entries, keys), "copy")
         indexes = [index for index in range(len(entries)) if index not in findings]
@@ -56,7 +61,7 @@ class OutpostJudge(Judge):
         keys = [keys[index] for index in indexes]
         states = self._import_from_outpost(entries)
         disabled = {name for name, state in states.items() if state.disabled_at}
-        judged = super().judge(entries, keys, is_for_peer=is_for_peer)
+        judged = super()._judge_own(entries, keys, is_for_peer)
         disabled |= {
             _destination(entries[index])
             for index, finding in judged.items()
@@ -65,9 +70,12 @@ class OutpostJudge(Judge):
         # Outpost makes no attempt on a disabled destination, so none would bring those up later.
         if any(isinstance(f, Record) and BEGAN.name in f.raised for f in judged.values()):
             disabled |= undone_disablings(self.broker)
-        if disabled:
-            reconcile(self.broker, self._outpost, disabled, read_states(self.broker, disabled))
+        self._reconcile(disabled)
         return findings | {indexes[index]: finding for index, finding in judged.items()}
+
+    def _reconcile(self, names: set[str]) -> None:
+        if names:
+            reconcile(self.broker, self._outpost, names, read_states(self.broker, names))
 
     def _find_processed(self, entries: list[Entry], keys: list[str]) -> list[int]:
         """Returns the indexes of entries that Outpost's service finished, but never acked."""
@@ -161,17 +169,18 @@ class OutpostDestinations(Destinations):
         if enable:
             self._outpost.delete_streaks(list(self._outpost.streaks([name], 1)))
         super().set_enabled(tenant_id, destination_id, enable=enable, by=by)
-        reconcile(self._broker, self._outpost, [name], read_states(self._broker, [name]))
+        home = self._broker.home_of(name)
+        reconcile(home, self._outpost, [name], read_states(home, [name]))
         return True
 
-    def _enable_own(self, disabled_at: dict[str, str], by: str) -> list[str]:
+    def _enable_own(self, home: Broker, disabled_at: dict[str, str], by: str) -> list[str]:
         # If the tenant has disabled a destination meanwhile, Outpost's record keeps that time.
         for name, at in disabled_at.items():
             self._outpost.set_disabled(name, None, replacing=[at])
         self._outpost.delete_streaks(list(self._outpost.streaks(list(disabled_at), 1)))
-        enabled = super()._enable_own(disabled_at, by)
+        enabled = super()._enable_own(home, disabled_at, by)
         names = list(disabled_at)
-        records = reconcile(self._broker, self._outpost, names, read_states(self._broker, names))
+        records = reconcile(home, self._outpost, names, read_states(home, names))
         return [name for name in enabled if not (name in records and records[name].disabled_at)]
 
     def _rows(

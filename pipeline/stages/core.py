@@ -28,6 +28,9 @@ class Command(Enum):
     # The source takes messages from its queue only while the other stages can finish them.
     PAUSE = "pause"
     RESUME = "resume"
+    # A batcher may hand on the suspects that it has named, since no other batcher has any under
+    # way.
+    TRY_SUSPECTS = "try_suspects"
 
 
 class Send(Struct):
@@ -44,9 +47,24 @@ class Failure(Struct):
     error: Exception
 
 
+class At(Struct):
+    """The action of making a request to a partition's Redis, on a thread of that partition's own.
+
+    So a server that does not answer holds up nothing else. The reply comes back in a `From`.
+    """
+
+    partition: int
+    request: object
+
+
+class From(Struct):
+    partition: int
+    reply: object
+
+
 class Core:
-    def __init__(self) -> None:
-        self.status = Status()
+    def __init__(self, status: Status | None = None) -> None:
+        self.status = status or Status()
         self.is_finished = False
         self._actions: list[object] = []
         self._drain_began = NEVER

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from pipeline.broker.widespread.requests import Span
 from pipeline.entry.parsing import Entry
+from pipeline.entry.partition import MAIN
 from pipeline.erasure.scope import Erasure
 from pipeline.flow.work import (
     Ack,
@@ -20,7 +22,7 @@ from pipeline.flow.work import (
 
 
 class Checkpoint(Struct, array_like=True):
-    """Goes through every shard and delivery process, and comes back to the batcher.
+    """Goes through its partition's shards and every delivery process, and back to the batcher.
 
     When it is back, the stages have handled all that the batcher sent before it.
     """
@@ -30,6 +32,7 @@ class Checkpoint(Struct, array_like=True):
     erasures: list[Erasure] = []
     # Unless this is set, it comes back without waiting for the requests that are open.
     waits_for_sends: bool = True
+    partition: int = MAIN
 
 
 class Signals(Struct, array_like=True):
@@ -48,6 +51,9 @@ class ToShard(Struct, array_like=True):
     signals: Signals | None = None
     # With peers, the entries may have to wait until another node has judged earlier ones.
     has_peers: bool = False
+    partition: int = MAIN
+    # The partition must adopt these widespread failures before it judges any more.
+    spans: list[Span] | None = None
 
 
 class ToDelivery(Struct, array_like=True):
@@ -87,6 +93,8 @@ class ToCollector(Struct, array_like=True):
     # The disk buffers of these sinks hold events that have run out of tries.
     spent_buffers: list[str] = []
     told: list[Told] = []
+    # This stream has rows to transfer to those.
+    transfers: set[int] = set()
     circuits: dict[str, int] = {}
     checkpoint_ids: list[int] = []
 

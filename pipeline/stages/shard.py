@@ -4,10 +4,12 @@ from collections import defaultdict, deque
 from math import ceil
 
 from pipeline.alerts.verdict import Verdict
-from pipeline.broker.health.judge import Finding, Judged, JudgeEntries
+from pipeline.broker.health.judge import AdoptSpans, Finding, Judged, JudgeEntries
 from pipeline.broker.nodes.order import CheckOrder, JudgeForPeer, OrderLimit
+from pipeline.broker.transfer.requests import Transfer, Transferred
 from pipeline.entry.parsing import Entry, entry_key, parse
-from pipeline.errors import EntryError
+from pipeline.entry.partition import MAIN, partition_of
+from pipeline.errors import EntryError, OutageError
 from pipeline.events.envelope import event_id
 from pipeline.events.routing import Router
 from pipeline.flow import NEVER
@@ -18,21 +20,40 @@ from pipeline.settings.sizing import Plan
 from pipeline.stages.core import Core, Failure, Send
 from pipeline.stages.frames import Signals, ToCollector, ToDelivery, ToShard
 from pipeline.stages.outages import RepeatedRequest
+from pipeline.stages.status import Status
 
 _UNKNOWN_SINK = Result(Outcome.DEFERRED, "unknown_sink")
 _BEHIND_EARLIER_ALERT = Result(Outcome.DEFERRED, "order")
 # While it waits for a peer, the shard asks again after an eighth of its wait, within these bounds.
 _MIN_POLL = 0.001
 _MAX_POLL = 0.05
+# A disabling goes to the main stream before its alert is sent. But if that is down, or has much
+# else to get first, the collector sees to it later.
+_MAX_LISTING_PAGES = 3
+_PAUSE_AFTER_MAIN_FAILS = 60.0
 
 
 class Shard(Core):
-    def __init__(self, settings: Settings, plan: Plan, index: int) -> None:
-        super().__init__()
+    """One partition's part of a shard's process."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        plan: Plan,
+        index: int,
+        partition: int = MAIN,
+        status: Status | None = None,
+    ) -> None:
+        super().__init__(status)
         self._plan = plan
+        self._partition = partition
         self._order_wait = settings.broker.order_wait
         self._is_lax = settings.mode.is_lax
-        self._router = Router(settings.sinks, settings.deployment_id)
+        self._router = Router(settings.sinks, settings.deployment_id, partition)
+        # These entries have disabled a destination, and wait until senders can see that.
+        self._unlisted: tuple[JudgeEntries, dict[int, Finding]] | None = None
+        self._pages_left = 0
+        self._list_from = -NEVER
         self._redis = RepeatedRequest(self.status)
         self._batches: deque[ToShard] = deque()
         self._judging_since = 0.0
@@ -52,6 +73,8 @@ class Shard(Core):
                 self._batches.append(message)
             case ToShard():  # Retries have their verdicts, so they wait for nothing.
                 self._send_retries(message.retries)
+            case Transferred() | Failure(request=Transfer(), error=OutageError()):
+                self._note_listed(message, now)
             case Failure():
                 self._redis.note_failure(message, now)
             case _:
@@ -59,13 +82,18 @@ class Shard(Core):
                 self._redis.note_reply()
                 if isinstance(message, OrderLimit):
                     self._apply_order_limit(message, now)
+                elif isinstance(request, AdoptSpans):
+                    self._batches.popleft()
+                    self._send([], None, ToCollector(transfers={MAIN}))
                 elif isinstance(message, Judged) and isinstance(request, JudgeEntries):
-                    self._send_judged(request, message.findings, now)
+                    self._note_judged(request, message.findings, now)
 
     def _step(self, now: float) -> None:
         while self._batches and not self._redis.request:
             batch = self._batches[0]
-            if not batch.entries:
+            if batch.spans is not None:
+                self._redis.start(AdoptSpans(batch.spans))
+            elif not batch.entries:
                 self._send([], self._batches.popleft().signals, ToCollector())
             elif not batch.has_peers:
                 self._judge(batch.entries, now)
@@ -101,11 +129,39 @@ class Shard(Core):
         self._judging_since = now
         self._waiting_since = NEVER
 
+    def _note_judged(self, judged: JudgeEntries, findings: dict[int, Finding], now: float) -> None:
+        may_list = self._partition != MAIN and now >= self._list_from
+        if may_list and any(map(_has_disabled, findings.values())):
+            self._unlisted = (judged, findings)
+            self._pages_left = _MAX_LISTING_PAGES
+            self._redis.start(Transfer(self._partition, MAIN))
+        else:
+            self._send_judged(judged, findings, now)
+
+    def _note_listed(self, reply: Transferred | Failure, now: float) -> None:
+        self._redis.note_reply()
+        self._pages_left -= 1
+        if isinstance(reply, Failure):
+            self._list_from = now + _PAUSE_AFTER_MAIN_FAILS
+        elif reply.has_more and self._pages_left:
+            self._redis.start(Transfer(self._partition, MAIN))
+            return
+        assert self._unlisted
+        self._send_judged(*self._unlisted, now)
+        self._unlisted = None
+
     def _send_judged(self, judged: JudgeEntries, findings: dict[int, Finding], now: float) -> None:
+        moved = [judged.entries[index] for index, found in findings.items() if found == "moved"]
         self.status.counts["shard_redis_seconds",] += now - self._judging_since
-        self.status.counts["entries_judged",] += len(judged.entries)
+        self.status.counts["entries_judged",] += len(judged.entries) - len(moved)
         self._count_attempts(judged.entries, findings)
         report = ToCollector()
+        if moved:
+            count = self._plan.partition_count
+            self.status.counts["entries_moved",] += len(moved)
+            report.transfers = {partition_of(e.tenant_id, e.destination_id, count) for e in moved}
+        if self._partition != MAIN and any(map(_is_new, findings.values())):
+            report.transfers.add(MAIN)  # The history is there.
         events = []
         for index, (entry, key) in enumerate(zip(judged.entries, judged.keys, strict=True)):
             finding = findings.get(index)
@@ -154,12 +210,16 @@ class Shard(Core):
     def _rebuild(self, retry: Retry, report: ToCollector) -> list[Event]:
         if retry.record.event:
             size = len(retry.body) + 1
-            event = Event(retry.whole_ref(), retry.record.event, retry.body, size, size)
+            event = Event(
+                retry.whole_ref(self._partition), retry.record.event, retry.body, size, size
+            )
             return self._without_outdated([event], retry.record, report)
         try:
             events = self._router.events_to_retry(retry, parse(retry.body, lax=True))
         except EntryError as error:
-            report.outcomes.append((Result(Outcome.UNDELIVERABLE, str(error)), [retry.whole_ref()]))
+            report.outcomes.append(
+                (Result(Outcome.UNDELIVERABLE, str(error)), [retry.whole_ref(self._partition)])
+            )
             return []
         # The alerts of a digest go together, so none waits for another.
         return events if retry.is_for_digest else self._sendable(events, retry.record, report)
@@ -197,7 +257,7 @@ class Shard(Core):
                 frame.share_bodies()
                 self._actions.append(Send(frame, index))
         if report != ToCollector():
-            self._actions.append(Send(report))
+            self._actions.append(Send(report, self._plan.index_of(self._partition)))
 
     def _spread(self, sink: str, events: SinkEvents, frames: list[ToDelivery]) -> None:
         """Gives each of the sink's processes an equal part, and rotates which is the first."""
@@ -216,14 +276,15 @@ class Shard(Core):
 
     def _log_alerts(self, entry: Entry, key: str, verdict: Verdict) -> None:
         for alert in verdict:
-            topic = alert.kind.topic
-            id_ = event_id(key, alert.kind.bit)
-            self.status.counts["alerts", topic] += 1
-            self.status.warning("alert", topic=topic, id=id_, **entry.ids(), **alert.details)
+            self.status.note_alert(alert, event_id(key, alert.kind.bit), entry)
 
 
 def _is_new(finding: Finding) -> bool:
     return isinstance(finding, Record) and finding.is_new
+
+
+def _has_disabled(finding: Finding) -> bool:
+    return isinstance(finding, Record) and "disabled_at" in finding.raised
 
 
 def _part(events: list[Event], number: int, count: int) -> list[Event]:

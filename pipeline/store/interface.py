@@ -204,6 +204,7 @@ class Reader(Searcher, Protocol):
 class Store(ABC):
     """A store at a URL. The constructor neither connects nor imports the client library."""
 
+    client_library: ClassVar[str]
     # This is true if a second writer would only wait for the first writer's lock.
     has_one_writer: ClassVar[bool] = False
     # Such a store tests a column of many rows quickly, but is slow to fetch scattered whole rows.

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import takewhile
 from typing import TypeVar
 
@@ -77,7 +78,12 @@ def batches_per_commit(store: Store) -> int:
 class StoreWorker:
     """One thread calls `add`, and another runs `work`."""
 
-    def __init__(self, store: Store, clock: Clock) -> None:
+    def __init__(
+        self, store: Store, clock: Clock, lock: AbstractContextManager[None] | None = None
+    ) -> None:
+        """It holds `lock` while it uses the store."""
+        self.has_one_writer = store.has_one_writer
+        self._lock = lock or nullcontext()
         self._store = store
         self._clock = clock
         self._jobs: deque[SaveBatch | CheckStore | Expire] = deque()
@@ -136,14 +142,15 @@ class StoreWorker:
 
     def _use(self, call: Callable[[Writer], T]) -> T:
         """After an outage, the next call opens a new writer."""
-        writer = self._writer or self._store.open_writer()
-        self._writer = writer
-        try:
-            return call(writer)
-        except OutageError:
-            self._writer = None
-            writer.close()
-            raise
+        with self._lock:
+            writer = self._writer or self._store.open_writer()
+            self._writer = writer
+            try:
+                return call(writer)
+            except OutageError:
+                self._writer = None
+                writer.close()
+                raise
 
     def _warnings(self) -> list[str]:
         return list(self._writer.warnings) if self._writer else []

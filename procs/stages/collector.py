@@ -3,22 +3,25 @@
 from pathlib import Path
 from random import Random
 
-from pipeline.broker.replication import Replication
 from pipeline.sinks.buffer.spent import DeleteSpent, ReadSpent
 from pipeline.stages.collector.core import Collector
+from procs.runtime.background import BackgroundThreads
 from procs.runtime.child import Child
 from procs.runtime.wiring import Wiring
-from procs.stages.loop import Link, StageLoop
+from procs.stages.loop import Link, Redis, RedisLoop
 
 
 def main(child: Child) -> None:
-    core = Collector(child.node.settings, Random())
+    node = child.node
+    partition = node.plan.partition_at(child.index)
+    core = Collector(node.settings, node.plan, partition, Random())
+    redis = Redis(child.replication, BackgroundThreads(), partition)
     with Wiring(child) as link:
-        link.run(CollectorLoop(core, link, child.replication(), child.node.state.buffers))
+        link.run(CollectorLoop(core, link, redis, node.state.buffers))
 
 
-class CollectorLoop(StageLoop[Collector]):
-    def __init__(self, core: Collector, link: Link, redis: Replication, buffers: Path) -> None:
+class CollectorLoop(RedisLoop[Collector]):
+    def __init__(self, core: Collector, link: Link, redis: Redis, buffers: Path) -> None:
         super().__init__(core, link, redis)
         self._buffers = buffers
 

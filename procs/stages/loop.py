@@ -1,13 +1,17 @@
 """The loop that every stage shares: messages go in to its core, and the core's actions are done."""
 
 from collections.abc import Callable, Iterable
-from typing import Generic, Protocol, TypeVar
+from functools import cache, partial
+from itertools import chain
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from pipeline.broker.errors import ScriptError
 from pipeline.broker.replication import ReplicatedRequest, Replication
 from pipeline.broker.script import Request
+from pipeline.entry.partition import MAIN
 from pipeline.errors import LogmqError
-from pipeline.stages.core import Core, Failure, Send
+from pipeline.stages.core import At, Core, Failure, From, Send
+from procs.runtime.background import Background
 
 C = TypeVar("C", bound=Core)
 
@@ -27,10 +31,9 @@ class Link(Protocol):
 
 
 class StageLoop(Generic[C]):
-    def __init__(self, core: C, link: Link, redis: Replication | None = None) -> None:
+    def __init__(self, core: C, link: Link) -> None:
         self.core = core
         self._link = link
-        self._redis = redis
 
     def filenos(self) -> list[int]:
         """Returns the descriptors, beside the link's, that become readable when a step is due."""
@@ -59,21 +62,58 @@ class StageLoop(Generic[C]):
 
     def _perform(self, action: object) -> object:
         """Returns the reply, if the action is a request."""
-        match action:
-            case Send():
-                self._link.send(action)
-                return None
-            case Request() if self._redis:
-                return action.run(self._redis.broker)
-            case ReplicatedRequest() if self._redis:
-                return action.run(self._redis)
-        raise TypeError(f"this stage cannot perform {type(action).__name__}")
+        if not isinstance(action, Send):
+            raise TypeError(f"this stage cannot perform {type(action).__name__}")
+        self._link.send(action)
+        return None
 
     def _wake_at(self, now: float) -> float:
         return self.core.wake_at(now)
 
     def _close(self) -> None:
         """Releases what the stage holds, after a clean finish."""
+
+
+class Redis(NamedTuple):
+    """A stage's ways to Redis."""
+
+    # `connect` returns a new connection to a partition's stream.
+    connect: Callable[[int], Replication]
+    threads: Background
+    # A request that is not in an `At` goes to this partition, and the loop waits for the reply.
+    partition: int = MAIN
+
+
+class RedisLoop(StageLoop[C]):
+    def __init__(self, core: C, link: Link, redis: Redis) -> None:
+        super().__init__(core, link)
+        self._threads = redis.threads
+        self._redis = redis.connect(redis.partition)
+        self._connection_of_thread = cache(redis.connect)
+
+    def filenos(self) -> list[int]:
+        return [self._threads.fileno()]
+
+    def _messages(self, now: float) -> Iterable[object]:
+        return chain(super()._messages(now), self._threads.collect())
+
+    def _perform(self, action: object) -> object:
+        if isinstance(action, Send):
+            return super()._perform(action)
+        if not isinstance(action, At):
+            return self._ask(self._redis, action)
+        ask = partial(self._ask, self._connection_of_thread(action.partition))
+        self._threads.start(
+            action.partition, lambda: [From(action.partition, answer(action.request, ask))]
+        )
+        return None
+
+    def _ask(self, redis: Replication, request: object) -> object:
+        if isinstance(request, ReplicatedRequest):
+            return request.run(redis)
+        if isinstance(request, Request):
+            return request.run(redis.broker)
+        raise TypeError(f"this stage cannot perform {type(request).__name__}")
 
 
 A = TypeVar("A")

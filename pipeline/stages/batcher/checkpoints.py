@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from pipeline.entry.partition import MAIN
 from pipeline.erasure.scope import Erasure
 from pipeline.stages.frames import Checkpoint
 
 
 class Checkpoints:
-    def __init__(self, delivery_count: int) -> None:
+    def __init__(self, delivery_count: int, partition: int = MAIN) -> None:
+        self._partition = partition
         self._delivery_count = delivery_count
         self._last_id = 0
         self._open: dict[int, Checkpoint] = {}
@@ -18,7 +20,9 @@ class Checkpoints:
         self, erasures: Sequence[Erasure] = (), *, waits_for_sends: bool = True
     ) -> Checkpoint:
         self._last_id += 1
-        self._open[self._last_id] = Checkpoint(self._last_id, list(erasures), waits_for_sends)
+        self._open[self._last_id] = Checkpoint(
+            self._last_id, list(erasures), waits_for_sends, self._partition
+        )
         return self._open[self._last_id]
 
     def note_returned(self, ids: Iterable[int]) -> list[Checkpoint]:

@@ -5,27 +5,32 @@ from random import Random
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pipeline.alerts.rules import widespread_rule
 from pipeline.broker.nodes.lease import Renewal
-from pipeline.broker.stream.read import Message, ReadStream
+from pipeline.broker.overview import Overview
+from pipeline.broker.stream.read import Message, Page, ReadStream
 from pipeline.entry import parsing
 from pipeline.entry.malformed import identify
 from pipeline.entry.parsing import Entry
+from pipeline.entry.partition import MAIN
 from pipeline.errors import EntryError
 from pipeline.flow import NEVER, quarantine
 from pipeline.flow.batching import BatchQueue
 from pipeline.flow.quarantine import Quarantine
-from pipeline.flow.window import Window
+from pipeline.flow.window import Sharers, Window
 from pipeline.flow.work import Outcome, Rejection, Result, Retry
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
 from pipeline.stages.batcher.checkpoints import Checkpoints
 from pipeline.stages.batcher.erasures import ErasureFilter
+from pipeline.stages.batcher.lookout import Batch, Lookout
 from pipeline.stages.batcher.membership import Identity, Membership
+from pipeline.stages.batcher.patrol import Patrol
 from pipeline.stages.batcher.reader import Reader
 from pipeline.stages.batcher.retries import Retries
 from pipeline.stages.batcher.saver import SavedBatch, Saver
 from pipeline.stages.batcher.sharding import Sharding
-from pipeline.stages.core import Core, Send
+from pipeline.stages.core import Command, Core, From, Send
 from pipeline.stages.frames import Signals, ToBatcher, ToCollector, ToShard
 from pipeline.store.jobs import StoreReply
 from pipeline.telemetry.model import Heartbeat, WindowState
@@ -45,37 +50,54 @@ class Batcher(Core):
         identity: Identity,
         quarantined: Quarantine[Message | Retry],
         random: Random,
+        partition: int = MAIN,
+        sharers: Sharers | None = None,
     ) -> None:
         super().__init__()
+        self.status.name_partition(partition)
         self._settings = settings
+        self._partition = partition
+        self._sharers = sharers
         self._is_lax = settings.mode.is_lax
-        self._shard_count = plan.shards
+        self._shards = plan.shards_of(partition)
+        self._collector = plan.index_of(partition)
         self._window = Window(plan.window, plan.entry_bytes, refill=settings.batch.size)
-        self._membership = Membership(settings, identity, self.status)
+        self._membership = Membership(settings, identity, self.status, partition)
         self._erasures = ErasureFilter(self.status)
-        retries = Retries(plan, self._membership, self._erasures.keep_retries, random)
-        self._reader = Reader(settings, self._window, self._membership, self.status, retries)
-        self._saver = Saver(settings, self.status, self._actions)
-        self._checkpoints = Checkpoints(plan.delivery)
-        self._sharding = Sharding(plan.shards, settings.alerts, self._checkpoints)
+        self._retries = Retries(plan, self._membership, self._erasures.keep_retries, random)
+        self._reader = Reader(
+            settings, self._window, self._membership, self.status, self._retries, partition
+        )
+        self._saver = Saver(settings, self.status, self._actions, partition)
+        self._checkpoints = Checkpoints(plan.delivery, partition)
+        self._sharding = Sharding(
+            len(self._shards), settings.alerts, self._checkpoints, plan.partition_count
+        )
+        self._patrol = Patrol(plan, self.status) if partition == MAIN else None
+        self._lookout: Lookout | None = None
+        if partition != MAIN and (rule := widespread_rule(settings.alerts)):
+            self._lookout = Lookout(settings, rule, partition, self.status, self._actions)
+        self._has_just_read = False
         self._quarantine = quarantined
         self._credits: list[ToBatcher] = []
         self._unparsed: list[Message] = []
-        self._is_eager = settings.batching.is_eager
+        # Entries that are only passed on gain nothing from waiting for a larger batch.
+        self._is_eager = settings.batching.is_eager or partition not in plan.served
         self._unsaved = BatchQueue[Entry](settings.batching.triggers())
         self._suspects: list[Message | Retry] = []
+        self._may_try_suspects = False
         self._report = ToCollector()
         self._circuits: dict[str, int] = {}
         self._has_flushed = True
         self._next_shard = 0
 
     def wake_at(self, now: float) -> float:
-        if self._unparsed or self._suspects:
+        if self._unparsed:
             return now
         has_room = self._saver.has_room(is_full_batch=False)
         batch_due_at = min(self._unsaved.due_at(), self._peers_deadline()) if has_room else NEVER
         read_at = self._reader.wake_at(is_reading=now < self._drain_began)
-        return min(read_at, batch_due_at)
+        return min(read_at, batch_due_at, self._lookout.wake_at(now) if self._lookout else NEVER)
 
     def describe(self, heartbeat: Heartbeat) -> None:
         window = self._window
@@ -86,19 +108,31 @@ class Batcher(Core):
             byte_limit=window.byte_limit,
             exhausted=window.exhausted,
         )
-        heartbeat.depth = self._membership.depth
+        heartbeat.depths = [depth] if (depth := self._membership.depth) else []
+        if self._patrol:
+            heartbeat.depths += self._patrol.depths
+            self._patrol.depths = []
         heartbeat.is_saving = self._saver.is_working
 
     def _receive(self, message: object, now: float) -> None:
         if isinstance(message, ToBatcher):
             self._credits.append(message)
         elif isinstance(message, StoreReply):
-            for batch in self._saver.receive(message, now):
-                self._hand_on(self._without_refused(batch), batch.signals)
+            self._note_saved(self._saver.receive(message, now))
+        elif isinstance(message, From):
+            if self._lookout:
+                self._lookout.receive(message, now)
+            elif self._patrol:
+                self._patrol.receive(message.reply, now)
+        elif message is Command.TRY_SUSPECTS:
+            self._may_try_suspects = True
         else:
+            self._has_just_read = isinstance(message, Page)
             self._queue_unparsed(now)
             messages, retries = self._reader.receive(message, now, self._report)
             self._apply_erasures(message, now)
+            if isinstance(message, Overview):
+                self._note_overview(message, now)
             if self._quarantine.is_active(now):
                 self._put_in_quarantine(messages, retries)
             else:
@@ -109,6 +143,8 @@ class Batcher(Core):
         # A reply from Redis is compared with what the window held when the request was made.
         if not self._reader.is_waiting:
             self._apply_credits(now)
+            if self._sharers:
+                self._share_window(self._sharers)
         is_draining = now >= self._drain_began
         if self._unparsed and not is_draining and self._read_ahead(now):
             return
@@ -117,15 +153,58 @@ class Batcher(Core):
         self._save_what_is_due(now)
         self._saver.step(now, self._membership.broker_time(now))
         if self._window.exhausted and not self._has_flushed and not self._saver.entry_count:
-            self._hand_on([], None)
+            self._hand_on([], None, [])
+        if self._lookout:
+            self._step_lookout(self._lookout, now)
+        elif self._patrol and (visit := self._patrol.next_request()):
+            self._actions.append(visit)
         if self._report != ToCollector():
-            self._actions.append(Send(self._report))
+            self._actions.append(Send(self._report, self._collector))
             self._report = ToCollector()
 
         if is_draining and self._is_drained():
             self._finish()
         elif request := self._reader.next_request(now, is_reading=not is_draining):
             self._actions.append(request)
+
+    def _share_window(self, sharers: Sharers) -> None:
+        # What a partition holds while its Redis is down must not leave the others with less.
+        reader = self._reader
+        is_using = not reader.is_in_outage and bool(self._window.held or not reader.is_at_end)
+        self._window.share_among(sharers.count(is_using=is_using))
+        self._retries.limit_to(self._window.part)
+
+    def _note_overview(self, overview: Overview, now: float) -> None:
+        # A command, or a process that has died, may have left these rows.
+        self._report.transfers.update(overview.transfers)
+        if self._partition != MAIN:
+            self._retries.note_lengths(overview.parked, now)
+        if self._lookout:
+            self._lookout.note_own_span(is_open=overview.widespread is not None)
+        elif self._patrol:
+            self._patrol.note_overview(overview, now)
+
+    def _step_lookout(self, lookout: Lookout, now: float) -> None:
+        if (spans := lookout.take_spans()) is not None:
+            for index in range(len(self._shards)):
+                self._send_to_shard(ToShard(spans=spans), index)
+        for batch in lookout.take(now):
+            self._sharding.add(batch.entries, batch.signals)
+        self._send_to_shards()
+        if lookout.is_wanted:
+            self._reader.keep_polling(now)
+
+        reader = self._reader
+        has_unsampled = self._unsaved or self._saver.entry_count or lookout.has_unsampled
+        is_behind = has_unsampled or self._quarantine.is_active(now)
+        is_draining = now >= self._drain_began
+        is_behind = is_behind or not (
+            is_draining or (reader.is_at_end and not self._window.exhausted)
+        )
+        # It says that it has caught up only straight after a read, or entries may have come since.
+        if not reader.is_in_outage and (is_behind or is_draining or self._has_just_read):
+            lookout.report_if_due(now, has_caught_up=not is_behind)
+        self._has_just_read = False
 
     def _read_ahead(self, now: float) -> bool:
         """On a backlog, asks for the next page before the last one is parsed."""
@@ -154,6 +233,8 @@ class Batcher(Core):
                 if self._sharding.note_checkpoint(checkpoint.id):
                     self._send_to_shards()
                 elif checkpoint.erasures:
+                    if self._lookout:
+                        self._lookout.forget_entries()
                     self._membership.add_chores(self._erasures.note_applied(checkpoint.erasures))
                 else:
                     self._quarantine.clear_suspects()
@@ -164,7 +245,7 @@ class Batcher(Core):
             }
             if news:
                 self._circuits |= news
-                self._actions.append(Send(ToShard(signals=Signals(circuits=news))))
+                self._send_to_shard(ToShard(signals=Signals(circuits=news)), 0)
         self._credits = []
 
     def _queue_unparsed(self, now: float) -> None:
@@ -181,6 +262,8 @@ class Batcher(Core):
             except EntryError as error:
                 rejection = Rejection(message.id, str(error), identify(message.body))
                 self._report.rejections.append(rejection)
+        own_count = len(self._saver.own_among(entries))
+        self.status.counts["entries_read",] += len(messages) - len(entries) + own_count
         return self._erasures.keep_entries(entries, self._report)
 
     def _save_what_is_due(self, now: float) -> None:
@@ -190,12 +273,16 @@ class Batcher(Core):
         if is_store_free or cannot_grow or now >= self._peers_deadline():
             unsaved.flush()
         while self._saver.has_room(is_full_batch=unsaved.is_full) and (batch := unsaved.take(now)):
-            self._saver.save(batch, None, now)
+            self._note_saved(self._saver.save(batch, None, now))
 
     def _peers_deadline(self) -> float:
         """Peers wait for these entries, and would take this node for stuck after `order_wait`."""
         order_wait = self._settings.broker.order_wait if self._reader.has_peers else NEVER
         return self._unsaved.oldest_arrival() + order_wait / 2
+
+    def _note_saved(self, batches: list[SavedBatch]) -> None:
+        for batch in batches:
+            self._hand_on(self._without_refused(batch), batch.signals, batch.own)
 
     def _without_refused(self, batch: SavedBatch) -> list[Entry]:
         if not batch.refusals:
@@ -205,23 +292,31 @@ class Batcher(Core):
                 self._report.rejections.append(Rejection(entry.message_id, reason, entry.ids()))
         return [entry for entry in batch.entries if entry.message_id not in batch.refusals]
 
-    def _hand_on(self, entries: list[Entry], signals: Signals | None) -> None:
+    def _hand_on(self, entries: list[Entry], signals: Signals | None, own: list[Entry]) -> None:
         if self._window.exhausted:
             signals = replace(signals or Signals(), flush=True)
         self._has_flushed = bool(signals and signals.flush)
-        self._sharding.add(entries, signals)
-        self._send_to_shards()
+        if self._lookout:
+            self._lookout.add(Batch(entries, signals, own))
+        else:
+            self._sharding.add(entries, signals)
+            self._send_to_shards()
 
     def _send_to_shards(self) -> None:
         for index, frame in self._sharding.take():
             frame.has_peers = self._reader.has_peers
-            self._actions.append(Send(frame, index))
+            self._send_to_shard(frame, index)
+
+    def _send_to_shard(self, frame: ToShard, index: int) -> None:
+        """`index` counts among this partition's shards."""
+        frame.partition = self._partition
+        self._actions.append(Send(frame, self._shards[index]))
 
     def _send_retries(self, retries: list[Retry]) -> None:
         """Retries are saved and judged already, so any shard will do."""
         if retries:
-            self._next_shard = (self._next_shard + 1) % self._shard_count
-            self._actions.append(Send(ToShard(retries=retries), self._next_shard))
+            self._next_shard = (self._next_shard + 1) % len(self._shards)
+            self._send_to_shard(ToShard(retries=retries), self._next_shard)
 
     def _apply_erasures(self, reply: object, now: float) -> None:
         if isinstance(reply, Renewal):
@@ -231,30 +326,34 @@ class Batcher(Core):
                 self._erasures.keep_entries(self._unsaved.clear(), self._report), now
             )
             # The checkpoint goes through the saver, so that it follows the batches that are there.
-            self._saver.save([], Signals(checkpoint=self._checkpoints.start(news)), now)
+            signals = Signals(checkpoint=self._checkpoints.start(news))
+            self._note_saved(self._saver.save([], signals, now))
 
     def _put_in_quarantine(self, messages: list[Message], retries: list[Retry]) -> None:
+        # The supervisor counts crashes for the whole node, and two streams may have the same id.
+        prefix = "" if self._partition == MAIN else f"{self._partition} "
         for message in messages:
-            if self._quarantine.is_culprit(message.id):
+            if self._quarantine.is_culprit(prefix + message.id):
                 self._report.rejections.append(Rejection(message.id, quarantine.REASON))
             else:
-                self._quarantine.add(message.id, message)
+                self._quarantine.add(prefix + message.id, message)
         for retry in retries:
-            if self._quarantine.is_culprit(retry.tag.message_id):
+            if self._quarantine.is_culprit(prefix + retry.tag.message_id):
                 result = Result(Outcome.UNDELIVERABLE, quarantine.REASON)
                 self._report.outcomes.append((result, [retry.whole_ref()]))
             else:
-                self._quarantine.add(retry.tag.message_id, retry)
+                self._quarantine.add(prefix + retry.tag.message_id, retry)
 
     def _release_suspects(self, now: float) -> None:
-        """Parsing may itself crash, so suspects are named in one step and handled in the next."""
-        if suspects := self._suspects:
+        """Parsing may itself crash, so suspects are touched only once the supervisor knows them."""
+        if self._may_try_suspects:
+            suspects = self._suspects
             self._suspects = []
+            self._may_try_suspects = False
             self._send_retries([item for item in suspects if isinstance(item, Retry)])
             entries = self._parse([item for item in suspects if isinstance(item, Message)])
-            self._saver.save(
-                entries, Signals(flush=True, checkpoint=self._checkpoints.start()), now
-            )
+            signals = Signals(flush=True, checkpoint=self._checkpoints.start())
+            self._note_saved(self._saver.save(entries, signals, now))
         elif self._quarantine.is_active(now):
             if now >= self._drain_began:
                 self._quarantine.hurry()

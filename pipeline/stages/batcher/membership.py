@@ -4,7 +4,6 @@ from collections import deque
 from typing import NamedTuple
 
 from pipeline import __version__
-from pipeline.broker.connection import FORMAT
 from pipeline.broker.errors import ScriptError
 from pipeline.broker.health.changes import TakeChanges, TakenChanges
 from pipeline.broker.health.destinations import FIRST_CURSOR
@@ -22,6 +21,7 @@ from pipeline.broker.nodes.order import Pruned, PruneUnjudged
 from pipeline.broker.overview import GetOverview, Overview
 from pipeline.broker.script import Request
 from pipeline.entry.parsing import split_ids
+from pipeline.entry.partition import MAIN
 from pipeline.entry.times import message_time
 from pipeline.errors import NeedsPersonError
 from pipeline.flow import NEVER
@@ -33,8 +33,7 @@ from pipeline.telemetry.model import Depth
 # An outage of Redis lets every lease expire, so live nodes get this long to renew theirs before any
 # is taken over. A node that starts cannot know whether an outage has just ended, and waits too.
 _GRACE_AFTER_OUTAGE = 6.0
-# The sinks of a node that has gone count for as long as a lease, and at least for a restart.
-_MIN_SINKS_TTL_MS = 10_000
+_RECENT_SECONDS = 60
 _FORGET_INTERVAL = 10.0
 _SWEEP_INTERVAL = 0.05
 # The stream can go on without these, so a failure that waiting will not end is only a warning.
@@ -54,7 +53,10 @@ class Identity(NamedTuple):
 
 
 class Membership:
-    def __init__(self, settings: Settings, identity: Identity, status: Status) -> None:
+    def __init__(
+        self, settings: Settings, identity: Identity, status: Status, partition: int
+    ) -> None:
+        self._partition = partition
         self._status = status
         self._info = NodeInfo(
             pid=identity.pid,
@@ -67,8 +69,8 @@ class Membership:
             protocol=PROTOCOL,
         )
         self._detects_widespread = settings.alerts.widespread_percent > 0
-        self._lease_ms = round(settings.broker.visibility_timeout * 1000)
-        self._sinks_ttl_ms = max(self._lease_ms, _MIN_SINKS_TTL_MS)
+        self._lease_ms = settings.broker.lease_ms
+        self._sinks_ttl_ms = settings.broker.sinks_ttl_ms
         self._interval = min(1.0, settings.broker.visibility_timeout / 4)
         self._chores: deque[Request] = deque()
         self._has_joined = False
@@ -103,10 +105,13 @@ class Membership:
         if self._chores:
             return self._chores.popleft()
         joins = not self._has_joined
-        return RenewLease(joins=joins, format=FORMAT, info=self._info, lease_ms=self._lease_ms)
+        return RenewLease(joins=joins, info=self._info, lease_ms=self._lease_ms)
 
     def leave(self) -> Leave:
         return Leave(sinks_ttl_ms=self._sinks_ttl_ms)
+
+    def note_read(self, count: int) -> None:
+        self._info.recent += count
 
     def add_chores(self, requests: list[Request]) -> None:
         """These are made before the next read. An outage forgets them."""
@@ -150,6 +155,7 @@ class Membership:
 
     def _note_renewal(self, renewal: Renewal, now: float) -> None:
         self._has_joined = True
+        self._info.recent = int(self._info.recent * (1 - self._interval / _RECENT_SECONDS))
         self._renew_at = now + self._interval
         self._take_over_at = min(self._take_over_at, now + _GRACE_AFTER_OUTAGE)
         self._clock_offset = renewal.now_ms / 1000 - now
@@ -164,7 +170,8 @@ class Membership:
         if now >= self._forget_at:
             self._forget_at = now + _FORGET_INTERVAL
             chores.append(ForgetStreaks(cursor=self._forget_cursor))
-        chores.append(Sweep(rank=self._sweep_rank))
+        if renewal.has_kept:
+            chores.append(Sweep(rank=self._sweep_rank))
         if self._has_dead_nodes and now >= self._take_over_at:
             chores.append(TakeOver(lease_ms=self._lease_ms, sinks_ttl_ms=self._sinks_ttl_ms))
 
@@ -179,21 +186,27 @@ class Membership:
                 self._status.info("destination_disabled", **fields, at=message_time(change.id))
 
     def _note_overview(self, overview: Overview, now: float) -> None:
-        self.depth = Depth(
-            at=now,
-            backlog=overview.backlog,
-            pending=overview.pending,
-            dead=overview.dead,
-            oldest_age=overview.oldest_age,
-            parked=overview.parked,
-            disabled=overview.disabled,
-            is_widespread=self._detects_widespread and overview.widespread is not None,
-            primary=overview.primary,
-        )
+        self.depth = depth_of(overview, self._partition, now)
+        self.depth.is_widespread &= self._detects_widespread
         own_sinks = self._info.sinks
         self.orphaned_sinks = [sink for sink in overview.orphaned_sinks() if sink not in own_sinks]
-        disagreements = overview.disagreements()
+        disagreements = overview.disagreements() if self._partition == MAIN else []
         for warning in disagreements:
             if warning not in self._disagreements:
                 self._status.warning("nodes_disagree", warning=warning)
         self._disagreements = disagreements
+
+
+def depth_of(overview: Overview, partition: int, now: float) -> Depth:
+    return Depth(
+        at=now,
+        partition=partition,
+        backlog=overview.backlog,
+        pending=overview.pending,
+        dead=overview.dead,
+        oldest_age=overview.oldest_age,
+        parked=overview.parked,
+        disabled=overview.disabled,
+        is_widespread=overview.widespread is not None,
+        primary=overview.primary,
+    )

@@ -4,6 +4,7 @@ from pipeline.broker.nodes.lease import Leave, Renewal, Takeover
 from pipeline.broker.parking.retries import RequeueRetries, TakenRetries, TakeRetries
 from pipeline.broker.script import Request
 from pipeline.broker.stream.read import FIRST_PENDING, Message, Page, ReadStream
+from pipeline.entry.partition import MAIN
 from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.flow.window import Window
@@ -20,6 +21,8 @@ from pipeline.stages.status import Status
 # the time since the last entry came, within these bounds.
 _MIN_POLL = 0.005
 _MAX_POLL = 0.1
+# There may be hundreds of partitions, so an idle one is polled less often.
+_MAX_POLL_OF_PARTITION = 0.5
 # A destination's gathered alerts join one digest only if they are taken together, so a small
 # `batch.size` must not split them.
 _MIN_DIGEST_PAGE = 1000
@@ -36,7 +39,9 @@ class Reader:
         membership: Membership,
         status: Status,
         retries: Retries,
+        partition: int,
     ) -> None:
+        self._max_poll = _MAX_POLL if partition == MAIN else _MAX_POLL_OF_PARTITION
         self._settings = settings
         self._window = window
         self._membership = membership
@@ -54,10 +59,16 @@ class Reader:
         self._read_at = -NEVER
         self._last_arrival = NEVER
         self.has_peers = False
+        # The latest read got to the end of the stream.
+        self.is_at_end = False
 
     @property
     def is_waiting(self) -> bool:
         return self._request is not None
+
+    @property
+    def is_in_outage(self) -> bool:
+        return self._outage.is_on
 
     def wake_at(self, *, is_reading: bool) -> float:
         if self.is_waiting:
@@ -78,6 +89,9 @@ class Reader:
         if self._request is None:
             self._outage.end()
         return self._request
+
+    def keep_polling(self, now: float) -> None:
+        self._read_at = min(self._read_at, now + _MAX_POLL / 2)
 
     def leave(self) -> Request | None:
         """Returns the request to give up the lease, the first time that it is called."""
@@ -155,7 +169,9 @@ class Reader:
         return ReadStream(
             count=min(count, self._settings.batch.size),
             bytes=min(self._settings.batch.bytes, size),
-            window_bytes=size,
+            # A read is made in steps that are sure to fit, which a part would make needlessly
+            # small.
+            window_bytes=size + self._window.others_bytes,
             max_entry_bytes=self._settings.broker.max_entry_bytes,
             keeps_order=self._settings.broker.order_wait > 0,
             after=self._pending_after,
@@ -207,9 +223,11 @@ class Reader:
         # A new batcher polls fast at first, since the source and the intake's senders start next.
         if sizes or self._last_arrival == NEVER:
             self._last_arrival = now
-        if sizes:
-            self._status.counts["entries_read",] += len(sizes)
-        pause = min(max((now - self._last_arrival) / 16, _MIN_POLL), _MAX_POLL)
+        if other_ids:  # The core counts the others, once it knows that they are this partition's.
+            self._status.counts["entries_read",] += len(other_ids)
+        self._membership.note_read(len(sizes))
+        self.is_at_end = not has_more
+        pause = min(max((now - self._last_arrival) / 16, _MIN_POLL), self._max_poll)
         self._read_at = now if has_more else now + pause
         return page.messages
 

@@ -1,6 +1,7 @@
 """Decides when, and how many, parked entries to take for each sink."""
 
 from collections.abc import Callable
+from math import ceil
 from random import Random
 
 from pipeline.broker.parking.retries import TakenRetries, TakeRetries
@@ -63,6 +64,17 @@ class Retries:
             report.outcomes.append((Result(Outcome.UNDELIVERABLE, reason), refs))
             return []
         return retries
+
+    def limit_to(self, part: float) -> None:
+        """A partition that has a part of the window has the same part of each sink's share."""
+        for window in self._windows.values():
+            window.set_share(ceil(self._plan.share * part), ceil(self._plan.share_bytes * part))
+
+    def note_lengths(self, parked: dict[str, int], now: float) -> None:
+        """Spares an idle partition the polls of queues that the overview has shown to be empty."""
+        for sink, window in self._windows.items():
+            if not parked.get(sink):
+                window.note_empty(now)
 
     def apply_credit(self, credit: ToBatcher, now: float) -> None:
         for sink, window in self._windows.items():

@@ -4,6 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from pipeline.entry.parsing import Entry
+from pipeline.entry.partition import MAIN, partition_of
 from pipeline.errors import OutageError
 from pipeline.flow import NEVER
 from pipeline.settings.schema import Settings
@@ -31,12 +32,18 @@ class SavedBatch(NamedTuple):
     signals: Signals | None
     # By message id, this has the reason for each entry that the store refused.
     refusals: dict[str, str]
+    # These entries belong to this partition. The others are saved in their own.
+    own: list[Entry]
 
 
 class Saver:
     """It adds its jobs for the store to `actions`. The store does them in that order."""
 
-    def __init__(self, settings: Settings, status: Status, actions: list[object]) -> None:
+    def __init__(
+        self, settings: Settings, status: Status, actions: list[object], partition: int = MAIN
+    ) -> None:
+        self._partition = partition
+        self._partition_count = settings.broker.partitions
         self._status = status
         self._actions = actions
         store = settings.mode.store
@@ -44,13 +51,15 @@ class Saver:
         # One commit is written while the next waits. Any more would delay retention.
         self._max_batches = 2 * batches_per_commit(store) + 1
         self._retention: Retention | None = None
-        if settings.store.retention_days or store.has_one_writer:
+        if partition == MAIN and (settings.store.retention_days or store.has_one_writer):
             max_saved = 2 * self._max_batches * settings.batch.size
             self._retention = Retention(settings.store.retention_days, max_saved, status)
         self._batches: deque[SavedBatch] = deque()
         self._error: OutageError | None = None
         self._silent_since = NEVER
-        self._check_at = -NEVER
+        # The main stream of several partitions has nothing to save, so it need not watch the store.
+        saves = partition != MAIN or self._partition_count == 1
+        self._check_at = -NEVER if saves else NEVER
         self._has_checked = False
         self.entry_count = 0
         self.outage: OutageError | None = None
@@ -66,10 +75,15 @@ class Saver:
         """
         return len(self._batches) < (self._max_batches if is_full_batch else 2)
 
-    def save(self, entries: list[Entry], signals: Signals | None, now: float) -> None:
-        self._batches.append(SavedBatch(entries, signals, {}))
+    def save(self, entries: list[Entry], signals: Signals | None, now: float) -> list[SavedBatch]:
+        """Returns the batch at once if it has nothing to save, and none is before it."""
+        batch = SavedBatch(entries, signals, {}, self.own_among(entries))
+        if not (batch.own or self._batches):
+            return [batch]
+        self._batches.append(batch)
         self.entry_count += len(entries)
-        self._start(SaveBatch(entries), now)
+        self._start(SaveBatch(batch.own), now)
+        return []
 
     def step(self, now: float, unix_time: float | None) -> None:
         retention = self._retention
@@ -95,6 +109,9 @@ class Saver:
             case Expired() | ExpiryFailed():
                 assert self._retention
                 self._retention.receive(reply, now)
+                # Other batchers do the saving, so the steps grow for as long as they are full.
+                if self._partition_count > 1 and isinstance(reply, Expired):
+                    self._retention.note_saved(reply.deleted)
                 return []
             case StoreFailed():
                 self._error = reply.error
@@ -112,14 +129,21 @@ class Saver:
         self._report_risk("; ".join(reply.warnings))
         return saved
 
+    def own_among(self, entries: list[Entry]) -> list[Entry]:
+        count = self._partition_count
+        if count == 1:
+            return entries
+        own = self._partition
+        return [e for e in entries if partition_of(e.tenant_id, e.destination_id, count) == own]
+
     def _start(self, job: SaveBatch | CheckStore, now: float) -> None:
         self._actions.append(job)
         self._silent_since = min(self._silent_since, now)
 
     def _take_saved(self, reply: Saved) -> list[SavedBatch]:
         batches = [self._batches.popleft() for _ in range(reply.batch_count)]
-        count = sum(len(batch.entries) for batch in batches)
-        self.entry_count -= count
+        count = sum(len(batch.own) for batch in batches)
+        self.entry_count -= sum(len(batch.entries) for batch in batches)
         self._status.counts["entries_saved",] += count - len(reply.refusals)
         if self._retention:
             self._retention.note_saved(count)

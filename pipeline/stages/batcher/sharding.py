@@ -31,9 +31,17 @@ class _Batch(NamedTuple):
 
 
 class Sharding:
-    def __init__(self, shard_count: int, alerts: AlertSettings, checkpoints: Checkpoints) -> None:
+    def __init__(
+        self,
+        shard_count: int,
+        alerts: AlertSettings,
+        checkpoints: Checkpoints,
+        partition_count: int = 1,
+    ) -> None:
         self._shard_count = shard_count
-        self._is_watching = shard_count > 1 and alerts.widespread_percent > 0
+        self._partition_count = partition_count
+        # With several partitions, the shards have no part in finding a widespread failure.
+        self._is_watching = partition_count == 1 < shard_count and alerts.widespread_percent > 0
         self._min_failing = alerts.widespread_tenants
         self._min_share = alerts.widespread_percent / 100 * 2 / 3
         self._checkpoints = checkpoints
@@ -75,7 +83,8 @@ class Sharding:
         else:
             for entry in batch.entries:
                 key = destination_key(entry.tenant_id, entry.destination_id)
-                parts[crc32(key.encode()) % len(parts)].append(entry)
+                # A partition's entries all have the same remainder, so the quotient is used.
+                parts[crc32(key.encode()) // self._partition_count % len(parts)].append(entry)
         for index, part in enumerate(parts):
             if part or batch.signals:
                 yield index, ToShard(part, signals=batch.signals)

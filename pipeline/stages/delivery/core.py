@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from random import Random
 
+from pipeline.alerts.verdict import WIDESPREAD_BITS
+from pipeline.entry.partition import MAIN, partition_of_key
 from pipeline.erasure.scope import ERASED, Erasure, Erasures
 from pipeline.flow import NEVER
 from pipeline.flow.outbox import Outbox
@@ -39,7 +41,7 @@ class Delivery(Core):
         """A checkpoint waits up to `checkpoint_wait` for the requests that are open."""
         super().__init__()
         self._shutdown_timeout = settings.shutdown_timeout
-        self._shard_count = plan.shards
+        self._plan = plan
         self._checkpoint_wait = checkpoint_wait
         self._gather_count = min(_GATHER_COUNT, plan.window // 8 // plan.delivery)
         self._senders: dict[str, Sender] = {}
@@ -63,9 +65,10 @@ class Delivery(Core):
                 self._senders[name] = Sender(sink.settings, outbox, self.status, self._actions)
         self._known_circuits = dict.fromkeys(self._senders, 0)
         self._outcomes: defaultdict[Result, list[EventRef]] = defaultdict(list)
-        self._report = ToCollector()
+        # Each partition has a collector of its own.
+        self._reports: defaultdict[int, ToCollector] = defaultdict(ToCollector)
         self._report_at = NEVER
-        self._checkpoint_arrivals = Counter[int]()
+        self._checkpoint_arrivals = Counter[tuple[int, int]]()
         self._checkpoints: list[Checkpoint] = []
         self._checkpoints_due_at = NEVER
 
@@ -106,7 +109,7 @@ class Delivery(Core):
                 assert isinstance(sender, BufferedSender)
                 sender.note_reply(message, now)
                 if message.has_spent:
-                    self._report.spent_buffers.append(message.sink)
+                    self._reports[MAIN].spent_buffers.append(message.sink)
             case Failure():
                 # A buffer reports an outage in its reply, so no error is expected here.
                 raise message.error
@@ -133,12 +136,22 @@ class Delivery(Core):
         is_stopping = self._is_stopping or is_hopeless or now >= self._stop_sending_at
         for result, events in sender.step(now, is_stopping=is_stopping):
             self._note_outcome(sender, result, events, now)
-        if sender.told:
-            self._report.told += [Told(id_, sender.sink) for id_ in sender.told]
+        for event in sender.told:
+            self._reports[self._history_of(event.ref)].told.append(Told(event.id, sender.sink))
             self._report_at = min(self._report_at, now + _GATHER_TIME)
-            sender.told = []
+        sender.told.clear()
         if outbox.circuit.generation != self._known_circuits[sender.sink]:
             self._report_circuit(sender)
+
+    def _history_of(self, ref: EventRef) -> int:
+        """Returns the partition that raised an alert, so that who was told follows it from there.
+
+        A disk buffer does not keep that, but the alert's destination shows it.
+        """
+        if ref.tag.message_id or ref.kind & WIDESPREAD_BITS or not ref.subject:
+            return ref.partition
+        partition = partition_of_key(ref.subject, self._plan.partition_count)
+        return partition if partition in self._plan.served else MAIN
 
     def _apply_signals(self, signals: Signals, now: float) -> None:
         for name, sender in self._senders.items():
@@ -147,15 +160,16 @@ class Delivery(Core):
             if sender.outbox.circuit.learn(signals.circuits.get(name, 0)):
                 self._known_circuits[name] = sender.outbox.circuit.generation
         if checkpoint := signals.checkpoint:
-            # All that came before the checkpoint is here once every shard has passed it on.
-            self._checkpoint_arrivals[checkpoint.id] += 1
-            if self._checkpoint_arrivals[checkpoint.id] == self._shard_count:
-                del self._checkpoint_arrivals[checkpoint.id]
+            # All that came before the checkpoint is here once each of its shards has passed it on.
+            key = (checkpoint.partition, checkpoint.id)
+            self._checkpoint_arrivals[key] += 1
+            if self._checkpoint_arrivals[key] == len(self._plan.shards_of(checkpoint.partition)):
+                del self._checkpoint_arrivals[key]
                 self._note_checkpoint(checkpoint, now)
 
     def _note_checkpoint(self, checkpoint: Checkpoint, now: float) -> None:
         if not checkpoint.waits_for_sends:
-            self._report.checkpoint_ids.append(checkpoint.id)
+            self._reports[checkpoint.partition].checkpoint_ids.append(checkpoint.id)
             return
         self._checkpoints.append(checkpoint)
         self._checkpoints_due_at = now + self._checkpoint_wait
@@ -169,7 +183,7 @@ class Delivery(Core):
             if checkpoint.erasures and is_erasing:
                 waiting.append(checkpoint)
             else:
-                self._report.checkpoint_ids.append(checkpoint.id)
+                self._reports[checkpoint.partition].checkpoint_ids.append(checkpoint.id)
         self._checkpoints = waiting
 
     def _note_outcome(
@@ -192,19 +206,30 @@ class Delivery(Core):
             self.status.repeating("circuit_closed", sink=sender.sink)
         # The batcher takes only probes while a circuit is open, but a buffer takes every event.
         if not isinstance(sender, BufferedSender):
-            self._report.circuits[sender.sink] = circuit.generation
+            for partition in self._plan.streams:
+                self._reports[partition].circuits[sender.sink] = circuit.generation
 
     def _send_report(self, now: float, is_busy: bool) -> None:
-        report = self._report
+        reports = self._reports
         gathered = sum(map(len, self._outcomes.values()))
-        is_urgent = report.checkpoint_ids or report.circuits or report.spent_buffers
+        is_urgent = any(r.checkpoint_ids or r.circuits or r.spent_buffers for r in reports.values())
         is_due = not is_busy or now >= self._report_at or gathered >= self._gather_count
-        if not (is_urgent or ((gathered or report.told) and is_due)):
+        if not (is_urgent or ((gathered or reports) and is_due)):
             return
         # A drop must be counted before it is acked, in case this process then dies.
         self.status.is_urgent |= any(r.outcome is Outcome.DROPPED for r in self._outcomes)
-        report.outcomes = list(self._outcomes.items())
-        self._actions.append(Send(report))
+        for result, refs in self._outcomes.items():
+            for partition, own in self._by_partition(refs).items():
+                reports[partition].outcomes.append((result, own))
+        self._actions += [Send(report, self._plan.index_of(n)) for n, report in reports.items()]
         self._outcomes.clear()
-        self._report = ToCollector()
+        reports.clear()
         self._report_at = NEVER
+
+    def _by_partition(self, refs: list[EventRef]) -> dict[int, list[EventRef]]:
+        if self._plan.partition_count == 1:
+            return {MAIN: refs}
+        grouped = defaultdict(list)
+        for ref in refs:
+            grouped[ref.partition].append(ref)
+        return grouped

@@ -43,8 +43,8 @@ class Sender:
         self.sink = settings.name
         self.outbox = outbox
         self.last_error = ""
-        # The sink has accepted the alerts with these ids. The caller empties the list.
-        self.told: list[str] = []
+        # The sink has accepted these alerts. The caller empties the list.
+        self.told: list[Event] = []
         self._status = status
         self._actions = actions
         after = settings.digest_after
@@ -124,7 +124,7 @@ class Sender:
         if result.outcome is Outcome.ACCEPTED:
             counts["sink_accepted", self.sink] += count
             self.told += [
-                e.id for batch in batches for e in batch if not e.id.endswith(_ATTEMPT_ENDING)
+                e for batch in batches for e in batch if not e.id.endswith(_ATTEMPT_ENDING)
             ]
         elif result.outcome is not Outcome.DEFERRED:
             counts["sink_failed", self.sink] += count

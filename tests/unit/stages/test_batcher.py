@@ -20,7 +20,7 @@ from pipeline.store.jobs import Saved, StoreChecked, StoreFailed
 from tests.support.cores import configure, kinds, tell
 from tests.support.entries import make, to_bytes
 
-RENEWAL = Renewal(1000, 0, 0, 0, has_dead_nodes=False, has_changes=False)
+RENEWAL = Renewal(1000, 0, 0, 0, has_dead_nodes=False, has_changes=False, has_kept=True)
 CHORES = [RENEWAL, Overview(1000, 0, 0, 0), Forgotten("0"), Swept(), Done()]
 
 
@@ -109,7 +109,7 @@ def test_it_finishes_once_its_window_is_empty_and_leaves_only_at_a_stop(command,
 def test_suspects_are_named_before_they_are_parsed_and_cleared_by_their_checkpoint():
     core = new_batcher(suspicions={})
     assert tell(core, page(1)) == [] and core.status.to_heartbeat(0).suspects == ["1-1"]
-    assert kinds(tell(core)) == ["SaveBatch"]
+    assert tell(core) == [] and kinds(tell(core, Command.TRY_SUSPECTS)) == ["SaveBatch"]
     (send,) = tell(core, Saved(1))
     tell(core, ToBatcher(checkpoint_ids=[send.frame.signals.checkpoint.id]))
     assert core.status.to_heartbeat(0).suspects == []

@@ -6,6 +6,8 @@ from pipeline.store.postgres.store import is_same_url
 
 
 class OutpostPostgres(OutpostStore):
+    client_library = "psycopg"
+
     def open_writer(self) -> Writer:
         from pipeline.outpost.tables.postgres.writer import connect
 

@@ -1,0 +1,55 @@
+"""Visits the streams that have no batcher on this node, one at a time.
+
+It notes the depth of each partition that the node does not serve, so that its metrics cover the
+whole service. And it moves what senders still add to the stream of a former partition.
+"""
+
+from collections import deque
+
+from pipeline.broker.layout.moving import EmptyFormerPartition
+from pipeline.broker.overview import GetOverviewOf, Overview
+from pipeline.entry.partition import MAIN, all_partitions
+from pipeline.errors import NeedsPersonError, OutageError
+from pipeline.flow import NEVER
+from pipeline.settings.sizing import Plan
+from pipeline.stages.batcher.membership import depth_of
+from pipeline.stages.core import At, Failure
+from pipeline.stages.status import Status
+from pipeline.telemetry.model import Depth
+
+_INTERVAL = 2.0
+
+
+class Patrol:
+    def __init__(self, plan: Plan, status: Status) -> None:
+        self._status = status
+        self._partitions = all_partitions(plan.partition_count)
+        self._unserved = sorted({*self._partitions} - {*plan.served})
+        self._visits: deque[GetOverviewOf | EmptyFormerPartition] = deque()
+        self._start_at = -NEVER
+        self._is_waiting = False
+        # The caller empties this.
+        self.depths: list[Depth] = []
+
+    def note_overview(self, main: Overview, now: float) -> None:
+        if self._visits or now < self._start_at:
+            return
+        self._start_at = now + _INTERVAL
+        former = (n for n in range(main.former_partitions) if n not in self._partitions)
+        self._visits += [*map(GetOverviewOf, self._unserved), *map(EmptyFormerPartition, former)]
+
+    def next_request(self) -> At | None:
+        if self._is_waiting or not self._visits:
+            return None
+        self._is_waiting = True
+        return At(MAIN, self._visits[0])
+
+    def receive(self, reply: object, now: float) -> None:
+        visit = self._visits.popleft()
+        self._is_waiting = False
+        if isinstance(reply, Overview):
+            self.depths.append(depth_of(reply, visit.partition, now))
+        elif isinstance(reply, Failure):
+            is_passing = isinstance(reply.error, OutageError)
+            if not is_passing or isinstance(reply.error, NeedsPersonError):
+                self._status.repeating("housekeeping_failed", error=str(reply.error))
