@@ -1,7 +1,7 @@
-"""A thread whose work turns into messages for a stage's loop."""
+"""Threads whose work turns into messages for a stage's loop."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
@@ -9,42 +9,50 @@ from pipeline.common.threads import Wakeup
 
 
 class Background(Protocol):
-    def start(self, work: Callable[[], Iterable[object]]) -> None:
-        """Runs `work` after what was started before. Each item that it yields is a message."""
+    """Each `thread` is any name. The work that is given to one thread runs in order."""
+
+    def start(self, thread: Hashable, work: Callable[[], Iterable[object]]) -> None:
+        """Each item that `work` yields is a message."""
 
     def collect(self) -> list[object]:
-        """Returns the messages so far. Raises whatever the work has raised."""
+        """Returns the messages so far. Raises whatever any work has raised."""
 
-    def run(self, work: Callable[[], None]) -> None:
-        """Runs `work` after what was started before, and waits for it."""
+    def run(self, thread: Hashable, work: Callable[[], None]) -> None:
+        """Runs `work`, and waits for it."""
 
     def fileno(self) -> int:
         """Returns a descriptor that is readable when there is something to collect."""
 
 
-class BackgroundThread:
-    """The thread is not started until it has work."""
+class BackgroundThreads:
+    """A thread is not started until it has work."""
 
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1)
+        self._pools: dict[Hashable, ThreadPoolExecutor] = {}
         self._messages: deque[object] = deque()
         self._error: BaseException | None = None
         self._wakeup = Wakeup()
 
-    def start(self, work: Callable[[], Iterable[object]]) -> None:
-        self._pool.submit(self._run, work)
+    def start(self, thread: Hashable, work: Callable[[], Iterable[object]]) -> None:
+        self._pool(thread).submit(self._run, work)
 
     def collect(self) -> list[object]:
-        self._wakeup.clear()
+        if self._pools:
+            self._wakeup.clear()
         if self._error:
             raise self._error
         return [self._messages.popleft() for _ in range(len(self._messages))]
 
-    def run(self, work: Callable[[], None]) -> None:
-        self._pool.submit(work).result()
+    def run(self, thread: Hashable, work: Callable[[], None]) -> None:
+        self._pool(thread).submit(work).result()
 
     def fileno(self) -> int:
         return self._wakeup.fileno()
+
+    def _pool(self, thread: Hashable) -> ThreadPoolExecutor:
+        if thread not in self._pools:
+            self._pools[thread] = ThreadPoolExecutor(1)
+        return self._pools[thread]
 
     def _run(self, work: Callable[[], Iterable[object]]) -> None:
         try:

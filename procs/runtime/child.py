@@ -12,8 +12,8 @@ from typing import NoReturn
 
 from setproctitle import setproctitle
 
-from pipeline.broker.connection import Broker
 from pipeline.broker.replication import Replication
+from pipeline.entry.partition import MAIN
 from pipeline.errors import LogmqError
 from pipeline.flow import NEVER
 from pipeline.stages.core import Command
@@ -51,17 +51,17 @@ class Child:
 
     @property
     def heartbeat_at(self) -> float:
-        return self._last_heartbeat_at + HEARTBEAT_INTERVAL
+        """All children use the same moments, so that the supervisor wakes once for them all."""
+        return (self._last_heartbeat_at // HEARTBEAT_INTERVAL + 1) * HEARTBEAT_INTERVAL
 
     def fileno(self) -> int:
         """Returns the descriptor that is readable when `take_command` has one."""
         return self._channel.fileno()
 
-    def broker(self) -> Broker:
-        return self.node.broker(process_name(self.role, self.index))
-
-    def replication(self) -> Replication:
-        return Replication(self.broker(), is_allowed=self.node.awaits_replicas)
+    def replication(self, partition: int = MAIN) -> Replication:
+        """Returns a new connection to that stream."""
+        broker = self.node.broker(process_name(self.role, self.index), partition)
+        return Replication(broker, is_allowed=self.node.awaits_replicas)
 
     def announce(self, **fields: object) -> None:
         self.log.info("started", index=self.index, **fields)

@@ -9,10 +9,13 @@ from msgspec.structs import replace
 
 from pipeline.alerts.verdict import widespread_details
 from pipeline.broker.connection import Broker
+from pipeline.broker.each_stream import try_each
 from pipeline.broker.overview import Overview, get_overview
 from pipeline.broker.server import redis_warnings
+from pipeline.broker.survey import sum_up
 from pipeline.common.addresses import mask_url
 from pipeline.common.text import printable
+from pipeline.entry.partition import MAIN
 from pipeline.entry.times import format_ms
 from pipeline.errors import LogmqError, OutageError
 from pipeline.settings.schema import Settings
@@ -21,6 +24,7 @@ from pipeline.sources.settings import SourceSettings, source_of
 from pipeline.store.interface import Query
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import ProcessReport, SinkReport, SourceState, WindowState
+from pipeline.telemetry.partitions import PartitionStatus, describe_partitions, partition_warnings
 from procs.runtime import local_nodes, status_socket
 from procs.runtime.state_dir import StateDir
 
@@ -61,6 +65,8 @@ class NodeStatus(Struct, kw_only=True):
     sinks: list[SinkReport] = []
     source: SourceState | None = None
     nodes: list[Peer] = []
+    # This is empty if there is only one.
+    partitions: list[PartitionStatus] = []
     outages: dict[str, str] = {}
     warnings: list[str] = []
     publish: dict[str, str] = {}
@@ -110,18 +116,51 @@ def gather_status(
     consumers = _add_source(status, load_source) if has_source and load_source else None
     try:
         with contextlib.closing(open_broker(settings)) as broker:
-            overview = get_overview(broker)
+            overview = _survey(status, broker, settings)
             _add_overview(status, overview, consumers or 0)
             if overview.widespread and settings.alerts.widespread_percent:
                 status.widespread = widespread_details(overview.widespread)
             if not report:
                 _add_other_nodes(status, overview, state)
-            status.warnings += redis_warnings(broker)
+            status.warnings += _server_warnings(status, broker)
     except OutageError as error:
         status.outages.setdefault("redis", str(error))
     buffers = survey_buffers(state.buffers, settings.sinks)
     status.warnings += [warning for buffer in buffers if (warning := buffer.warning())]
     return status
+
+
+def _survey(status: NodeStatus, broker: Broker, settings: Settings) -> Overview:
+    """Adds the partitions, and returns the overview of all that can be reached."""
+    main = get_overview(broker)
+    if settings.broker.partitions != main.partitions:
+        status.warnings.append(
+            f"broker.partitions is {settings.broker.partitions}, but Redis has {main.partitions}; "
+            "to change that, stop every node and then start them"
+        )
+    if main.partitions == 1:
+        return main
+    found = try_each(broker.partitions(), get_overview)
+    status.partitions = describe_partitions(found, is_running=bool(main.live_nodes()))
+    warnings = list(partition_warnings(status.partitions))
+    status.warnings += warnings
+    has_unserved = any({"down", "unserved"} & {*row.problems} for row in status.partitions)
+    if has_unserved and status.bottleneck.startswith("none"):
+        status.bottleneck = warnings[0]
+    for error in found.values():
+        if isinstance(error, OutageError):
+            status.outages.setdefault("redis", str(error))
+    return sum_up({MAIN: main} | {n: o for n, o in found.items() if isinstance(o, Overview)})
+
+
+def _server_warnings(status: NodeStatus, broker: Broker) -> list[str]:
+    warnings = redis_warnings(broker)
+    if broker.is_cluster:
+        one_on_each = {row.server: row.partition for row in status.partitions if row.server}
+        for server, partition in one_on_each.items():
+            own = redis_warnings(broker.at(partition))
+            warnings += [f"{warning} ({server})" for warning in own if warning not in warnings]
+    return warnings
 
 
 def _add_source(status: NodeStatus, load_source: Callable[[], SourceSettings]) -> int | None:

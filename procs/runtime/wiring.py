@@ -22,13 +22,6 @@ ROLES: dict[type[Frame], str] = {
     ToDelivery: "delivery",
     ToCollector: "collector",
 }
-_SENDS: dict[str, tuple[type[Frame], ...]] = {
-    "source": (),
-    "batcher": (ToShard, ToCollector),
-    "shard": (ToDelivery, ToCollector),
-    "delivery": (ToCollector,),
-    "collector": (ToBatcher,),
-}
 _LINGER_MS = 1000
 
 
@@ -48,6 +41,7 @@ class Wiring:
         self._encoder = msgspec.msgpack.Encoder()
         self._context = zmq.Context()
         plan = child.node.plan
+        self._context.set(zmq.MAX_SOCKETS, 1 + sum(map(len, plan.stage_indexes.values())))
         # The window bounds what is under way, so a queue this long never blocks a healthy sender.
         self._context.setsockopt(zmq.SNDHWM, plan.window + 1000)
         self._context.setsockopt(zmq.LINGER, _LINGER_MS)
@@ -60,10 +54,6 @@ class Wiring:
                 self._inbox.bind(self._address(role, child.index))
         # Each receiver gets a socket of its own, since one PUSH could neither route nor broadcast.
         self._outboxes: dict[tuple[type, int], zmq.Socket[bytes]] = {}
-        for frame in _SENDS[child.role]:
-            for index in range(plan.stage_counts[ROLES[frame]]):
-                self._outboxes[frame, index] = self._context.socket(zmq.PUSH)
-                self._outboxes[frame, index].connect(self._address(ROLES[frame], index))
 
     def run(self, loop: Loop) -> None:
         child = self._child
@@ -90,8 +80,11 @@ class Wiring:
             yield self._decoder.decode(self._inbox.recv(copy=False).buffer)
 
     def send(self, send: Send) -> None:
-        outbox = self._outboxes[type(send.frame), send.index]
-        outbox.send(self._encoder.encode(send.frame), copy=False)
+        receiver = (type(send.frame), send.index)
+        if receiver not in self._outboxes:
+            self._outboxes[receiver] = self._context.socket(zmq.PUSH)
+            self._outboxes[receiver].connect(self._address(ROLES[receiver[0]], send.index))
+        self._outboxes[receiver].send(self._encoder.encode(send.frame), copy=False)
 
     def report(self) -> None:
         self._child.report()

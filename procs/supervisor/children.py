@@ -1,21 +1,24 @@
 """Starts the supervisor's children, reads their heartbeats, and replaces any that die or hang."""
 
 import dataclasses
+import importlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from pipeline import __version__
-from pipeline.broker.caller import WriteCounts
-from pipeline.errors import LogmqError, LostWritesError
+from pipeline.entry.partition import MAIN
+from pipeline.errors import LogmqError, LostWritesError, SettingsError
 from pipeline.flow import NEVER
 from pipeline.stages.core import Command
 from pipeline.telemetry.counters import Counters
-from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, Outage, ProcessReport, WindowState
+from pipeline.telemetry.model import COUNTERS, Depth, NodeReport, Outage, ProcessReport
+from pipeline.telemetry.totals import sum_depths, sum_windows
+from procs.runtime.fair_lock import FairLock
 from procs.runtime.logs import Logger
-from procs.runtime.node import Node, process_name
+from procs.runtime.node import Node, make_window_flags, make_write_counts
 from procs.runtime.shared_pace import make_pacers
 from procs.supervisor.process import Process, RestartGroup
 
@@ -34,20 +37,20 @@ class Children:
         self.log = log
         self.counters = Counters()
         self.stages = RestartGroup()
-        self._groups: dict[RestartGroup, Callable[[], dict[str, int]]] = {
-            self.stages: lambda: self.node.plan.stage_counts
+        self._groups: dict[RestartGroup, Callable[[], Mapping[str, Sequence[int]]]] = {
+            self.stages: lambda: self.node.plan.stage_indexes
         }
         if node.settings.source.url:
-            self._groups[RestartGroup()] = lambda: {"source": 1}
+            self._groups[RestartGroup()] = lambda: {"source": [0]}
         if node.settings.intake.tcp or node.settings.intake.http:
-            self._groups[RestartGroup()] = lambda: {"intake": 1}
+            self._groups[RestartGroup()] = lambda: {"intake": [0]}
         self.api = [RestartGroup()] if node.settings.api.listen else []
-        self._groups |= dict.fromkeys(self.api, lambda: {"api": 1})
+        self._groups |= dict.fromkeys(self.api, lambda: {"api": [0]})
         if node.settings.metrics.listen or node.settings.mode.health_address:
-            self._groups[RestartGroup()] = lambda: {"metrics": 1}
+            self._groups[RestartGroup()] = lambda: {"metrics": [0]}
         self._started_at = time.monotonic()
         self._checked_at = self._started_at
-        self.depth = Depth(primary=node.primary)
+        self.depths = {MAIN: Depth(primary=node.primary)}
         self.has_booted = False
         self.last_death = ""
         self.warnings: dict[str, str] = {}  # These are the supervisor's own warnings, by subject.
@@ -68,7 +71,7 @@ class Children:
     def is_making_progress(self, now: float) -> bool:
         stages = self.stages
         looping = stages.history.crashes >= _CRASH_LOOP_COUNT and now - stages.started_at < 10
-        return stages.is_up and not looping and all(p.silence < 2 for p in stages.living())
+        return stages.is_up and not looping and all(map(_is_responsive, stages.living()))
 
     def outages(self) -> dict[str, Outage]:
         heartbeats = [process.heartbeat for process in self.living() if process.heartbeat]
@@ -87,18 +90,27 @@ class Children:
         node = dataclasses.replace(self.node, suspicions=group.history.suspicions())
         roles = self._groups[group]()
         if group is self.stages:
-            names = [process_name(role, n) for role, count in roles.items() for n in range(count)]
+            plan = node.plan
+            store = node.settings.mode.store
+            needs_lock = plan.partition_count > 1 and store.has_one_writer
+            if len(plan.served) > 1:
+                # Each batcher would otherwise spend time and memory on a copy of its own.
+                importlib.import_module(store.client_library)
             node = dataclasses.replace(
-                node, pacers=make_pacers(node.plan), write_counts=WriteCounts(names)
+                node,
+                pacers=make_pacers(plan),
+                write_counts=make_write_counts(plan),
+                window_flags=make_window_flags(plan),
+                store_lock=FairLock() if needs_lock else None,
             )
         group.start(node, roles, time.monotonic())
 
     def read_heartbeats(self, process: Process) -> None:
         for heartbeat in process.heartbeats():
             self.counters.add(heartbeat.counts)
-            self.depth = heartbeat.depth or self.depth
+            self.depths |= {depth.partition: depth for depth in heartbeat.depths}
             if heartbeat.suspects is not None:
-                self.stages.history.suspect(heartbeat.suspects)
+                self.stages.history.suspect(heartbeat.suspects, process.index)
 
     def supervise(self, now: float) -> None:
         # If the supervisor itself was suspended, that time does not count as a child's silence.
@@ -111,6 +123,8 @@ class Children:
                 self.start(group)
             if culprit := next((process for process in group.processes if process.fault), None):
                 self._replace(group, culprit, now)
+        if self.stages.history.has_waiting_suspects:
+            self._let_one_batcher_try_suspects()
 
     def pause_or_resume_source(self, report: NodeReport) -> None:
         """Lets the source take messages only while the node can finish them.
@@ -141,7 +155,8 @@ class Children:
         outages = self.outages()
         source = next((heartbeat.source for heartbeat in heartbeats if heartbeat.source), None)
         rejected = round(self.counters.totals.get(("source_rejected",), 0))
-        idle = WindowState(limit=plan.window, byte_limit=plan.entry_bytes)
+        windows = [heartbeat.window for heartbeat in heartbeats if heartbeat.window]
+        depth = sum_depths(self.depths, self.depths)
         return NodeReport(
             node=self.node.name,
             pid=os.getpid(),
@@ -153,23 +168,30 @@ class Children:
             processes=[
                 ProcessReport(p.role, p.index, p.pid, heartbeat.cpu) for p, heartbeat in reporting
             ],
-            window=next((heartbeat.window for heartbeat in heartbeats if heartbeat.window), idle),
-            depth=replace(
-                self.depth, backlog=self.depth.backlog + (source.backlog if source else 0)
-            ),
+            window=sum_windows(windows, plan),
+            depth=replace(depth, backlog=depth.backlog + (source.backlog if source else 0)),
             source=source and replace(source, rejected=rejected),
-            sinks=self.counters.sinks(plan, heartbeats, self.depth.parked),
+            sinks=self.counters.sinks(plan, heartbeats, depth.parked),
             outages={name: outage.error for name, outage in outages.items()},
             needs_person=[name for name, outage in outages.items() if outage.needs_person],
             warnings=[
                 *self.node.replica_warnings,
                 *self.warnings.values(),
-                *(w for heartbeat in heartbeats for w in heartbeat.warnings),
+                *dict.fromkeys(w for heartbeat in heartbeats for w in heartbeat.warnings),
             ],
             totals=list(self.counters.totals.items()),
             rates={name: self.counters.rate(name) for name in COUNTERS},
             sizings={name: sink.sizing for name, sink in plan.sinks.items()},
+            partitions={n: each for n, each in self.depths.items() if n != MAIN},
+            served_count=len(plan.served),
         )
+
+    def _let_one_batcher_try_suspects(self) -> None:
+        batchers = {process.index: process for process in self.stages.living("batcher")}
+        stuck = [n for n, each in batchers.items() if each.heartbeat and each.heartbeat.outages]
+        index = self.stages.history.next_to_try(stuck)
+        if index is not None and index in batchers:
+            batchers[index].send(Command.TRY_SUSPECTS, may_exit=False)
 
     def _replace(self, group: RestartGroup, culprit: Process, now: float) -> None:
         cause = culprit.fault
@@ -182,6 +204,9 @@ class Children:
             self.counters.add([(("restarts", culprit.role), 1)])
             self.log.warning("redis_lost_writes", error=cause)
             return
+        # The number of partitions was changed while this node was paused, and no restart will help.
+        if culprit.role == "batcher" and culprit.exit_code == SettingsError.exit_code:
+            raise SettingsError(cause)
         if not self.has_booted:
             failure = LogmqError(f"the {culprit.role} failed to start: {cause}")
             failure.exit_code = culprit.failure[0] if culprit.failure else 1
@@ -198,3 +223,8 @@ class Children:
             cause=cause,
             restart_in=None if group in self.stopping_groups else delay,
         )
+
+
+def _is_responsive(process: Process) -> bool:
+    """A stage whose Redis does not answer is silent for a few seconds in each of its tries."""
+    return process.silence < 2 or bool(process.heartbeat and "redis" in process.heartbeat.outages)

@@ -14,6 +14,7 @@ from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import make_plan
 from pipeline.stages.core import Command
 from pipeline.telemetry.model import NodeReport, ProcessReport
+from pipeline.telemetry.totals import sum_depths
 from procs.runtime.child import HEARTBEAT_INTERVAL
 from procs.runtime.host import this_host
 from procs.runtime.logs import flush_logs, make_logger
@@ -30,6 +31,8 @@ from procs.supervisor.systemd import Systemd
 # that in Redis.
 _LAST_ACKS_SECONDS = 2.0
 _MAX_STARTS_AFTER_RELOAD = 3
+# Each look at the children costs time for every one of them, so many heartbeats are read at once.
+_GATHER_SECONDS = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
@@ -222,6 +225,8 @@ class Supervisor:
 
     def _poll(self) -> None:
         children = self._children
+        if children.node.plan.partition_count > 1:
+            time.sleep(_GATHER_SECONDS)
         processes = {process.fileno(): process for process in children.living()}
         poller = select.poll()
         for fd in (*processes, self._signals.fileno(), self._status.fileno()):
@@ -270,7 +275,8 @@ class Supervisor:
         return report
 
     def _is_drained(self) -> bool:
-        depth = self._children.depth
+        plan = self._children.node.plan
+        depth = sum_depths(self._children.depths, plan.served)
         sources = [
             process.heartbeat and process.heartbeat.source
             for process in self._children.living("source")
@@ -280,8 +286,10 @@ class Supervisor:
             self._empty_since = NEVER
             return False
         # The disk buffers must be seen empty after the broker was seen empty. Otherwise events
-        # could still be on their way into a buffer.
-        self._empty_since = min(self._empty_since, time.monotonic() if sources else depth.at)
+        # could still be on their way into a buffer. Where entries pass from one queue or stream to
+        # another, all must be seen empty twice.
+        has_several = sources or plan.partition_count > 1
+        self._empty_since = min(self._empty_since, time.monotonic() if has_several else depth.at)
         return depth.at >= self._empty_since and all(
             process.heartbeat
             and process.heartbeat.at > self._empty_since
@@ -291,4 +299,5 @@ class Supervisor:
 
     def _sizes(self) -> dict[str, int]:
         plan = self._children.node.plan
-        return {"shards": plan.shards, "delivery": plan.delivery, "window": plan.window}
+        sizes = {"shards": plan.shards, "delivery": plan.delivery, "window": plan.window}
+        return sizes | {"partitions": plan.partition_count}

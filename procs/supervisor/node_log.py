@@ -2,6 +2,7 @@
 
 from msgspec.structs import asdict
 
+from pipeline.entry.partition import MAIN
 from pipeline.settings import advice
 from pipeline.sinks.buffer.survey import survey_buffers
 from pipeline.telemetry.diagnosis import diagnose
@@ -23,7 +24,7 @@ class NodeLog:
         # For each dependency, this has when its outage began and when it was last logged.
         self._outages: dict[str, tuple[float, float]] = {}
         self._behind: set[str] = set()
-        self._primary: object = ""
+        self._primaries: dict[int, object] = {}
         self._cause = "none"
         self._cause_since = now
         self._logged_at: dict[str, float] = {}
@@ -58,9 +59,11 @@ class NodeLog:
             self.log.info("outage_ended", dependency=dependency, seconds=round(now - began, 1))
 
     def note_report(self, report: NodeReport, now: float) -> None:
-        if self._primary not in ("", report.depth.primary):
-            self.log.warning("redis_failed_over", primary=report.depth.primary)
-        self._primary = report.depth.primary
+        for partition, depth in ({MAIN: report.depth} | report.partitions).items():
+            if self._primaries.get(partition, "") not in ("", depth.primary):
+                fields = {} if partition == MAIN else {"partition": partition}
+                self.log.warning("redis_failed_over", primary=depth.primary, **fields)
+            self._primaries[partition] = depth.primary
         for sink in report.sinks:
             if sink.behind and sink.name not in self._behind:
                 self._behind.add(sink.name)

@@ -5,7 +5,7 @@ import importlib
 import os
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
@@ -108,12 +108,12 @@ class RestartGroup:
         self.started_at = 0.0
         self.start_at = NEVER
 
-    def start(self, node: Node, roles: dict[str, int], now: float) -> None:
+    def start(self, node: Node, roles: Mapping[str, Sequence[int]], now: float) -> None:
         self.starts += 1
         self.started_at = now
         self.start_at = NEVER
-        for role, count in roles.items():
-            self.processes += [Process(node, role, index) for index in range(count)]
+        for role, indexes in roles.items():
+            self.processes += [Process(node, role, index) for index in indexes]
 
     def living(self, *roles: str) -> list[Process]:
         return [p for p in self.processes if p.is_alive and (not roles or p.role in roles)]
