@@ -4,6 +4,7 @@ An erasure is kept for good, since a node may be stopped for any time with event
 """
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Done, Fields, Request, Script
@@ -19,7 +20,8 @@ class _Announced(Fields):
 
 
 def announce(broker: Broker, tenant_id: str) -> Erasure:
-    return _ANNOUNCE.run(broker, _Announce(tenant_hash=hash_tenant(tenant_id))).erasure
+    erasure = _ANNOUNCE.run(broker, _Announce(tenant_hash=hash_tenant(tenant_id))).erasure
+    return replace(erasure, partition=broker.partition)
 
 
 def later_than(broker: Broker, at_ms: int) -> list[Erasure]:
@@ -30,7 +32,7 @@ def later_than(broker: Broker, at_ms: int) -> list[Erasure]:
     erasures = []
     for member, score in rows:
         tenant_hash, last_id = member.decode().split()
-        erasures.append(Erasure(tenant_hash, last_id, int(score)))
+        erasures.append(Erasure(tenant_hash, last_id, int(score), broker.partition))
     return erasures
 
 

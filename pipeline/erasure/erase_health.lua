@@ -3,6 +3,7 @@ local disabled = require('broker.health.disabled')
 local fifo = require('broker.parking.fifo')
 local history = require('broker.health.history')
 local incident = require('broker.health.incident')
+local pending = require('broker.widespread.pending')
 local records = require('broker.records')
 local signs = require('broker.health.signs')
 local spans = require('broker.health.spans')
@@ -17,6 +18,7 @@ local function erase_signs(destinations)
     if is_erased[stored.signs[i].source] then table.remove(stored.signs, i) end
   end
   if #stored.signs < count then spans.save(stored) end
+  pending.erase(is_erased)
 end
 
 return function(args)

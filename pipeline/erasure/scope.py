@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from pipeline.entry import malformed
 from pipeline.entry.parsing import ids_of
+from pipeline.entry.partition import MAIN
 from pipeline.entry.times import format_ms, message_order
 from pipeline.events.envelope import time_of
 from pipeline.flow.work import Event, Outcome, Result, Retry
@@ -22,6 +23,8 @@ class Erasure(Struct, frozen=True):
     last_id: str
     # No two erasures have the same time, so it also identifies one.
     at_ms: int
+    # Each stream has its own erasures, since each has its own ids.
+    partition: int = MAIN
 
 
 @lru_cache(maxsize=2**14)
@@ -65,11 +68,11 @@ class Erasures:
         tenant_id = tenant_of(event)
         if tenant_id is None:
             return False
-        if message_id := event.ref.tag.message_id:
-            return self.covers(tenant_id, message_id)
         erasure = self._by_tenant_hash.get(hash_tenant(tenant_id))
         if erasure is None:
             return False
+        if message_id := event.ref.tag.message_id:
+            return event.ref.partition == erasure.partition and self.covers(tenant_id, message_id)
         # A buffered event has no message id, so its time decides. If that is redacted, it goes.
         time = time_of(event.body)
         latest = format_ms(max(erasure.at_ms, message_order(erasure.last_id)[0]))

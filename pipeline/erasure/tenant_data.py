@@ -1,26 +1,28 @@
 """Deletes a tenant's data from Redis. It works out each key's name, so it needs no SCAN."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.health import history
-from pipeline.broker.health.destinations import destinations_glob
+from pipeline.broker.health.destinations import destinations_glob, scan_hash
 from pipeline.broker.health.imports import read_states
 from pipeline.broker.health.silences import Silences
 from pipeline.broker.overview import get_overview
 from pipeline.broker.script import Done, Fields, Script
 from pipeline.broker.stream import dead_letters
-from pipeline.broker.stream.fetch import MessageFields
+from pipeline.broker.stream.fetch import MessageFields, scan_stream
+from pipeline.broker.survey import whole_overview
+from pipeline.broker.transfer.requests import transfer_all
 from pipeline.common.groups import in_groups
 from pipeline.entry import malformed
 from pipeline.entry.parsing import SEPARATOR, destination_key, entry_key, ids_of, split_ids
+from pipeline.entry.partition import MAIN, partition_of_key
+from pipeline.erasure.scope import Erasure
 from pipeline.store.interface import DeletedRow
 
 _PAGE = 500
-_PAGE_BYTES = 4 * 2**20
-# Nothing is known of the messages' sizes before the first page, so that one is small.
-_FIRST_PAGE = 8
 
 
 class _EraseMessages(Fields):
@@ -63,57 +65,54 @@ class TenantData:
         self._broker = broker
         self._tenant_id = tenant_id
 
-    def erase_messages(self, last_id: str) -> Iterator[ErasedMessages]:
-        """Deletes the unread and the pending messages, and yields after each page of the stream."""
-        first = "-"
-        count = _FIRST_PAGE
-        while True:
-            with self._broker.commands() as client:
-                page = client.xrange(self._broker.stream, first, last_id, count=count)
-            if not page:
-                return
+    def erase_messages(self, erasure: Erasure) -> Iterator[ErasedMessages]:
+        """Deletes one stream's unread and pending messages, and yields after each page."""
+        stream = self._broker.at(erasure.partition)
+        for page in scan_stream(stream, erasure.last_id):
             args = _EraseMessages(ids=[], keys=[])
-            for id_, fields in page:
-                if (key := self._record_key(id_.decode(), fields)) is not None:
-                    args.ids.append(id_.decode())
+            for id_, fields in page.items():
+                if (key := self._record_key(id_, fields)) is not None:
+                    args.ids.append(id_)
                     args.keys.append(key)
-            yield _ERASE_MESSAGES.run(self._broker, args) if args.ids else ErasedMessages()
-            largest = max(len(fields.get(b"body", b"")) for _, fields in page)
-            first = f"({page[-1][0].decode()}"
-            count = min(_PAGE, 1 + _PAGE_BYTES // (largest + 1))
+            yield _ERASE_MESSAGES.run(stream, args) if args.ids else ErasedMessages()
 
     def erase_dead_letters(self) -> ErasedDeadLetters:
-        keys_by_id = {}
+        count = self._broker.settings.partitions
+        ids = []
+        keys_by_partition = defaultdict(list)
         unreadable = 0
         of_other_groups = get_overview(self._broker).dead
         for dead_letter in dead_letters.scan(self._broker):
             of_other_groups -= 1
             if dead_letter.is_of_tenant(self._tenant_id):
-                keys_by_id[dead_letter.id] = dead_letter.key
+                ids.append(dead_letter.id)
+                if dead_letter.key:
+                    keys_by_partition[dead_letter.partition(count)].append(dead_letter.key)
             elif not dead_letter.has_known_tenant:
                 unreadable += 1
-        erased = 0
-        for ids in in_groups(keys_by_id, _PAGE):
-            erased += dead_letters.remove(self._broker, ids, replay=False)
-            keys = [keys_by_id[id_] for id_ in ids if keys_by_id[id_]]
-            _ERASE_HEALTH.run(self._broker, _EraseHealth(record_keys=keys))
+        erased = dead_letters.remove(self._broker, ids, replay=False)
+        for partition, keys in keys_by_partition.items():
+            for page in in_groups(keys, _PAGE):
+                _ERASE_HEALTH.run(self._broker.at(partition), _EraseHealth(record_keys=page))
         return ErasedDeadLetters(erased, unreadable, max(0, of_other_groups))
 
     def erase_destinations(self, own_sinks: Iterable[str]) -> ErasedDestinations:
-        broker = self._broker
-        overview = get_overview(broker)
+        overview = whole_overview(self._broker)
         sinks = {*own_sinks, *overview.parked}.union(*(n.sinks for n in overview.nodes.values()))
-        names = set[str]()
         match = destinations_glob(self._tenant_id)
-        with broker.commands() as client:
-            for table in ("health", "disabled"):
-                found = client.hscan_iter(f"{broker.prefix}{table}", match, count=1000)
-                names |= {name.decode() for name, _ in found}
-        with_open_alert = sum(state.has_open_alert for state in read_states(broker, names).values())
-        for group in in_groups(names, _PAGE):
-            _ERASE_HEALTH.run(broker, _EraseHealth(destinations=group, sinks=list(sinks)))
+        count = 0
+        with_open_alert = 0
+        for broker in self._broker.partitions():
+            names = {*scan_hash(broker, "health", match), *scan_hash(broker, "disabled", match)}
+            count += len(names)
+            with_open_alert += sum(s.has_open_alert for s in read_states(broker, names).values())
+            for group in in_groups(names, _PAGE):
+                _ERASE_HEALTH.run(broker, _EraseHealth(destinations=group, sinks=list(sinks)))
+                if broker.partition != MAIN:  # The signs are the main stream's.
+                    _ERASE_HEALTH.run(self._broker, _EraseHealth(destinations=group))
+        transfer_all(self._broker.streams())
         self._erase_unlogged_changes()
-        return ErasedDestinations(len(names), with_open_alert)
+        return ErasedDestinations(count, with_open_alert)
 
     def erase_alerts(self) -> int:
         """Erases the tenant's history, and returns how many of its rows were alerts."""
@@ -134,12 +133,14 @@ class TenantData:
     def erase_attempts(self, rows: Sequence[DeletedRow]) -> None:
         """Deletes the keys that only the store's rows can name."""
         tenant_id = self._tenant_id
-        args = _EraseHealth()
+        by_partition = defaultdict[int, _EraseHealth](_EraseHealth)
         for row in rows:
             destination = destination_key(tenant_id, row.destination_id)
+            args = by_partition[partition_of_key(destination, self._broker.settings.partitions)]
             args.exhausted_scopes.append(f"{destination}{SEPARATOR}{row.event_id}")
             args.record_keys.append(entry_key(tenant_id, row.attempt_id))
-        _ERASE_HEALTH.run(self._broker, args)
+        for partition, args in by_partition.items():
+            _ERASE_HEALTH.run(self._broker.at(partition), args)
 
     def _erase_unlogged_changes(self) -> None:
         key = f"{self._broker.prefix}switches"

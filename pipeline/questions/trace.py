@@ -11,7 +11,7 @@ from pipeline.broker.health.silences import Silences
 from pipeline.broker.records import Inspection, inspect
 from pipeline.broker.stream.dead_letters import DeadLetter
 from pipeline.entry.fields import code_of, reply_of
-from pipeline.entry.parsing import entry_key
+from pipeline.entry.parsing import destination_key, entry_key
 from pipeline.entry.times import format_ms, parse_ns
 from pipeline.flow.record import Progress
 from pipeline.questions.dead_letters import Summary, summarise
@@ -101,7 +101,9 @@ def add_broker(
             owner = dead_letter.tenant_id or ""
             traces.setdefault(owner, Trace(attempt_id, owner)).dead_letters.append(dead_letter)
     for trace in traces.values():
-        if found := inspect(broker, entry_key(trace.tenant_id, attempt_id)):
+        named_by = trace if trace.saved else trace.dead_letters[0]
+        home = broker.home_of(destination_key(trace.tenant_id, named_by.destination_id or ""))
+        if found := inspect(home, entry_key(trace.tenant_id, attempt_id)):
             _add_record(trace, found)
         else:
             trace.state = "dead" if trace.dead_letters else "no record"

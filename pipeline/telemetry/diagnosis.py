@@ -118,7 +118,7 @@ def _slow_stages(report: NodeReport, is_window_full: bool) -> Iterator[Bottlenec
     if report.window.limit < report.batch_size:
         words = "the window is smaller than a batch, so batches never fill; raise flow.window"
         yield Bottleneck("window", words, "flow.window")
-    if report.rates["store_busy_seconds"] > _BUSY:
+    if report.rates["store_busy_seconds"] > _BUSY * report.served_count:
         words = "the store is always busy; raise batch.size, or use a faster disk or PostgreSQL"
         yield Bottleneck("store", words, "batch.size")
     shards = sum(process.role == "shard" for process in report.processes)
@@ -126,18 +126,24 @@ def _slow_stages(report: NodeReport, is_window_full: bool) -> Iterator[Bottlenec
         yield Bottleneck(
             "shards", "the shards use all their CPU; raise procs.shards", "procs.shards"
         )
-    if report.rates["shard_redis_seconds"] > _BUSY * shards:
-        yield Bottleneck("redis", "Redis is always busy; split the tenants over more servers")
-    if report.rates["shard_order_seconds"] > _BUSY * shards:
+    # A shard waits for each of its partitions separately.
+    queues = max(shards, report.served_count)
+    if report.rates["shard_redis_seconds"] > _BUSY * queues:
+        words = "Redis is always busy; raise broker.partitions, on a cluster with more servers"
+        yield Bottleneck("redis", words, "broker.partitions")
+    if report.rates["shard_order_seconds"] > _BUSY * queues:
         yield Bottleneck(
             "nodes", "judging waits for another node, to keep the order; see its status"
         )
     if _cpu(report, "delivery") > _BUSY:
         words = "delivery uses all its CPU; raise procs.delivery or the sinks' batch_lines"
         yield Bottleneck("delivery", words, "procs.delivery")
-    for role in ("batcher", "collector", "source"):
+    for role in ("batcher", "collector"):
         if _cpu(report, role) > _BUSY:
-            yield Bottleneck(role, f"the {role} uses a whole core; add a node")
+            words = f"a {role} uses a whole core; raise broker.partitions, or add a node"
+            yield Bottleneck(role, words, "broker.partitions")
+    if _cpu(report, "source") > _BUSY:
+        yield Bottleneck("source", "the source uses a whole core; add a node")
     if sum(process.cpu for process in report.processes) > report.cores * 0.6:
         yield Bottleneck("host", "the host's cores are all in use; add cores or a node")
     for sink in report.sinks:

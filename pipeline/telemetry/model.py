@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from pipeline.entry.partition import MAIN
 from pipeline.sinks.interface import Sizing
 
 # A counter's key is a name from COUNTERS, and then a value for each of its labels.
@@ -12,6 +13,7 @@ COUNTERS: dict[str, tuple[str, tuple[str, ...]]] = {
     "entries_read": ("Entries read from the broker, not counting retries.", ()),
     "entries_saved": ("Entries written to the log store, including duplicates.", ()),
     "entries_judged": ("Entries checked against the alert rules, not counting retries.", ()),
+    "entries_moved": ("Entries passed on to the partition that they belong to.", ()),
     "entries_acked": ("Entries acked as done.", ()),
     "entries_nacked": ("Times that an entry was left in the broker for a retry.", ()),
     "entries_trimmed": ("Pending entries that someone removed from the stream.", ()),
@@ -52,6 +54,7 @@ class WindowState(Struct):
 
 class Depth(Struct):
     at: float = 0  # This is on the monotonic clock, which all of a host's processes share.
+    partition: int = MAIN
     backlog: int = 0
     pending: int = 0
     dead: int = 0
@@ -116,7 +119,7 @@ class Heartbeat(Struct):
     outages: dict[str, Outage] = {}
     warnings: list[str] = []
     window: WindowState | None = None
-    depth: Depth | None = None
+    depths: list[Depth] = []
     sinks: dict[str, SinkState] = {}
     source: SourceState | None = None
     is_saving: bool = False  # The store has answered, and is in no outage.
@@ -197,6 +200,9 @@ class NodeReport(Struct):
     source: SourceState | None = None
     needs_person: list[str] = []  # These name the outages that will last until a person acts.
     warnings: list[str] = []
+    # If there are several partitions, this has each one's depth.
+    partitions: dict[int, Depth] = {}
+    served_count: int = 1
 
     @property
     def is_held_up(self) -> bool:

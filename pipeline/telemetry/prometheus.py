@@ -84,6 +84,12 @@ def families(report: NodeReport) -> Iterator[Metric]:
     ):
         yield GaugeMetricFamily(f"logmq_{name}", text, value)
 
+    if report.partitions:
+        text = "Entries of one partition that no node has read."
+        gauge = GaugeMetricFamily("logmq_partition_backlog_entries", text, labels=["partition"])
+        for partition, own in report.partitions.items():
+            gauge.add_metric([str(partition)], own.backlog)
+        yield gauge
     up = GaugeMetricFamily("logmq_dependency_up", "0 during an outage.", labels=["dependency"])
     dependencies = ("redis", "store", "source") if report.source else ("redis", "store")
     for dependency in dependencies:

@@ -21,18 +21,29 @@ from procs.runtime.host import this_host
     metavar="SECONDS",
     help="How long a sink is assumed to take to reply.",
 )
+@click.option(
+    "--rate",
+    type=click.IntRange(1, 10**8),
+    metavar="N",
+    help="Say how many partitions N entries a second need.",
+)
 @click.option("--quiet", "-q", is_flag=True, help="Print nothing unless there is an error.")
 @json_option
 @config_option
-def command(latency: float, quiet: bool, as_json: bool) -> None:
+def command(latency: float, rate: int | None, quiet: bool, as_json: bool) -> None:
     """Validate the settings offline, print them with secrets masked, and estimate throughput."""
     settings = context.load_settings(serving=True)
     if quiet:
         return
-    plan = make_plan(settings, this_host())
+    host = this_host()
+    plan = make_plan(settings, host)
     effective = masked(with_derived(settings, plan))
     limits = advice.limits(settings, plan, latency)
-    warnings = advice.warnings(settings, plan)
+    warnings = advice.warnings(settings, plan) + advice.partition_warnings(
+        settings, plan, host.cores
+    )
+    if rate:
+        limits = [advice.for_rate(limit, rate) for limit in limits]
     if as_json:
         found = {"settings": effective, "limits": msgspec.to_builtins(limits), "warnings": warnings}
         output.write_json([found | {"origins": settings.from_outpost.origins}])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pipeline.common import hints
-from pipeline.errors import LogmqError
+from pipeline.errors import LogmqError, OutageError
 from pipeline.mode import OUTPOST_VARIABLE
 from pipeline.settings import load
 from pipeline.settings.schema import Settings
@@ -126,8 +126,14 @@ def open_broker(settings: Settings) -> "Broker":
     from procs.runtime.node import connect
 
     broker = connect(settings) if settings.redis.url else _private_broker(settings)
-    get_overview(broker)  # This raises if a later release has changed the format in Redis.
-    return broker
+    overview = get_overview(broker)  # This raises if a later release has changed Redis's format.
+    if change := overview.change:
+        raise OutageError(
+            f"the number of partitions is being changed from {change.old} to {change.new}; wait "
+            f"for node {change.node} to finish, or start a node if that one has stopped"
+        )
+    # The settings may have a number that no node has started with yet.
+    return broker.with_partitions(overview.partitions)
 
 
 def _private_broker(settings: Settings) -> "Broker":

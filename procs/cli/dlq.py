@@ -5,9 +5,9 @@ import click
 import msgspec
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.overview import get_overview
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import DeadLetter
+from pipeline.broker.survey import whole_overview
 from pipeline.common.hints import hint
 from pipeline.common.text import plural
 from pipeline.entry import malformed, parsing
@@ -153,7 +153,7 @@ def _matching(
 
 def _require_sink(name: str, settings: Settings, broker: Broker) -> None:
     """Raises unless the settings, another node, a parked entry or a dead letter names the sink."""
-    overview = get_overview(broker)
+    overview = whole_overview(broker)
     known = {sink.name for sink in settings.sinks}.union(
         overview.parked, *(node.sinks for node in overview.nodes.values())
     )

@@ -11,10 +11,11 @@ from pathlib import Path
 from pipeline.broker.connection import Broker
 from pipeline.broker.overview import get_overview
 from pipeline.broker.replication import await_replicas
+from pipeline.broker.transfer.requests import transfer_all
 from pipeline.common.hints import hint
 from pipeline.common.text import plural
 from pipeline.erasure import announcements
-from pipeline.erasure.scope import tenant_of
+from pipeline.erasure.scope import Erasure, tenant_of
 from pipeline.erasure.tenant_data import TenantData
 from pipeline.errors import OutageError
 from pipeline.settings.schema import Settings
@@ -80,17 +81,15 @@ class TenantErasing:
             self._note_missed(str(error) if str(error).startswith(place) else f"{place}: {error}")
 
     def _note_missed(self, place: str | None) -> None:
-        if place:
+        if place and place not in self.not_reached:
             self.not_reached.append(place)
 
     def _clear_stream(self, broker: Broker) -> None:
         data = TenantData(broker, self._tenant)
-        erasure = announcements.announce(broker, self._tenant)
-        self._await_nodes(broker, erasure.at_ms)
-        shared = 0
-        for step in self._paced(data.erase_messages(erasure.last_id)):
-            self.counts["waiting_entries"] += step.erased
-            shared += step.shared
+        shared = self._clear_messages(broker, data)
+        if broker.settings.partitions > 1:
+            # Entries that were on their way from one stream to another have arrived by now.
+            shared = self._clear_messages(broker, data)
         if shared:
             self._note_missed(
                 f"{shared:,} of its entries on the stream, which another group still needs"
@@ -107,19 +106,30 @@ class TenantErasing:
             these = plural(dead.of_other_groups, "dead letter")
             self._note_missed(f"{these} of other groups on the stream")
 
-    def _await_nodes(self, broker: Broker, at_ms: int) -> None:
+    def _clear_messages(self, broker: Broker, data: TenantData) -> int:
+        """Returns how many messages stay for another group."""
+        erasures = [announcements.announce(stream, self._tenant) for stream in broker.streams()]
+        self._await_nodes(broker, erasures)
+        shared = 0
+        for erasure in erasures:
+            for step in self._paced(data.erase_messages(erasure)):
+                self.counts["waiting_entries"] += step.erased
+                shared += step.shared
+        transfer_all(broker.streams())
+        return shared
+
+    def _await_nodes(self, broker: Broker, erasures: list[Erasure]) -> None:
         output.progress("waiting for the nodes to drop its entries")
         give_up_at = time.monotonic() + _NODE_TIMEOUT
-        while True:
-            overview = get_overview(broker)
-            nodes = overview.live_nodes()
-            late = [node for node in nodes if announcements.confirmed_ms(broker, node) < at_ms]
-            if not late or time.monotonic() > give_up_at:
-                break
-            time.sleep(0.05)
-        for node in late:
-            self._note_missed(f"what node {node} holds; run this again once that node is healthy")
-        if len(overview.nodes) > 1:
+        for erasure in erasures:
+            stream = broker.at(erasure.partition)
+            while (late := _late_nodes(stream, erasure)) and time.monotonic() < give_up_at:
+                time.sleep(0.05)
+            for node in late:
+                self._note_missed(
+                    f"what node {node} holds; run this again once that node is healthy"
+                )
+        if len(get_overview(broker).nodes) > 1:
             self._note_missed(
                 "other nodes' SQLite stores and deleted data in their files; run this on each node"
             )
@@ -137,7 +147,9 @@ class TenantErasing:
             )
         self.counts["alerts"] = data.erase_alerts()
         self.counts["silences"] = data.erase_silences()
-        await_replicas(broker)
+        transfer_all([broker])
+        for stream in broker.streams():
+            await_replicas(stream)
 
     def _clear_store(self) -> None:
         store = self._settings.mode.store
@@ -196,3 +208,8 @@ class TenantErasing:
             )
         elif self._broker and not redis_files.rewrite(self._state.redis, self._broker):
             raise OutageError("Redis could not rewrite its files; is its disk full?")
+
+
+def _late_nodes(stream: Broker, erasure: Erasure) -> list[str]:
+    nodes = get_overview(stream).live_nodes()
+    return [node for node in nodes if announcements.confirmed_ms(stream, node) < erasure.at_ms]

@@ -92,6 +92,10 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
         oldest = f"; the oldest unfinished is {duration(status.oldest_age or 0)} old"
         yield "pending", f"{status.pending:,}{oldest if status.oldest_age else ''}"
         yield "dead", f"{status.dead:,}; see `{hint('dlq list')}`" if status.dead else 0
+    if rows := status.partitions:
+        most = max(rows, key=lambda row: row.backlog or 0)
+        longest = f"; partition {most.partition} has the most unread, {most.backlog or 0:,}"
+        yield "partitions", f"{len(rows)}{longest if most.backlog else ''}"
     if status.disabled:
         count = plural(status.disabled, "destination")
         yield "disabled", f"{count}; see `{hint('destinations list')}`"
@@ -119,6 +123,12 @@ def _facts(status: NodeStatus) -> Iterator[tuple[str, object]]:
         yield "node", f"{peer.name}: {state}{' (this one)' if is_own else ''}"
     addresses = status.publish
     yield "publish", f"stream {addresses['stream']} at {addresses['redis']}"
+    if status.partitions:
+        stream = addresses["stream"]
+        yield (
+            "publish",
+            f"or each entry's partition, {stream}.0 to {stream}.{len(status.partitions) - 1}",
+        )
     yield from (
         ("publish", f"{name} {addresses[name]}") for name in ("http", "tcp") if name in addresses
     )

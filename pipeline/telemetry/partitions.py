@@ -1,0 +1,106 @@
+"""Says how each partition is doing, and names those that need a person."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from pipeline.broker.overview import Overview
+from pipeline.common.text import duration
+from pipeline.errors import OutageError
+
+_BEHIND_AFTER = 3.0
+# A partition is hot if it has this many times the others' mean load, which is not next to none.
+_HOT_FACTOR = 3
+_MIN_HOT_LOAD = 1000
+_MAX_NAMED = 8
+
+
+class PartitionStatus(Struct, kw_only=True):
+    """A row of `partitions` in `status --json`. The counts are null if its server is down."""
+
+    partition: int
+    # These are any of "down", "unserved", "behind" and "hot".
+    problems: list[str] = []
+    backlog: int | None = None
+    pending: int | None = None
+    # The oldest unread entry has waited for so many seconds.
+    lag: float | None = None
+    # This is its part, from 0 to 1, of the entries that are unread or were read in the last minute.
+    share: float | None = None
+    nodes: list[str] = []
+    server: str | None = None
+
+
+def describe_partitions(
+    overviews: Mapping[int, Overview | OutageError], *, is_running: bool
+) -> list[PartitionStatus]:
+    """While no node runs at all, no partition counts as unserved."""
+    loads = {n: _load_of(found) for n, found in overviews.items() if isinstance(found, Overview)}
+    total = sum(loads.values())
+    rows = []
+    for number, found in overviews.items():
+        if isinstance(found, OutageError):
+            rows.append(PartitionStatus(partition=number, problems=["down"]))
+            continue
+        nodes = sorted(found.live_nodes())
+        others_mean = (total - loads[number]) / max(1, len(loads) - 1)
+        problems = {
+            "unserved": is_running and not nodes,
+            "behind": nodes and found.oldest_unread_age > _BEHIND_AFTER,
+            "hot": len(loads) > 1
+            and loads[number] >= max(_MIN_HOT_LOAD, _HOT_FACTOR * others_mean),
+        }
+        server = found.primary
+        rows.append(
+            PartitionStatus(
+                partition=number,
+                problems=[name for name, is_so in problems.items() if is_so],
+                backlog=found.backlog,
+                pending=found.pending,
+                lag=found.oldest_unread_age,
+                share=round(loads[number] / max(1, total), 3),
+                nodes=nodes,
+                server=server if isinstance(server, str) else f"{server[0]}:{server[1]}",
+            )
+        )
+    return rows
+
+
+def partition_warnings(rows: list[PartitionStatus]) -> Iterator[str]:
+    """Yields one warning for each kind of problem, the worst first."""
+    down, unserved, behind, hot = (
+        [row for row in rows if problem in row.problems]
+        for problem in ("down", "unserved", "behind", "hot")
+    )
+    if down:
+        yield f"{_subject(down)} down, and left out of the counts; see that server of Redis"
+    if unserved:
+        yield (
+            f"{_subject(unserved)} unserved, with {_unread(unserved)}; start a node for that, or "
+            "add it to a node's broker.serve"
+        )
+    if behind:
+        lag = duration(max(row.lag or 0 for row in behind))
+        yield f"{_subject(behind)} behind by up to {lag}, with {_unread(behind)}"
+    if hot:
+        share = sum(row.share or 0 for row in hot)
+        yield (
+            f"{_subject(hot)} hot, with {share:.0%} of the entries; a destination cannot be split, "
+            "so look for a busy one with `logmq stats --by destination --since 10m`"
+        )
+
+
+def _load_of(overview: Overview) -> int:
+    return overview.backlog + sum(node.recent for node in overview.live_nodes().values())
+
+
+def _unread(rows: list[PartitionStatus]) -> str:
+    return f"{sum(row.backlog or 0 for row in rows):,} unread"
+
+
+def _subject(rows: list[PartitionStatus]) -> str:
+    numbers = ", ".join(str(row.partition) for row in rows[:_MAX_NAMED])
+    if len(rows) == 1:
+        return f"partition {numbers} is"
+    more = f" and {len(rows) - _MAX_NAMED:,} more" if len(rows) > _MAX_NAMED else ""
+    return f"partitions {numbers}{more} are"
