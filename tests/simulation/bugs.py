@@ -43,14 +43,10 @@ BUGS = {
         [
             Edit(
                 Batcher._save_what_is_due,
-                "(batch, None, now)",
-                "(batch, None, now); self._hand_on(batch, None)",
+                "(batch, None, now))",
+                "(batch, None, now)); self._hand_on(batch, None, batch)",
             ),
-            Edit(
-                Batcher._receive,
-                "self._hand_on(self._without_refused(batch), ",
-                "self._hand_on([], ",
-            ),
+            Edit(Batcher._note_saved, "self._without_refused(batch)", "[]"),
         ],
         "acked unsaved|not saved",
         _has("bad_store"),
@@ -118,6 +114,31 @@ BUGS = {
         [Edit(Digests.deferral, "Outcome.DEFERRED", "Outcome.ACCEPTED")],
         "never got",
         lambda scenario: any("format" in sink for sink in scenario.sinks),
+    ),
+    "a page of transfers that is applied again": Bug(
+        [Edit(None, "args.token ~= latest and args.kinds", "args.kinds")],
+        "twice",
+        lambda scenario: scenario.partition_count > 1 and scenario.node_count > 1,
+    ),
+    "a disabling that senders cannot see": Bug(
+        [Edit(None, "disabled.list(row.destination, row.at)", "")],
+        "senders see",
+        lambda scenario: scenario.partition_count > 1 and scenario.alerts["auto_disable"],
+    ),
+    "a change of partitions that forgets the streaks' failures": Bug(
+        [Edit(None, "lists.call_with('ZADD', SETS[name](destination), items)", "")],
+        _WRONG_ALERTS,
+        _has("change_partitions"),
+    ),
+    "a change of partitions that leaves a verdict behind": Bug(
+        [Edit(None, "if record then packing.unpack_record(packed) end", "")],
+        _WRONG_ALERTS,
+        _has("change_partitions", "bad_sink"),
+    ),
+    "a sender's message that overtakes those from former partitions": Bug(
+        [Edit(None, "if fields.body and not (fields.replay", "if false and not (fields.replay")],
+        _WRONG_ALERTS,
+        lambda scenario: scenario.changes_partitions and not scenario.sends_to_partitions,
     ),
     "a window without a bound": Bug(
         [Edit(Window.room, "self.limit - len(self.held)", "self.limit")],

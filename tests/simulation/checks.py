@@ -11,7 +11,8 @@ from fnmatch import fnmatchcase
 from math import inf
 
 from pipeline.alerts.verdict import WIDESPREAD_TOPICS
-from tests.simulation.expected import expected_events
+from pipeline.events.envelope import topic_of_id
+from tests.simulation.expected import announced_ids, expected_events
 from tests.simulation.services import UNSAVABLE
 from tests.support.model import alert_of
 
@@ -23,7 +24,7 @@ class Checks:
         self._world = world
         self._scenario = world.scenario
         self._history = world.redis.history
-        added = [effect for effect in self._history if effect.what == "add"]
+        added = [effect for effect in self._history if effect.what in ("add", "arrive")]
         self._attempts_by_message = {
             effect.subject: attempt
             for effect in added
@@ -34,7 +35,11 @@ class Checks:
         )
         # The sinks may have alerts whose verdicts a failover lost. If their entries then come again
         # in another order, they raise other alerts, and only the attempts' own events are promised.
-        self._checks_alerts = not (world.redis.has_lost_writes and world.queue.has_reordered)
+        # So do they if their partition has adopted a widespread failure meanwhile.
+        may_differ = world.queue.has_reordered or (
+            self._scenario.has_partitions and self._scenario.tenant_count > 1
+        )
+        self._checks_alerts = not (world.redis.has_lost_writes and may_differ)
         if not self._checks_alerts:
             self._expected = {id_: e for id_, e in self._expected.items() if not e.alert}
         self._finished_at = self._find_finish_times()
@@ -64,6 +69,8 @@ class Checks:
             if self._is_order_promised(sink, settings):
                 self._check_order(sink, wanted)
         self._check_nothing_left()
+        if self._scenario.has_partitions:
+            self._check_shared_state()
 
     def _drops(self, sink):
         counters = self._world.counters
@@ -90,7 +97,9 @@ class Checks:
         times = {}
         for effect in self._history:
             attempt = self._attempts_by_message.get(effect.subject)
-            if effect.what == "receipt" and effect.value in (b"redo", b"reject"):
+            if effect.what == "leave" and (attempt := self._attempt_in(effect.value)):
+                unacked[attempt.id] += 1
+            elif effect.what == "receipt" and effect.value in (b"redo", b"reject"):
                 returned_ids.add(effect.subject)
             elif attempt and effect.what in ("add", "ack"):
                 unacked[attempt.id] += 1 if effect.what == "add" else -1
@@ -124,9 +133,7 @@ class Checks:
             is_bad = not attempt_id or UNSAVABLE.encode() in letter.body
             assert is_bad or letter.sinks_given_up, f"{attempt_id} is dead: {letter.reason}"
             for sink in letter.sinks_given_up:
-                sends = self._world.sinks[sink].failed_sends[
-                    self._scenario.attempts[attempt_id].key
-                ]
+                sends = self._world.sinks[sink].failed_sends[attempt_id]
                 limit = self._scenario.broker["max_deliveries"]
                 assert sends >= limit, f"{attempt_id} is dead after {sends} failed sends to {sink}"
         kept = {
@@ -218,9 +225,32 @@ class Checks:
     def _check_nothing_left(self):
         client = self._world.redis.client
         keys = sorted(key.decode() for key in client.scan_iter(count=10**6))
-        left = [key for key in keys if re.search(":(due|ready|taken|unjudged):", key)]
+        left = [
+            key
+            for key in keys
+            if re.search(
+                ":(due|ready|taken|unjudged|transfers):|:(dead_records|transfer_pages)$", key
+            )
+        ]
         left += [key for key in keys if ":r:" in key and client.pexpiretime(key) < 0]
         assert not left, f"these keys are left in Redis for good: {left}"
+
+    def _check_shared_state(self):
+        """The main stream has what the partitions have sent it, each row once."""
+        client = self._world.redis.client
+        count = self._world.partition_count
+        own = [client.hgetall(f"{{logmq.{n}}}:logmq:disabled") for n in range(count) if count > 1]
+        disabled = {name: at for each in own for name, at in each.items()}
+        listed = client.hgetall("{logmq}:logmq:disabled")
+        assert count == 1 or listed == disabled, f"senders see {listed}, and not {disabled}"
+        raised = Counter(e.subject for e in self._history if e.what == "alert" and e.subject)
+        assert set(raised.values()) <= {1}, f"the history has an alert twice: {raised}"
+        words = [topic_of_id(id_).rpartition(".")[2] for id_ in announced_ids(self._history)]
+        assert words == (["began", "ended"] * len(words))[: len(words)], f"wrong pairs: {words}"
+        former = [f"{{logmq.{n}}}:*" for n in range(4) if n >= count or count == 1]
+        left = [key for pattern in former for key in client.keys(pattern)]
+        left = [key for key in left if re.search(b":(health$|failures:|r:)", key)]
+        assert not left, f"a former partition still has {left}"
 
 
 def _given_up(letters):
@@ -233,4 +263,5 @@ def _given_up(letters):
 
 
 def _compact(body):
-    return re.sub(rb"\s", b"", body)
+    """An entry gets its default `destination` when it is passed on to its partition."""
+    return re.sub(rb'\s|,"destination":\{.*?\}', b"", body)

@@ -6,16 +6,16 @@ from tests.simulation.scheduler import Trap
 
 # A trap waits for a step with one of these words, so that it springs in real work, not in a poll.
 _STEPS = {
-    "batcher": ["read", "renew", "take", "save", "send", ""],
-    "shard": ["judge", "check_order", "send", ""],
+    "batcher": ["read", "renew", "take", "save", "send", "report", ""],
+    "shard": ["judge", "check_order", "send", "pass_on", ""],
     "delivery": ["request", "send"],
-    "collector": ["settle", "send", ""],
+    "collector": ["settle", "send", "take", "apply", ""],
     "source": ["relay", "collect", "ack", ""],
 }
 _REPLIES = {
-    "batcher": ["read", "renew", "take", "take_over", ""],
-    "shard": ["judge", "check_order", ""],
-    "collector": ["settle", ""],
+    "batcher": ["read", "renew", "take", "take_over", "report", ""],
+    "shard": ["judge", "check_order", "pass_on", ""],
+    "collector": ["settle", "apply", "finish", ""],
     "source": ["relay", "collect"],
 }
 
@@ -69,22 +69,29 @@ def restart_node(world):
 def reload(world):
     node = _any_node(world)
     if node.is_running:
-        node.reload(world.scenario.settings(world.nodes.index(node)))
+        node.reload()
 
 
 def lose_reply(world):
     if stage := _any_stage(world, _REPLIES):
         word = world.random.choice(_REPLIES[stage.role])
-        stage.broker.loses_reply_to = Trap(word, world.random.randint(1, 3), None)
+        stage.loses_reply_to = Trap(word, world.random.randint(1, 3), None)
+
+
+def _choose_server(world):
+    """Returns False while Redis has another fault."""
+    if world.redis.is_healthy:
+        world.redis.faulty = world.random.randrange(2) if world.scenario.has_partitions else 0
+    return world.redis.is_healthy
 
 
 def redis_down(world):
-    if world.redis.is_healthy:
+    if _choose_server(world):
         world.redis.down_until = world.scheduler.now + _pause(world)
 
 
 def redis_frozen(world):
-    if world.redis.is_healthy:
+    if _choose_server(world):
         world.redis.frozen_until = world.scheduler.now + _pause(world)
 
 
@@ -95,11 +102,47 @@ def failover(world):
     def promote():
         redis.fail_over()
         redis.down_until = world.scheduler.now + world.random.choice([0, 0.5, 4])
-        redis.clock_offset = world.random.uniform(-2, 2)
+        redis.clock_offsets[redis.faulty] = world.random.uniform(-2, 2)
 
-    if redis.is_healthy:
+    if _choose_server(world):
         redis.lag()
         world.scheduler.after(world.random.choice([0.05, 0.5, 2.5]), promote)
+
+
+def change_partitions(world):
+    """Each node is stopped, killed or only paused. The change may then be cut short at any step."""
+    random = world.random
+    if world.is_using_partitions:
+        return world.scheduler.after(0.1, partial(change_partitions, world))
+
+    def kill(node):
+        node.kill()
+        world.scheduler.after(random.choice([0.3, 2]), node.start)
+
+    def start(node):
+        node.start()
+        if random.random() < 0.5:
+            action = random.choice([kill, kill, lambda node: node.stall(12)])
+            node.supervisor.trap = Trap("", random.randint(1, 400), partial(action, node))
+
+    def restart_if_outdated(node):
+        if node.is_running and node.settings.broker.partitions != world.partition_count:
+            kill(node)
+
+    world.partition_count = random.choice([n for n in (1, 2, 3, 4) if n != world.partition_count])
+    for node in world.nodes:
+        way = random.choice(
+            ["stop", "kill", "kill", "pause" if node is not world.nodes[0] else "kill"]
+        )
+        if way == "pause":
+            node.stall(12)
+            world.scheduler.after(14, partial(restart_if_outdated, node))
+        elif way == "stop" and node.is_ready:
+            node.stop(then=partial(start, node))
+        else:
+            node.kill()
+            world.scheduler.after(0.3, partial(start, node))
+    return None
 
 
 def bad_store(world):
@@ -125,5 +168,6 @@ FAULTS = {
     for fault in (
         *(kill_stage, stall_stage, kill_node, stall_node, restart_node, reload, lose_reply),
         *(redis_down, redis_frozen, failover, bad_store, bad_sink, clock_jump, queue_cuts_off),
+        change_partitions,
     )
 }

@@ -8,6 +8,9 @@ local redis = (function(real)
   local now_ms = math.floor(now_us / 1000)
   local function text(number) return string.format('%d', number) end
   local special = {}
+  local script = cjson.decode(ARGV[1]).script
+  -- A message's name is its stream and its id.
+  local function note(what, id, value) effects[#effects + 1] = {what, KEYS[1] .. ' ' .. id, value} end
 
   function special.TIME() return {text(math.floor(now_us / 1e6)), text(now_us % 1e6)} end
 
@@ -24,6 +27,7 @@ local redis = (function(real)
 
   function special.SET(key, value, ...)
     local mode, unit, ms = ...
+    if script == 'broker.widespread.adopt' then effects[#effects + 1] = {'adopt', KEYS[1], value} end
     if unit ~= 'PX' then return real.call('SET', key, value, ...) end
     local is_set = real.call('SET', key, value, mode)
     if is_set then special.PEXPIRE(key, ms) end
@@ -37,15 +41,18 @@ local redis = (function(real)
     local id = real.pcall('XADD', key, unpack(words))
     -- After the clock has gone back, Redis counts on from the stream's last id.
     if type(id) == 'table' then id = real.call('XADD', key, ...) end
-    if key == KEYS[1] then effects[#effects + 1] = {'add', id, words[3]} end
+    if key == KEYS[1] then note(script == 'broker.transfer.apply' and 'arrive' or 'add', id, words[3]) end
+    if string.find(key, ':transfers:') and string.find(words[3], 'message') then note('leave', id, words[7]) end
+    if string.find(key, ':alerts$') then effects[#effects + 1] = {'alert', words[5], words[7]} end
     return id
   end
 
-  function special.XACK(key, group, ...)
+  -- No other group reads the streams, so a message is deleted when it is acked or moved.
+  function special.XDEL(key, ...)
     local count = 0
     for _, id in ipairs({...}) do
-      if real.call('XACK', key, group, id) == 1 then
-        effects[#effects + 1] = {'ack', id}
+      if real.call('XDEL', key, id) == 1 then
+        if key == KEYS[1] then note('ack', id) end
         count = count + 1
       end
     end
@@ -53,9 +60,9 @@ local redis = (function(real)
   end
 
   function special.HSET(key, ...)
-    if string.find(key, ':disabled$') then effects[#effects + 1] = {'disable', ...} end
+    if string.find(key, ':disabled$') and script == 'broker.health.judge' then effects[#effects + 1] = {'disable', ...} end
     local fields = string.find(key, ':receipts:') and {...} or {}
-    for i = 1, #fields, 2 do effects[#effects + 1] = {'receipt', fields[i], fields[i + 1]} end
+    for i = 1, #fields, 2 do note('receipt', fields[i], fields[i + 1]) end
     return real.call('HSET', key, ...)
   end
 
@@ -88,5 +95,5 @@ local redis = (function(real)
     return real.call(name, ...)
   end
 
-  return {call = call, pcall = real.pcall}
+  return {call = call, pcall = real.pcall, acl_check_cmd = real.acl_check_cmd}
 end)(redis)

@@ -1,19 +1,19 @@
 """A node, whose supervisor starts, restarts, reloads and stops its stages as the real one does."""
 
-from collections import deque
+from collections import defaultdict, deque
 from functools import partial
 from math import inf
 
-from pipeline.broker.caller import WriteCounts
-from pipeline.errors import LostWritesError
+from pipeline.broker.layout.change import change_partitions
+from pipeline.errors import FencedError, LostWritesError, OutageError, SettingsError
 from pipeline.flow.pace.rule import Pace
 from pipeline.flow.quarantine import CrashHistory
 from pipeline.flow.work import DeliveryTag
 from pipeline.settings.sizing import Host, make_plan
 from pipeline.stages.core import Command
-from procs.runtime.node import process_name
+from procs.runtime.node import make_window_flags, make_write_counts
 from procs.supervisor.process import HANG_TIMEOUT
-from tests.simulation.redis_host import EPOCH
+from tests.simulation.redis_host import EPOCH, SimulatedBroker
 from tests.simulation.scheduler import HostClock, Process
 from tests.simulation.stage import Stage
 
@@ -35,15 +35,16 @@ class Group:
 
     def start(self):
         plan = self._node.plan
-        counts = {"source": 1} if self._is_source else plan.stage_counts
-        members = [(role, index) for role, count in counts.items() for index in range(count)]
-        self.write_counts = WriteCounts([process_name(*member) for member in members])
+        roles = {"source": [0]} if self._is_source else plan.stage_indexes
+        members = [(role, index) for role, indexes in roles.items() for index in indexes]
+        self.write_counts = {} if self._is_source else make_write_counts(plan)
+        self.window_flags = make_window_flags(plan)
         self.pacers = {
             name: Pace.of(sink.concurrency, sink.settings.rate_limit, len(sink.processes))
             for name, sink in plan.sinks.items()
         }
-        self.in_window = set()
-        self._sizes = {}
+        self.in_windows = defaultdict(set)
+        self._sizes = defaultdict(dict)
         self.start_at = inf
         self.is_retiring = False
         self._started_at = self._node.scheduler.now
@@ -72,22 +73,30 @@ class Group:
             self._deaths.append(error)
             self._node.wake()
 
-    def note_heartbeat(self, heartbeat):
-        self._node.world.counters.update(dict(heartbeat.counts))
-        if heartbeat.suspects is not None:
-            self.history.suspect(heartbeat.suspects)
+    def note_heartbeat(self, stage):
+        self._node.world.counters.update(dict(stage.heartbeat.counts))
+        if stage.heartbeat.suspects is not None:
+            self.history.suspect(stage.heartbeat.suspects, stage.index)
+            self._let_one_batcher_try_suspects()
+
+    def _let_one_batcher_try_suspects(self):
+        stuck = [s.index for s in self.living("batcher") if s.heartbeat and s.heartbeat.outages]
+        if (index := self.history.next_to_try(stuck)) is not None:
+            self.find("batcher", index).command(Command.TRY_SUSPECTS)
 
     def note_handed_on(self, frame):
+        in_window = self.in_windows[frame.partition]
+        all_sizes = self._sizes[frame.partition]
         sizes = {DeliveryTag(entry.message_id): entry.size for entry in frame.entries}
         sizes |= {retry.tag: len(retry.body) for retry in frame.retries}
-        assert not self.in_window & sizes.keys(), "an entry is in the window twice"
-        self.in_window |= sizes.keys()
-        self._sizes |= sizes
+        assert not in_window & sizes.keys(), "an entry is in the window twice"
+        in_window |= sizes.keys()
+        all_sizes |= sizes
         plan = self._node.plan
-        assert len(self.in_window) <= plan.window, "the window holds too many entries"
+        assert len(in_window) <= plan.window, "the window holds too many entries"
         # One read may pass the limit in bytes by four entries.
-        allowed_bytes = plan.entry_bytes + 4 * max(self._sizes.values(), default=0)
-        assert sum(map(self._sizes.get, self.in_window)) <= allowed_bytes, "the window is too large"
+        allowed_bytes = plan.entry_bytes + 4 * max(all_sizes.values(), default=0)
+        assert sum(map(all_sizes.get, in_window)) <= allowed_bytes, "the window is too large"
 
     def supervise(self, stalled_until):
         now = self._node.scheduler.now
@@ -96,11 +105,14 @@ class Group:
         if any(now - max(s.heard_at, stalled_until) > HANG_TIMEOUT for s in self.living()):
             self._deaths.append(TimeoutError())
         if not self._deaths:
+            self._let_one_batcher_try_suspects()
             return
         error = self._deaths[0]
         in_outage = bool(self._node.outages())
         self.kill()
-        if isinstance(error, LostWritesError):
+        if isinstance(error, SettingsError):
+            self._node.exit()
+        elif isinstance(error, LostWritesError):
             self.history.forget_suspects()
             self.start_at = now
         else:
@@ -108,7 +120,9 @@ class Group:
 
 
 class Node:
-    def __init__(self, world, name, settings, folder):
+    def __init__(self, world, number, folder):
+        name = f"n{number}"
+        self._draw_settings = partial(world.scenario.settings, number)
         self.world = world
         self.scheduler = world.scheduler
         self.name = name
@@ -117,7 +131,7 @@ class Node:
         self.clock = HostClock(self.scheduler, EPOCH + self.scheduler.random.uniform(-600, 600))
         self.supervisor = None
         self.groups = []
-        self._apply(settings)
+        self._apply(self._draw_settings(world.partition_count))
 
     @property
     def is_running(self):
@@ -126,7 +140,8 @@ class Node:
     @property
     def is_ready(self):
         is_changing = self.is_running and (self._jobs or any(g.is_retiring for g in self.groups))
-        return self.is_running and not is_changing and all(g.living() for g in self.groups)
+        are_up = self.groups and all(group.living() for group in self.groups)
+        return self.is_running and not is_changing and are_up
 
     def living(self, *roles):
         return [stage for group in self.groups for stage in group.living(*roles)]
@@ -139,9 +154,9 @@ class Node:
     def start(self):
         if not self.is_running:
             self.scheduler.note(self.name, "starts")
-            self.groups = [Group(self, is_source=False)]
-            if self.settings.source.url:
-                self.groups.append(Group(self, is_source=True))
+            if self.settings.broker.partitions != self.world.partition_count:
+                self._apply(self._draw_settings(self.world.partition_count))
+            self.groups = []
             self._jobs = deque()
             self.supervisor = Process(self.scheduler, self.name)
             self._thread = self.supervisor.spawn(self._supervise)
@@ -158,7 +173,14 @@ class Node:
             for process in (self.supervisor, *self.living()):
                 process.stall(seconds)
 
-    def reload(self, settings):
+    def exit(self):
+        """The supervisor calls this to end with an error. systemd then starts it again."""
+        self.scheduler.after(0, self.kill)
+        self.scheduler.after(1, self.start)
+        self.scheduler.sleep(inf)
+
+    def reload(self):
+        settings = self._draw_settings(self.settings.broker.partitions)
         self._jobs.append(partial(self._reload, settings))
 
     def stop(self, then=lambda: None):
@@ -171,7 +193,22 @@ class Node:
         self.settings = settings
         self.plan = make_plan(settings, Host(cores=8, open_files=65536))
 
+    def _set_partitions(self):
+        broker = SimulatedBroker(self.world.redis, self.supervisor, self.settings, self.name)
+        token = f"{self.scheduler.random.getrandbits(32):x}"
+        try:
+            for _ in change_partitions(broker, self.clock, token):
+                pass
+        except (OutageError, FencedError, SettingsError) as error:
+            self.scheduler.note(self.name, "exits", error)
+            self.exit()
+
     def _supervise(self):
+        if self.world.scenario.has_partitions:
+            self._set_partitions()
+        self.groups = [Group(self, is_source=False)]
+        if self.settings.source.url:
+            self.groups.append(Group(self, is_source=True))
         for group in self.groups:
             group.start()
         while True:

@@ -44,20 +44,33 @@ class Scenario:
     def __init__(self, random):
         self._random = random
         self.node_count = random.choice([1, 1, 2, 2, 3])
-        self.has_source = random.random() < 0.35
+        self.partition_count = random.choice([1, 1, 1, 2, 3, 4])
+        self.changes_partitions = random.random() < 0.15
+        self.has_partitions = self.changes_partitions or self.partition_count > 1
+        self.has_source = random.random() < 0.35 and not self.changes_partitions
+        # Otherwise the sender knows nothing of partitions.
+        self.sends_to_partitions = random.random() < 0.5
         self.store_url = random.choice(["sqlite:////db", "postgres://db", "clickhouse://db/logs"])
         # Each run has only a few kinds of fault, so that those come often enough to pile up.
         kinds = [name for name in FAULTS if self.has_source or "queue" not in name]
+        kinds.remove("change_partitions")
+        # A change forgets the records of finished entries, so the sender must not repeat one later.
+        if self.changes_partitions and not self.sends_to_partitions:
+            kinds.remove("failover")
         kinds = random.sample(kinds, random.randint(1, 5))
         times = sorted(random.uniform(0, DURATION) for _ in range(random.randint(1, 7)))
         self.faults = [(time, random.choice(kinds)) for time in times]
+        for _ in range(random.randint(1, 3) if self.changes_partitions else 0):
+            self.faults.append((random.uniform(0, DURATION), "change_partitions"))
         self.fault_kinds = {kind for _, kind in self.faults}
         self.loses_writes = "failover" in self.fault_kinds
         self.has_leases = self.has_source and random.random() < 0.5
         # A copy that comes after its record has expired is judged again, so this allows no copies.
         self.has_short_dedup = not (self.has_source or self.loses_writes) and random.random() < 0.3
+        self.has_copies = not (self.has_short_dedup or self.changes_partitions)
+        self.divides_partitions = random.random() < 0.4
         # With several tenants there is an outage of them all, and a widespread failure is likely.
-        self.tenant_count = random.choice([1, 1, 4, 8])
+        self.tenant_count = 1 if self.changes_partitions else random.choice([1, 1, 4, 8])
         # Shards judge in no fixed order, so after a failover another entry could tip the balance.
         self.max_shards = (
             1 if self.tenant_count > 1 and self.loses_writes else random.choice([1, 3, 3])
@@ -79,10 +92,14 @@ class Scenario:
         self.attempts = {}
         self.bursts = self._draw_traffic()
 
-    def settings(self, node_number):
+    def settings(self, node_number, partition_count):
         """Draws what may differ between nodes, and from one reload to the next."""
         random = self._random
-        table = {"redis": {"url": "redis://redis"}, "broker": self.broker, "alerts": self.alerts}
+        broker = self.broker | {"partitions": partition_count}
+        own = list(range(node_number, partition_count, self.node_count))
+        if own and self.divides_partitions:
+            broker["serve"] = own
+        table = {"redis": {"url": "redis://redis"}, "broker": broker, "alerts": self.alerts}
         table |= {"sinks": self.sinks, "shutdown_timeout": random.choice([1, 5, 30])}
         table["store"] = {"url": self.store_url}
         table["procs"] = {
@@ -173,7 +190,7 @@ class Scenario:
         chance = self._random.random()
         if chance < 0.01:
             return b"not JSON %f" % chance
-        if chance < 0.04 and self.attempts and not self.has_short_dedup:
+        if chance < 0.04 and self.attempts and self.has_copies:
             return self._random.choice(list(self.attempts.values())).body()
         if 0.04 < chance < 0.05 and self.broker["max_deliveries"] < 10:
             attempt.data = UNSENDABLE

@@ -45,6 +45,7 @@ class Process:
         self.is_alive = True
         self.stalled_until = -inf
         self.trap = None
+        self.loses_reply_to = None
         self._threads = []
 
     def spawn(self, work):

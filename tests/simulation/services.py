@@ -114,7 +114,7 @@ class Sink(Service):
         self.latency = latency
         self.taken = []
         self.accepted_at = {}
-        # By the key of an entry's record, this counts the sends that did not end in a yes.
+        # By attempt, this counts the sends that did not end in a yes.
         self.failed_sends = Counter()
 
     def handle(self, node, batch):
@@ -169,7 +169,7 @@ class Transport:
             if result.outcome is Outcome.ACCEPTED:
                 sink.accepted_at.setdefault(event.id, self._scheduler.now)
             else:
-                sink.failed_sends[event.ref.key] += 1
+                sink.failed_sends[event.ref.ids().get("attempt_id")] += 1
         ids = [f"{event.ref.ids().get('attempt_id')}_{event.ref.kind}" for event in batch]
         self._scheduler.note(self._process.name, "sends", sink.name, *ids, result.reply)
         self._scheduler.after(min(delay, self._timeout), lambda: self._end(batch, result))

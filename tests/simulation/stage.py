@@ -9,21 +9,24 @@ import msgspec
 
 from pipeline.broker.caller import Caller
 from pipeline.broker.replication import Replication
-from pipeline.errors import FencedError, LostWritesError
+from pipeline.entry.partition import MAIN
+from pipeline.errors import FencedError, LostWritesError, SettingsError
 from pipeline.flow.quarantine import Quarantine, checkpoint_wait
 from pipeline.stages.batcher.core import Batcher
 from pipeline.stages.batcher.membership import Identity
 from pipeline.stages.collector.core import Collector
 from pipeline.stages.delivery.core import Delivery
 from pipeline.stages.frames import ToBatcher, ToShard
-from pipeline.stages.shard import Shard
-from pipeline.stages.source import Source
+from pipeline.stages.shared_shard import make_shard
+from pipeline.stages.source.core import Source
+from pipeline.store.jobs import StoreWorker
 from procs.runtime.child import HEARTBEAT_INTERVAL
-from procs.runtime.node import process_name
+from procs.runtime.node import process_name, sharers_of
 from procs.runtime.wiring import ROLES
 from procs.stages.batcher import BatcherLoop
 from procs.stages.collector import CollectorLoop
 from procs.stages.delivery import DeliveryLoop, open_buffers
+from procs.stages.loop import Redis
 from procs.stages.shard import ShardLoop
 from procs.stages.source import SourceLoop
 from tests.simulation.redis_host import SimulatedBroker
@@ -48,8 +51,9 @@ class Stage(Process):
         self._commands = deque()
         self._arrives_at = {}
         self._heartbeat_at = inf
-        caller = Caller(process_name(role, index), group.write_counts)
-        self.broker = SimulatedBroker(node.world.redis, self, node.settings, node.name, caller)
+        self._settings = node.settings
+        self._write_counts = group.write_counts
+        self.partition = node.plan.partition_at(index) if role in ("batcher", "collector") else MAIN
         self._loop = self._make_loop()
         self.main_thread = self.spawn(self._run)
 
@@ -72,7 +76,7 @@ class Stage(Process):
         frames = [self._frames.popleft() for _ in range(count)]
         for frame in frames:
             if isinstance(frame, ToBatcher):
-                self.group.in_window.difference_update(frame.tags)
+                self.group.in_windows[self.partition].difference_update(frame.tags)
         return frames
 
     def send(self, send):
@@ -114,7 +118,7 @@ class Stage(Process):
             self.report()
             self._send_heartbeat()
             error = None
-        except (FencedError, LostWritesError) as expected:
+        except (FencedError, LostWritesError, SettingsError) as expected:
             error = expected
         self.scheduler.note(self.name, "exits", error or "")
         self.scheduler.after(0, partial(self.group.note_exit, self, error))
@@ -126,7 +130,13 @@ class Stage(Process):
         core.status.counts.clear()
         self.heard_at = self.scheduler.now
         self._heartbeat_at = self.monotonic() + HEARTBEAT_INTERVAL
-        self.group.note_heartbeat(self.heartbeat)
+        self.group.note_heartbeat(self)
+
+    def _connect(self, partition):
+        node = self.node
+        caller = Caller(process_name(self.role, self.index), self._write_counts.get(partition))
+        broker = SimulatedBroker(node.world.redis, self, self._settings, node.name)
+        return Replication(broker.at(partition, caller), is_allowed=True, clock=node.clock)
 
     def _make_loop(self):
         node = self.node
@@ -135,18 +145,23 @@ class Stage(Process):
         plan = node.plan
         suspicions = self.group.history.suspicions()
         random = Random(self.scheduler.random.random())
-        redis = Replication(self.broker, is_allowed=True, clock=node.clock)
+        redis = Redis(self._connect, _Background(self), self.partition)
         match self.role:
             case "batcher":
                 quarantine = Quarantine.after(suspicions, self.monotonic())
-                core = Batcher(settings, plan, Identity(1, "store"), quarantine, random)
-                store = world.store.for_process(self)
-                return BatcherLoop(core, self, redis, store, node.clock, partial(_Background, self))
+                identity = Identity(1, "store")
+                sharers = sharers_of(plan, self.group.window_flags, self.partition)
+                core = Batcher(
+                    settings, plan, identity, quarantine, random, self.partition, sharers
+                )
+                new_worker = partial(StoreWorker, world.store.for_process(self), node.clock)
+                return BatcherLoop(core, self, redis, new_worker)
             case "shard":
-                judge = settings.mode.open_judge(self.broker)
-                return ShardLoop(Shard(settings, plan, self.index), self, redis, judge)
+                core = make_shard(settings, plan, self.index)
+                return ShardLoop(core, self, redis, settings.mode.open_judge)
             case "collector":
-                return CollectorLoop(Collector(settings, random), self, redis, node.buffers)
+                core = Collector(settings, plan, self.partition, random)
+                return CollectorLoop(core, self, redis, node.buffers)
             case "source":
                 self.consumer = world.queue.new_consumer(self)
                 return SourceLoop(Source(settings, plan), self, redis, self.consumer)
@@ -167,26 +182,30 @@ class Stage(Process):
 class _Background:
     def __init__(self, stage):
         self._stage = stage
-        self._work = deque()
+        self._threads = {}
         self._messages = []
-        self._thread = stage.spawn(self._run)
 
-    def start(self, work):
-        self._work.append(work)
-        self._thread.wake()
+    def start(self, name, work):
+        if name not in self._threads:
+            queue = deque()
+            self._threads[name] = (queue, self._stage.spawn(partial(self._run, name)))
+        queue, thread = self._threads[name]
+        queue.append(work)
+        thread.wake()
 
     def collect(self):
         messages = self._messages
         self._messages = []
         return messages
 
-    def run(self, work):
+    def run(self, name, work):
         work()
 
-    def _run(self):
+    def _run(self, name):
+        queue, thread = self._threads[name]
         while True:
-            while self._work:
-                for message in self._work.popleft()():
+            while queue:
+                for message in queue.popleft()():
                     self._messages.append(message)
                     self._stage.main_thread.wake()
-            self._thread.idle(inf)
+            thread.idle(inf)

@@ -7,7 +7,7 @@ from random import Random
 
 from pipeline.broker.replication import Replication
 from pipeline.broker.stream import dead_letters
-from pipeline.broker.stream.publish import publish
+from pipeline.broker.stream.publish import by_partition, publish
 from pipeline.errors import OutageError
 from tests.simulation.faults import FAULTS
 from tests.simulation.node import Node
@@ -22,6 +22,7 @@ from tests.simulation.subscription import Subscription
 _TIME_TO_FINISH = 55.0
 # A heartbeat tells of the past, so a fleet that looks idle for a moment may not be.
 _QUIET_TIME = 1.5
+_STREAMS = ["logmq", *(f"logmq.{number}" for number in range(4))]
 
 
 class World:
@@ -42,10 +43,11 @@ class World:
         self.queue = Queue(scheduler, random.random() < 0.5, random.choice([3, inf, inf]))
         if self.scenario.has_leases:
             self.queue = Subscription(scheduler, self.queue.has_dead_letters)
-        self.nodes = [
-            Node(self, f"n{number}", self.scenario.settings(number), folder)
-            for number in range(self.scenario.node_count)
-        ]
+        # The nodes have this number when they start next.
+        self.partition_count = self.scenario.partition_count
+        # While the sender or the operator relies on the number, it is not changed.
+        self.is_using_partitions = False
+        self.nodes = [Node(self, number, folder) for number in range(self.scenario.node_count)]
         self.counters = Counter()
         self.dead_letters = []
         self.purged = []
@@ -78,27 +80,40 @@ class World:
 
     def _connect(self):
         broker = SimulatedBroker(self.redis, self._people, self.nodes[0].settings)
+        broker = broker.with_partitions(self.partition_count)
         return Replication(broker, is_allowed=True, clock=HostClock(self.scheduler, 0))
+
+    def _has_its_partitions(self):
+        count, change = self.redis.client.mget("{logmq}:logmq:partitions", "{logmq}:logmq:change")
+        return not change and int(count or 1) == self.partition_count
 
     def _send_traffic(self):
         """As a sender should, it sends a burst again until the replica has confirmed it."""
         scheduler = self.scheduler
-        replication = self._connect()
-        for at, bodies in self.scenario.bursts:
+        scenario = self.scenario
+        for at, bodies in scenario.bursts:
             scheduler.sleep(max(0, at - scheduler.now))
-            while not self._send(replication, bodies):
+            if scenario.has_source:
+                self.queue.add(bodies)
+                continue
+            while scenario.sends_to_partitions and not self._has_its_partitions():
                 scheduler.sleep(0.2)
+            self.is_using_partitions = scenario.sends_to_partitions
+            replication = self._connect()
+            count = self.partition_count if scenario.sends_to_partitions else 1
+            for partition, own in by_partition(bodies, count).items():
+                while not self._send(replication.at(partition), own):
+                    scheduler.sleep(0.2)
+            self.is_using_partitions = False
         self._is_all_sent = True
 
     def _send(self, replication, bodies):
-        if self.scenario.has_source:
-            self.queue.add(bodies)
-            return True
-        if self.scenario.has_short_dedup and not self.redis.is_healthy:
+        is_confirmed = self.scenario.has_copies or self.scenario.loses_writes
+        if not (is_confirmed or self.redis.is_healthy):
             return False
         try:
             publish(replication.broker, bodies)
-            if not self.scenario.has_short_dedup:
+            if is_confirmed:
                 replication.confirm()
         except OutageError:
             return False
@@ -110,7 +125,7 @@ class World:
                 stage.trap = None
         self._people.spawn(self._operate)
         # The longest fault lasts 12 seconds.
-        deadline = DURATION + 12 + _TIME_TO_FINISH
+        deadline = DURATION + 12 + _TIME_TO_FINISH + 30 * self.scenario.changes_partitions
         while not self._is_finished:
             is_in_time = self.scheduler.now < deadline + self._time_for_small_digests()
             assert is_in_time, f"it never finished: {self._what_is_left()}"
@@ -124,15 +139,16 @@ class World:
 
     def _operate(self):
         """Replays or purges the dead letters, since they count toward a source's bound."""
-        broker = self._connect().broker
         replays = self.random.random() < 0.5
         replayed = set()
         busy_at = self.scheduler.now
         while self.scheduler.now < busy_at + _QUIET_TIME:
             self.scheduler.sleep(0.5)
+            broker = self._connect().broker
             if self._what_is_left() or self.redis.client.xlen(broker.dead_stream):
                 busy_at = self.scheduler.now
-            if not self.redis.is_healthy:
+            is_calm = self.redis.is_healthy and self._is_all_sent and self._has_its_partitions()
+            if not is_calm:
                 continue
             for letter in list(dead_letters.scan(broker)):
                 self.dead_letters.append(letter)
@@ -152,7 +168,9 @@ class World:
             "faults": not self.redis.is_healthy,
             "traffic": not self._is_all_sent,
             "queue": not self.queue.is_empty,
-            "stream": self.redis.client.xlen("logmq"),
+            "partitions": not self._has_its_partitions(),
+            "streams": {key: n for key in _STREAMS if (n := self.redis.client.xlen(key))},
+            "transfers": self.scenario.has_partitions and self.redis.client.keys("*:transfers:*"),
             "stopped nodes": not all(node.is_ready for node in nodes),
             "events": any(map(_may_hold_events, deliveries)),
         }

@@ -37,7 +37,7 @@ class SerialModel:
         self.rules = rules
         self.epoch = epoch
         self.destinations = defaultdict(Destination)
-        self.widespread = WidespreadModel(self.alerts, self._enable_since)
+        self.widespread = WidespreadModel(self.alerts, self.enable_since)
 
     def rule(self, name):
         own = [r for r in self.rules if any(fnmatchcase(name, g) for g in r["destinations"])]
@@ -131,11 +131,13 @@ class SerialModel:
         d.has_told_of_failing = False
         return [("recovered", None)]
 
-    def _enable_since(self, time):
+    def enable_since(self, time, until=float("inf"), among=None):
         recent = [
             d
-            for d in self.destinations.values()
-            if d.disabled and d.disabling_streak_start >= time - RECENT_MS
+            for name, d in self.destinations.items()
+            if d.disabled
+            and time - RECENT_MS <= d.disabling_streak_start <= until
+            and (among is None or name in among)
         ]
         for d in recent:
             d.disabled = False

@@ -50,7 +50,10 @@ class WidespreadModel:
         return []
 
     def excuses(self, time):
-        return any(span.since - RECENT_MS <= time < span.until for span in self.spans)
+        ends = [s.since + self._max_ms if s.until == inf else s.until for s in self.spans]
+        return any(
+            s.since - RECENT_MS <= time < end for s, end in zip(self.spans, ends, strict=True)
+        )
 
     def excused_ms(self, start, end):
         return sum(max(0, min(end, span.until) - max(start, span.since)) for span in self.spans)
