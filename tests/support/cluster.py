@@ -1,6 +1,7 @@
 """A real Redis Cluster: three primaries, each with a replica."""
 
 import contextlib
+import re
 
 import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -78,7 +79,7 @@ class RedisCluster:
         return False
 
     def _count(self, role, server):
-        return ask(server, "NODES").replace(b"myself,", b"").count(role)
+        return re.sub(b"myself,|,nofailover", b"", ask(server, "NODES")).count(role)
 
     def _is_ready(self, server):
         return (
