@@ -13,6 +13,7 @@ import psutil
 import psycopg
 
 from tests.chaos.world import World
+from tests.support.partitions import with_partitions
 from tests.support.sink import HANG, TRICKLE, Answer
 from tests.support.waiting import eventually
 
@@ -42,7 +43,7 @@ class Faults(World):
         role = self.random.choice(roles)
         if role in ("intake", "source"):
             node = self.nodes[0]
-        return node, eventually(lambda: node.pids(role))[-1]
+        return node, self.random.choice(eventually(lambda: node.pids(role)))
 
     def _signal(self, pid, number):
         with contextlib.suppress(ProcessLookupError):  # Its group may have been restarted.
@@ -121,13 +122,22 @@ class Faults(World):
         self.node_kills += 1
         node.close()
 
+    def change_partitions(self):
+        for node in self.nodes:
+            self.random.choice([self._kill, self._stop])(node)
+        count = self.random.choice([n for n in (1, 2, 3, 5) if n != self.partition_count])
+        for node in self.nodes:
+            with_partitions(node, count).start(patch=self.patch)
+
     def stop_node(self):
-        node = self.random.choice(self.nodes)
+        self._stop(node := self.random.choice(self.nodes))
+        node.start(patch=self.patch)
+
+    def _stop(self, node):
         node.stop()
         for sink, count in node.logged("stopped")[-1]["dropped"].items():
             self.past_totals["sink_dropped", sink, "any"] += count
         self.past_totals["restarts", "any"] += node.logged("stopped")[-1]["restarts"]
-        node.start(patch=self.patch)
 
     def pause_node(self):
         node = self.random.choice(self.nodes)

@@ -23,6 +23,7 @@ from tests.chaos.scenario import Scenario, draw
 from tests.chaos.world import World
 from tests.support.entries import YESTERDAY_MS, ndjson
 from tests.support.model import SerialModel, alert_of
+from tests.support.partitions import unfinished
 from tests.support.waiting import eventually
 
 _FRESH = 20
@@ -91,7 +92,8 @@ def _await_calm(world: World):
     if source := world.queues.get("source"):
         eventually(lambda: not source.waiting() and _is_empty(world.nodes[0].report().source), 120)
         assert not source.dead.waiting(), "a fault spent more than one delivery"
-    world.redis.await_empty(timeout=120)
+    eventually(lambda: not unfinished(world.redis.client), 120)
+    world.redis.await_empty()
     since = time.monotonic() + 0.6  # Every child has sent a heartbeat after that.
 
     def is_calm(report):
@@ -113,10 +115,13 @@ def _stream_order(world: World):
     if world.scenario.keeps_published_order:
         return numbers
     with contextlib.closing(connect(world.nodes[0].settings)) as broker:
-        found = [inspect(broker, entry_key("acme", str(number))) for number in numbers]
+        found = [
+            inspect(broker.home_of(f"acme\t{to}"), entry_key("acme", str(number)))
+            for number, (to, _, _) in enumerate(world.scenario.attempts)
+        ]
     assert all(found), "an entry has no verdict"
     order = sorted(numbers, key=lambda n: message_order(found[n].record.id))
-    if world.scenario.way_in == "rabbitmq":
+    if world.scenario.way_in == "rabbitmq" and world.partition_count == 1:
         assert order[-_FRESH:] == [*numbers[-_FRESH:]], "the source reordered with no fault"
     return order
 

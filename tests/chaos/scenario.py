@@ -106,6 +106,10 @@ def draw(random: Random) -> Scenario:
     has_short_timeouts = nodes > 1 and random.random() < 0.7
     settings["broker"]["visibility_timeout"] = 2 if has_short_timeouts else 3600
     settings["broker"]["order_wait"] = 1 if has_short_timeouts else 60
+    settings["broker"]["partitions"] = random.choice([1, 1, 2, 4])
+    # A change drops the records of finished entries, from which a source's order is read.
+    if way_in not in _SOURCES and random.random() < 0.5:
+        faults.insert(random.randrange(len(faults)), "change_partitions")
     return Scenario(nodes, store, redis, way_in, settings, sinks, attempts, faults)
 
 

@@ -70,6 +70,10 @@ class World:
                 node.env[EMULATOR] = f"127.0.0.1:{self.pubsub_line.port}"
             node.start(patch=patch)
 
+    @property
+    def partition_count(self):
+        return self.nodes[0].table["broker"]["partitions"]
+
     def _address(self, sink):
         name = sink["name"]
         kind = sink.get("type")
