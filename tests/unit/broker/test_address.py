@@ -29,10 +29,10 @@ def keys(url, stream, prefix=""):
 
 
 def test_on_a_cluster_alone_every_key_has_the_streams_hash_tag():
-    assert keys("redis://a", "s") == keys("", "s") == Keys("{s}:g:", "s:dead")
-    assert keys("redis://a", "x{s}") == Keys("{x{s}}:g:", "x{s}:dead")
-    assert keys("redis+cluster://a", "s") == Keys("{s}:g:", "{s}:dead")
-    assert keys("redis+cluster://a", "x{s}") == Keys("x{s}:g:", "x{s}:dead")
+    assert keys("redis://a", "s") == keys("", "s") == Keys("s", "{s}:g:", "s:dead")
+    assert keys("redis://a", "x{s}") == Keys("x{s}", "{x{s}}:g:", "x{s}:dead")
+    assert keys("redis+cluster://a", "s") == Keys("s", "{s}:g:", "{s}:dead")
+    assert keys("redis+cluster://a", "x{s}") == Keys("x{s}", "x{s}:g:", "x{s}:dead")
     assert keys("redis+cluster://a", "s", "own{s}").prefix == "own{s}"
     with pytest.raises(SettingsError, match=r"redis\.prefix.*\{s\}"):
         keys("redis+cluster://a", "s", "own:")
