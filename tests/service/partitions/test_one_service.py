@@ -209,7 +209,9 @@ def test_erasing_reaches_every_partition(redis, new_sink, new_service):
         lambda: service.report().total("entries_moved") == 60 and redis.client.hlen(DISABLED)
     )
     (counts,) = service.json("tenants", "erase", "leaver", "--yes")
-    assert (counts["waiting_entries"], counts["dead_letters"], counts["silences"]) == (36, 1, 1)
+    assert (counts["dead_letters"], counts["silences"]) == (1, 1)
+    # The node itself drops the entries that it holds just then, and those are not counted.
+    assert 0 < 3 * sum(shares(greetings)[2:]) <= counts["waiting_entries"] <= 36
     redis.client.config_set("rdbcompression", "no")
     stored = b"".join(key + _value(redis.client, key) for key in redis.client.keys("*"))
     assert b"leaver" not in stored and b"acme" in stored
