@@ -1,11 +1,20 @@
-"""Splits items into groups of a bounded size."""
+"""Splits items into groups."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
+K = TypeVar("K")
 T = TypeVar("T")
+
+
+def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Keeps the items' order. Unlike itertools.groupby, it does not need them sorted."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
 def in_groups(items: Iterable[T], size: int) -> Iterator[list[T]]:

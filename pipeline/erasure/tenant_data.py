@@ -15,10 +15,10 @@ from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.fetch import MessageFields, scan_stream
 from pipeline.broker.survey import whole_overview
 from pipeline.broker.transfer.requests import transfer_all
-from pipeline.common.groups import in_groups
+from pipeline.common.groups import group_by, in_groups
 from pipeline.entry import malformed
 from pipeline.entry.parsing import SEPARATOR, destination_key, entry_key, ids_of, split_ids
-from pipeline.entry.partition import MAIN, partition_of_key
+from pipeline.entry.partition import MAIN, partition_of
 from pipeline.erasure.scope import Erasure
 from pipeline.store.interface import DeletedRow
 
@@ -133,13 +133,14 @@ class TenantData:
     def erase_attempts(self, rows: Sequence[DeletedRow]) -> None:
         """Deletes the keys that only the store's rows can name."""
         tenant_id = self._tenant_id
-        by_partition = defaultdict[int, _EraseHealth](_EraseHealth)
-        for row in rows:
-            destination = destination_key(tenant_id, row.destination_id)
-            args = by_partition[partition_of_key(destination, self._broker.settings.partitions)]
-            args.exhausted_scopes.append(f"{destination}{SEPARATOR}{row.event_id}")
-            args.record_keys.append(entry_key(tenant_id, row.attempt_id))
-        for partition, args in by_partition.items():
+        count = self._broker.settings.partitions
+        by_partition = group_by(rows, lambda r: partition_of(tenant_id, r.destination_id, count))
+        for partition, own in by_partition.items():
+            args = _EraseHealth()
+            for row in own:
+                destination = destination_key(tenant_id, row.destination_id)
+                args.exhausted_scopes.append(f"{destination}{SEPARATOR}{row.event_id}")
+                args.record_keys.append(entry_key(tenant_id, row.attempt_id))
             _ERASE_HEALTH.run(self._broker.at(partition), args)
 
     def _erase_unlogged_changes(self) -> None:

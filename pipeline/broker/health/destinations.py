@@ -1,7 +1,6 @@
 """Lets an operator list, enable and disable destinations."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
@@ -13,7 +12,7 @@ from pipeline.broker.health import history
 from pipeline.broker.replication import Replication, await_replicas
 from pipeline.broker.script import Fields, Script
 from pipeline.broker.transfer.requests import transfer_now
-from pipeline.common.groups import in_groups
+from pipeline.common.groups import group_by, in_groups
 from pipeline.entry.parsing import check_id, destination_key, split_ids
 from pipeline.entry.partition import MAIN, partition_of_key
 from pipeline.entry.times import format_ms, message_ms, parse_ns
@@ -196,9 +195,8 @@ class Destinations:
         return _ENABLE_OWN.run(home, _EnableOwn(disabled_at, by)).enabled
 
     def _by_partition(self, names: Iterable[str]) -> list[tuple[Broker, list[str]]]:
-        grouped = defaultdict(list)
-        for name in names:
-            grouped[partition_of_key(name, self._broker.settings.partitions)].append(name)
+        count = self._broker.settings.partitions
+        grouped = group_by(names, lambda name: partition_of_key(name, count))
         return [(self._broker.at(number), own) for number, own in grouped.items()]
 
     def _read_health(self, names: Iterable[str]) -> dict[str, Health]:

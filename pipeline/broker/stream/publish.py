@@ -1,11 +1,11 @@
 """Puts entries on the stream."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.replication import Replication
 from pipeline.broker.script import Fields, Script
+from pipeline.common.groups import group_by
 from pipeline.entry.credentials import strip
 from pipeline.entry.partition import MAIN, partition_of_body
 
@@ -42,10 +42,7 @@ def publish_to_partitions(replication: Replication, bodies: Sequence[bytes]) -> 
 def by_partition(bodies: Sequence[bytes], count: int) -> dict[int, list[bytes]]:
     if count == 1:
         return {MAIN: list(bodies)}
-    grouped = defaultdict(list)
-    for body in bodies:
-        grouped[partition_of_body(body, count)].append(body)
-    return grouped
+    return group_by(bodies, lambda body: partition_of_body(body, count))
 
 
 def in_chunks(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:

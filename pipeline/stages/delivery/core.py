@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from random import Random
 
 from pipeline.alerts.verdict import WIDESPREAD_BITS
+from pipeline.common.groups import group_by
 from pipeline.entry.partition import MAIN, partition_of_key
 from pipeline.erasure.scope import ERASED, Erasure, Erasures
 from pipeline.flow import NEVER
@@ -229,7 +231,4 @@ class Delivery(Core):
     def _by_partition(self, refs: list[EventRef]) -> dict[int, list[EventRef]]:
         if self._plan.partition_count == 1:
             return {MAIN: refs}
-        grouped = defaultdict(list)
-        for ref in refs:
-            grouped[ref.partition].append(ref)
-        return grouped
+        return group_by(refs, attrgetter("partition"))

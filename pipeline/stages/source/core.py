@@ -4,10 +4,9 @@ The source outlives restarts of the other stages, since closing its connection w
 queue's broker count a failed delivery of every message that it holds.
 """
 
-from collections import defaultdict
-
 from msgspec import Struct
 
+from pipeline.common.groups import group_by
 from pipeline.entry.malformed import identify
 from pipeline.entry.partition import MAIN, all_streams, partition_of_body
 from pipeline.errors import OutageError
@@ -140,9 +139,8 @@ class Source(Core):
         self._empty_since = min(self._empty_since, now) if is_empty else NEVER
 
     def _add(self, messages: list[Held], now: float) -> None:
-        by_partition = defaultdict(list)
-        for message in messages:
-            by_partition[partition_of_body(message.body, self._partition_count)].append(message)
+        count = self._partition_count
+        by_partition = group_by(messages, lambda message: partition_of_body(message.body, count))
         for partition, own in by_partition.items():
             self._streams[partition].relay.add(own, now)
 
