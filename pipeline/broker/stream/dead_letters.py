@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import msgspec
 from msgspec import Struct
@@ -153,7 +154,7 @@ def is_id(text: str) -> bool:
 
 
 def find(broker: Broker, id_: str) -> DeadLetter | None:
-    return next(_between(broker, id_, id_), None) if is_id(id_) else None
+    return next(_find_each(broker, [id_]), None)
 
 
 def scan(broker: Broker) -> Iterator[DeadLetter]:
@@ -177,7 +178,7 @@ def remove(broker: Broker, ids: Iterable[str], *, replay: bool) -> int:
     for page in in_groups(ids, _PAGE):
         args = _Remove(ids=[], partitions=[], replay=replay, dedup_ms=settings.dedup_ms)
         bodies = []
-        for dead_letter in filter(None, (find(broker, id_) for id_ in page)):
+        for dead_letter in _find_each(broker, page):
             args.ids.append(dead_letter.id)
             args.partitions.append(dead_letter.partition(settings.partitions))
             bodies += [_body_to_replay(dead_letter)] if replay else []
@@ -192,6 +193,14 @@ def _body_to_replay(dead_letter: DeadLetter) -> bytes:
     return dead_letter.body if dead_letter.sink else strip(dead_letter.body)
 
 
+def _find_each(broker: Broker, ids: Iterable[str]) -> Iterator[DeadLetter]:
+    with broker.commands() as client, client.pipeline(transaction=False) as pipe:
+        for id_ in filter(is_id, ids):
+            pipe.xrange(broker.dead_stream, id_, id_)
+        found = pipe.execute()
+    return _of_own_group(broker, chain.from_iterable(found))
+
+
 def _between(
     broker: Broker, first: str, last: str, *, is_reversed: bool = False
 ) -> Iterator[DeadLetter]:
@@ -199,13 +208,19 @@ def _between(
         with broker.commands() as client:
             read = client.xrevrange if is_reversed else client.xrange
             rows = read(broker.dead_stream, first, last, count=_PAGE)
-        for id_, fields in rows:
-            replay = replay_of(fields)
-            if replay and replay.group == broker.settings.group:
-                yield _decode(id_.decode(), fields, replay)
+        yield from _of_own_group(broker, rows)
         if len(rows) < _PAGE:
             return
         first = f"({rows[-1][0].decode()}"
+
+
+def _of_own_group(
+    broker: Broker, rows: Iterable[tuple[bytes, MessageFields]]
+) -> Iterator[DeadLetter]:
+    for id_, fields in rows:
+        replay = replay_of(fields)
+        if replay and replay.group == broker.settings.group:
+            yield _decode(id_.decode(), fields, replay)
 
 
 def _decode(id_: str, fields: MessageFields, replay: Replay) -> DeadLetter:
