@@ -14,11 +14,11 @@ from pipeline.entry.malformed import identify
 from pipeline.entry.parsing import Entry
 from pipeline.entry.partition import MAIN
 from pipeline.errors import EntryError
-from pipeline.flow import NEVER, quarantine
+from pipeline.flow import NEVER
 from pipeline.flow.batching import BatchQueue
 from pipeline.flow.quarantine import Quarantine
 from pipeline.flow.window import Sharers, Window
-from pipeline.flow.work import Outcome, Rejection, Result, Retry
+from pipeline.flow.work import Rejection, Retry
 from pipeline.settings.schema import Settings
 from pipeline.settings.sizing import Plan
 from pipeline.stages.batcher.checkpoints import Checkpoints
@@ -30,6 +30,7 @@ from pipeline.stages.batcher.reader import Reader
 from pipeline.stages.batcher.retries import Retries
 from pipeline.stages.batcher.saver import SavedBatch, Saver
 from pipeline.stages.batcher.sharding import Sharding
+from pipeline.stages.batcher.suspects import Suspects
 from pipeline.stages.core import Command, Core, From, Send
 from pipeline.stages.frames import Signals, ToBatcher, ToCollector, ToShard
 from pipeline.store.jobs import StoreReply
@@ -48,7 +49,7 @@ class Batcher(Core):
         settings: Settings,
         plan: Plan,
         identity: Identity,
-        quarantined: Quarantine[Message | Retry],
+        quarantine: Quarantine[Message | Retry],
         random: Random,
         partition: int = MAIN,
         sharers: Sharers | None = None,
@@ -78,14 +79,12 @@ class Batcher(Core):
         if partition != MAIN and (rule := widespread_rule(settings.alerts)):
             self._lookout = Lookout(settings, rule, partition, self.status, self._actions)
         self._has_just_read = False
-        self._quarantine = quarantined
+        self._suspects = Suspects(quarantine, partition, self.status)
         self._credits: list[ToBatcher] = []
         self._unparsed: list[Message] = []
         # Entries that are only passed on gain nothing from waiting for a larger batch.
         self._is_eager = settings.batching.is_eager or partition not in plan.served
         self._unsaved = BatchQueue[Entry](settings.batching.triggers())
-        self._suspects: list[Message | Retry] = []
-        self._may_try_suspects = False
         self._report = ToCollector()
         self._circuits: dict[str, int] = {}
         self._has_flushed = True
@@ -125,7 +124,7 @@ class Batcher(Core):
             elif self._patrol:
                 self._patrol.receive(message.reply, now)
         elif message is Command.TRY_SUSPECTS:
-            self._may_try_suspects = True
+            self._suspects.allow_try()
         else:
             self._has_just_read = isinstance(message, Page)
             self._queue_unparsed(now)
@@ -133,8 +132,8 @@ class Batcher(Core):
             self._apply_erasures(message, now)
             if isinstance(message, Overview):
                 self._note_overview(message, now)
-            if self._quarantine.is_active(now):
-                self._put_in_quarantine(messages, retries)
+            if self._suspects.is_active(now):
+                self._suspects.add(messages, retries, self._report)
             else:
                 self._unparsed = messages
                 self._send_retries(retries)
@@ -149,7 +148,8 @@ class Batcher(Core):
         if self._unparsed and not is_draining and self._read_ahead(now):
             return
         self._queue_unparsed(now)
-        self._release_suspects(now)
+        if (suspects := self._suspects.step(now, is_draining=is_draining)) is not None:
+            self._try_suspects(suspects, now)
         self._save_what_is_due(now)
         self._saver.step(now, self._membership.broker_time(now))
         if self._window.exhausted and not self._has_flushed and not self._saver.entry_count:
@@ -193,18 +193,16 @@ class Batcher(Core):
         self._send_to_shards()
         if lookout.is_wanted:
             self._reader.keep_polling(now)
-
-        reader = self._reader
-        has_unsampled = self._unsaved or self._saver.entry_count or lookout.has_unsampled
-        is_behind = has_unsampled or self._quarantine.is_active(now)
         is_draining = now >= self._drain_began
-        is_behind = is_behind or not (
-            is_draining or (reader.is_at_end and not self._window.exhausted)
-        )
-        # It says that it has caught up only straight after a read, or entries may have come since.
-        if not reader.is_in_outage and (is_behind or is_draining or self._has_just_read):
-            lookout.report_if_due(now, has_caught_up=not is_behind)
+        has_more_to_read = not self._reader.is_at_end or self._window.exhausted
+        is_behind = self._has_entries_to_save(now) or (has_more_to_read and not is_draining)
+        if not self._reader.is_in_outage:
+            is_fresh = self._has_just_read or is_draining
+            lookout.report_if_due(now, is_behind=is_behind, is_fresh=is_fresh)
         self._has_just_read = False
+
+    def _has_entries_to_save(self, now: float) -> bool:
+        return bool(self._unsaved or self._saver.entry_count or self._suspects.is_active(now))
 
     def _read_ahead(self, now: float) -> bool:
         """On a backlog, asks for the next page before the last one is parsed."""
@@ -237,8 +235,7 @@ class Batcher(Core):
                         self._lookout.forget_entries()
                     self._membership.add_chores(self._erasures.note_applied(checkpoint.erasures))
                 else:
-                    self._quarantine.clear_suspects()
-                    self.status.set_suspects([])
+                    self._suspects.clear()
             # Every delivery process hears of a circuit that any of them has opened or closed.
             news = {
                 sink: n for sink, n in credit.circuits.items() if n > self._circuits.get(sink, 0)
@@ -329,34 +326,8 @@ class Batcher(Core):
             signals = Signals(checkpoint=self._checkpoints.start(news))
             self._note_saved(self._saver.save([], signals, now))
 
-    def _put_in_quarantine(self, messages: list[Message], retries: list[Retry]) -> None:
-        # The supervisor counts crashes for the whole node, and two streams may have the same id.
-        prefix = "" if self._partition == MAIN else f"{self._partition} "
-        for message in messages:
-            if self._quarantine.is_culprit(prefix + message.id):
-                self._report.rejections.append(Rejection(message.id, quarantine.REASON))
-            else:
-                self._quarantine.add(prefix + message.id, message)
-        for retry in retries:
-            if self._quarantine.is_culprit(prefix + retry.tag.message_id):
-                result = Result(Outcome.UNDELIVERABLE, quarantine.REASON)
-                self._report.outcomes.append((result, [retry.whole_ref()]))
-            else:
-                self._quarantine.add(prefix + retry.tag.message_id, retry)
-
-    def _release_suspects(self, now: float) -> None:
-        """Parsing may itself crash, so suspects are touched only once the supervisor knows them."""
-        if self._may_try_suspects:
-            suspects = self._suspects
-            self._suspects = []
-            self._may_try_suspects = False
-            self._send_retries([item for item in suspects if isinstance(item, Retry)])
-            entries = self._parse([item for item in suspects if isinstance(item, Message)])
-            signals = Signals(flush=True, checkpoint=self._checkpoints.start())
-            self._note_saved(self._saver.save(entries, signals, now))
-        elif self._quarantine.is_active(now):
-            if now >= self._drain_began:
-                self._quarantine.hurry()
-            if chosen := self._quarantine.next_suspects(now):
-                self.status.set_suspects([message_id for message_id, _ in chosen])
-                self._suspects = [item for _, item in chosen]
+    def _try_suspects(self, suspects: list[Message | Retry], now: float) -> None:
+        self._send_retries([item for item in suspects if isinstance(item, Retry)])
+        entries = self._parse([item for item in suspects if isinstance(item, Message)])
+        signals = Signals(flush=True, checkpoint=self._checkpoints.start())
+        self._note_saved(self._saver.save(entries, signals, now))

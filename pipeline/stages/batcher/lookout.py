@@ -90,10 +90,6 @@ class Lookout:
         self._adopted: list[Span] | None = []
 
     @property
-    def has_unsampled(self) -> bool:
-        return bool(self._unsampled)
-
-    @property
     def is_wanted(self) -> bool:
         """Whether some batcher waits to hear that this one has caught up."""
         return self._merged.is_wanted and not self._is_main_down
@@ -133,8 +129,10 @@ class Lookout:
             self._waiting_since = now
             self._report_at = min(self._report_at, self._reported_at + _WANTED_INTERVAL)
 
-    def report_if_due(self, now: float, *, has_caught_up: bool) -> None:
-        if self._request or now < self._report_at:
+    def report_if_due(self, now: float, *, is_behind: bool, is_fresh: bool) -> None:
+        """Says "caught up" only if that is fresh from a read, or entries may have come since."""
+        has_caught_up = not (is_behind or self._unsampled)
+        if self._request or now < self._report_at or (has_caught_up and not is_fresh):
             return
         is_timed_out = self._sampled and now > self._waiting_since + self._order_wait
         self._in_report = [batch for batch in self._sampled if batch.round is None]
