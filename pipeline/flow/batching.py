@@ -94,9 +94,10 @@ class BatchQueue(Generic[T]):
 
     def remove(self, index: int) -> T:
         item = self.items[index]
+        if index % len(self.items) < self._flushed:
+            self._flushed -= 1
         del self.items[index], self._arrivals[index]
         self.bytes -= item.size
-        self._flushed = min(self._flushed, len(self.items))
         return item
 
     def remove_all(self, test: Callable[[T], bool]) -> list[T]:
@@ -107,7 +108,7 @@ class BatchQueue(Generic[T]):
             self.items = deque(compress(self.items, are_kept))
             self._arrivals = deque(compress(self._arrivals, are_kept))
             self.bytes -= sum([item.size for item in removed])
-            self._flushed = min(self._flushed, len(self.items))
+            self._flushed = sum(are_kept[: self._flushed])
         return removed[::-1]
 
     def clear(self) -> list[T]:

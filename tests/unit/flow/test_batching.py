@@ -34,3 +34,13 @@ def test_batches_keep_order_and_limits(sizes, max_items):
     batches = [[item.size for item in batch] for batch in iter(lambda: queue.take(0), [])]
     assert [size for batch in batches for size in batch] == sizes and queue.bytes == 0
     assert all(len(b) == 1 or (len(b) <= max_items and sum(b) <= 100) for b in batches)
+
+
+def test_removing_flushed_items_does_not_make_later_ones_due():
+    queue = BatchQueue(Triggers(items=9, bytes=100, timeout=10, idle_timeout=0))
+    queue.extend([Item(1), Item(2), Item(2)], now=0)
+    queue.flush()
+    queue.extend([Item(3), Item(3), Item(4)], now=0)
+    assert queue.remove_all(lambda item: item.size == 2) and queue.remove(-1) == Item(4)
+    assert queue.due_at() == -NEVER
+    assert queue.remove(-3) == Item(1) and queue.due_at() == 10
