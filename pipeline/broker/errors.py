@@ -14,6 +14,7 @@ from pipeline.errors import (
     first_line,
 )
 
+CHANGE_TAKEN_OVER = "another node has taken over the change of broker.partitions"
 _FIX_THE_ACL = "give its user the ACL in docs/scaling.md"
 _REMEDIES = {
     r"AuthenticationError|NOAUTH|WRONGPASS|unauthenticated": (
@@ -55,6 +56,8 @@ def classify(error: redis.RedisError, name: str, *, is_cluster: bool) -> Excepti
     text = first_line(error)
     if text.startswith("FENCED"):
         return FencedError("this node's lease is gone from Redis")
+    if text.startswith("TAKENOVER"):
+        return FencedError(CHANGE_TAKEN_OVER)
     if text.startswith("LOSTWRITES"):
         return LostWritesError(f"{name} has lost its latest writes, in a failover or a restart")
     if text.startswith("PARTITIONS"):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.errors import CHANGE_TAKEN_OVER
 from pipeline.broker.health.silences import Silences
 from pipeline.broker.layout.moving import Mover, move_dead_letters_records, scan_keys
 from pipeline.broker.overview import SILENT_AFTER, Change, get_overview
@@ -114,7 +115,7 @@ def _make(broker: Broker, change: Change, claim: _Claim, clock: Clock) -> Iterat
         if clock.monotonic() >= renew_at:
             renew_at = clock.monotonic() + _RENEW_INTERVAL
             if get_overview(broker).change != change or _CLAIM.run(broker, claim).change != change:
-                raise FencedError("another node has taken over the change of broker.partitions")
+                raise FencedError(CHANGE_TAKEN_OVER)
         yield Progress(change)
     yield Progress(change, has_ended=True)
 
