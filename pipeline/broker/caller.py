@@ -19,6 +19,10 @@ class WriteCounts:
         self._processes = list(processes)
         self._counts = memoryview(mmap.mmap(-1, 8 * len(processes))).cast("q")
 
+    def caller(self, process: str) -> "Caller":
+        """A process that is not among these only visits the stream, and relies on no others."""
+        return Caller(process, self if process in self._processes else None)
+
     def confirmed(self) -> dict[str, int]:
         return dict(zip(self._processes, self._counts, strict=True))
 
@@ -36,10 +40,7 @@ class Caller:
 
     def __init__(self, process: str = "", counts: WriteCounts | None = None) -> None:
         self.process = process
-        # A process that only visits another partition's stream relies on none of its writes.
-        self._counts = (
-            counts if counts and process in counts.confirmed() else WriteCounts([process])
-        )
+        self._counts = counts or WriteCounts([process])
         self._unanswered: dict[str, _Unanswered] = {}
 
     def confirmed_writes(self) -> dict[str, int]:

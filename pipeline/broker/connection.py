@@ -196,6 +196,10 @@ class Broker:
             # script during a migration.
             self._script_keys.append(f"{self.prefix}absent")
 
+    def _use_server(self, server: Endpoint) -> None:
+        """For a subclass that finds the server by itself."""
+        self._connections.primary = server
+
     def _find_primary(self) -> None:
         connections = self._connections
         if self._cluster:

@@ -44,8 +44,8 @@ class Window:
         if (limit, byte_limit) != (self.limit, self.byte_limit):
             self.limit = limit
             self.byte_limit = byte_limit
-            self.release([])
-            self.hold({})
+            self._reopen_if_free()
+            self._close_if_full()
 
     @property
     def part(self) -> float:
@@ -67,12 +67,18 @@ class Window:
         """Adds tags that are not held yet, each with its entry's size."""
         self.held.update(sizes)
         self.bytes += sum(sizes.values())
-        if len(self.held) >= self.limit or self.bytes >= self.byte_limit:
-            self.exhausted = True
+        self._close_if_full()
 
     def release(self, tags: list[DeliveryTag]) -> None:
         forget = self.held.pop
         self.bytes -= sum([forget(tag, 0) for tag in tags])
+        self._reopen_if_free()
+
+    def _close_if_full(self) -> None:
+        if len(self.held) >= self.limit or self.bytes >= self.byte_limit:
+            self.exhausted = True
+
+    def _reopen_if_free(self) -> None:
         refill = max(1, min(self._batch_size, self.limit // 4))
         entries_free = self.limit - len(self.held) >= refill
         if entries_free and self.bytes <= self.byte_limit * 3 // 4:

@@ -181,7 +181,7 @@ class CommandBroker(Broker):
     @contextlib.contextmanager
     def commands(self, key: str = "") -> Iterator[Any]:
         with self._private.socket_for_call() as address:
-            self._connections.primary = str(address)
+            self._use_server(str(address))
             with super().commands(key) as client:
                 yield client
 

@@ -49,7 +49,8 @@ class Node:
 
     def broker(self, process: str = "", partition: int = MAIN) -> Broker:
         broker = connect(self.settings, self.name, self.cluster_servers)
-        return broker.at(partition, Caller(process, self.write_counts.get(partition)))
+        counts = self.write_counts.get(partition)
+        return broker.at(partition, counts.caller(process) if counts else Caller(process))
 
 
 def connect(

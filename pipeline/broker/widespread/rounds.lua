@@ -17,6 +17,7 @@ local behind_key = context.prefix .. 'batchers_behind'
 local late_key = context.prefix .. 'batchers_late'
 local state_key = context.prefix .. 'round'
 
+-- A batcher reports each second. It waits this long for a silent one: see SILENT_AFTER in overview.py.
 rounds.SILENT_AFTER_MS = 3000
 
 local function lowest_score(key) return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) end
