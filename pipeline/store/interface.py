@@ -204,7 +204,8 @@ class Reader(Searcher, Protocol):
 class Store(ABC):
     """A store at a URL. The constructor neither connects nor imports the client library."""
 
-    client_library: ClassVar[str]
+    # Importing this module loads all that a writer needs, including the client library.
+    writer_module: ClassVar[str]
     # This is true if a second writer would only wait for the first writer's lock.
     has_one_writer: ClassVar[bool] = False
     # Such a store tests a column of many rows quickly, but is slow to fetch scattered whole rows.

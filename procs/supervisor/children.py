@@ -95,7 +95,7 @@ class Children:
             needs_lock = plan.partition_count > 1 and store.has_one_writer
             if len(plan.served) > 1:
                 # Each batcher would otherwise spend time and memory on a copy of its own.
-                importlib.import_module(store.client_library)
+                importlib.import_module(store.writer_module)
             node = dataclasses.replace(
                 node,
                 pacers=make_pacers(plan),

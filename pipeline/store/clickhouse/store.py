@@ -13,7 +13,7 @@ class ClickHouseStore(OwnStore):
     URL_PATTERN = r"clickhouses?://([^/?#@]*@)?[^/?#@]+/[^/?#@]+"
     URL_EXAMPLE = "clickhouse://user:password@host:9000/database"
     batch_timeout = BATCH_TIMEOUT
-    client_library = "clickhouse_driver"
+    writer_module = "pipeline.store.clickhouse.writer"
     is_columnar = True
 
     def check(self, where: str) -> None:

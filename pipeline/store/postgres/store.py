@@ -8,7 +8,7 @@ class PostgresStore(OwnStore):
     SCHEMES = ("postgres", "postgresql")
     URL_PATTERN = r"postgres(ql)?://([^/?@]*@)?[^@?]*(\?[^@]*)?"
     URL_EXAMPLE = "postgresql://user@host/database"
-    client_library = "psycopg"
+    writer_module = "pipeline.store.postgres.writer"
 
     def check(self, where: str) -> None:
         require_extra("postgres", "psycopg", f"{where}.url: PostgreSQL")

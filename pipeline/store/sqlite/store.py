@@ -16,7 +16,7 @@ class SqliteStore(OwnStore):
     SCHEMES = ("sqlite",)
     URL_PATTERN = r"sqlite:/{3,}.+"
     URL_EXAMPLE = "sqlite:///absolute/path"
-    client_library = "sqlite3"
+    writer_module = "pipeline.store.sqlite.writer"
     has_one_writer = True
 
     def __init__(self, url: str, ca_file: str = "", *, is_in_state_dir: bool = False) -> None:

@@ -8,7 +8,7 @@ from pipeline.store.interface import Reader, Store, Target, Writer
 
 class OutpostClickHouse(OutpostStore):
     batch_timeout = BATCH_TIMEOUT
-    client_library = "clickhouse_driver"
+    writer_module = "pipeline.outpost.tables.clickhouse.writer"
     is_columnar = True
 
     def open_writer(self) -> Writer:

@@ -6,7 +6,7 @@ from pipeline.store.postgres.store import is_same_url
 
 
 class OutpostPostgres(OutpostStore):
-    client_library = "psycopg"
+    writer_module = "pipeline.outpost.tables.postgres.writer"
 
     def open_writer(self) -> Writer:
         from pipeline.outpost.tables.postgres.writer import connect
