@@ -84,7 +84,7 @@ class Wiring:
         if receiver not in self._outboxes:
             self._outboxes[receiver] = self._context.socket(zmq.PUSH)
             self._outboxes[receiver].connect(self._address(ROLES[receiver[0]], send.index))
-        self._outboxes[receiver].send(self._encoder.encode(send.frame), copy=False)
+        self._outboxes[receiver].send(self._encoder.encode(send.frame))
 
     def report(self) -> None:
         self._child.report()
