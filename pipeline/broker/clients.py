@@ -42,21 +42,19 @@ def make_client(
     timeout: float,
     on_connect: Callable[[], None] = lambda: None,
     /,
-    **login: Any,
+    **more_options: Any,
 ) -> redis.Redis:
     def greet(connection: Any) -> None:
         on_connect()
         connection.on_connect()
 
-    options: dict[str, Any] = login | {
+    options: dict[str, Any] = more_options | {
         "redis_connect_func": greet,
         "protocol": 2,
         "driver_info": None,  # This skips CLIENT SETINFO, which would need one more permission.
         # The caller decides what to retry, since a read whose reply was lost must not simply run
         # again.
         "retry": Retry(NoBackoff(), 0),
-        # Reads are large, since after each one the thread has to wait for the GIL again.
-        "socket_read_size": 2**19,
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
     }

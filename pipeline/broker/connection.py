@@ -29,6 +29,8 @@ FORMAT = "1"
 PARTITIONED_FORMAT = "2"
 SILENCE_TIMEOUT = 3.0
 WRONG_TYPE = object()
+# Reads are large, since after each one the thread has to wait for the GIL again.
+_READ_SIZE = 2**19
 
 
 @dataclass
@@ -216,9 +218,14 @@ class Broker:
     def _client_at(self, server: Endpoint) -> redis.Redis:
         clients = self._connections.clients
         if server not in clients:
-            login = {"db": self._address.db, **self._address.login()}
+            options = {"db": self._address.db, "socket_read_size": _READ_SIZE}
             clients[server] = make_client(
-                server, self._tls, SILENCE_TIMEOUT, self._count_connection, **login
+                server,
+                self._tls,
+                SILENCE_TIMEOUT,
+                self._count_connection,
+                **options,
+                **self._address.login(),
             )
         return clients[server]
 
