@@ -215,6 +215,12 @@ class _Client:
             "WAIT", lambda: int(host.replicated_length is None or host.faulty != self._server)
         )
 
+    @contextlib.contextmanager
+    def pipeline(self, transaction):
+        with self._host.client.pipeline(transaction) as pipe:
+            pipe.execute = partial(self.call, "pipeline", pipe.execute)
+            yield pipe
+
     # The next three take the chance out of the order of their replies.
 
     def scan(self, cursor, match, count):
