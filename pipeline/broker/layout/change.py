@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from pipeline.broker.connection import Broker
+from pipeline.broker.connection import PARTITIONED_FORMAT, Broker
 from pipeline.broker.errors import CHANGE_TAKEN_OVER
 from pipeline.broker.health.silences import Silences
 from pipeline.broker.layout.moving import Mover, move_dead_letters_records, scan_keys
+from pipeline.broker.layout.names import refuse_partitions_name, refuse_taken_name
 from pipeline.broker.overview import SILENT_AFTER, Change, get_overview
 from pipeline.broker.replication import Replication
 from pipeline.broker.script import Done, Fields, Script
@@ -20,7 +21,7 @@ from pipeline.broker.stream.fetch import scan_stream
 from pipeline.broker.transfer.requests import transfer_all
 from pipeline.broker.widespread.requests import Span, stored_spans
 from pipeline.common.clock import Clock
-from pipeline.entry.partition import all_partitions, all_streams
+from pipeline.entry.partition import MAIN, all_partitions, all_streams
 from pipeline.errors import FencedError, SettingsError
 
 _LEASE_MS = 10_000
@@ -88,10 +89,14 @@ def change_partitions(broker: Broker, clock: Clock, token: str) -> Iterator[Prog
     wanted = broker.settings.partitions
     claim = _Claim(wanted, token, _LEASE_MS, round(SILENT_AFTER * 1000))
     overview = get_overview(broker)
+    if overview.format == PARTITIONED_FORMAT:
+        refuse_partitions_name(broker)
     if not overview.change and overview.partitions == wanted:
         return
     for number in all_streams(max(wanted, overview.partitions)):
         require_commands(broker.at(number), _COMMANDS)
+        if number != MAIN:
+            refuse_taken_name(broker.at(number))
         yield Progress()
     # A node that was killed leaves its lease behind, but never renews it.
     refuse_at = clock.monotonic() + SILENT_AFTER + _RENEW_INTERVAL

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.health.destinations import as_literal_glob, scan_hash
+from pipeline.broker.layout.names import is_another_services
 from pipeline.broker.replication import ReplicatedRequest, Replication
 from pipeline.broker.script import Done, Fields, Script
 from pipeline.broker.stream import dead_letters
@@ -159,6 +160,8 @@ class EmptyFormerPartition(ReplicatedRequest):
 
     def run(self, replication: Replication) -> Done:
         source = replication.broker.at(self.partition)
+        if is_another_services(source):
+            return Done()
         transfer_all([source])
         for _ in Mover(source).move_messages():
             pass

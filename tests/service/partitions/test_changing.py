@@ -136,6 +136,25 @@ def test_a_living_node_keeps_its_number_and_a_paused_one_ends(redis, new_service
     eventually(lambda: new.saved() == 100)
 
 
+def test_a_service_whose_stream_is_named_like_a_partition_is_left_alone(redis, new_service):
+    own = new_service(broker={"partitions": 4})
+    other = new_service(broker={"stream": "logmq.2"})
+    own.command("run", "--drain")
+    assert "logmq.2 is a partition" in other.command("run", code=78)
+    with_partitions(own, 2).command("run", "--drain")
+    redis.publish([make("first")], "logmq.2")
+    other.command("run", "--drain")
+    assert "logmq.2, which another" in with_partitions(own, 3).command("run", code=78)
+
+    redis.publish([make("second", ms=1)], "logmq.2")
+    with_partitions(own, 2).start()
+    # The former partitions are visited in order, so the other's stream has had its turn by then.
+    redis.publish([make("former")], "logmq.3")
+    eventually(lambda: own.saved() and not redis.client.xlen("logmq.3"))
+    other.command("run", "--drain")
+    assert (own.saved(), list(other.streaks().values())) == (1, [2])
+
+
 def test_the_manuals_acl_is_enough_and_a_lack_is_named_before_anything_moves(redis, new_service):
     acl = re.search(
         r"ACL SETUSER[^`]*", (Path(__file__).parents[3] / "docs/scaling.md").read_text()
