@@ -1,8 +1,10 @@
+import contextlib
+
 import click
 
 from pipeline.broker.health.silences import Silence, Silences
 from pipeline.common.hints import hint
-from pipeline.errors import LogmqError
+from pipeline.errors import LogmqError, OutageError
 from pipeline.questions.moments import positive_duration
 from pipeline.questions.parameters import DESTINATION, TENANT, text
 from procs.cli import context, output
@@ -50,8 +52,9 @@ def add(
         output.write_json([silence])
     else:
         output.say(f"silenced {_scope(silence)} until {silence.until}; its id is {silence.id}")
-    if tenant is not None and not destinations.knows(tenant, destination):
-        output.note(f"warning: logmq has seen no attempt of {_scope(silence)}; is that a typo?")
+    with contextlib.suppress(OutageError):  # A partition that is down costs only the warning.
+        if tenant is not None and not destinations.knows(tenant, destination):
+            output.note(f"warning: logmq has seen no attempt of {_scope(silence)}; is that a typo?")
 
 
 @command.command("list", epilog="Example: logmq silence list")

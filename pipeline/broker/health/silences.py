@@ -61,8 +61,7 @@ class Silences:
         self.delete(lambda silence: silence.until < long_ago)
         id_ = secrets.token_hex(4)
         member = _member(tenant_id, destination_id, now_ms + round(seconds * 1000), id_)
-        self._apply(Change(added=[member], starts={id_: str(now_ms)}))
-        await_replicas(self._broker)
+        self._apply(Change(added=[member], starts={id_: str(now_ms)}), awaits_replicas=True)
         return _parse(member)
 
     def active(self) -> list[Silence]:
@@ -86,8 +85,7 @@ class Silences:
         for member, silence in self._all().items():
             if silence.id == silence_id and silence.until > format_ms(now_ms):
                 ended = _member(silence.tenant_id, silence.destination_id, now_ms, silence.id)
-                self._apply(Change(added=[ended], removed=[member]))
-                await_replicas(self._broker)
+                self._apply(Change(added=[ended], removed=[member]), awaits_replicas=True)
                 return silence
         return None
 
@@ -103,8 +101,10 @@ class Silences:
         if members := list(self._all()):
             self._apply(Change(added=members, starts=starts))
 
-    def _apply(self, change: Change) -> None:
+    def _apply(self, change: Change, *, awaits_replicas: bool = False) -> None:
         _CHANGE.run(self._broker, _ChangeSilences(change))
+        if awaits_replicas:  # This comes first, since a partition that is down ends the connection.
+            await_replicas(self._broker)
         send_to_partitions(self._broker)
 
     def _all(self) -> dict[str, Silence]:
