@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec.structs import fields, replace
@@ -196,7 +196,7 @@ def _override(table: dict[str, Any], env: Mapping[str, str], names: list[str]) -
 
 def _from_env(name: str, text: str, kind: Any) -> object:
     try:
-        if isinstance(msgspec.inspect.type_info(kind), msgspec.inspect.VarTupleType):
+        if any(get_origin(each) is tuple for each in (kind, *get_args(kind))):
             return msgspec.json.decode(text if "[" in text else f"[{text}]")
         return msgspec.convert(text, kind, strict=False)
     except msgspec.MsgspecError as error:

@@ -80,3 +80,9 @@ def test_check_says_what_holds_partitions_back_and_how_many_a_rate_needs(load):
     assert "broker.serve" in cores and "SQLite" in store and "redis+cluster" in redis
     limit = advice.limits(settings, plan)[-1]
     assert [advice.for_rate(limit, rate).lift_to for rate in (80_000, 10**6)] == [None, 50]
+
+
+@pytest.mark.parametrize("text", ["1,3", "[1, 3]"])
+def test_a_variable_can_give_each_host_its_partitions(read, text):
+    settings = read("[broker]\npartitions = 4", LOGMQ_BROKER__SERVE=text)
+    assert settings.broker.served == [1, 3]
