@@ -13,6 +13,7 @@ from pipeline.entry.partition import all_partitions
 from pipeline.errors import SettingsError
 from pipeline.flow.retry import RetryPolicy
 
+MAX_PARTITIONS = 1024
 _MIN_REDIS_MEMORY = 1_000_000  # An empty Redis takes about this much.
 
 
@@ -47,7 +48,7 @@ class RedisSettings(Section, frozen=True):
 class BrokerSettings(Section, frozen=True):
     stream: Name = "logmq"
     group: Name = "logmq"
-    partitions: Annotated[int, Meta(ge=1, le=1024)] = 1
+    partitions: Annotated[int, Meta(ge=1, le=MAX_PARTITIONS)] = 1
     # None stands for every partition.
     serve: tuple[int, ...] | None = None
     visibility_timeout: Annotated[float, Meta(ge=1, le=86400)] = 60

@@ -4,6 +4,7 @@ import click
 import msgspec
 import tomli_w
 
+from pipeline.broker.settings import MAX_PARTITIONS
 from pipeline.settings import advice
 from pipeline.settings.mask import masked
 from pipeline.settings.sizing import make_plan, with_derived
@@ -23,7 +24,7 @@ from procs.runtime.host import this_host
 )
 @click.option(
     "--rate",
-    type=click.IntRange(1, 10**8),
+    type=click.IntRange(1, MAX_PARTITIONS * advice.PARTITION_RATE),
     metavar="N",
     help="Say how many partitions N entries a second need.",
 )
