@@ -19,6 +19,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Entries come faster than they are saved; `logmq status` names the bottleneck"
+      - alert: LogmqPartitionUnserved
+        expr: max by (job, partition) (logmq_partition_nodes) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node serves partition {{ $labels.partition }}, so its entries wait; see broker.serve"
       - alert: LogmqEntryStuck
         expr: logmq_oldest_entry_age_seconds > 1800
         for: 5m

@@ -62,6 +62,7 @@ class Depth(Struct):
     parked: dict[str, int] = {}
     disabled: int | None = None  # So many destinations are disabled.
     is_widespread: bool = False
+    node_count: int = 0  # So many running nodes serve the stream.
     primary: tuple[str, int] | str = ""  # This is the Redis server that has the stream.
 
 

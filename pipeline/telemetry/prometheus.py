@@ -1,14 +1,14 @@
 """A node's report as Prometheus metrics."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from pipeline.alerts.verdict import KINDS
 from pipeline.erasure.scope import ERASED
 from pipeline.flow.work import FALLEN_BEHIND, GATHERED
-from pipeline.telemetry.model import COUNTERS, CounterKey, NodeReport, SinkReport
+from pipeline.telemetry.model import COUNTERS, CounterKey, Depth, NodeReport, SinkReport
 
 _SINK_GAUGES: dict[str, tuple[str, Callable[[SinkReport], float]]] = {
     "waiting_events": ("Events in memory, not yet sent.", lambda sink: sink.waiting),
@@ -85,11 +85,7 @@ def families(report: NodeReport) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"logmq_{name}", text, value)
 
     if report.partitions:
-        text = "Entries of one partition that no node has read."
-        gauge = GaugeMetricFamily("logmq_partition_backlog_entries", text, labels=["partition"])
-        for partition, own in report.partitions.items():
-            gauge.add_metric([str(partition)], own.backlog)
-        yield gauge
+        yield from _partition_gauges(report.partitions)
     up = GaugeMetricFamily("logmq_dependency_up", "0 during an outage.", labels=["dependency"])
     dependencies = ("redis", "store", "source") if report.source else ("redis", "store")
     for dependency in dependencies:
@@ -130,3 +126,14 @@ def _counters(report: NodeReport) -> Iterator[Metric]:
             if key[0] == name:
                 counter.add_metric(key[1:], value)
         yield counter
+
+
+def _partition_gauges(depths: Mapping[int, Depth]) -> Iterator[Metric]:
+    for name, text, field in (
+        ("backlog_entries", "Entries of one partition that no node has read.", "backlog"),
+        ("nodes", "Running nodes that serve one partition.", "node_count"),
+    ):
+        gauge = GaugeMetricFamily(f"logmq_partition_{name}", text, labels=["partition"])
+        for partition, depth in depths.items():
+            gauge.add_metric([str(partition)], getattr(depth, field))
+        yield gauge

@@ -35,6 +35,20 @@ tests:
             exp_annotations:
               summary: "60% of attempts fail; `logmq stats --by tenant --since 15m` says whose"
 
+  - name: a partition without a node pages, but not while its node restarts
+    interval: 1m
+    input_series:
+      - {series: 'logmq_partition_nodes{job="logmq", instance="a", partition="0"}', values: "1x20"}
+      - {series: 'logmq_partition_nodes{job="logmq", instance="a", partition="1"}', values: "1 0 1x5 0x12"}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: LogmqPartitionUnserved}
+      - eval_time: 15m
+        alertname: LogmqPartitionUnserved
+        exp_alerts:
+          - exp_labels: {job: logmq, partition: "1", severity: critical}
+            exp_annotations:
+              summary: "No node serves partition 1, so its entries wait; see broker.serve"
+
   - name: many new disablings warn, and old ones do not
     interval: 1m
     input_series:

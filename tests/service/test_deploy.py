@@ -121,8 +121,9 @@ def test_the_alert_rules_are_valid_and_use_real_metrics(new_service, new_sink):
     rules = ROOT / "deploy/prometheus-rules.yml"
     run(need("promtool"), "check", "rules", rules)
     run(need("promtool"), "test", "rules", Path(__file__).with_name("prometheus-rules.test.yml"))
-    report = new_service(http(new_sink())).start().report()
-    served = {sample.name for family in families(report) for sample in family.samples}
+    service = new_service(http(new_sink()), broker={"partitions": 2}).start()
+    eventually(lambda: service.report().partitions)
+    served = {sample.name for family in families(service.report()) for sample in family.samples}
     assert set(re.findall(r"\blogmq_\w+", rules.read_text())) - served == set()
 
 

@@ -208,5 +208,6 @@ def depth_of(overview: Overview, partition: int, now: float) -> Depth:
         parked=overview.parked,
         disabled=overview.disabled,
         is_widespread=overview.widespread is not None,
+        node_count=len(overview.live_nodes()),
         primary=overview.primary,
     )
