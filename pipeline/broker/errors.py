@@ -3,7 +3,13 @@
 import re
 
 import redis
-from redis.exceptions import AskError, ClusterCrossSlotError, MovedError, TryAgainError
+from redis.exceptions import (
+    AskError,
+    ClusterCrossSlotError,
+    ClusterDownError,
+    MovedError,
+    TryAgainError,
+)
 
 from pipeline.errors import (
     FencedError,
@@ -73,6 +79,8 @@ def classify(error: redis.RedisError, name: str, *, is_cluster: bool) -> Excepti
             return OutageError(f"{name}: a slot is moving to another server")
         return NeedsPersonError(f"{name} is a cluster", "write redis.url as redis+cluster://")
     cause = f"{name}: {text.partition(' script: ')[0].rstrip('.')}"
+    if isinstance(error, ClusterDownError):
+        return OutageError(f"{cause}; `redis-cli --cluster check` names the server that it lacks")
     for pattern, remedy in _REMEDIES.items():
         if re.search(pattern, f"{type(error).__name__} {text}"):
             return NeedsPersonError(cause, remedy)

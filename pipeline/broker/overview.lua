@@ -19,9 +19,16 @@ local function find_widespread()
   return {failing = failing, tenants = #stored.signs, since = span.since, enabled = span.enabled}
 end
 
+-- A name may have any bytes, which JSON could not carry.
+local function names_of(groups)
+  local names = {}
+  for i, group in ipairs(groups) do names[i] = string.gsub(group.name, '[^ -~]', '?') end
+  return names
+end
+
 return function()
   local stream = context.stream
-  local group = messages.groups()
+  local group, other_groups = messages.groups()
   local stored = layout.load()
   local overview = {
     now_ms = clock.now_ms,
@@ -32,6 +39,7 @@ return function()
     partitions = stored.count,
     former_partitions = stored.former,
     change = stored.change,
+    other_groups = stored.count and names_of(other_groups),
     transfers = stored.format ~= '1' and transfers.lengths() or nil,
     parked = queues.lengths(),
     nodes = leases.all(),

@@ -43,6 +43,8 @@ class Overview(Fields):
     # There were so many partitions lately, and senders may still use their streams.
     former_partitions: int = 0
     change: Change | None = None
+    # With several partitions, this names the stream's other consumer groups.
+    other_groups: list[str] = []
     primary: Endpoint = ""
 
     @property

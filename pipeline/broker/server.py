@@ -10,6 +10,7 @@ from pipeline.broker.errors import refusal, refusal_warnings
 from pipeline.broker.script import Fields, Script
 
 _MEMORY_WARNING_SHARE = 0.8
+_FULL_COVERAGE = "cluster-require-full-coverage"
 # These are the commands that the scripts call, each with enough arguments for Redis to find its
 # keys. S stands for the stream, D for the dead-letter stream, and K for one of logmq's own keys.
 NEEDED = """
@@ -112,3 +113,16 @@ def redis_warnings(broker: Broker) -> list[str]:
             "Redis does not persist each write, so a restart loses entries; set appendonly"
         )
     return warnings
+
+
+def coverage_warnings(main: Broker) -> list[str]:
+    """Warns if one dead server would stop every partition. It says nothing if CONFIG is refused."""
+    found = {}
+    if main.is_cluster and main.settings.partitions > 1:
+        with main.commands() as client, contextlib.suppress(redis.ResponseError):
+            found = client.config_get(_FULL_COVERAGE)
+    warning = (
+        "if a Redis server dies and no replica takes over, the cluster stops all the partitions; "
+        f"set `{_FULL_COVERAGE} no` on every server"
+    )
+    return [warning] if found.get(_FULL_COVERAGE) == "yes" else []

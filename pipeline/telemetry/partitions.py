@@ -1,9 +1,10 @@
 """Says how each partition is doing, and names those that need a person."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
+from pipeline.broker.address import Endpoint
 from pipeline.broker.overview import Overview
 from pipeline.common.text import duration
 from pipeline.errors import OutageError
@@ -32,15 +33,19 @@ class PartitionStatus(Struct, kw_only=True):
 
 
 def describe_partitions(
-    overviews: Mapping[int, Overview | OutageError], *, is_running: bool
+    overviews: Mapping[int, Overview | OutageError],
+    servers: Mapping[int, Endpoint | OutageError],
+    *,
+    is_running: bool,
 ) -> list[PartitionStatus]:
     """While no node runs at all, no partition counts as unserved."""
     loads = {n: _load_of(found) for n, found in overviews.items() if isinstance(found, Overview)}
     total = sum(loads.values())
     rows = []
     for number, found in overviews.items():
+        server = _address_of(servers[number])
         if isinstance(found, OutageError):
-            rows.append(PartitionStatus(partition=number, problems=["down"]))
+            rows.append(PartitionStatus(partition=number, problems=["down"], server=server))
             continue
         nodes = sorted(found.live_nodes())
         others_mean = (total - loads[number]) / max(1, len(loads) - 1)
@@ -50,7 +55,6 @@ def describe_partitions(
             "hot": len(loads) > 1
             and loads[number] >= max(_MIN_HOT_LOAD, _HOT_FACTOR * others_mean),
         }
-        server = found.primary
         rows.append(
             PartitionStatus(
                 partition=number,
@@ -60,7 +64,7 @@ def describe_partitions(
                 lag=found.oldest_unread_age,
                 share=round(loads[number] / max(1, total), 3),
                 nodes=nodes,
-                server=server if isinstance(server, str) else f"{server[0]}:{server[1]}",
+                server=server,
             )
         )
     return rows
@@ -73,7 +77,9 @@ def partition_warnings(rows: list[PartitionStatus]) -> Iterator[str]:
         for problem in ("down", "unserved", "behind", "hot")
     )
     if down:
-        yield f"{_subject(down)} down, and left out of the counts; see that server of Redis"
+        servers = ", ".join(sorted({row.server for row in down if row.server}))
+        where = f"Redis at {servers}" if servers else "the servers of Redis"
+        yield f"{_subject(down)} down, and left out of the counts; see {where}"
     if unserved:
         yield (
             f"{_subject(unserved)} unserved, with {_unread(unserved)}; start a node for that, or "
@@ -81,13 +87,31 @@ def partition_warnings(rows: list[PartitionStatus]) -> Iterator[str]:
         )
     if behind:
         lag = duration(max(row.lag or 0 for row in behind))
-        yield f"{_subject(behind)} behind by up to {lag}, with {_unread(behind)}"
+        nodes = ", ".join(sorted({node for row in behind for node in row.nodes})[:_MAX_NAMED])
+        yield f"{_subject(behind)} behind by up to {lag}, with {_unread(behind)}, on node {nodes}"
     if hot:
         share = sum(row.share or 0 for row in hot)
         yield (
             f"{_subject(hot)} hot, with {share:.0%} of the entries; a destination cannot be split, "
-            "so look for a busy one with `logmq stats --by destination --since 10m`"
+            "so look for the most attempts in `logmq stats --by destination --since 10m --limit 0`"
         )
+
+
+def group_warnings(main: Overview, partitions: Iterable[Overview | OutageError]) -> list[str]:
+    """Names each other consumer group of the main stream that some partition lacks."""
+    reached = [found for found in partitions if isinstance(found, Overview)]
+    return [
+        f"the group {group} reads the main stream but not every partition, so it misses what "
+        "`publish`, the intake and sources write"
+        for group in main.other_groups
+        if any(group not in partition.other_groups for partition in reached)
+    ]
+
+
+def _address_of(server: Endpoint | OutageError) -> str | None:
+    if isinstance(server, OutageError):
+        return None
+    return server if isinstance(server, str) else f"{server[0]}:{server[1]}"
 
 
 def _load_of(overview: Overview) -> int:

@@ -11,7 +11,7 @@ from pipeline.alerts.verdict import widespread_details
 from pipeline.broker.connection import Broker
 from pipeline.broker.each_stream import try_each
 from pipeline.broker.overview import Overview, get_overview
-from pipeline.broker.server import redis_warnings
+from pipeline.broker.server import coverage_warnings, redis_warnings
 from pipeline.broker.survey import sum_up
 from pipeline.common.addresses import mask_url
 from pipeline.common.text import printable
@@ -24,7 +24,12 @@ from pipeline.sources.settings import SourceSettings, source_of
 from pipeline.store.interface import Query
 from pipeline.telemetry.diagnosis import diagnose
 from pipeline.telemetry.model import ProcessReport, SinkReport, SourceState, WindowState
-from pipeline.telemetry.partitions import PartitionStatus, describe_partitions, partition_warnings
+from pipeline.telemetry.partitions import (
+    PartitionStatus,
+    describe_partitions,
+    group_warnings,
+    partition_warnings,
+)
 from procs.runtime import local_nodes, status_socket
 from procs.runtime.state_dir import StateDir
 
@@ -141,11 +146,12 @@ def _survey(status: NodeStatus, broker: Broker, settings: Settings) -> Overview:
     if main.partitions == 1:
         return main
     found = try_each(broker.partitions(), get_overview)
-    status.partitions = describe_partitions(found, is_running=bool(main.live_nodes()))
+    servers = try_each(broker.partitions(), Broker.locate)
+    status.partitions = describe_partitions(found, servers, is_running=bool(main.live_nodes()))
     warnings = list(partition_warnings(status.partitions))
-    status.warnings += warnings
-    has_unserved = any({"down", "unserved"} & {*row.problems} for row in status.partitions)
-    if has_unserved and status.bottleneck.startswith("none"):
+    status.warnings += [*warnings, *group_warnings(main, found.values())]
+    is_held_up = any({*row.problems} - {"hot"} for row in status.partitions)
+    if is_held_up and status.bottleneck.startswith("none"):
         status.bottleneck = warnings[0]
     for error in found.values():
         if isinstance(error, OutageError):
@@ -154,9 +160,9 @@ def _survey(status: NodeStatus, broker: Broker, settings: Settings) -> Overview:
 
 
 def _server_warnings(status: NodeStatus, broker: Broker) -> list[str]:
-    warnings = redis_warnings(broker)
+    warnings = redis_warnings(broker) + coverage_warnings(broker)
     if broker.is_cluster:
-        one_on_each = {row.server: row.partition for row in status.partitions if row.server}
+        one_on_each = {r.server: r.partition for r in status.partitions if "down" not in r.problems}
         for server, partition in one_on_each.items():
             own = redis_warnings(broker.at(partition))
             warnings += [f"{warning} ({server})" for warning in own if warning not in warnings]

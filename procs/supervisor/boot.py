@@ -114,7 +114,7 @@ def _check_redis(broker: Broker, settings: Settings, node: str) -> list[str]:
     """Raises if this node cannot run on this Redis, and returns warnings about lesser problems."""
     warnings = server.check_permissions(broker, settings.mode.extra_redis_commands(broker))
     _refuse_older_nodes(broker, node)
-    warnings += server.redis_warnings(broker)
+    warnings += server.redis_warnings(broker) + server.coverage_warnings(broker)
     served = [broker.at(number) for number in settings.broker.served if number != MAIN]
     for found in try_each(served, _check_partition).values():
         if isinstance(found, NeedsPersonError):

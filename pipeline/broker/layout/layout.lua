@@ -39,7 +39,7 @@ end
 
 -- A node that was paused in the middle of a change must not stop a partition after another has ended it.
 function layout.seize(change)
-  if change.claimed_ms < tonumber(redis.call('GET', seized_key) or 0) then error({err = 'TAKENOVER by another node'}) end
+  if change.claimed_ms < tonumber(redis.call('GET', seized_key) or 0) then error({err = 'TAKENOVER by a peer'}) end
   redis.call('SET', seized_key, string.format('%d', change.claimed_ms))
   layout.save_change(change)
 end
@@ -59,7 +59,7 @@ end
 -- Fails the script if another node has taken the change over, or finished it.
 function layout.check_token(token)
   local change = layout.load().change
-  if not change or change.token ~= token then error({err = 'TAKENOVER by another node'}) end
+  if not change or change.token ~= token then error({err = 'TAKENOVER by a peer'}) end
 end
 
 return layout

@@ -51,7 +51,12 @@ def test_a_silent_server_holds_up_only_its_own_partitions(
         main.publish(rest)
     eventually(lambda: len(set(sink.attempts())) == 1000 + len(flowing))
     if not has_main_stream:
-        rows = service.json("status")[0]["partitions"]
+        (status,) = service.json("status")
+        rows = status["partitions"]
+        assert any(f"see Redis at 127.0.0.1:{silent.port}" in line for line in status["warnings"])
+        assert not any("full-coverage" in line for line in status["warnings"])
+        (silence,) = service.json("silence", "add", "--tenant", "other", "--for", "1h")
+        service.command("silence", "remove", silence["id"])
         assert [row["problems"] == ["down"] for row in rows] == [n not in healthy for n in range(8)]
         service.close()
         service.start()
@@ -83,5 +88,6 @@ def test_the_number_changes_across_servers_and_a_failover_is_followed(own, new_s
                 lambda: 1 in [x.get("partition") for x in service.logged("redis_failed_over")]
             )
             await_finished(service)
+        assert ("full-coverage no" in service.command("status")) == (count > 1)
         service.stop()
     assert raised(sink) == alerts and set(sink.attempts()) == names(3000)

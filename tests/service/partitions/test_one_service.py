@@ -90,6 +90,20 @@ def test_logmqs_own_ways_in_write_to_the_partitions(redis, new_sink, new_service
     eventually(lambda: len(redis.dead_reasons()) == (way in ("tcp", "source")))
 
 
+@pytest.mark.parametrize("kind", ["sqs", "pubsub"])
+def test_a_cloud_queue_is_drained_through_partitions_into_clickhouse(
+    redis, clickhouse, new_sink, new_service, request, kind
+):
+    sink = new_sink()
+    queue = request.getfixturevalue(kind).new_queue()
+    store = {"url": clickhouse.new_database()}
+    service = new_service(http(sink), broker=FOUR, source=queue.source, store=store)
+    queue.publish([*(entries := successes(100)), b"not JSON"])
+    service.command("run", "--drain")
+    assert sorted(sink.attempts()) == sorted(names(100)) and added(redis) == shares(entries)
+    assert (service.saved(), len(redis.dead_reasons()), queue.waiting()) == (100, 1, 0)
+
+
 def test_the_intakes_limit_is_on_the_backlog_of_all_partitions(new_service):
     port = spare_port()
     intake = {"http": f"127.0.0.1:{port}", "max_backlog": 100}
@@ -267,10 +281,22 @@ def test_status_names_a_partition_that_is_unserved_behind_or_hot(redis, new_serv
     eventually(lambda: "partition 0 is hot" in service.command("status"))
     unread = shares(entries)[3]
     assert f"partition 3 is unserved, with {unread} unread" in service.command("status")
-    line = f'logmq_partition_backlog_entries{{partition="3"}} {unread}.0'
-    eventually(lambda: line in requests.get(f"http://{metrics}/metrics", timeout=60).text)
+    lines = {f'logmq_partition_backlog_entries{{partition="3"}} {unread}.0'}
+    lines |= {f'logmq_partition_nodes{{partition="{n}"}} {int(n < 3)}.0' for n in range(4)}
+    url = f"http://{metrics}/metrics"
+    eventually(lambda: lines <= {*requests.get(url, timeout=60).text.splitlines()})
 
     (batcher,) = (p.pid for p in service.report().processes if (p.role, p.index) == ("batcher", 1))
     os.kill(batcher, signal.SIGSTOP)
     publish_to_partitions(redis.client, successes(100, start=1000), 4)
     eventually(lambda: service.json("status")[0]["partitions"][1]["problems"] == ["behind"])
+
+
+def test_status_names_another_group_that_does_not_read_the_partitions(redis, new_service):
+    service = new_service(broker=FOUR)
+    service.command("run", "--drain")
+    for stream in ("logmq", "logmq.0", "logmq.1", "logmq.2"):
+        redis.client.xgroup_create(stream, b"audit\xff")
+    assert "the group audit? reads the main stream" in service.command("status")
+    redis.client.xgroup_create("logmq.3", b"audit\xff")
+    assert "audit" not in service.command("status")
