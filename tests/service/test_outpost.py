@@ -27,6 +27,12 @@ def service(own, tmp_path, postgres, redis, queue):
     return service
 
 
+@pytest.fixture(params=[1, 4], ids="{} partitions".format)
+def _any_partitions(request, service):
+    service.set(broker={"partitions": request.param})
+
+
+@pytest.mark.usefixtures("_any_partitions")
 def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_sink):
     keys = DestinationKeys(redis.client, prefix="blue:").create()
     seen = {}
@@ -51,7 +57,7 @@ def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_
         assert event["deployment_id"] == "blue" and CREDENTIAL.encode() not in post.body
     assert len(run_sql(service.env["POSTGRES_URL"], "SELECT 1 FROM attempts")) == 2
     assert all(
-        key.startswith((b"blue:", b"logmq-blue", b"{logmq-blue}")) for key in redis.client.keys("*")
+        key.startswith((b"blue:", b"logmq-blue", b"{logmq-blue")) for key in redis.client.keys("*")
     )
     (row,) = service.json("--outpost", "logs", "--status", "failed")
     assert row["event"]["id"] == "a\nb" and service.json("trace", "b", "--outpost")[0]["saved"]
@@ -82,6 +88,7 @@ def test_the_console_shows_and_changes_outposts_records(service, queue, redis):
     assert not keys.is_disabled
 
 
+@pytest.mark.usefixtures("_any_partitions")
 def test_outposts_records_follow_a_widespread_failure_and_enable_all(service, queue, redis):
     keys = {f"t{n}": DestinationKeys(redis.client, f"t{n}").create() for n in range(14)}
     service.env |= {"ALERT_CONSECUTIVE_FAILURE_COUNT": "2", "ALERT_AUTO_DISABLE_DESTINATION": "1"}
@@ -105,6 +112,7 @@ def test_outposts_records_follow_a_widespread_failure_and_enable_all(service, qu
     assert [tenant for tenant, its in keys.items() if its.is_disabled] == ["t2"]
 
 
+@pytest.mark.usefixtures("_any_partitions")
 def test_on_a_cluster_it_disables_on_every_server_before_the_event(service, queue, own, new_sink):
     cluster = own(RedisCluster())
     tenants = ["a", "b", "c"]
