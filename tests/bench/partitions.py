@@ -32,6 +32,7 @@ def _drain(bodies, count, database):
         sink = own(CountingSink())
         settings = {"redis": {"url": cluster.url}, "store": {"url": database.new_database()}}
         settings |= {"broker": {"partitions": count}, "sinks": [http(sink, batch_lines=100)]}
+        settings["procs"] = {"shards": 4, "delivery": 2}
         service = own(Service(folder, **settings))
         service.command("run", "--drain")
         service.command("publish", "-", stdin=bodies)
