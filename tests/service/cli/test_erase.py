@@ -99,7 +99,8 @@ def test_events_that_wait_or_hang_in_delivery_are_not_sent(redis, new_sink, new_
 
 
 def test_of_entries_that_wait_for_the_store_only_seven_batches_are_saved(redis, new_service, own):
-    service = new_service(batch={"size": 100, "timeout": 60}, flow={"window": 2000}).start()
+    only_full = {"size": 100, "timeout": 60, "idle_timeout": 0}
+    service = new_service(batch=only_full, flow={"window": 2000}).start()
     db = own(sqlite3.connect(service.folder / "state" / "logs.sqlite"))
     db.execute("BEGIN IMMEDIATE")
     redis.publish(leavers(1000))
