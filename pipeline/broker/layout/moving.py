@@ -16,8 +16,8 @@ from pipeline.broker.transfer.requests import transfer_all
 from pipeline.common.groups import in_groups
 from pipeline.entry.malformed import identify, key_of
 from pipeline.entry.parsing import destination_key
-from pipeline.entry.partition import MAIN, partition_of_key
-from pipeline.entry.times import message_ms, message_order
+from pipeline.entry.partition import partition_of_key
+from pipeline.entry.times import message_ms
 
 _PAGE = 500
 # A destination that has any state has a field in one of these hashes.
@@ -76,23 +76,15 @@ class Mover:
             yield None
 
     def move_messages(self) -> Iterator[None]:
-        """The main stream keeps its senders' unread messages, which a running node passes on."""
+        """Unread ones move too, or later entries sent straight to a partition would pass them."""
         source = self._source
         with source.commands() as client:
             newest = client.xrevrange(source.stream, count=1)
-            groups = client.xinfo_groups(source.stream) if newest else []
-        own = [group for group in groups if group["name"].decode() == source.settings.group]
-        last_read = message_order(own[0]["last-delivered-id"].decode()) if own else (0, 0)
         for page in scan_stream(source, newest[0][0].decode() if newest else "0"):
             args = _Move(self._token, messages=[])
             bodies: list[bytes] = []
             for id_, fields in page.items():
-                if (
-                    source.partition != MAIN
-                    or b"replay" in fields
-                    or message_order(id_) <= last_read
-                ):
-                    self._add_message(id_, fields, args.messages, bodies)
+                self._add_message(id_, fields, args.messages, bodies)
             self._move(args, bodies)
             yield None
 

@@ -1,12 +1,16 @@
 """Changing the number of partitions."""
 
+import contextlib
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
+from pipeline.broker.layout.change import change_partitions
+from procs.runtime.node import connect
 from tests.support.entries import make, names, successes
 from tests.support.flapping import RULES, flapping, raised
 from tests.support.partitions import await_finished, publish_to_partitions, with_partitions
@@ -111,6 +115,24 @@ def test_what_waits_keeps_its_verdict_and_its_order_after_a_kill(redis, new_sink
             attempt = event["data"]["attempt"]
             by_destination.setdefault(attempt["destination_id"], []).append(int(attempt["id"]))
     assert all(ids == sorted(ids) for ids in by_destination.values())
+
+
+@pytest.mark.parametrize("has_other_group", [False, True])
+def test_what_was_unread_at_the_change_stays_ahead_of_what_is_published_after_it(
+    redis, new_sink, new_service, has_other_group
+):
+    sink = new_sink()
+    (entries, alerts) = flapping(3000)
+    service = new_service(http(sink), alerts=RULES, broker={"partitions": 4, "dedup_ttl": 0.01})
+    if has_other_group:
+        redis.client.xgroup_create("logmq", "audit", mkstream=True)
+    redis.publish(entries[:2500])
+    with contextlib.closing(connect(service.settings, "node")) as broker:
+        assert any(step.has_ended for step in list(change_partitions(broker, time, "token")))
+    publish_to_partitions(redis.client, entries[2500:], 4)
+    service.command("run", "--drain")
+    assert raised(sink) == alerts and sorted(sink.attempts()) == sorted(names(3000))
+    assert redis.length() == 2500 * has_other_group
 
 
 @pytest.mark.parametrize("count", [1, 2])
