@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from pipeline.broker.keys import name_keys
 from pipeline.broker.sentinel import Sentinels
 from pipeline.broker.settings import BrokerSettings, RedisSettings
 from pipeline.common.addresses import mask_url
+from pipeline.common.clock import Clock
 from pipeline.entry.partition import MAIN, all_partitions, all_streams, partition_of_key
 
 # These are the versions of the format of everything that logmq keeps in Redis. The second is used
@@ -45,6 +47,9 @@ class _Connections:
 
 class Broker:
     """One stream in Redis, with its keys. Only one thread at a time may use it."""
+
+    # Whatever waits for this Redis goes by this clock, which a simulation replaces.
+    clock: Clock = time
 
     def __init__(
         self,

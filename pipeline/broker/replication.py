@@ -1,14 +1,12 @@
 """Asks the stream's primary whether its replicas have every write that it has taken."""
 
 import contextlib
-import time
 
 import redis
 from msgspec import Struct
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.script import Done, Fields, Script
-from pipeline.common.clock import Clock
 from pipeline.errors import OutageError
 from pipeline.flow.replicas import REPLICA_TIMEOUT, Replicas
 
@@ -57,12 +55,10 @@ class Replication:
     not, every write counts as confirmed.
     """
 
-    def __init__(
-        self, broker: Broker, *, is_allowed: bool | None = None, clock: Clock = time
-    ) -> None:
+    def __init__(self, broker: Broker, *, is_allowed: bool | None = None) -> None:
         self.broker = broker
         self._is_allowed = is_allowed
-        self._clock = clock
+        self._clock = broker.clock
         self._primary = broker.primary
         self._connection = broker.connection
         self._count_in_redis = 0
@@ -73,9 +69,7 @@ class Replication:
         """Returns the replication of another stream, as `Broker.at` returns its broker."""
         if partition != self.broker.partition and partition not in self._others:
             broker = self.broker.at(partition)
-            self._others[partition] = Replication(
-                broker, is_allowed=self._is_allowed, clock=self._clock
-            )
+            self._others[partition] = Replication(broker, is_allowed=self._is_allowed)
         return self._others.get(partition, self)
 
     def has_caught_up(self) -> bool:

@@ -132,7 +132,7 @@ def _set_partitions(broker: Broker, settings: Settings, signals: Signals, system
     """Gives Redis the settings' number of partitions. Returns False on a signal to stop."""
     log = make_logger("supervisor", settings.log.level)
     logged = None
-    for progress in change_partitions(broker, time, secrets.token_hex(8)):
+    for progress in change_partitions(broker, secrets.token_hex(8)):
         systemd.extend_start(time.monotonic())
         if (change := progress.change) and progress != logged:
             logged = progress

@@ -197,7 +197,7 @@ class Node:
         broker = SimulatedBroker(self.world.redis, self.supervisor, self.settings, self.name)
         token = f"{self.scheduler.random.getrandbits(32):x}"
         try:
-            for _ in change_partitions(broker, self.clock, token):
+            for _ in change_partitions(broker, token):
                 pass
         except (OutageError, FencedError, SettingsError) as error:
             self.scheduler.note(self.name, "exits", error)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import redis
 
 from pipeline.broker.connection import SILENCE_TIMEOUT, Broker
+from tests.simulation.scheduler import HostClock
 from tests.support.servers import RedisServer
 
 # The simulation starts in the year 2100.
@@ -140,6 +141,7 @@ class SimulatedBroker(Broker):
         self._process = process
         self._scheduler = process.scheduler
         self._generations = {}
+        self.clock = HostClock(process.scheduler, EPOCH)
 
     def call(self, name, run):
         host = self._host

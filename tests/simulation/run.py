@@ -4,6 +4,7 @@ import tempfile
 import traceback
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 from tests.simulation.checks import Checks
 from tests.simulation.world import World
@@ -29,7 +30,8 @@ def simulate(seed, server):
     with tempfile.TemporaryDirectory(prefix="logmq-simulation-", dir=_FAST_FOLDER) as folder:
         world = World(seed, server, Path(folder))
         try:
-            world.run()
+            with mock.patch("time.sleep", side_effect=AssertionError("a wait by the real clock")):
+                world.run()
             Checks(world).run()
         except Exception:
             failure = traceback.format_exc(limit=-3)

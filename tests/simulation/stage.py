@@ -138,7 +138,7 @@ class Stage(Process):
         counts = self._write_counts.get(partition)
         caller = counts.caller(process) if counts else Caller(process)
         broker = SimulatedBroker(node.world.redis, self, self._settings, node.name)
-        return Replication(broker.at(partition, caller), is_allowed=True, clock=node.clock)
+        return Replication(broker.at(partition, caller), is_allowed=True)
 
     def _make_loop(self):
         node = self.node

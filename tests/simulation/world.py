@@ -13,7 +13,7 @@ from tests.simulation.faults import FAULTS
 from tests.simulation.node import Node
 from tests.simulation.redis_host import RedisHost, SimulatedBroker
 from tests.simulation.scenario import DURATION, Scenario
-from tests.simulation.scheduler import HostClock, Process, Scheduler
+from tests.simulation.scheduler import Process, Scheduler
 from tests.simulation.services import UNSENDABLE, Queue, Sink, Store
 from tests.simulation.subscription import Subscription
 
@@ -81,7 +81,7 @@ class World:
     def _connect(self):
         broker = SimulatedBroker(self.redis, self._people, self.nodes[0].settings)
         broker = broker.with_partitions(self.partition_count)
-        return Replication(broker, is_allowed=True, clock=HostClock(self.scheduler, 0))
+        return Replication(broker, is_allowed=True)
 
     def _has_its_partitions(self):
         count, change = self.redis.client.mget("{logmq}:logmq:partitions", "{logmq}:logmq:change")

@@ -20,7 +20,6 @@ from pipeline.broker.server import require_commands
 from pipeline.broker.stream.fetch import scan_stream
 from pipeline.broker.transfer.requests import transfer_all
 from pipeline.broker.widespread.requests import Span, stored_spans
-from pipeline.common.clock import Clock
 from pipeline.entry.partition import MAIN, all_partitions, all_streams
 from pipeline.errors import FencedError, SettingsError
 
@@ -81,7 +80,7 @@ class Progress(Struct):
     has_ended: bool = False
 
 
-def change_partitions(broker: Broker, clock: Clock, token: str) -> Iterator[Progress]:
+def change_partitions(broker: Broker, token: str) -> Iterator[Progress]:
     """Makes Redis have the number in the broker's settings, and yields after each short step.
 
     `token` must be new. Raises SettingsError if a node with another number is running.
@@ -99,26 +98,26 @@ def change_partitions(broker: Broker, clock: Clock, token: str) -> Iterator[Prog
             refuse_taken_name(broker.at(number))
         yield Progress()
     # A node that was killed leaves its lease behind, but never renews it.
-    refuse_at = clock.monotonic() + SILENT_AFTER + _RENEW_INTERVAL
+    refuse_at = broker.clock.monotonic() + SILENT_AFTER + _RENEW_INTERVAL
     while (claimed := _CLAIM.run(broker, claim)).change or claimed.count != wanted:
-        if claimed.living_node and clock.monotonic() > refuse_at:
+        if claimed.living_node and broker.clock.monotonic() > refuse_at:
             raise SettingsError(
                 f"broker.partitions is {wanted} here, but node {claimed.living_node} is running "
                 f"with {claimed.count}; stop every node before you change the number"
             )
         if claimed.change and claimed.change.token == claim.token:
-            yield from _make(broker, claimed.change, claim, clock)
+            yield from _make(broker, claimed.change, claim)
         else:
             yield Progress(claimed.change)
-            clock.sleep(_POLL)
+            broker.clock.sleep(_POLL)
 
 
-def _make(broker: Broker, change: Change, claim: _Claim, clock: Clock) -> Iterator[Progress]:
+def _make(broker: Broker, change: Change, claim: _Claim) -> Iterator[Progress]:
     """The change may be one that a node with yet another number left unfinished."""
-    renew_at = clock.monotonic() + _RENEW_INTERVAL
+    renew_at = broker.clock.monotonic() + _RENEW_INTERVAL
     for _ in _steps(broker.with_partitions(change.new), change):
-        if clock.monotonic() >= renew_at:
-            renew_at = clock.monotonic() + _RENEW_INTERVAL
+        if broker.clock.monotonic() >= renew_at:
+            renew_at = broker.clock.monotonic() + _RENEW_INTERVAL
             if get_overview(broker).change != change or _CLAIM.run(broker, claim).change != change:
                 raise FencedError(CHANGE_TAKEN_OVER)
         yield Progress(change)
@@ -130,7 +129,7 @@ def _steps(main: Broker, change: Change) -> Iterator[None]:
     streams = [main.at(number) for number in all_streams(max(change.old, change.new))]
     for stream in streams:
         _SEIZE.run(stream, _Seize(change))
-        Replication(stream).confirm(needs_one=False)
+        Replication(stream).confirm()
         yield None
     for stream in streams:
         transfer_all([stream])
@@ -157,7 +156,7 @@ def _steps(main: Broker, change: Change) -> Iterator[None]:
             _RELEASE.run(stream, release)
         else:
             yield from _clear(stream, token)
-        Replication(stream).confirm(needs_one=False)
+        Replication(stream).confirm()
 
 
 def _requeue_senders_messages(main: Broker, token: str) -> Iterator[None]:

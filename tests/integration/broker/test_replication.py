@@ -30,14 +30,16 @@ def broker(redis, own):
 
 
 def test_a_command_says_that_its_unconfirmed_change_was_made(broker):
-    replication = Replication(broker, clock=HandClock())
+    broker.clock = HandClock()
+    replication = Replication(broker)
     with pytest.raises(OutageError, match=r"no replica confirms.*The change was made"):
         await_replicas(broker, replication)
 
 
 def test_replicas_get_the_full_timeout_again_on_a_new_connection(redis, broker):
     clock = HandClock()
-    replication = Replication(broker, clock=clock)
+    broker.clock = clock
+    replication = Replication(broker)
     assert not replication.has_caught_up()
 
     clock.now += REPLICA_TIMEOUT + 1

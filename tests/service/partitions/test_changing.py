@@ -4,7 +4,6 @@ import contextlib
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -128,11 +127,12 @@ def test_what_was_unread_at_the_change_stays_ahead_of_what_is_published_after_it
         redis.client.xgroup_create("logmq", "audit", mkstream=True)
     redis.publish(entries[:2500])
     with contextlib.closing(connect(service.settings, "node")) as broker:
-        assert any(step.has_ended for step in list(change_partitions(broker, time, "token")))
+        assert any(step.has_ended for step in list(change_partitions(broker, "token")))
     publish_to_partitions(redis.client, entries[2500:], 4)
     service.command("run", "--drain")
     assert raised(sink) == alerts and sorted(sink.attempts()) == sorted(names(3000))
-    assert redis.length() == 2500 * has_other_group
+    added = [redis.client.xinfo_stream(f"logmq.{n}")["entries-added"] for n in range(4)]
+    assert (sum(added), redis.length()) == (3000, 2500 * has_other_group)
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -142,6 +142,16 @@ def test_a_sender_that_keeps_the_old_number_loses_nothing(redis, new_service, co
     with_partitions(service, count).start()
     publish_to_partitions(redis.client, successes(100), 4)
     eventually(lambda: service.saved() == 100)
+
+
+def test_a_change_does_not_go_on_while_a_failover_could_undo_it(redis, own, new_service):
+    replica = own(redis.new_replica()).process
+    replica.send_signal(signal.SIGSTOP)
+    service = new_service(broker={"partitions": 2})
+    assert "no replica confirms" in service.command("run", code=69)
+    assert not redis.client.keys("*logmq.*")
+    replica.send_signal(signal.SIGCONT)
+    assert "partitions_changed" in service.command("run", "--drain")
 
 
 def test_a_living_node_keeps_its_number_and_a_paused_one_ends(redis, new_service):
