@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.health.destinations import as_literal_glob, scan_hash
+from pipeline.broker.housekeeping import Sweep
 from pipeline.broker.layout.names import is_another_services
 from pipeline.broker.replication import ReplicatedRequest, Replication
 from pipeline.broker.script import Done, Fields, Script
@@ -75,12 +76,12 @@ class Mover:
             self._move(_Move(self._token, windows=self._targets_of(scopes)))
             yield None
 
-    def move_messages(self) -> Iterator[None]:
+    def move_messages(self, first: str = "-") -> Iterator[None]:
         """Unread ones move too, or later entries sent straight to a partition would pass them."""
         source = self._source
         with source.commands() as client:
             newest = client.xrevrange(source.stream, count=1)
-        for page in scan_stream(source, newest[0][0].decode() if newest else "0"):
+        for page in scan_stream(source, newest[0][0].decode() if newest else "0", first):
             args = _Move(self._token, messages=[])
             bodies: list[bytes] = []
             for id_, fields in page.items():
@@ -155,6 +156,16 @@ class EmptyFormerPartition(ReplicatedRequest):
         if is_another_services(source):
             return Done()
         transfer_all([source])
-        for _ in Mover(source).move_messages():
+        for _ in Mover(source).move_messages(_start_of_unmoved(source)):
             pass
+        rank: int | None = 0
+        while rank is not None:
+            rank = Sweep(rank).run(source).next_rank
         return Done()
+
+
+def _start_of_unmoved(former: Broker) -> str:
+    """Messages move in order, so all before the last that is kept for another group have moved."""
+    with former.commands() as client:
+        last_kept = client.zrange(f"{former.prefix}kept", -1, -1)
+    return str(message_ms(last_kept[0].decode())) if last_kept else "-"

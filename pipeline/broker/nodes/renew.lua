@@ -39,7 +39,7 @@ return function(args)
     latest_erasure_ms = lists.highest_score(context.prefix .. 'erasures'),
     has_dead_nodes = #members.find_dead(leases_by_node, consumers, args.lease_ms) > 0,
     has_changes = changes.any_unlogged(),
-    has_kept = redis.call('EXISTS', messages.kept_key) == 1,
+    has_kept = messages.has_kept(),
     new_peers = new_peers,
   }
 end

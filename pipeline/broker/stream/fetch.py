@@ -49,9 +49,10 @@ class FetchMessages(Request):
         return Fetched(fetch(broker, self.ids))
 
 
-def scan_stream(broker: Broker, last_id: str) -> Iterator[dict[str, MessageFields]]:
-    """Yields the messages up to that one, in pages of a few megabytes at most."""
-    first = "-"
+def scan_stream(
+    broker: Broker, last_id: str, first: str = "-"
+) -> Iterator[dict[str, MessageFields]]:
+    """Yields the messages from `first` up to that one, in pages of a few megabytes at most."""
     count = _FIRST_SCAN_PAGE
     while True:
         with broker.commands() as client:

@@ -75,6 +75,8 @@ end
 
 function messages.keep(id) redis.call('ZADD', messages.kept_key, string.match(id, '^%d+'), id) end
 
+function messages.has_kept() return redis.call('EXISTS', messages.kept_key) == 1 end
+
 function messages.is_kept(id) return redis.call('ZSCORE', messages.kept_key, id) ~= false end
 
 -- Acks messages, and deletes those that no other group still needs.

@@ -74,6 +74,7 @@ return function(args)
   if reply.made_group then redis.call('XGROUP', 'CREATE', context.stream, context.group, 0, 'MKSTREAM') end
 
   local max_entry_bytes = args.max_entry_bytes
+  local has_kept = messages.has_kept()
   local ids = {}
   local bodies = {}
   local entry_count = 0
@@ -90,7 +91,11 @@ return function(args)
       local id = page[i][1]
       local fields = page[i][2]
       local body = fields and fields[2]
-      if not (fields and #fields == 2 and fields[1] == 'body' and #body <= max_entry_bytes) then
+      if has_kept and messages.is_kept(id) then
+        -- A change of partitions has moved this one unread, and left it here only for another group.
+        redis.call('XACK', context.stream, context.group, id)
+        body = nil
+      elseif not (fields and #fields == 2 and fields[1] == 'body' and #body <= max_entry_bytes) then
         body = examine(id, fields, max_entry_bytes, reply)
       end
       if body then

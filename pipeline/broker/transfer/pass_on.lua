@@ -11,13 +11,10 @@ return function(args, bodies)
   leases.check()
   caller.count_write()
   local replay = '{"group":' .. cjson.encode(context.group) .. ',"is_checked":true,"at":'
-  local has_kept = redis.call('EXISTS', messages.kept_key) == 1
   local moved_ids = {}
   for i, id in ipairs(args.ids) do
     if messages.consumer_of(id) then
-      -- A change of partitions has moved this one already, and left it here for another group.
-      local has_moved = has_kept and messages.is_kept(id)
-      if not has_moved then transfers.add(args.targets[i], 'message', replay .. args.taken_ms[i] .. '}', bodies[i]) end
+      transfers.add(args.targets[i], 'message', replay .. args.taken_ms[i] .. '}', bodies[i])
       moved_ids[#moved_ids + 1] = id
     end
   end
