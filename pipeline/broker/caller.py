@@ -19,9 +19,8 @@ class WriteCounts:
         self._processes = list(processes)
         self._counts = memoryview(mmap.mmap(-1, 8 * len(processes))).cast("q")
 
-    def caller(self, process: str) -> "Caller":
-        """A process that is not among these only visits the stream, and relies on no others."""
-        return Caller(process, self if process in self._processes else None)
+    def __contains__(self, process: str) -> bool:
+        return process in self._processes
 
     def confirmed(self) -> dict[str, int]:
         return dict(zip(self._processes, self._counts, strict=True))
@@ -40,7 +39,8 @@ class Caller:
 
     def __init__(self, process: str = "", counts: WriteCounts | None = None) -> None:
         self.process = process
-        self._counts = counts or WriteCounts([process])
+        # A process that has no count among these only visits the stream, and relies on no others.
+        self._counts = counts if counts and process in counts else WriteCounts([process])
         self._unanswered: dict[str, _Unanswered] = {}
 
     def confirmed_writes(self) -> dict[str, int]:

@@ -49,8 +49,7 @@ class Node:
 
     def broker(self, process: str = "", partition: int = MAIN) -> Broker:
         broker = connect(self.settings, self.name, self.cluster_servers)
-        counts = self.write_counts.get(partition)
-        return broker.at(partition, counts.caller(process) if counts else Caller(process))
+        return broker.at(partition, Caller(process, self.write_counts.get(partition)))
 
 
 def connect(

@@ -134,9 +134,7 @@ class Stage(Process):
 
     def _connect(self, partition):
         node = self.node
-        process = process_name(self.role, self.index)
-        counts = self._write_counts.get(partition)
-        caller = counts.caller(process) if counts else Caller(process)
+        caller = Caller(process_name(self.role, self.index), self._write_counts.get(partition))
         broker = SimulatedBroker(node.world.redis, self, self._settings, node.name)
         return Replication(broker.at(partition, caller), is_allowed=True)
 
