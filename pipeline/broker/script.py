@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from functools import cache, cached_property
 from importlib.resources import files
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
@@ -79,7 +79,6 @@ class Script(Generic[Args, Reply]):
         self._effect = effect
         self._once = once
         self._decode = msgspec.json.Decoder(reply).decode
-        _SCRIPTS.append(self)
 
     def run(self, broker: Broker, args: Args, bodies: Sequence[bytes] = ()) -> Reply:
         return self.run_for_bodies(broker, args, bodies)[0]
@@ -114,15 +113,6 @@ class Script(Generic[Args, Reply]):
         return "\n".join([f"#!lua{_FLAGS[self._effect]}", _LOADER, *loaders, call])
 
 
-_SCRIPTS: list[Script[Any, Any]] = []
-
-
-def assemble_scripts() -> None:
-    """Reads the Lua of every script that is imported, so that forked processes need not."""
-    for script in _SCRIPTS:
-        _ = script.source
-
-
 def _required_by(text: str) -> dict[str, str]:
     """Returns the text of each module that this Lua requires, directly or not."""
     modules: dict[str, str] = {}
@@ -131,13 +121,8 @@ def _required_by(text: str) -> dict[str, str]:
         name = names.pop()
         if name not in modules:
             modules[name] = _read_module(name)
-            names += _requires_of(name)
+            names += _REQUIRE.findall(modules[name])
     return modules
-
-
-@cache
-def _requires_of(name: str) -> list[str]:
-    return _REQUIRE.findall(_read_module(name))
 
 
 @cache

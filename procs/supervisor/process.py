@@ -7,7 +7,6 @@ import signal
 import socket
 from collections.abc import Iterator, Mapping, Sequence
 
-from pipeline.broker.script import assemble_scripts
 from pipeline.flow import NEVER
 from pipeline.flow.quarantine import CrashHistory
 from pipeline.stages.core import Command
@@ -43,7 +42,6 @@ class Process:
         self.failure: tuple[int, str] | None = None
         # The module is imported before the fork, so that restarts are quick and children share it.
         main = importlib.import_module(_MODULES[role]).main
-        assemble_scripts()
         self._channel, childs_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         parent = os.getpid()
         self.pid = os.fork()
