@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.replication import await_replicas
@@ -58,10 +59,10 @@ class Silences:
     def add(self, tenant_id: str | None, destination_id: str | None, seconds: float) -> Silence:
         now_ms = self._now_ms()
         long_ago = format_ms(now_ms - _KEPT_AFTER_END_MS)
-        self.delete(lambda silence: silence.until < long_ago)
+        removal = self._removal(lambda silence: silence.until < long_ago)
         id_ = secrets.token_hex(4)
         member = _member(tenant_id, destination_id, now_ms + round(seconds * 1000), id_)
-        self._apply(Change(added=[member], starts={id_: str(now_ms)}), awaits_replicas=True)
+        self._apply(replace(removal, added=[member], starts={id_: str(now_ms)}))
         return _parse(member)
 
     def active(self) -> list[Silence]:
@@ -85,15 +86,13 @@ class Silences:
         for member, silence in self._all().items():
             if silence.id == silence_id and silence.until > format_ms(now_ms):
                 ended = _member(silence.tenant_id, silence.destination_id, now_ms, silence.id)
-                self._apply(Change(added=[ended], removed=[member]), awaits_replicas=True)
+                self._apply(Change(added=[ended], removed=[member]))
                 return silence
         return None
 
     def delete(self, test: Callable[[Silence], bool]) -> None:
-        found = {member: silence for member, silence in self._all().items() if test(silence)}
-        if found:
-            ids = [silence.id for silence in found.values()]
-            self._apply(Change(removed=list(found), forgotten_ids=ids))
+        if (removal := self._removal(test)).removed:
+            self._apply(removal)
 
     def copy_to_partitions(self) -> None:
         with self._broker.commands() as client:
@@ -101,10 +100,14 @@ class Silences:
         if members := list(self._all()):
             self._apply(Change(added=members, starts=starts))
 
-    def _apply(self, change: Change, *, awaits_replicas: bool = False) -> None:
+    def _removal(self, test: Callable[[Silence], bool]) -> Change:
+        found = {member: silence.id for member, silence in self._all().items() if test(silence)}
+        return Change(removed=list(found), forgotten_ids=list(found.values()))
+
+    def _apply(self, change: Change) -> None:
         _CHANGE.run(self._broker, _ChangeSilences(change))
-        if awaits_replicas:  # This comes first, since a partition that is down ends the connection.
-            await_replicas(self._broker)
+        # This comes first, since a partition that is down ends the connection.
+        await_replicas(self._broker)
         send_to_partitions(self._broker)
 
     def _all(self) -> dict[str, Silence]:
