@@ -5,6 +5,7 @@ from functools import partial
 from math import inf
 from random import Random
 
+from pipeline.broker.overview import SILENT_AFTER
 from pipeline.broker.replication import Replication
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.publish import by_partition, publish
@@ -22,6 +23,8 @@ from tests.simulation.subscription import Subscription
 _TIME_TO_FINISH = 55.0
 # A heartbeat tells of the past, so a fleet that looks idle for a moment may not be.
 _QUIET_TIME = 1.5
+# The alert of a widespread failure may be waiting in Redis for batchers that have gone silent.
+_QUIET_TIME_IF_WIDESPREAD = SILENT_AFTER + 2
 _STREAMS = ["logmq", *(f"logmq.{number}" for number in range(4))]
 
 
@@ -142,7 +145,9 @@ class World:
         replays = self.random.random() < 0.5
         replayed = set()
         busy_at = self.scheduler.now
-        while self.scheduler.now < busy_at + _QUIET_TIME:
+        may_be_widespread = self.scenario.has_partitions and self.scenario.tenant_count > 1
+        quiet_time = _QUIET_TIME_IF_WIDESPREAD if may_be_widespread else _QUIET_TIME
+        while self.scheduler.now < busy_at + quiet_time:
             self.scheduler.sleep(0.5)
             broker = self._connect().broker
             if self._what_is_left() or self.redis.client.xlen(broker.dead_stream):
