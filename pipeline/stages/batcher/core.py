@@ -74,10 +74,12 @@ class Batcher(Core):
         self._sharding = Sharding(
             len(self._shards), settings.alerts, self._checkpoints, plan.partition_count
         )
-        self._patrol = Patrol(plan, self.status) if partition == MAIN else None
+        self._patrol = Patrol(plan, self.status, self._actions) if partition == MAIN else None
         self._lookout: Lookout | None = None
         if partition != MAIN and (rule := widespread_rule(settings.alerts)):
             self._lookout = Lookout(settings, rule, partition, self.status, self._actions)
+        # Only this one makes requests on other threads, since no batcher has both.
+        self._asker = self._patrol or self._lookout
         self._has_just_read = False
         self._suspects = Suspects(quarantine, partition, self.status)
         self._credits: list[ToBatcher] = []
@@ -109,8 +111,7 @@ class Batcher(Core):
         )
         heartbeat.depths = [depth] if (depth := self._membership.depth) else []
         if self._patrol:
-            heartbeat.depths += self._patrol.depths
-            self._patrol.depths = []
+            heartbeat.depths += self._patrol.take_depths()
         heartbeat.is_saving = self._saver.is_working
 
     def _receive(self, message: object, now: float) -> None:
@@ -119,10 +120,8 @@ class Batcher(Core):
         elif isinstance(message, StoreReply):
             self._note_saved(self._saver.receive(message, now))
         elif isinstance(message, From):
-            if self._lookout:
-                self._lookout.receive(message, now)
-            elif self._patrol:
-                self._patrol.receive(message.reply, now)
+            assert self._asker
+            self._asker.receive(message, now)
         elif message is Command.TRY_SUSPECTS:
             self._suspects.allow_try()
         else:
@@ -156,8 +155,6 @@ class Batcher(Core):
             self._hand_on([], None, [])
         if self._lookout:
             self._step_lookout(self._lookout, now)
-        elif self._patrol and (visit := self._patrol.next_request()):
-            self._actions.append(visit)
         if self._report != ToCollector():
             self._actions.append(Send(self._report, self._collector))
             self._report = ToCollector()
@@ -179,10 +176,8 @@ class Batcher(Core):
         self._report.transfers.update(overview.transfers)
         if self._partition != MAIN:
             self._retries.note_lengths(overview.parked, now)
-        if self._lookout:
-            self._lookout.note_own_span(is_open=overview.widespread is not None)
-        elif self._patrol:
-            self._patrol.note_overview(overview, now)
+        if self._asker:
+            self._asker.note_overview(overview, now)
 
     def _step_lookout(self, lookout: Lookout, now: float) -> None:
         if (spans := lookout.take_spans()) is not None:

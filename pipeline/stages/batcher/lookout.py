@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from pipeline.alerts.rules import Widespread
 from pipeline.alerts.sampling import Sampler
-from pipeline.broker.overview import SILENT_AFTER
+from pipeline.broker.overview import SILENT_AFTER, Overview
 from pipeline.broker.widespread.requests import (
     Announce,
     Announced,
@@ -108,8 +108,9 @@ class Lookout:
         self._sampler.forget_signs()
         self._announcer.forget_entries()
 
-    def note_own_span(self, *, is_open: bool) -> None:
+    def note_overview(self, own: Overview, _now: float) -> None:
         """Takes what the partition's Redis has, which another node may have made out of date."""
+        is_open = own.widespread is not None
         if self._merged is not _NOTHING_MERGED and is_open != self._is_span_open:
             self._adopted = None
 

@@ -13,7 +13,7 @@ from pipeline.errors import NeedsPersonError, OutageError
 from pipeline.flow import NEVER
 from pipeline.settings.sizing import Plan
 from pipeline.stages.batcher.membership import depth_of
-from pipeline.stages.core import At, Failure
+from pipeline.stages.core import At, Failure, From
 from pipeline.stages.status import Status
 from pipeline.telemetry.model import Depth
 
@@ -21,15 +21,20 @@ _INTERVAL = 2.0
 
 
 class Patrol:
-    def __init__(self, plan: Plan, status: Status) -> None:
+    """It adds its requests to `actions`."""
+
+    def __init__(self, plan: Plan, status: Status, actions: list[object]) -> None:
         self._status = status
+        self._actions = actions
         self._partitions = all_partitions(plan.partition_count)
         self._unserved = sorted({*self._partitions} - {*plan.served})
         self._visits: deque[GetOverviewOf | EmptyFormerPartition] = deque()
         self._start_at = -NEVER
-        self._is_waiting = False
-        # The caller empties this.
-        self.depths: list[Depth] = []
+        self._depths: list[Depth] = []
+
+    def take_depths(self) -> list[Depth]:
+        depths, self._depths = self._depths, []
+        return depths
 
     def note_overview(self, main: Overview, now: float) -> None:
         if self._visits or now < self._start_at:
@@ -37,19 +42,19 @@ class Patrol:
         self._start_at = now + _INTERVAL
         former = (n for n in range(main.former_partitions) if n not in self._partitions)
         self._visits += [*map(GetOverviewOf, self._unserved), *map(EmptyFormerPartition, former)]
+        self._start_next()
 
-    def next_request(self) -> At | None:
-        if self._is_waiting or not self._visits:
-            return None
-        self._is_waiting = True
-        return At(MAIN, self._visits[0])
-
-    def receive(self, reply: object, now: float) -> None:
+    def receive(self, message: From, now: float) -> None:
         visit = self._visits.popleft()
-        self._is_waiting = False
+        self._start_next()
+        reply = message.reply
         if isinstance(reply, Overview):
-            self.depths.append(depth_of(reply, visit.partition, now))
+            self._depths.append(depth_of(reply, visit.partition, now))
         elif isinstance(reply, Failure):
             is_passing = isinstance(reply.error, OutageError)
             if not is_passing or isinstance(reply.error, NeedsPersonError):
                 self._status.repeating("housekeeping_failed", error=str(reply.error))
+
+    def _start_next(self) -> None:
+        if self._visits:
+            self._actions.append(At(MAIN, self._visits[0]))
