@@ -105,6 +105,18 @@ def test_a_lost_group_and_an_emptied_redis_are_made_good(redis, new_sink, new_se
     assert set(sink.attempts()) == names(10)
 
 
+def test_a_lost_group_repeats_nothing_that_stayed_for_another_group(redis, new_sink, new_service):
+    sink = new_sink()
+    service = new_service(http(sink), broker={"dedup_ttl": 0.01})
+    redis.client.xgroup_create("logmq", "audit", mkstream=True)
+    redis.publish(successes(5))
+    service.command("run", "--drain")
+    redis.client.xgroup_destroy("logmq", "logmq")
+    redis.publish(successes(5, start=5))
+    service.command("run", "--drain")
+    assert sorted(sink.attempts()) == sorted(names(10)) and redis.length() == 10
+
+
 def test_a_full_redis_is_drained(redis, new_sink, new_service):
     sink = new_sink()
     redis.publish(make(n, data="x" * 5000) for n in range(1000))
