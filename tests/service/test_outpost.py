@@ -56,9 +56,8 @@ def test_it_saves_disables_and_signs_as_outpost_does(service, queue, redis, new_
         assert is_disabled == (event["topic"] != "attempt.success")
         assert event["deployment_id"] == "blue" and CREDENTIAL.encode() not in post.body
     assert len(run_sql(service.env["POSTGRES_URL"], "SELECT 1 FROM attempts")) == 2
-    assert all(
-        key.startswith((b"blue:", b"logmq-blue", b"{logmq-blue")) for key in redis.client.keys("*")
-    )
+    tags = (b"{logmq-blue}", *(b"{logmq-blue.%d}" % number for number in range(4)))
+    assert all(key.startswith((b"blue:", b"logmq-blue", *tags)) for key in redis.client.keys("*"))
     (row,) = service.json("--outpost", "logs", "--status", "failed")
     assert row["event"]["id"] == "a\nb" and service.json("trace", "b", "--outpost")[0]["saved"]
     service.command("destinations", "enable", "acme", "des", "--outpost")

@@ -179,6 +179,12 @@ def test_check_prints_settings_that_load_again(tmp_path):
     assert "once the store is free" not in second.command("check")
 
 
+def test_check_advises_on_no_rate_that_the_most_partitions_could_not_take(tmp_path):
+    service = Service(tmp_path)
+    assert service.json("check", "--rate", "20480000")[0]["limits"][-1]["lift_to"] == 1024
+    assert "1<=x<=20480000" in service.command("check", "--rate", "20480001", code=2)
+
+
 def test_logs_gives_a_time_even_if_the_entry_had_none(redis, new_service):
     service = new_service()
     _, taken = redis.publish([make(1, time="2026-03-01T10:00:00.1234567+01"), make(2, time=None)])

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.broker.layout.change import change_partitions
+from pipeline.broker.overview import get_overview
+from pipeline.errors import FencedError
 from procs.runtime.node import connect
 from tests.support.entries import make, names, successes
 from tests.support.flapping import RULES, flapping, raised
@@ -197,6 +199,17 @@ def test_a_change_does_not_go_on_while_a_failover_could_undo_it(redis, own, new_
     assert not redis.client.keys("*logmq.*")
     replica.send_signal(signal.SIGCONT)
     assert "partitions_changed" in service.command("run", "--drain")
+
+
+def test_a_change_that_was_taken_over_goes_no_further(new_service):
+    settings = new_service(broker={"partitions": 2}).settings
+    with contextlib.closing(connect(settings, "node")) as broker:
+        paused = change_partitions(broker, "first")
+        next(step for step in paused if step.change)
+        assert list(change_partitions(broker, "second"))[-1].has_ended
+        with pytest.raises(FencedError, match="taken over the change"):
+            list(paused)
+        assert not any(get_overview(stream).change for stream in broker.streams())
 
 
 def test_a_living_node_keeps_its_number_and_a_paused_one_ends(redis, new_service):

@@ -9,6 +9,7 @@ from tests.support.cluster import RedisCluster, ask
 from tests.support.entries import names, ndjson
 from tests.support.flapping import RULES, flapping, raised
 from tests.support.partitions import await_finished, partition_of, with_partitions
+from tests.support.servers import RedisServer
 from tests.support.service import http
 from tests.support.waiting import eventually, spare_port
 
@@ -91,3 +92,10 @@ def test_the_number_changes_across_servers_and_a_failover_is_followed(own, new_s
         assert ("full-coverage no" in service.command("status")) == (count > 1)
         service.stop()
     assert raised(sink) == alerts and set(sink.attempts()) == names(3000)
+
+
+def test_a_cluster_that_refuses_everything_for_one_slot_says_how_to_find_it(own, new_service):
+    server = own(RedisServer("cluster-enabled yes", f"cluster-port {spare_port()}"))
+    ask(server, "ADDSLOTSRANGE", 1, 16383)
+    service = new_service(redis={"url": f"redis+cluster://127.0.0.1:{server.port}"})
+    assert "`redis-cli --cluster check` names" in service.command("status", code=69)

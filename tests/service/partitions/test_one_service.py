@@ -213,7 +213,8 @@ def _value(client, key):
     return client.dump(key) or b""
 
 
-def test_erasing_reaches_every_partition(redis, new_sink, new_service):
+@pytest.mark.parametrize("is_running", [False, True])
+def test_erasing_reaches_every_partition(redis, new_sink, new_service, is_running):
     broker = FOUR | {"serve": [0, 1]} | MANY_TRIES
     service = new_service(http(new_sink(503)), alerts=DISABLING, broker=broker).start()
     service.command("silence", "add", "--tenant", "leaver", "--destination", "d1", "--for", "1h")
@@ -222,10 +223,13 @@ def test_erasing_reaches_every_partition(redis, new_sink, new_service):
     eventually(
         lambda: service.report().total("entries_moved") == 60 and redis.client.hlen(DISABLED)
     )
+    if not is_running:
+        service.stop()
     (counts,) = service.json("tenants", "erase", "leaver", "--yes")
     assert (counts["dead_letters"], counts["silences"]) == (1, 1)
-    # The node itself drops the entries that it holds just then, and those are not counted.
-    assert 0 < 3 * sum(shares(greetings)[2:]) <= counts["waiting_entries"] <= 36
+    # A running node itself drops the entries that it holds just then, and those are not counted.
+    at_least = 3 * sum(shares(greetings)[2:]) if is_running else 36
+    assert 0 < at_least <= counts["waiting_entries"] <= 36
     redis.client.config_set("rdbcompression", "no")
     stored = b"".join(key + _value(redis.client, key) for key in redis.client.keys("*"))
     assert b"leaver" not in stored and b"acme" in stored
@@ -286,10 +290,18 @@ def test_status_names_a_partition_that_is_unserved_behind_or_hot(redis, new_serv
     url = f"http://{metrics}/metrics"
     eventually(lambda: lines <= {*requests.get(url, timeout=60).text.splitlines()})
 
+    new_service(broker=FOUR | {"serve": [3]}).start()
+    await_finished(service)
     (batcher,) = (p.pid for p in service.report().processes if (p.role, p.index) == ("batcher", 1))
     os.kill(batcher, signal.SIGSTOP)
     publish_to_partitions(redis.client, successes(100, start=1000), 4)
-    eventually(lambda: service.json("status")[0]["partitions"][1]["problems"] == ["behind"])
+
+    def names_it():
+        (status,) = service.json("status")
+        is_bottleneck = status["bottleneck"].startswith("partition 1 is behind")
+        return is_bottleneck and status["partitions"][1]["problems"] == ["behind"]
+
+    eventually(names_it)
 
 
 def test_status_names_another_group_that_does_not_read_the_partitions(redis, new_service):
