@@ -33,7 +33,8 @@ class Patrol:
         self._depths: list[Depth] = []
 
     def take_depths(self) -> list[Depth]:
-        depths, self._depths = self._depths, []
+        depths = self._depths
+        self._depths = []
         return depths
 
     def note_overview(self, main: Overview, now: float) -> None:
