@@ -7,7 +7,7 @@ local receipts = require('broker.relay.receipts')
 local records = require('broker.records')
 
 return function(args)
-  local group, others = messages.groups()
+  local _, others = messages.groups()
   local reply = {erased = 0, shared = 0}
   for i, id in ipairs(args.ids) do
     local key = args.keys[i]
@@ -17,14 +17,15 @@ return function(args)
       bound.release(record)
       records.delete(key)
     end
-    local was_pending = group and redis.call('XACK', context.stream, context.group, id) == 1
+    redis.call('XACK', context.stream, context.group, id)
     if messages.is_finished_by(others, id) then
       reply.erased = reply.erased + redis.call('XDEL', context.stream, id)
       redis.call('ZREM', messages.kept_key, id)
     else
-      -- Another group still needs the message. If logmq has yet to read it, it will drop it then.
+      -- Another group still needs the message. Even an unread one counts as finished, or a change of
+      -- partitions would give it a new id, which the erasure does not cover.
       reply.shared = reply.shared + 1
-      if was_pending then messages.keep(id) end
+      messages.keep(id)
     end
   end
   receipts.give(args.ids, 'ack')

@@ -92,7 +92,7 @@ return function(args)
       local fields = page[i][2]
       local body = fields and fields[2]
       if has_kept and messages.is_kept(id) then
-        -- A change of partitions has moved this one unread, and left it here only for another group.
+        -- This one was moved or erased unread, and is here only for another group.
         redis.call('XACK', context.stream, context.group, id)
         body = nil
       elseif not (fields and #fields == 2 and fields[1] == 'body' and #body <= max_entry_bytes) then

@@ -259,3 +259,23 @@ def test_the_manuals_acl_is_enough_and_a_lack_is_named_before_anything_moves(red
         redis.publish([make(f"{count}-{n}", to=f"d{n}") for n in range(9)])
         with_partitions(service, count).command("run", "--drain")
     assert set(service.streaks().values()) == {3}
+
+
+def leavers(count, start=0):
+    return [make(n, "success", tenant="leaver", to=f"d{n}") for n in range(start, start + count)]
+
+
+@pytest.mark.parametrize(("old", "new"), [(1, 4), (4, 1), (4, 3)])
+def test_a_change_brings_back_nothing_erased_that_stayed_for_another_group(
+    redis, new_sink, new_service, old, new
+):
+    sink = new_sink()
+    add_another_group(redis)
+    service = new_service(http(sink), broker={"partitions": old})
+    service.command("run", "--drain")
+    redis.publish([*leavers(20, start=100), *successes(10)])
+    if old > 1:
+        publish_to_partitions(redis.client, leavers(20, start=200), old)
+    service.command("tenants", "erase", "leaver", "--yes")
+    with_partitions(service, new).command("run", "--drain")
+    assert service.saved() == 10 and set(sink.attempts()) == names(10)
