@@ -49,11 +49,10 @@ return function()
     disabled = tonumber(redis.pcall('HLEN', disabled.key)),
   }
 
-  local unread_from = group and '(' .. group['last-delivered-id'] or '-'
-  local oldest = redis.call('XRANGE', stream, unread_from, '+', 'COUNT', 1)[1]
-  overview.oldest_unread_id = oldest and oldest[1]
+  local oldest = messages.oldest_unread_id(group)
+  overview.oldest_unread_id = oldest
   if oldest then overview.backlog = math.max(1, messages.count_unfinished() - overview.pending) end
-  if overview.pending > 0 then oldest = redis.call('XPENDING', stream, context.group, '-', '+', 1)[1] end
-  overview.oldest_id = oldest and oldest[1]
+  if overview.pending > 0 then oldest = redis.call('XPENDING', stream, context.group, '-', '+', 1)[1][1] end
+  overview.oldest_id = oldest
   return overview
 end

@@ -4,6 +4,7 @@ from pipeline.broker.address import Endpoint
 from pipeline.broker.connection import FORMAT, PARTITIONED_FORMAT, Broker
 from pipeline.broker.nodes.lease import PROTOCOL, NodeInfo
 from pipeline.broker.script import Fields, Request, Script
+from pipeline.entry.partition import all_partitions
 from pipeline.entry.times import message_ms
 from pipeline.errors import LogmqError
 
@@ -46,6 +47,11 @@ class Overview(Fields):
     # With several partitions, this names the stream's other consumer groups.
     other_groups: list[str] = []
     primary: Endpoint = ""
+
+    @property
+    def former_numbers(self) -> list[int]:
+        current = all_partitions(self.partitions)
+        return [number for number in range(self.former_partitions) if number not in current]
 
     @property
     def oldest_age(self) -> float:

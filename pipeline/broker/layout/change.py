@@ -26,7 +26,7 @@ from pipeline.errors import FencedError, SettingsError
 _LEASE_MS = 10_000
 _RENEW_INTERVAL = 1.0
 _POLL = 0.2
-_COMMANDS = "scan 0, hscan K 0, xrevrange S + -, xrevrange D + -, xdel K 0"
+_COMMANDS = "scan 0, hscan K 0, xrevrange S + -, xrevrange D + -, xdel K 0, xgroup|setid S g 0"
 
 
 class _Claim(Fields):

@@ -1,4 +1,5 @@
 -- Queues messages, records, destinations and windows for their new partitions, and deletes them here.
+local context = require('broker.context')
 local layout = require('broker.layout.layout')
 local messages = require('broker.stream.messages')
 local packing = require('broker.layout.packing')
@@ -22,8 +23,20 @@ local function move_message(message, body)
   return id
 end
 
+-- Another logmq service on the stream deletes a message only when this one's group has read past it.
+local function read_past(page)
+  local group, others = messages.groups()
+  if #others == 0 then return end
+  local unread = messages.oldest_unread_id(group)
+  local last_id = page[#page].id
+  -- If a failover has undone the move of an earlier page, the group must stay before that one.
+  if not unread or messages.is_after(page[1].id, unread) or messages.is_after(unread, last_id) then return end
+  redis.call('XGROUP', group and 'SETID' or 'CREATE', context.stream, context.group, last_id)
+end
+
 return function(args, bodies)
   if args.token then layout.check_token(args.token) end
+  if args.is_former then read_past(args.messages) end
   local moved_ids = {}
   for _, message in ipairs(args.messages or {}) do
     moved_ids[#moved_ids + 1] = move_message(message, bodies[message.body_number or 0])

@@ -6,9 +6,6 @@ from msgspec.structs import replace
 
 from pipeline.broker.connection import Broker
 from pipeline.broker.health.destinations import as_literal_glob, scan_hash
-from pipeline.broker.housekeeping import Sweep
-from pipeline.broker.layout.names import is_another_services
-from pipeline.broker.replication import ReplicatedRequest, Replication
 from pipeline.broker.script import Done, Fields, Script
 from pipeline.broker.stream import dead_letters
 from pipeline.broker.stream.dead_letters import Replay, body_to_keep, partition_for, replay_of
@@ -17,7 +14,7 @@ from pipeline.broker.transfer.requests import transfer_all
 from pipeline.common.groups import in_groups
 from pipeline.entry.malformed import identify, key_of
 from pipeline.entry.parsing import destination_key
-from pipeline.entry.partition import partition_of_key
+from pipeline.entry.partition import all_streams, partition_of_key
 from pipeline.entry.times import message_ms
 
 _PAGE = 500
@@ -38,6 +35,8 @@ class _Message(Fields):
 class _Move(Fields):
     token: str | None = None
     messages: list[_Message] = []
+    # No batcher will read the stream again, and every message of the page is listed.
+    is_former: bool = False
     # Each of these three has the target by key, name or scope.
     records: dict[str, int] = {}
     destinations: dict[str, int] = {}
@@ -79,10 +78,11 @@ class Mover:
     def move_messages(self, first: str = "-") -> Iterator[None]:
         """Unread ones move too, or later entries sent straight to a partition would pass them."""
         source = self._source
+        is_former = source.partition not in all_streams(self._count)
         with source.commands() as client:
             newest = client.xrevrange(source.stream, count=1)
         for page in scan_stream(source, newest[0][0].decode() if newest else "0", first):
-            args = _Move(self._token, messages=[])
+            args = _Move(self._token, messages=[], is_former=is_former)
             bodies: list[bytes] = []
             for id_, fields in page.items():
                 self._add_message(id_, fields, args.messages, bodies)
@@ -127,7 +127,7 @@ class Mover:
         return {name: n for name, n in targets.items() if n != self._source.partition}
 
     def _move(self, args: _Move, bodies: list[bytes] | None = None) -> None:
-        if args != _Move(self._token):
+        if args.messages or args.records or args.destinations or args.windows:
             _MOVE.run(self._source, args, bodies or ())
             # A page goes at once, so that a full Redis never has to hold much twice.
             transfer_all([self._source])
@@ -144,28 +144,3 @@ def move_dead_letters_records(broker: Broker, old_count: int, token: str) -> Ite
         for source, targets in by_source.items():
             yield from Mover(broker.at(source), token).move_records(targets)
         yield None
-
-
-class EmptyFormerPartition(ReplicatedRequest):
-    """Moves what senders have added to the stream of a partition that is no more."""
-
-    partition: int
-
-    def run(self, replication: Replication) -> Done:
-        source = replication.broker.at(self.partition)
-        if is_another_services(source):
-            return Done()
-        transfer_all([source])
-        for _ in Mover(source).move_messages(_start_of_unmoved(source)):
-            pass
-        rank: int | None = 0
-        while rank is not None:
-            rank = Sweep(rank).run(source).next_rank
-        return Done()
-
-
-def _start_of_unmoved(former: Broker) -> str:
-    """Messages move in order, so all before the last that is kept for another group have moved."""
-    with former.commands() as client:
-        last_kept = client.zrange(f"{former.prefix}kept", -1, -1)
-    return str(message_ms(last_kept[0].decode())) if last_kept else "-"

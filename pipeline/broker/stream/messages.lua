@@ -43,6 +43,12 @@ function messages.is_finished_by(groups, id)
   return true
 end
 
+-- Takes logmq's group as `groups` returns it. Returns nil if that has read everything.
+function messages.oldest_unread_id(own)
+  local oldest = redis.call('XRANGE', stream, own and '(' .. own['last-delivered-id'] or '-', '+', 'COUNT', 1)[1]
+  return oldest and oldest[1]
+end
+
 -- Returns nil if the message is no longer on the stream.
 function messages.fields(id)
   local message = redis.call('XRANGE', stream, id, id)[1]

@@ -6,7 +6,7 @@ whole service. And it moves what senders still add to the stream of a former par
 
 from collections import deque
 
-from pipeline.broker.layout.moving import EmptyFormerPartition
+from pipeline.broker.layout.former import EmptyFormerPartition
 from pipeline.broker.overview import GetOverviewOf, Overview
 from pipeline.entry.partition import MAIN, all_partitions
 from pipeline.errors import NeedsPersonError, OutageError
@@ -26,8 +26,7 @@ class Patrol:
     def __init__(self, plan: Plan, status: Status, actions: list[object]) -> None:
         self._status = status
         self._actions = actions
-        self._partitions = all_partitions(plan.partition_count)
-        self._unserved = sorted({*self._partitions} - {*plan.served})
+        self._unserved = sorted({*all_partitions(plan.partition_count)} - {*plan.served})
         self._visits: deque[GetOverviewOf | EmptyFormerPartition] = deque()
         self._start_at = -NEVER
         self._depths: list[Depth] = []
@@ -41,8 +40,8 @@ class Patrol:
         if self._visits or now < self._start_at:
             return
         self._start_at = now + _INTERVAL
-        former = (n for n in range(main.former_partitions) if n not in self._partitions)
-        self._visits += [*map(GetOverviewOf, self._unserved), *map(EmptyFormerPartition, former)]
+        self._visits += map(GetOverviewOf, self._unserved)
+        self._visits += map(EmptyFormerPartition, main.former_numbers)
         self._start_next()
 
     def receive(self, message: From, now: float) -> None:
