@@ -19,7 +19,6 @@ from pipeline.common.groups import group_by, in_groups
 from pipeline.entry import malformed
 from pipeline.entry.parsing import SEPARATOR, destination_key, entry_key, ids_of, split_ids
 from pipeline.entry.partition import MAIN, partition_of
-from pipeline.erasure.scope import Erasure
 from pipeline.store.interface import DeletedRow
 
 _PAGE = 500
@@ -65,10 +64,10 @@ class TenantData:
         self._broker = broker
         self._tenant_id = tenant_id
 
-    def erase_messages(self, erasure: Erasure) -> Iterator[ErasedMessages]:
+    def erase_messages(self, partition: int, last_id: str) -> Iterator[ErasedMessages]:
         """Deletes one stream's unread and pending messages, and yields after each page."""
-        stream = self._broker.at(erasure.partition)
-        for page in scan_stream(stream, erasure.last_id):
+        stream = self._broker.at(partition)
+        for page in scan_stream(stream, last_id):
             args = _EraseMessages(ids=[], keys=[])
             for id_, fields in page.items():
                 if (key := self._record_key(id_, fields)) is not None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.broker.connection import Broker
+from pipeline.broker.layout.former import former_partitions
 from pipeline.broker.overview import get_overview
 from pipeline.broker.replication import await_replicas
 from pipeline.broker.transfer.requests import transfer_all
@@ -86,10 +87,13 @@ class TenantErasing:
 
     def _clear_stream(self, broker: Broker) -> None:
         data = TenantData(broker, self._tenant)
+        # These come first, since a node may be moving their messages to the other streams.
+        shared_in_former = sum(self._clear_former(each, data) for each in former_partitions(broker))
         shared = self._clear_messages(broker, data)
         if broker.settings.partitions > 1:
             # Entries that were on their way from one stream to another have arrived by now.
             shared = self._clear_messages(broker, data)
+        shared += shared_in_former
         if shared:
             self._note_missed(
                 f"{shared:,} of its entries on the stream, which another group still needs"
@@ -106,16 +110,25 @@ class TenantErasing:
             these = plural(dead.of_other_groups, "dead letter")
             self._note_missed(f"{these} of other groups on the stream")
 
+    def _clear_former(self, former: Broker, data: TenantData) -> int:
+        shared = self._erase_messages(data, former.partition, "+")
+        transfer_all([former])
+        await_replicas(former)
+        return shared
+
     def _clear_messages(self, broker: Broker, data: TenantData) -> int:
-        """Returns how many messages stay for another group."""
         erasures = [announcements.announce(stream, self._tenant) for stream in broker.streams()]
         self._await_nodes(broker, erasures)
-        shared = 0
-        for erasure in erasures:
-            for step in self._paced(data.erase_messages(erasure)):
-                self.counts["waiting_entries"] += step.erased
-                shared += step.shared
+        shared = sum(self._erase_messages(data, each.partition, each.last_id) for each in erasures)
         transfer_all(broker.streams())
+        return shared
+
+    def _erase_messages(self, data: TenantData, partition: int, last_id: str) -> int:
+        """Returns how many messages stay for another group."""
+        shared = 0
+        for step in self._paced(data.erase_messages(partition, last_id)):
+            self.counts["waiting_entries"] += step.erased
+            shared += step.shared
         return shared
 
     def _await_nodes(self, broker: Broker, erasures: list[Erasure]) -> None:
