@@ -13,6 +13,7 @@ from pipeline.broker import replication, server
 from pipeline.broker.connection import Broker
 from pipeline.broker.each_stream import try_each
 from pipeline.broker.errors import refusal_warnings
+from pipeline.broker.layout import former
 from pipeline.broker.layout.change import change_partitions
 from pipeline.broker.overview import SILENT_AFTER, get_overview
 from pipeline.entry.partition import MAIN
@@ -60,6 +61,8 @@ def run(settings: Settings, job: Job) -> None:
                     source = source_of(settings.source)
                     check_in_child(source.name, source.ask_depth)
                 if not _set_partitions(broker, settings, signals, systemd):
+                    return
+                if job.until_drained and not _empty_former_partitions(broker, signals):
                     return
                 job.before_start(broker)
                 missed = later_than(broker, confirmed_ms(broker, name))
@@ -145,6 +148,12 @@ def _set_partitions(broker: Broker, settings: Settings, signals: Signals, system
         if signals.stop:
             return False
     return True
+
+
+def _empty_former_partitions(broker: Broker, signals: Signals) -> bool:
+    """A drain could end before the patrol has been to them. Returns False on a signal to stop."""
+    steps = (step for each in former.former_partitions(broker) for step in former.empty(each))
+    return not any(signals.stop for _ in steps)
 
 
 def _refuse_older_nodes(broker: Broker, own_name: str) -> None:
