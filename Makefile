@@ -10,7 +10,7 @@ TEST_PROGRAMS := redis postgresql rabbitmq pgbouncer curl openssl socat sqlite3 
 REDIS_TESTS := tests/integration/broker tests/integration/flow tests/integration/test_redis_files.py \
 	tests/released tests/service/cli/test_stopped.py tests/service/supervisor/test_redis_log.py \
 	tests/service/stages/test_cluster.py tests/service/stages/test_redis_faults.py \
-	tests/service/partitions/test_changing.py
+	tests/service/partitions/test_changing.py tests/service/partitions/test_former.py
 
 .PHONY: demo check test test-outpost test-programs test-systemd test-valkey lint chaos simulate bench screenshot install lock clean
 

@@ -2,8 +2,10 @@
 
 import zlib
 
-from tests.support.entries import to_bytes
+from tests.support.entries import make, to_bytes
 from tests.support.waiting import eventually
+
+STREAMS = ["logmq", *(f"logmq.{number}" for number in range(4))]
 
 
 def partition_of(entry, count):
@@ -39,3 +41,12 @@ def await_finished(service):
 def with_partitions(service, count):
     service.set(broker=service.table["broker"] | {"partitions": count})
     return service
+
+
+def add_another_group(redis):
+    for stream in STREAMS:
+        redis.client.xgroup_create(stream, "audit", mkstream=True)
+
+
+def leavers(count, start=0):
+    return [make(n, "success", tenant="leaver", to=f"d{n}") for n in range(start, start + count)]

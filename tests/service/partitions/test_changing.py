@@ -14,11 +14,16 @@ from pipeline.errors import FencedError
 from procs.runtime.node import connect
 from tests.support.entries import make, names, successes
 from tests.support.flapping import RULES, flapping, raised
-from tests.support.partitions import await_finished, publish_to_partitions, with_partitions
+from tests.support.partitions import (
+    add_another_group,
+    await_finished,
+    leavers,
+    publish_to_partitions,
+    with_partitions,
+)
 from tests.support.service import MANY_TRIES, http
 from tests.support.waiting import eventually
 
-STREAMS = ["logmq", *(f"logmq.{number}" for number in range(4))]
 DIE_AT_STEP = """
 import itertools, os
 from pipeline.broker.layout import change
@@ -93,11 +98,6 @@ def test_every_kind_of_state_is_kept_though_the_change_is_killed(redis, new_sink
     assert sink.attempts().count("refused") == 1
 
 
-def add_another_group(redis):
-    for stream in STREAMS:
-        redis.client.xgroup_create(stream, "audit", mkstream=True)
-
-
 @pytest.mark.parametrize("has_other_group", [False, True])
 def test_what_waits_keeps_its_verdict_and_its_order_after_a_kill(
     redis, new_sink, new_service, has_other_group
@@ -161,34 +161,6 @@ def test_going_back_to_one_keeps_the_order_though_another_group_keeps_the_messag
     with_partitions(service, 1).command("run", "--drain")
     assert raised(sink) == alerts and sorted(sink.attempts()) == sorted(names(3000))
     assert service.json("status")[0]["backlog"] == 0
-
-
-@pytest.mark.parametrize("count", [1, 2])
-def test_a_sender_that_keeps_the_old_number_loses_nothing(redis, new_service, count):
-    service = new_service(broker={"partitions": 4})
-    service.command("run", "--drain")
-    with_partitions(service, count).start()
-    publish_to_partitions(redis.client, successes(100), 4)
-    eventually(lambda: service.saved() == 100)
-
-
-def test_a_former_partition_keeps_for_another_group_what_it_never_sends_again(
-    redis, new_sink, new_service
-):
-    sink = new_sink()
-    add_another_group(redis)
-    service = new_service(http(sink), broker={"partitions": 4, "dedup_ttl": 0.01})
-    publish_to_partitions(redis.client, successes(100), 4)
-    service.command("run", "--drain")
-    with_partitions(service, 1).start()
-    for start in (100, 200):
-        publish_to_partitions(redis.client, successes(100, start=start), 4)
-        eventually(lambda n=start: set(sink.attempts()) == names(n + 100))
-    assert sum(map(redis.client.xlen, STREAMS[1:])) == 300
-    for stream in STREAMS:
-        redis.client.xreadgroup("audit", "auditor", {stream: ">"}, noack=True)
-    eventually(lambda: not any(map(redis.client.xlen, STREAMS)) and not redis.client.keys("*:kept"))
-    assert len(sink.attempts()) == 300
 
 
 def test_a_change_does_not_go_on_while_a_failover_could_undo_it(redis, own, new_service):
@@ -259,10 +231,6 @@ def test_the_manuals_acl_is_enough_and_a_lack_is_named_before_anything_moves(red
         redis.publish([make(f"{count}-{n}", to=f"d{n}") for n in range(9)])
         with_partitions(service, count).command("run", "--drain")
     assert set(service.streaks().values()) == {3}
-
-
-def leavers(count, start=0):
-    return [make(n, "success", tenant="leaver", to=f"d{n}") for n in range(start, start + count)]
 
 
 @pytest.mark.parametrize(("old", "new"), [(1, 4), (4, 1), (4, 3)])

@@ -1,0 +1,101 @@
+"""Senders may go on adding to the streams of partitions that are no more."""
+
+import contextlib
+
+import pytest
+
+from pipeline.broker.layout import former
+from pipeline.broker.layout.moving import Mover
+from procs.runtime.node import connect
+from tests.support.entries import names, successes
+from tests.support.partitions import (
+    STREAMS,
+    add_another_group,
+    leavers,
+    publish_to_partitions,
+    with_partitions,
+)
+from tests.support.service import http
+from tests.support.waiting import eventually
+
+
+def lowered(service, count=1):
+    service.command("run", "--drain")
+    with_partitions(service, count).command("run", "--drain")
+    return service
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_sender_that_keeps_the_old_number_loses_nothing(redis, new_service, count):
+    service = new_service(broker={"partitions": 4})
+    service.command("run", "--drain")
+    with_partitions(service, count).start()
+    publish_to_partitions(redis.client, successes(100), 4)
+    eventually(lambda: service.saved() == 100)
+
+
+def test_a_former_partition_keeps_for_another_group_what_it_never_sends_again(
+    redis, new_sink, new_service
+):
+    sink = new_sink()
+    add_another_group(redis)
+    service = new_service(http(sink), broker={"partitions": 4, "dedup_ttl": 0.01})
+    publish_to_partitions(redis.client, successes(100), 4)
+    service.command("run", "--drain")
+    with_partitions(service, 1).start()
+    for start in (100, 200):
+        publish_to_partitions(redis.client, successes(100, start=start), 4)
+        eventually(lambda n=start: set(sink.attempts()) == names(n + 100))
+    assert sum(map(redis.client.xlen, STREAMS[1:])) == 300
+    for stream in STREAMS:
+        redis.client.xreadgroup("audit", "auditor", {stream: ">"}, noack=True)
+    eventually(lambda: not any(map(redis.client.xlen, STREAMS)) and not redis.client.keys("*:kept"))
+    assert len(sink.attempts()) == 300
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_drain_takes_what_waits_on_former_partitions(redis, new_service, count):
+    service = lowered(new_service(broker={"partitions": 4}), count)
+    publish_to_partitions(redis.client, successes(2000), 4)
+    service.command("run", "--drain")
+    assert service.saved() == 2000 and not any(map(redis.client.xlen, STREAMS))
+
+
+@pytest.mark.parametrize("has_other_group", [False, True])
+def test_erasing_reaches_former_partitions(redis, new_sink, new_service, has_other_group):
+    if has_other_group:
+        add_another_group(redis)
+    sink = new_sink()
+    service = lowered(new_service(http(sink), broker={"partitions": 4}))
+    publish_to_partitions(redis.client, [*successes(30), *leavers(20, start=100)], 4)
+    (result,) = service.json("tenants", "erase", "leaver", "--yes")
+    is_named = any(place.startswith("20 of its entries") for place in result["not_reached"])
+    assert (result["waiting_entries"], is_named) == ((0, True) if has_other_group else (20, False))
+    service.command("run", "--drain")
+    assert service.saved() == 30 and set(sink.attempts()) == names(30)
+
+
+@pytest.mark.parametrize("others_count", [1, 4])
+def test_two_services_on_one_stream_leave_nothing_on_former_partitions(
+    redis, new_service, others_count
+):
+    one, other = (new_service(broker={"partitions": 4, "group": name}) for name in "ab")
+    for service in (one, other):
+        service.command("run", "--drain")
+    publish_to_partitions(redis.client, successes(100), 4)
+    with_partitions(one, 1).start()
+    with_partitions(other, others_count).start()
+    publish_to_partitions(redis.client, successes(100, start=100), 4)
+    eventually(lambda: one.saved() == other.saved() == 200)
+    eventually(lambda: not any(map(redis.client.xlen, STREAMS)) and not redis.client.keys("*:kept"))
+
+
+def test_an_earlier_page_whose_move_was_undone_is_not_passed_over(redis, new_service):
+    add_another_group(redis)
+    service = lowered(new_service(broker={"partitions": 4}))
+    ids = redis.publish(successes(10), "logmq.3")
+    with contextlib.closing(connect(service.settings, "node")) as broker:
+        list(Mover(broker.at(3)).move_messages(ids[5]))
+        assert redis.length() == 5
+        list(former.empty(broker.at(3)))
+        assert redis.length() == 10
