@@ -108,6 +108,17 @@ def group_warnings(main: Overview, partitions: Iterable[Overview | OutageError])
     ]
 
 
+def former_warnings(former: dict[int, Overview | OutageError]) -> Iterator[str]:
+    if down := [number for number, found in former.items() if isinstance(found, OutageError)]:
+        yield f"the former {_named(down)} down, and left out of the counts: {former[down[0]]}"
+    backlogs = {n: found.backlog for n, found in former.items() if isinstance(found, Overview)}
+    if in_use := [number for number, backlog in backlogs.items() if backlog]:
+        yield (
+            f"the former {_named(in_use)} still in use, with {sum(backlogs.values()):,} unread "
+            "for a node to move; give the senders the new number of partitions"
+        )
+
+
 def _address_of(server: Endpoint | OutageError) -> str | None:
     if isinstance(server, OutageError):
         return None
@@ -123,8 +134,12 @@ def _unread(rows: list[PartitionStatus]) -> str:
 
 
 def _subject(rows: list[PartitionStatus]) -> str:
-    numbers = ", ".join(str(row.partition) for row in rows[:_MAX_NAMED])
-    if len(rows) == 1:
+    return _named([row.partition for row in rows])
+
+
+def _named(partitions: list[int]) -> str:
+    numbers = ", ".join(map(str, partitions[:_MAX_NAMED]))
+    if len(partitions) == 1:
         return f"partition {numbers} is"
-    more = f" and {len(rows) - _MAX_NAMED:,} more" if len(rows) > _MAX_NAMED else ""
+    more = f" and {len(partitions) - _MAX_NAMED:,} more" if len(partitions) > _MAX_NAMED else ""
     return f"partitions {numbers}{more} are"

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.broker.connection import Broker
-from pipeline.broker.layout.former import former_partitions
+from pipeline.broker.layout.former import try_each_former
 from pipeline.broker.overview import get_overview
 from pipeline.broker.replication import await_replicas
 from pipeline.broker.transfer.requests import transfer_all
@@ -78,8 +78,11 @@ class TenantErasing:
         try:
             yield
         except OutageError as error:
-            self.outage = self.outage or error
-            self._note_missed(str(error) if str(error).startswith(place) else f"{place}: {error}")
+            self._note_outage(place, error)
+
+    def _note_outage(self, place: str, error: OutageError) -> None:
+        self.outage = self.outage or error
+        self._note_missed(str(error) if str(error).startswith(place) else f"{place}: {error}")
 
     def _note_missed(self, place: str | None) -> None:
         if place and place not in self.not_reached:
@@ -88,7 +91,7 @@ class TenantErasing:
     def _clear_stream(self, broker: Broker) -> None:
         data = TenantData(broker, self._tenant)
         # These come first, since a node may be moving their messages to the other streams.
-        shared_in_former = sum(self._clear_former(each, data) for each in former_partitions(broker))
+        shared_in_former = self._clear_former_partitions(broker, data)
         shared = self._clear_messages(broker, data)
         if broker.settings.partitions > 1:
             # Entries that were on their way from one stream to another have arrived by now.
@@ -110,10 +113,19 @@ class TenantErasing:
             these = plural(dead.of_other_groups, "dead letter")
             self._note_missed(f"{these} of other groups on the stream")
 
-    def _clear_former(self, former: Broker, data: TenantData) -> int:
-        shared = self._erase_messages(data, former.partition, "+")
-        transfer_all([former])
-        await_replicas(former)
+    def _clear_former_partitions(self, broker: Broker, data: TenantData) -> int:
+        def clear(former: Broker) -> int:
+            shared = self._erase_messages(data, former.partition, "+")
+            transfer_all([former])
+            await_replicas(former)
+            return shared
+
+        shared = 0
+        for number, result in try_each_former(broker, get_overview(broker), clear).items():
+            if isinstance(result, OutageError):
+                self._note_outage(f"the former partition {number}", result)
+            else:
+                shared += result
         return shared
 
     def _clear_messages(self, broker: Broker, data: TenantData) -> int:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pipeline.alerts.verdict import widespread_details
 from pipeline.broker.connection import Broker
 from pipeline.broker.each_stream import try_each
+from pipeline.broker.layout.former import try_each_former
 from pipeline.broker.overview import Overview, get_overview
 from pipeline.broker.server import coverage_warnings, redis_warnings
 from pipeline.broker.survey import sum_up
@@ -27,6 +28,7 @@ from pipeline.telemetry.model import ProcessReport, SinkReport, SourceState, Win
 from pipeline.telemetry.partitions import (
     PartitionStatus,
     describe_partitions,
+    former_warnings,
     group_warnings,
     partition_warnings,
 )
@@ -143,8 +145,16 @@ def _survey(status: NodeStatus, broker: Broker, settings: Settings) -> Overview:
             f"broker.partitions is {settings.broker.partitions}, but Redis has {main.partitions}; "
             "to change that, stop every node and then start them"
         )
-    if main.partitions == 1:
-        return main
+    found = _survey_partitions(status, broker, main) if main.partitions > 1 else {}
+    former = try_each_former(broker, main, get_overview)
+    status.warnings += former_warnings(former)
+    reached = {n: each for n, each in (found | former).items() if isinstance(each, Overview)}
+    return sum_up({MAIN: main} | reached)
+
+
+def _survey_partitions(
+    status: NodeStatus, broker: Broker, main: Overview
+) -> dict[int, Overview | OutageError]:
     found = try_each(broker.partitions(), get_overview)
     servers = try_each(broker.partitions(), Broker.locate)
     status.partitions = describe_partitions(found, servers, is_running=bool(main.live_nodes()))
@@ -156,7 +166,7 @@ def _survey(status: NodeStatus, broker: Broker, settings: Settings) -> Overview:
     for error in found.values():
         if isinstance(error, OutageError):
             status.outages.setdefault("redis", str(error))
-    return sum_up({MAIN: main} | {n: o for n, o in found.items() if isinstance(o, Overview)})
+    return found
 
 
 def _server_warnings(status: NodeStatus, broker: Broker) -> list[str]:

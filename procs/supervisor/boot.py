@@ -13,8 +13,8 @@ from pipeline.broker import replication, server
 from pipeline.broker.connection import Broker
 from pipeline.broker.each_stream import try_each
 from pipeline.broker.errors import refusal_warnings
-from pipeline.broker.layout import former
 from pipeline.broker.layout.change import change_partitions
+from pipeline.broker.layout.former import empty_former
 from pipeline.broker.overview import SILENT_AFTER, get_overview
 from pipeline.entry.partition import MAIN
 from pipeline.erasure.announcements import confirmed_ms, later_than
@@ -152,8 +152,8 @@ def _set_partitions(broker: Broker, settings: Settings, signals: Signals, system
 
 def _empty_former_partitions(broker: Broker, signals: Signals) -> bool:
     """A drain could end before the patrol has been to them. Returns False on a signal to stop."""
-    steps = (step for each in former.former_partitions(broker) for step in former.empty(each))
-    return not any(signals.stop for _ in steps)
+    streams = map(broker.at, get_overview(broker).former_numbers)
+    return not any(signals.stop for stream in streams for _ in empty_former(stream))
 
 
 def _refuse_older_nodes(broker: Broker, own_name: str) -> None:

@@ -12,7 +12,7 @@ local change_key = context.prefix .. 'change'
 local seized_key = context.prefix .. 'seized'
 local former_key = context.prefix .. 'former_partitions'
 
--- A sender may go on using a former partition's stream, which is looked at for this long.
+-- A sender may go on using a former partition's stream, which is looked at until it has been empty this long.
 local FORMER_TTL_MS = 30 * 86400 * 1000
 
 function layout.load()
