@@ -4,9 +4,10 @@ import contextlib
 
 import pytest
 
-from pipeline.broker.layout import former
+from pipeline.broker.layout.former import empty_former
 from pipeline.broker.layout.moving import Mover
 from procs.runtime.node import connect
+from tests.support.cluster import RedisCluster
 from tests.support.entries import names, successes
 from tests.support.partitions import (
     STREAMS,
@@ -54,11 +55,42 @@ def test_a_former_partition_keeps_for_another_group_what_it_never_sends_again(
 
 
 @pytest.mark.parametrize("count", [1, 2])
-def test_a_drain_takes_what_waits_on_former_partitions(redis, new_service, count):
+def test_status_counts_and_a_drain_takes_what_waits_on_former_partitions(redis, new_service, count):
     service = lowered(new_service(broker={"partitions": 4}), count)
-    publish_to_partitions(redis.client, successes(2000), 4)
+    # This is more than a node would move before it saw the other streams empty.
+    redis.publish(successes(20_000), "logmq.3")
+    (status,) = service.json("status")
+    warning = "the former partition 3 is still in use, with 20,000 unread"
+    assert status["backlog"] == 20_000 and warning in " ".join(status["warnings"])
     service.command("run", "--drain")
-    assert service.saved() == 2000 and not any(map(redis.client.xlen, STREAMS))
+    assert service.saved() == 20_000 and not any(map(redis.client.xlen, STREAMS))
+    assert "the former" not in service.command("status")
+
+
+def test_former_partitions_are_remembered_for_as_long_as_one_is_in_use(redis, new_service):
+    service = lowered(new_service(broker={"partitions": 4}))
+    (key,) = redis.client.keys("*former_partitions")
+    redis.client.expire(key, 3600)
+    service.command("run", "--drain")
+    assert redis.client.ttl(key) <= 3600
+    redis.publish(successes(1), "logmq.0")
+    service.command("run", "--drain")
+    assert redis.client.ttl(key) > 29 * 86400 and redis.client.get(key) == b"4"
+
+
+def test_a_former_partition_that_is_down_is_named_and_the_rest_is_erased(own, new_service):
+    cluster = own(
+        RedisCluster("cluster-replica-no-failover yes", "cluster-require-full-coverage no")
+    )
+    service = lowered(new_service(redis={"url": cluster.url}, broker={"partitions": 4}))
+    main = cluster.owner()
+    main.publish(leavers(10))
+    next(owner for owner in map(cluster.owner, STREAMS) if owner is not main).process.kill()
+    (warning,) = (line for line in service.json("status")[0]["warnings"] if "the former" in line)
+    assert "down, and left out of the counts" in warning
+    assert "run it again" in service.command("tenants", "erase", "leaver", "--yes", code=69)
+    assert main.length() == 0
+    service.command("run", "--drain", code=69)
 
 
 @pytest.mark.parametrize("has_other_group", [False, True])
@@ -97,5 +129,5 @@ def test_an_earlier_page_whose_move_was_undone_is_not_passed_over(redis, new_ser
     with contextlib.closing(connect(service.settings, "node")) as broker:
         list(Mover(broker.at(3)).move_messages(ids[5]))
         assert redis.length() == 5
-        list(former.empty(broker.at(3)))
+        list(empty_former(broker.at(3)))
         assert redis.length() == 10
