@@ -62,7 +62,10 @@ function widespread.open(rule, enable_since)
   end
 
   local function begin(ms)
-    current = {since = ms, failing = recent.count_failed(), tenants = #stored.signs}
+    local before = stored.spans[#stored.spans]
+    -- Partitions know a span by its start, and its alerts take their ids from it, so no two may share one.
+    local since = context.partitions and before and math.max(ms, before.since + 1) or ms
+    current = {since = since, failing = recent.count_failed(), tenants = #stored.signs}
     current.enabled = enable_since(ms - signs.RECENT_MS)
     if context.partitions then current.found_at = clock.now_ms end
     table.insert(stored.spans, current)
