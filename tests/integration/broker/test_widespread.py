@@ -4,10 +4,13 @@ from random import Random
 
 import pytest
 
+from pipeline.alerts.rules import Widespread
 from pipeline.alerts.settings import AlertSettings
 from pipeline.broker.health.destinations import Destinations
 from pipeline.broker.health.silences import Silences
 from pipeline.broker.overview import get_overview
+from pipeline.broker.replication import Replication
+from pipeline.broker.widespread.requests import Report, ReportSigns
 from pipeline.erasure.tenant_data import TenantData
 from tests.support.broker import judge, streaks
 from tests.support.entries import YESTERDAY_MS, make, rounds
@@ -147,3 +150,13 @@ def test_a_tenants_sign_is_erased_with_it(join, shared_redis):
     TenantData(broker, "leaver").erase_destinations([])
     stored = shared_redis.client.get(f"{broker.prefix}widespread")
     assert b"stayer" in stored and b"leaver" not in stored
+
+
+def test_with_partitions_two_outages_in_one_millisecond_have_different_starts(join):
+    main = Replication(join(partitions=2))
+    rule = Widespread(percent=50, tenants=5, max_ms=MINUTE)
+    for has_failed in (True, False, True):
+        signs = [(f"t{n}\tdes", YESTERDAY_MS, has_failed) for n in range(8)]
+        for partition, own in ((0, signs), (1, [])):
+            merged = ReportSigns(Report(partition, rule, own, is_waiting=False)).run(main)
+    assert [span.since - YESTERDAY_MS for span in merged.spans] == [0, 1]
