@@ -22,6 +22,9 @@ NEEDED = """
     hset K f v, hdel K f, sadd K m, srem K m, scard K, smembers K, zadd K 0 m,
     zrem K m, zcard K, zscore K m, zrange K 0 0, zremrangebylex K - +, zremrangebyrank K 0 0
 """
+NEEDED_FOR_PARTITIONS = """
+    scan 0, hscan K 0, xrevrange S + -, xrevrange D + -, xdel K 0, xgroup|setid S g 0
+"""
 # logmq can run without these, since only housekeeping, a metric and the command line use them.
 WANTED = "hscan K 0, hlen K, xrevrange D + -, xrevrange S + -, xdel K 0, xrevrange K + -, info"
 

@@ -16,7 +16,7 @@ from pipeline.broker.layout.names import refuse_partitions_name, refuse_taken_na
 from pipeline.broker.overview import SILENT_AFTER, Change, get_overview
 from pipeline.broker.replication import Replication
 from pipeline.broker.script import Done, Fields, Script
-from pipeline.broker.server import require_commands
+from pipeline.broker.server import NEEDED_FOR_PARTITIONS, require_commands
 from pipeline.broker.stream.fetch import scan_stream
 from pipeline.broker.transfer.requests import transfer_all
 from pipeline.broker.widespread.requests import Span, stored_spans
@@ -26,7 +26,6 @@ from pipeline.errors import FencedError, SettingsError
 _LEASE_MS = 10_000
 _RENEW_INTERVAL = 1.0
 _POLL = 0.2
-_COMMANDS = "scan 0, hscan K 0, xrevrange S + -, xrevrange D + -, xdel K 0, xgroup|setid S g 0"
 
 
 class _Claim(Fields):
@@ -93,7 +92,7 @@ def change_partitions(broker: Broker, token: str) -> Iterator[Progress]:
     if not overview.change and overview.partitions == wanted:
         return
     for number in all_streams(max(wanted, overview.partitions)):
-        require_commands(broker.at(number), _COMMANDS)
+        require_commands(broker.at(number), NEEDED_FOR_PARTITIONS)
         if number != MAIN:
             refuse_taken_name(broker.at(number))
         yield Progress()

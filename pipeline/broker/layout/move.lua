@@ -31,7 +31,8 @@ local function read_past(page)
   local last_id = page[#page].id
   -- If a failover has undone the move of an earlier page, the group must stay before that one.
   if not unread or messages.is_after(page[1].id, unread) or messages.is_after(unread, last_id) then return end
-  redis.call('XGROUP', group and 'SETID' or 'CREATE', context.stream, context.group, last_id)
+  if not group then return redis.call('XGROUP', 'CREATE', context.stream, context.group, last_id) end
+  redis.call('XGROUP', 'SETID', context.stream, context.group, last_id)
 end
 
 return function(args, bodies)

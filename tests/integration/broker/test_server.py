@@ -29,8 +29,9 @@ def test_the_permissions_that_are_checked_are_those_that_the_scripts_use():
     lua = "".join(path.read_text() for path in paths)
     calls = re.findall(r"(?:call\(|call_with\(|command = \{)'([A-Z]+)'(?:, '([A-Z]+)')?", lua)
     used = {f"{a}|{b}".lower() if a in ("XINFO", "XGROUP") else a.lower() for a, b in calls}
-    checked = {form.split()[0] for form in f"{server.NEEDED},{server.WANTED}".split(",")}
-    assert checked - used == {"info"} and used <= checked
+    forms = f"{server.NEEDED},{server.NEEDED_FOR_PARTITIONS},{server.WANTED}"
+    checked = {form.split()[0] for form in forms.split(",")}
+    assert checked - used == {"info", "scan"} and used <= checked
 
 
 def test_what_the_acl_lacks_is_named_all_at_once(own):

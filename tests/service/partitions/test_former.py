@@ -122,6 +122,15 @@ def test_two_services_on_one_stream_leave_nothing_on_former_partitions(
     eventually(lambda: not any(map(redis.client.xlen, STREAMS)) and not redis.client.keys("*:kept"))
 
 
+def test_a_former_partition_that_lacks_logmqs_group_is_read_past_too(redis, new_service):
+    service = lowered(new_service(broker={"partitions": 4}))
+    redis.client.xgroup_create("logmq.3", "audit", mkstream=True)
+    ids = redis.publish(successes(10), "logmq.3")
+    service.command("run", "--drain")
+    read = {g["name"]: g["last-delivered-id"] for g in redis.client.xinfo_groups("logmq.3")}
+    assert read[b"logmq"] == ids[-1] and service.json("status")[0]["backlog"] == 0
+
+
 def test_an_earlier_page_whose_move_was_undone_is_not_passed_over(redis, new_service):
     add_another_group(redis)
     service = lowered(new_service(broker={"partitions": 4}))
